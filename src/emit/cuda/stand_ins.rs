@@ -1,11 +1,12 @@
 //! Replaces what only NVPTX knows with the parameters of an [`abi::ThreadEntry`], calls to the emulator and plain code.
 
 use super::calls::{nvvm_name, operand, replace_call};
+use crate::emit::function::Conversion;
 use crate::runtime::cuda::emulator::abi::{self, Instruction};
 use anyhow::{Result, bail};
 use inkwell::FloatPredicate;
 use inkwell::builder::Builder;
-use inkwell::llvm_sys::core::{LLVMGetCalledValue, LLVMIsAInlineAsm};
+use inkwell::llvm_sys::core::{LLVMGetCalledValue, LLVMGetInlineAsmAsmString, LLVMIsAInlineAsm};
 use inkwell::module::Module;
 use inkwell::types::AnyTypeEnum;
 use inkwell::values::{AsValueRef, BasicValueEnum, FunctionValue, InstructionOpcode, InstructionValue, IntValue};
@@ -45,9 +46,8 @@ pub fn replace_intrinsics<'c>(module: &Module<'c>, thread: FunctionValue<'c>) ->
     let mut sites = 0;
     for call in instructions {
         b.position_before(&call);
-        if is_assembly(call) {
-            let [low, high] = [0, 1].map(|number| round_to_bf16(module, &b, operand(call, number)));
-            replace_call(call, b.build_or(low?, b.build_left_shift(high?, word.const_int(16, false), "")?, "")?);
+        if let Some(conversion) = conversion_of(call) {
+            replace_call(call, convert(module, &b, conversion, call)?);
             continue;
         }
         let Some(name) = nvvm_name(call) else { continue };
@@ -91,11 +91,42 @@ pub fn replace_intrinsics<'c>(module: &Module<'c>, thread: FunctionValue<'c>) ->
     Ok(sites)
 }
 
-/// The only assembly in kernels is `cvt.rn.bf16x2.f32`.
-fn is_assembly(instruction: InstructionValue) -> bool {
-    instruction.get_opcode() == InstructionOpcode::Call
-        // SAFETY: the instruction is a live call.
-        && unsafe { !LLVMIsAInlineAsm(LLVMGetCalledValue(instruction.as_value_ref())).is_null() }
+/// The only assembly in kernels is that of conversions.
+fn conversion_of(instruction: InstructionValue) -> Option<Conversion> {
+    let call = Some(instruction).filter(|instruction| instruction.get_opcode() == InstructionOpcode::Call)?;
+    // SAFETY: the instruction is a live call, and the text of its assembly lasts as long as the context.
+    let text = unsafe {
+        let (assembly, mut length) = (LLVMIsAInlineAsm(LLVMGetCalledValue(call.as_value_ref())), 0);
+        if assembly.is_null() {
+            return None;
+        }
+        let start = LLVMGetInlineAsmAsmString(assembly, &mut length);
+        std::slice::from_raw_parts(start.cast::<u8>(), length)
+    };
+    Conversion::ALL.into_iter().find(|conversion| conversion.ptx().as_bytes() == text)
+}
+
+fn convert<'c>(
+    module: &Module<'c>,
+    b: &Builder<'c>,
+    conversion: Conversion,
+    call: InstructionValue<'c>,
+) -> Result<BasicValueEnum<'c>> {
+    let (context, first) = (module.get_context(), operand(call, 0));
+    Ok(match conversion {
+        Conversion::ToBf16Pair => {
+            let [low, high] = [0, 1].map(|number| round_to_bf16(module, b, operand(call, number)));
+            b.build_or(low?, b.build_left_shift(high?, context.i32_type().const_int(16, false), "")?, "")?.into()
+        }
+        Conversion::ToF16 => {
+            let half = b.build_float_trunc(first.into_float_value(), context.f16_type(), "")?;
+            b.build_bit_cast(half, context.i16_type(), "")?
+        }
+        Conversion::FromF16 => {
+            let half = b.build_bit_cast(first, context.f16_type(), "")?;
+            b.build_float_ext(half.into_float_value(), context.f32_type(), "")?.into()
+        }
+    })
 }
 
 /// To nearest even, in the low half of a word. Every NaN becomes the GPU's own.

@@ -5,7 +5,7 @@ use crate::kernel::{AsyncCopy, Binary, BufferId, Cast, Kernel, Node, Prim, Stora
 use anyhow::{Result, ensure};
 use inkwell::AddressSpace;
 use inkwell::attributes::AttributeLoc;
-use inkwell::types::BasicTypeEnum;
+use inkwell::types::{BasicType, BasicTypeEnum};
 use inkwell::values::{BasicValueEnum, CallSiteValue, PointerValue};
 
 /// NVPTX's address spaces.
@@ -14,6 +14,29 @@ pub const SHARED_MEMORY: u16 = 3;
 
 /// The longest access of a thread.
 const MOST_ALIGNMENT: u32 = 16;
+
+/// The conversions that are written as PTX, to keep LLVM from computing in the narrow types. It would turn f32
+/// operations between f16 conversions into f16 ones, and give those f32's flushing of denormals, which f16 must not
+/// have. And the emulator's processor has no bf16.
+#[derive(Clone, Copy)]
+pub enum Conversion {
+    /// Of two f32, with the first in the low half.
+    ToBf16Pair,
+    ToF16,
+    FromF16,
+}
+
+impl Conversion {
+    pub const ALL: [Self; 3] = [Self::ToBf16Pair, Self::ToF16, Self::FromF16];
+
+    pub fn ptx(self) -> &'static str {
+        match self {
+            Self::ToBf16Pair => "cvt.rn.bf16x2.f32 $0, $2, $1;",
+            Self::ToF16 => "cvt.rn.f16.f32 $0, $1;",
+            Self::FromF16 => "cvt.f32.f16 $0, $1;",
+        }
+    }
+}
 
 /// The name of the array of no declared size that stands for the shared memory which a kernel is launched with.
 pub fn shared_memory_symbol(kernel: &str) -> String {
@@ -113,16 +136,43 @@ impl<'c> Translator<'c, '_> {
         Ok((0..ty.lanes).try_fold(self.llvm_type(ty).into_vector_type().get_poison(), insert)?.into())
     }
 
-    /// As assembly, since LLVM's bf16 type would spread through the module, and the emulator's processor lacks it.
-    pub(super) fn bf16_pair(&self, low: BasicValueEnum<'c>, high: BasicValueEnum<'c>) -> Result<BasicValueEnum<'c>> {
-        let ty = self.context.i32_type().fn_type(&[self.context.f32_type().into(); 2], false);
-        let (text, registers) = ("cvt.rn.bf16x2.f32 $0, $2, $1;".into(), "=r,f,f".into());
-        let assembly = self.context.create_inline_asm(ty, text, registers, false, false, None, false);
-        let call = self.builder.build_indirect_call(ty, assembly, &[low.into(), high.into()], "")?;
+    pub(super) fn conversion(
+        &self,
+        conversion: Conversion,
+        operands: &[BasicValueEnum<'c>],
+    ) -> Result<BasicValueEnum<'c>> {
+        let (result, registers) = match conversion {
+            Conversion::ToBf16Pair => (Prim::I32, "=r,f,f"),
+            Conversion::ToF16 => (Prim::I16, "=h,f"),
+            Conversion::FromF16 => (Prim::F32, "=f,h"),
+        };
+        let types = Vec::from_iter(operands.iter().map(|operand| operand.get_type().into()));
+        let ty = self.scalar_type(result).fn_type(&types, false);
+        let assembly =
+            self.context.create_inline_asm(ty, conversion.ptx().into(), registers.into(), false, false, None, false);
+        let operands = Vec::from_iter(operands.iter().map(|&operand| operand.into()));
+        let call = self.builder.build_indirect_call(ty, assembly, &operands, "")?;
         for name in ["memory", "nounwind", "willreturn"] {
             call.add_attribute(AttributeLoc::Function, self.attribute(name, 0));
         }
         Ok(call.try_as_basic_value().unwrap_basic())
+    }
+
+    /// From f32 to f16, or back, in each lane.
+    pub(super) fn f16_cast(&self, operand: BasicValueEnum<'c>, to: Type) -> Result<BasicValueEnum<'c>> {
+        let b = &self.builder;
+        let convert = |scalar: BasicValueEnum<'c>| match to.prim {
+            Prim::F16 => {
+                Ok(b.build_bit_cast(self.conversion(Conversion::ToF16, &[scalar])?, self.context.f16_type(), "")?)
+            }
+            _ => self.conversion(Conversion::FromF16, &[b.build_bit_cast(scalar, self.context.i16_type(), "")?]),
+        };
+        let BasicValueEnum::VectorValue(vector) = operand else { return convert(operand) };
+        let mut result = self.llvm_type(to).into_vector_type().get_poison();
+        for lane in (0..to.lanes).map(|lane| self.word(lane)) {
+            result = b.build_insert_element(result, convert(b.build_extract_element(vector, lane, "")?)?, lane, "")?;
+        }
+        Ok(result.into())
     }
 
     pub(super) fn async_copy(&self, copy: AsyncCopy) -> Result<()> {

@@ -3,7 +3,7 @@
 mod gpu;
 mod nodes;
 
-pub use gpu::{SHARED_MEMORY, shared_memory_symbol};
+pub use gpu::{Conversion, SHARED_MEMORY, shared_memory_symbol};
 
 use crate::kernel::{Block, BufferId, Call, Kernel, Loop, Node, Prim, Statement, Storage, Type, Value};
 use anyhow::Result;

@@ -1,6 +1,6 @@
 //! Translates each value of a kernel.
 
-use super::{Convention, Translator};
+use super::{Convention, Conversion, Translator};
 use crate::kernel::{Binary, Cast, Coordinate, Node, Predicate, Prim, Type, Unary, Value};
 use anyhow::{Context, Result};
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -55,6 +55,11 @@ impl<'c> Translator<'c, '_> {
                     BasicValueEnum::new(LLVMBuildSelect(b.as_mut_ptr(), condition, on_true, on_false, c"".as_ptr()))
                 }
             }
+            Node::Cast(Cast::Signed, from)
+                if self.convention != Convention::Cpu && [ty.prim, self.type_of(*from).prim].contains(&Prim::F16) =>
+            {
+                self.f16_cast(operands[0], *ty)?
+            }
             Node::Cast(cast, from) => {
                 b.build_cast(cast_opcode(*cast, self.type_of(*from), *ty), operands[0], llvm_type, "")?
             }
@@ -83,7 +88,7 @@ impl<'c> Translator<'c, '_> {
                 self.load_matrices(self.address(*buffer, *offset)?, *transposed, *ty)?
             }
             Node::MatrixProduct(factors, _) => self.matrix_product(*factors, &operands, *ty)?,
-            Node::Bf16Pair(..) => self.bf16_pair(operands[0], operands[1])?,
+            Node::Bf16Pair(..) => self.conversion(Conversion::ToBf16Pair, &operands)?,
         })
     }
 
