@@ -1,7 +1,7 @@
 //! Facts about instructions that several stages need.
 
 use super::*;
-use crate::array::{Array, ElementType, Scalar};
+use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use std::ops::Index;
 
 /// Which computations have side effects, their callees' included.
@@ -14,6 +14,13 @@ impl Effects {
             effects.0[id.index()] = module[id].insts.iter().any(|inst| effects.has(&inst.op));
         }
         effects
+    }
+
+    /// Takes in the computations that were added since, each after its callees.
+    pub fn catch_up(&mut self, module: &Module) {
+        for computation in &module.computations[self.0.len()..] {
+            self.0.push(computation.insts.iter().any(|inst| self.has(&inst.op)));
+        }
     }
 
     /// Computations added since the analysis are taken to have none.
@@ -58,6 +65,12 @@ impl PlainCombiner {
         };
         Array::scalar(ty, value)
     }
+}
+
+/// The type in which the combiner of a reduction computes its values of type `ty`. The narrow floats that it
+/// accumulates are kept in f32 throughout, or a long reduction would stall.
+pub fn accumulating_type(combiner: &Computation, ty: ElementType) -> ElementType {
+    if combiner.parameter_shapes().any(|shape| shape.array().ty == ty) { ty.accumulator() } else { ty }
 }
 
 /// The position in its state of a value that a flattened loop or branch reads from its parameter.
@@ -128,4 +141,21 @@ pub fn updated_operands(inst: &Inst) -> &[InstId] {
         Op::Scatter(_) => &inst.operands[..inst.operands.len() / 2],
         _ => &[],
     }
+}
+
+impl ScatterSpec {
+    /// Whether it adds floats, and more than a few updates may meet in one element.
+    pub fn is_long_sum(&self, module: &Module, updates: &ArrayShape) -> bool {
+        const FEW_UPDATES: i64 = 32;
+        let listed = indexing::pick(&updates.dims, &indexing::other_dims(updates.rank(), &self.indexing.window_dims));
+        module[self.combiner].plain_combiner() == Some(BinaryOp::Add)
+            && updates.ty.is_float()
+            && !self.unique_indices
+            && listed.iter().product::<i64>() > FEW_UPDATES
+    }
+}
+
+/// Whether so many elements are so little of an array that a kernel for them alone beats a pass over all of it.
+pub fn is_small_part(count: i64, whole: &ArrayShape) -> bool {
+    count <= whole.element_count() / 16
 }

@@ -4,7 +4,7 @@ use super::element::{Element, collect};
 use super::elementwise;
 use super::machine::Machine;
 use crate::array::{Array, ArrayShape, ElementType};
-use crate::hlo::{ComputationId, Module, Op};
+use crate::hlo::{Computation, ComputationId, Module, Op, accumulating_type};
 use anyhow::Result;
 
 pub struct Callee<'m> {
@@ -16,7 +16,16 @@ pub struct Callee<'m> {
 
 impl<'m> Callee<'m> {
     pub fn new(module: &'m Module, id: ComputationId) -> Self {
-        Self { id, straight_line: StraightLine::of(module, id), results: Vec::new() }
+        Self { id, straight_line: StraightLine::of(module, id, &|ty| ty), results: Vec::new() }
+    }
+
+    /// The combiner of a reduction, and for each of its results the type in which it takes and gives that.
+    pub fn accumulating(module: &'m Module, id: ComputationId) -> (Self, Vec<ElementType>) {
+        let wide = |ty| accumulating_type(&module[id], ty);
+        let straight_line = StraightLine::of(module, id, &wide);
+        let types = module[id].result_shape().arrays().into_iter().map(|shape| shape.ty);
+        let types = if straight_line.is_some() { types.map(wide).collect() } else { types.collect() };
+        (Self { id, straight_line, results: Vec::new() }, types)
     }
 
     pub fn call(&mut self, machine: &mut Machine, arguments: impl IntoIterator<Item = Element>) -> Result<&[Element]> {
@@ -63,34 +72,48 @@ struct Step<'m> {
 }
 
 impl<'m> StraightLine<'m> {
-    fn of(module: &'m Module, id: ComputationId) -> Option<Self> {
-        let computation = &module[id];
-        let mut code = Self {
-            registers: vec![Element::UNSET; computation.parameters.len()],
-            steps: Vec::new(),
-            results: Vec::new(),
-        };
-        // The registers that hold the arrays of each value.
+    /// Each value has the type that `wide` gives for its own.
+    fn of(module: &'m Module, id: ComputationId, wide: &dyn Fn(ElementType) -> ElementType) -> Option<Self> {
+        let count = module[id].parameters.len();
+        let mut code = Self { registers: vec![Element::UNSET; count], steps: Vec::new(), results: Vec::new() };
+        code.results =
+            code.inline(module, &module[id], &Vec::from_iter((0..count).map(|number| vec![number])), wide)?;
+        Some(code)
+    }
+
+    /// Appends the steps of a computation. Arguments and the result are the registers that hold their arrays.
+    fn inline(
+        &mut self,
+        module: &'m Module,
+        computation: &'m Computation,
+        arguments: &[Vec<usize>],
+        wide: &dyn Fn(ElementType) -> ElementType,
+    ) -> Option<Vec<usize>> {
         let mut held: Vec<Vec<usize>> = Vec::with_capacity(computation.insts.len());
         for inst in &computation.insts {
             if inst.shape.arrays().iter().any(|shape| shape.rank() != 0) {
                 return None;
             }
-            let operands: Vec<usize> = inst.operands.iter().flat_map(|id| &held[id.index()]).copied().collect();
+            let arguments_here: Vec<Vec<usize>> = inst.operands.iter().map(|id| held[id.index()].clone()).collect();
+            let operands = arguments_here.concat();
             held.push(match &inst.op {
-                Op::Parameter(number) => vec![*number],
-                Op::Constant(array) => vec![code.register(Element::at(array, 0))],
+                Op::Parameter(number) => arguments[*number].clone(),
+                Op::Constant(array) => vec![self.register(Element::at(array, 0).convert(wide(array.shape().ty)))],
                 Op::Tuple | Op::Copy | Op::Reshape | Op::Broadcast { .. } => operands,
+                Op::Call(callee) | Op::Fusion(callee) => {
+                    self.inline(module, &module[*callee], &arguments_here, wide)?
+                }
+                // It works on the bits of its own types.
+                Op::StochasticConvert => return None,
                 op if op.is_elementwise() => {
-                    let result = code.register(Element::UNSET);
-                    code.steps.push(Step { op, operands, ty: inst.shape.as_array()?.ty, result });
+                    let result = self.register(Element::UNSET);
+                    self.steps.push(Step { op, operands, ty: wide(inst.shape.as_array()?.ty), result });
                     vec![result]
                 }
                 _ => return None,
             });
         }
-        code.results = held.swap_remove(computation.root.index());
-        Some(code)
+        Some(held.swap_remove(computation.root.index()))
     }
 
     fn register(&mut self, initial: Element) -> usize {

@@ -5,9 +5,10 @@ use super::element::Element;
 use super::machine::Machine;
 use super::movement::clamp_start;
 use super::walk::{Walk, advance, copy, other_dims, sizes_of};
-use crate::array::{Array, ArrayShape, row_major_strides};
+use crate::array::{Array, ArrayShape, Scalar, row_major_strides};
 use crate::hlo::{GatherSpec, ScatterSpec, SliceIndexing};
 use anyhow::Result;
+use rustc_hash::FxHashMap;
 
 /// A slice that would leave the operand is moved back into it.
 pub fn gather(spec: &GatherSpec, operand: &Array, indices: &Array) -> Array {
@@ -39,17 +40,27 @@ pub fn scatter(
     let mut combiner = Callee::new(machine.module, spec.combiner);
     let bounds = operands[0].shape().dims.clone();
     let mut slices = Slices::new(&spec.indexing, &bounds, indices, &updates[0].shape().dims);
+    // A long sum is kept in f64, and rounded once.
+    let mut sums = spec.is_long_sum(machine.module, updates[0].shape()).then(FxHashMap::<usize, f64>::default);
     while let Some(in_updates) = slices.advance() {
         if !slices.fits() {
             continue;
         }
         let start = slices.clamped_start();
         for (target, source) in slices.in_operand.restart(start).zip(slices.in_stack.restart(in_updates)) {
+            if let Some(sums) = &mut sums {
+                let number = |array, position| Element::at(array, position).value().to_f64();
+                *sums.entry(target).or_insert_with(|| number(&operands[0], target)) += number(&updates[0], source);
+                continue;
+            }
             let old = operands.iter().map(|operand| Element::at(operand, target));
             let new = updates.iter().map(|update| Element::at(update, source));
             let combined = combiner.call(machine, old.chain(new))?;
             combined.iter().zip(&mut *operands).for_each(|(element, operand)| element.store(operand, target));
         }
+    }
+    for (target, sum) in sums.into_iter().flatten() {
+        Element::rounded(updates[0].shape().ty, Scalar::Float(sum)).store(&mut operands[0], target);
     }
     Ok(())
 }

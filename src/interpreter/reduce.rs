@@ -69,11 +69,17 @@ pub fn select_and_scatter(
     Ok(result)
 }
 
-/// Combines elements from left to right, starting once from the initial values.
+/// Up to this many terms are combined from left to right. More are halved, which is the same for an associative
+/// combiner, but rounds less.
+const LONGEST_RUN: usize = 32;
+
+/// Combines elements in their order, starting once from the initial values.
 struct Fold<'a> {
     inputs: &'a [Array],
     inits: Vec<Element>,
     combiner: Callee<'a>,
+    /// Those in which the combiner works.
+    types: Vec<ElementType>,
     /// Set where the combiner only adds or multiplies floats. Those are kept in f64 and rounded once.
     wide: Option<(BinaryOp, ElementType)>,
     state: Vec<Element>,
@@ -89,10 +95,12 @@ impl<'a> Fold<'a> {
         dims: &[i64],
     ) -> Self {
         let (inputs, inits) = operands.split_at(results.len());
+        let (callee, types) = Callee::accumulating(machine.module, combiner);
         Self {
             inputs,
+            types,
             inits: inits.iter().map(|init| Element::at(init, 0)).collect(),
-            combiner: Callee::new(machine.module, combiner),
+            combiner: callee,
             wide: sum_or_product(&machine.module[combiner]),
             state: Vec::new(),
             results: results.iter().map(|result| Array::zeroed(ArrayShape::new(result.ty, dims))).collect(),
@@ -110,14 +118,41 @@ impl<'a> Fold<'a> {
             }
             self.state[0] = total.map_or(self.inits[0], |total| Element::rounded(ty, total));
         } else {
-            for position in positions {
-                let next = self.inputs.iter().map(|input| Element::at(input, position));
-                let combined = self.combiner.call(machine, self.state.iter().copied().chain(next))?;
-                self.state.copy_from_slice(combined);
+            let positions = Vec::from_iter(positions);
+            if !positions.is_empty() {
+                let inits = self.inits.iter().zip(&self.types).map(|(init, &ty)| init.convert(ty)).collect();
+                let totals = self.fold(machine, Some(inits), &positions)?;
+                self.state.iter_mut().zip(totals).for_each(|(state, total)| *state = total.convert(state.ty));
             }
         }
         self.state.iter().zip(&mut self.results).for_each(|(element, result)| element.store(result, output));
         Ok(())
+    }
+
+    /// Combines `start`, if there is one, and the terms at `positions`, of which there is at least one.
+    fn fold(
+        &mut self,
+        machine: &mut Machine,
+        start: Option<Vec<Element>>,
+        positions: &[usize],
+    ) -> Result<Vec<Element>> {
+        if positions.len() > LONGEST_RUN {
+            let (first, second) = positions.split_at(positions.len() / 2);
+            let halves = [self.fold(machine, start, first)?, self.fold(machine, None, second)?];
+            return Ok(self.combiner.call(machine, halves.concat())?.to_vec());
+        }
+        let term = |position: usize| {
+            self.inputs.iter().zip(&self.types).map(move |(input, &ty)| Element::at(input, position).convert(ty))
+        };
+        let (mut state, rest) = match start {
+            Some(start) => (start, positions),
+            None => (term(positions[0]).collect(), &positions[1..]),
+        };
+        for &position in rest {
+            let combined = self.combiner.call(machine, state.iter().copied().chain(term(position)))?;
+            state.copy_from_slice(combined);
+        }
+        Ok(state)
     }
 }
 

@@ -7,6 +7,7 @@ mod math;
 mod product;
 mod schedule;
 mod skeleton;
+mod summation;
 
 pub use cpu::prepack;
 pub use cuda::note_counters;

@@ -3,6 +3,7 @@
 use super::Fusion;
 use super::element::{Elements, round_sum, zero};
 use super::math;
+use super::summation::Blocks;
 use crate::array::ElementType;
 use crate::hlo::indexing::GuardedIndex;
 use crate::hlo::{Contraction, InstId, Precision};
@@ -209,6 +210,11 @@ impl<'a> Product<'a> {
         }
     }
 
+    /// How the sums are blocked, in a loop over the depth whose steps each add to them `additions` times.
+    pub fn blocks(&self, steps: i64, additions: i64) -> Blocks {
+        Blocks::of(steps, if self.prim().is_float() { additions } else { 0 })
+    }
+
     /// Computes and stores the fusion's outputs from a finished sum.
     pub fn finish(&self, e: &mut Elements, b: &mut Builder, batch: &Expr, row: &Expr, column: &Expr, sum: Value) {
         let contraction = &self.contraction;
@@ -222,4 +228,9 @@ impl<'a> Product<'a> {
         let value = round_sum(b, contraction, sum);
         e.store_outputs(b, &index, &contraction.result.dims, Some((self.id, value)));
     }
+}
+
+/// Merges two sets of a contraction's partial sums.
+pub fn add_sums(b: &mut Builder, earlier: &[Value], later: &[Value]) -> Vec<Value> {
+    earlier.iter().zip(later).map(|(&earlier, &later)| b.add(earlier, later)).collect()
 }

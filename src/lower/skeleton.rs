@@ -1,7 +1,8 @@
 //! What a fusion does at each point of its loops, for a target to schedule.
 
 use super::Fusion;
-use super::element::{Combiner, Elements, call, load, store};
+use super::element::{Combiner, Elements, call, load, round_results, store};
+use super::summation::Blocks;
 use crate::array::ElementType;
 use crate::hlo::indexing::{other_dims, pick, place};
 use crate::hlo::{CompareOrder, Computation, Cumulative, Direction, Inst, InstId, Op, ScatterSpec};
@@ -233,8 +234,23 @@ impl<'a> Scan<'a> {
         if self.reverse { self.combiner.merge(b, next, before) } else { self.combiner.merge(b, before, next) }
     }
 
-    pub fn store(&self, e: &Elements, b: &mut Builder, index: &[Expr], partial: Vec<Value>) {
-        for (number, value) in self.combiner.narrow(b, self.types[0], partial).into_iter().enumerate() {
+    /// How a line that takes so many steps is summed.
+    pub fn blocks(&self, steps: i64) -> Blocks {
+        Blocks::of(steps, self.combiner.roundings())
+    }
+
+    /// Takes `next` into the [running state](Blocks::running_state) of a line.
+    pub fn advance(&self, b: &mut Builder, blocks: Blocks, step: &Expr, state: &[Value], next: &[Value]) -> Vec<Value> {
+        blocks.running_step(b, step, state, next, &|b, before, next| self.extend(b, before, next))
+    }
+
+    /// All that has been scanned so far, in the running state of a line.
+    pub fn total<'v>(&self, state: &'v [Value]) -> &'v [Value] {
+        &state[..self.types.len()]
+    }
+
+    pub fn store(&self, e: &Elements, b: &mut Builder, index: &[Expr], partial: &[Value]) {
+        for (number, value) in round_results(b, self.types.iter().copied(), partial).into_iter().enumerate() {
             store(b, e.output(number), self.types[number], &linearize(index, self.dims), value);
         }
     }

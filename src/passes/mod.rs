@@ -24,6 +24,7 @@ mod simplify;
 mod split_complex;
 mod split_phases;
 mod split_reductions;
+mod split_scatters;
 mod support;
 mod tile_attention;
 mod trim_loops;

@@ -57,6 +57,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         optional("orient-dots", orient_dots::orient_dots),
         optional("merge-dots", |module| merge_dots::merge_dots(module, machine, flags.xla_gpu_dot_merger_threshold_mb)),
         optional("split-reductions", |module| split_reductions::split_reductions(module, machine)),
+        optional("split-scatters", split_scatters::split_scatters),
         needed("simplify", simplify::simplify),
         optional("tile-attention", tile_attention::tile_attention).only_if(!machine.is_gpu),
         optional("fuse-attention", |module| fuse_attention::fuse_attention(module, machine))

@@ -1,4 +1,4 @@
-//! Splits long reductions in two stages. The first runs in parallel, and no sum is long enough to lose precision.
+//! Splits long reductions in two stages, so that the first can run in parallel.
 
 use super::rewrite::rewrite_module;
 use crate::hlo::indexing::{other_dims, pick};

@@ -6,6 +6,7 @@ mod differential;
 mod fused;
 mod generator;
 mod library;
+mod long_reductions;
 mod random;
 mod shrink;
 mod skeletons;

@@ -1,7 +1,7 @@
 //! The CUDA tile generator and fused attention, in the emulator and in ptxas's output.
 
 use super::generator::whole_numbers;
-use crate::array::{Array, Tolerance};
+use crate::array::{Array, Scalar, Tolerance};
 use crate::artifact::{Artifact, TargetManifest};
 use crate::driver::{compile, fuse, fusions, make_artifact, signature};
 use crate::emit::cuda::{gpu_machine, tool_files};
@@ -24,6 +24,15 @@ fn emulate(artifact: &Artifact, arguments: &[Array]) -> Array {
     executable.run(arguments, &mut HostIo::default()).unwrap().remove(0)
 }
 
+/// Compiles a module that is one fusion.
+fn with_schedule(module: &Module, options: &CompileOptions, schedule: Schedule) -> Artifact {
+    let (fused, machine) = (fusions(module)[0], gpu_machine(options).unwrap());
+    let lowered = lower_fusion(module, &module[fused], machine, &options.flags, Some(schedule));
+    let lowered = FromIterator::from_iter([(fused, lowered)]);
+    let program = |module: Module, _, _: Option<&mut _>| plan(&module, &lowered, &options.flags, None);
+    make_artifact(module.clone(), options, "m", &|_| {}, program).unwrap()
+}
+
 /// Runs enough of the legal tilings that each value of each of their fields comes up.
 fn check_tilings(text: &str, options: &CompileOptions) {
     let (mut module, machine) = (parse_text(text).unwrap(), gpu_machine(options).unwrap());
@@ -42,12 +51,7 @@ fn check_tilings(text: &str, options: &CompileOptions) {
         if fields.into_iter().enumerate().filter(|&field| seen.insert(field)).count() == 0 {
             continue;
         }
-        let lowered = FromIterator::from_iter([(
-            fused,
-            lower_fusion(&module, &module[fused], machine, &options.flags, Some(schedule)),
-        )]);
-        let program = |module: Module, _, _: Option<&mut _>| plan(&module, &lowered, &options.flags, None);
-        let artifact = make_artifact(module.clone(), options, "m", &|_| {}, program).unwrap();
+        let artifact = with_schedule(&module, options, schedule);
         assert!(emulate(&artifact, &arguments) == expected, "{schedule} of {text}");
     }
     assert!(seen.len() >= 14, "{seen:?}");
@@ -102,12 +106,49 @@ fn tilings_of_a_convolution_match_the_interpreter() {
     check_tilings(text, &emulated());
 }
 
-/// Three heads. The softmax is in f32, and a query sees the keys from `first_seen` up to its own place and 50 more.
+#[test]
+fn a_long_depth_within_one_block_keeps_its_precision() {
+    const DEPTH: i64 = 20_011;
+    let highest = CompileOptions { matmul_precision: Some(MatmulPrecision::Highest), ..emulated() };
+    for (ty, options) in [("f16", emulated()), ("f32", highest)] {
+        let text = format!(
+            "ENTRY main {{ x = {ty}[9,{DEPTH}] parameter(0)
+                ROOT y = f32[9,9] dot(x, x), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}} }}"
+        );
+        let (mut module, machine) = (parse_text(&text).unwrap(), gpu_machine(&options).unwrap());
+        let shape = signature(&module).parameters[0].shape.clone();
+        let tenths = Array::from_values(shape, std::iter::repeat_n(Scalar::Float(0.1), 9 * DEPTH as usize));
+        let expected = tenths.get(0).to_f64().powi(2) * DEPTH as f64;
+        fuse(&mut module, machine, &options, &|_| {}).unwrap();
+        let mut all = schedules(&module, &module[fusions(&module)[0]], machine, &options.flags).into_iter();
+        let unsplit = all.find(|schedule| matches!(schedule, Schedule::Cuda(tiling) if tiling.split_k == 1)).unwrap();
+        let sums = emulate(&with_schedule(&module, &options, unsplit), &[tenths]);
+        sums.values().for_each(|sum| assert!((sum.to_f64() / expected - 1.0).abs() < 5e-6, "{ty}: {sum:?}"));
+    }
+}
+
+#[test]
+fn no_f16_instruction_flushes_denormals() {
+    let text = "ENTRY main { x = f16[65536] parameter(0)  y = f16[65536] parameter(1)
+        product = multiply(x, y)  sum = add(product, y)  negated = negate(sum)  size = abs(negated)
+        larger = maximum(size, x)  whole = floor(larger)  is_less = compare(x, y), direction=LT
+        chosen = select(is_less, whole, product)  wide = f64[65536] convert(chosen)  count = s32[65536] convert(sum)
+        back = f16[65536] convert(count)  ROOT all = tuple(wide, back, larger) }";
+    let options = CompileOptions { arch: vec!["sm_75".into(), "sm_90a".into()], ..emulated() };
+    let artifact = compile(parse_text(text).unwrap(), &options, "m", &|_| {}).unwrap();
+    for file in ["m.sm_75.ptx", "m.sm_90a.ptx"] {
+        let ptx = String::from_utf8_lossy(artifact.file(file).unwrap());
+        let on_halves = Vec::from_iter(ptx.split_whitespace().filter(|word| word.contains(".f16")));
+        assert!(!on_halves.is_empty() && !on_halves.iter().any(|word| word.contains(".ftz")), "{on_halves:?}");
+    }
+}
+
+/// Three heads. The softmax is in f32, and a query sees the keys from `first_seen` up to its own place and `ahead` more.
 fn attention(
     [ty, value_ty]: [&str; 2],
     [rows, keys, head, width]: [i64; 4],
     are_keys_turned: bool,
-    first_seen: i64,
+    [first_seen, ahead]: [i64; 2],
 ) -> Module {
     let (scores, each_row) = (format!("[3,{rows},{keys}]"), format!("f32[3,{rows}]"));
     let (key_dims, [batch, depth]) =
@@ -122,7 +163,7 @@ fn attention(
             eighth = f32[] constant(0.125)  eighths = f32{scores} broadcast(eighth), dimensions={{}}
             biases = f32{scores} broadcast(bias), dimensions={{1,2}}  biased = add(products, biases)  scaled = multiply(biased, eighths)
             row = s32{scores} iota(), iota_dimension=1  key = s32{scores} iota(), iota_dimension=2
-            ahead = s32[] constant(50)  aheads = s32{scores} broadcast(ahead), dimensions={{}}  last = add(row, aheads)
+            ahead = s32[] constant({ahead})  aheads = s32{scores} broadcast(ahead), dimensions={{}}  last = add(row, aheads)
             first = s32[] constant({first_seen})  firsts = s32{scores} broadcast(first), dimensions={{}}
             is_early = compare(key, last), direction=LE  is_late = compare(key, firsts), direction=GE  is_seen = and(is_early, is_late)
             least = f32[] constant(-inf)  hidden = f32{scores} broadcast(least), dimensions={{}}  masked = select(is_seen, scaled, hidden)
@@ -136,6 +177,18 @@ fn attention(
     .unwrap()
 }
 
+#[track_caller]
+fn check_attention(module: Module, tolerance: f64) {
+    let (parameters, mut rng) = (signature(&module).parameters, fastrand::Rng::with_seed(2));
+    let arguments = Vec::from_iter(parameters.iter().map(|array| whole_numbers(&array.shape, &mut rng)));
+    let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap().remove(0);
+    let artifact = compile(module, &emulated(), "m", &|_| {}).unwrap();
+    let TargetManifest::Cuda(cuda) = &artifact.manifest.target else { panic!("not for CUDA") };
+    assert_eq!((cuda.program.len(), artifact.manifest.scratch_bytes), (1, 0), "{parameters:?}");
+    let mismatch = Tolerance { rtol: tolerance, atol: tolerance }.mismatch(&emulate(&artifact, &arguments), &expected);
+    assert!(mismatch.is_none(), "{parameters:?}: {}", mismatch.unwrap());
+}
+
 #[test]
 fn attention_is_one_kernel_that_stores_no_scores() {
     // With the last, the first slab is all masked, and so are the first rows.
@@ -144,18 +197,15 @@ fn attention_is_one_kernel_that_stores_no_scores() {
         [(["bf16", "bf16"], 2e-2), (["f16", "f16"], 3e-3), (["f32", "f32"], 3e-3), (["bf16", "f32"], 3e-3)]
     {
         for (sizes, are_keys_turned, first_seen) in cases {
-            let (module, mut rng) = (attention(types, sizes, are_keys_turned, first_seen), fastrand::Rng::with_seed(2));
-            let arguments =
-                Vec::from_iter(signature(&module).parameters.iter().map(|array| whole_numbers(&array.shape, &mut rng)));
-            let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap().remove(0);
-            let artifact = compile(module, &emulated(), "m", &|_| {}).unwrap();
-            let TargetManifest::Cuda(cuda) = &artifact.manifest.target else { panic!("not for CUDA") };
-            assert_eq!((cuda.program.len(), artifact.manifest.scratch_bytes), (1, 0), "{types:?} {sizes:?}");
-            let mismatch =
-                Tolerance { rtol: tolerance, atol: tolerance }.mismatch(&emulate(&artifact, &arguments), &expected);
-            assert!(mismatch.is_none(), "{types:?} {sizes:?}: {}", mismatch.unwrap());
+            check_attention(attention(types, sizes, are_keys_turned, [first_seen, 50]), tolerance);
         }
     }
+}
+
+#[test]
+fn attention_merges_its_blocks_of_keys() {
+    // The first block is all masked.
+    check_attention(attention(["f32"; 2], [16, 8300, 16, 8], false, [3000, 8290]), 3e-3);
 }
 
 /// What NVIDIA's disassembler, which `scripts/setup --tests` puts beside ptxas, makes of the cubin. No kernel may spill.
@@ -189,5 +239,5 @@ fn the_machine_code_uses_tensor_cores_and_wide_accesses() {
     let pipelined = ["HMMA.16816.F32.BF16", "LDSM", "LDGSTS"];
     has_all(of_two("dot(x, y), lhs_contracting_dims={1}, rhs_contracting_dims={0}"), &pipelined);
     has_all(of_two("add(x, y)"), &["LDG.E.128", "STG.E.128"]);
-    has_all(attention(["bf16"; 2], [256, 256, 128, 128], false, 0), &pipelined);
+    has_all(attention(["bf16"; 2], [256, 256, 128, 128], false, [0, 50]), &pipelined);
 }

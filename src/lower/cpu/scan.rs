@@ -5,7 +5,7 @@ use crate::array::ElementType;
 use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Prim, Value};
 use crate::lower::Lowered;
-use crate::lower::element::{Combiner, Elements, load, store};
+use crate::lower::element::{Elements, load, store};
 use crate::lower::math::memory_prim;
 use crate::lower::skeleton::Scan;
 
@@ -27,26 +27,29 @@ impl Scan<'_> {
     fn along_rows(&self, e: &mut Elements, b: &mut Builder, tasks: i64) {
         let (rows, lanes): (i64, i64) = (self.outer_dims.iter().product(), register_lanes(&b.machine).min(self.length));
         let (first, last) = share(&b.tasks(tasks.min(rows)), tasks.min(rows), rows);
-        let initial = e.terms(b, self.combiner, self.inits, &[]);
+        let (initial, vectors) = (e.terms(b, self.inits, &[]), self.length / lanes);
+        let blocks = self.blocks(vectors);
         b.for_range(&first, &last, |b, row| {
-            let mut advance = |b: &mut Builder, done: Expr, lanes: i64, carry: &[Value]| {
+            // Stores a vector of results, and gives the total of its own terms in every lane.
+            let mut scan_vector = |b: &mut Builder, done: Expr, lanes: i64, before: &[Value]| {
                 let start = if self.reverse { Expr::from(self.length - lanes) - done } else { done };
                 let index = self.index(&row, start + Expr::lane(lanes as u32), &0.into());
-                let terms = e.terms(b, self.combiner, self.inputs, &index);
+                let terms = e.terms(b, self.inputs, &index);
                 let within = self.scan_lanes(b, terms, lanes as u32);
-                let results = self.extend(b, carry, &within);
-                self.store(e, b, &index, results);
+                let results = self.extend(b, before, &within);
+                self.store(e, b, &index, &results);
                 let last = if self.reverse { 0 } else { lanes as u32 - 1 };
-                let total = shuffle_all(b, &within, &vec![last; lanes as usize]);
-                self.extend(b, carry, &total)
+                shuffle_all(b, &within, &vec![last; lanes as usize])
             };
-            let carry: Vec<Value> = initial.iter().map(|&value| b.splat(value, lanes as u32)).collect();
-            let carry =
-                b.fold(self.length / lanes, &carry, |b, vector, carry| advance(b, vector * lanes, lanes, carry));
+            let initial: Vec<Value> = initial.iter().map(|&value| b.splat(value, lanes as u32)).collect();
+            let state = b.fold(vectors, &blocks.running_state(&initial), |b, vector, state| {
+                let total = scan_vector(b, &vector * lanes, lanes, self.total(state));
+                self.advance(b, blocks, &vector, state, &total)
+            });
             let rest = self.length % lanes;
             if rest > 0 {
-                let carry: Vec<Value> = carry.into_iter().map(|value| b.lane(value, 0)).collect();
-                advance(b, (self.length - rest).into(), rest, &carry);
+                let before: Vec<Value> = self.total(&state).iter().map(|&value| b.lane(value, 0)).collect();
+                scan_vector(b, (self.length - rest).into(), rest, &before);
             }
         });
     }
@@ -74,30 +77,29 @@ impl Scan<'_> {
         let strips = (tasks / outer).min(vectors / STRIP_VECTORS.start()).max(vectors / STRIP_VECTORS.end()).max(1);
         let tasks = tasks.min(outer * strips);
         let (first, last) = share(&b.tasks(tasks), tasks, outer * strips);
-        let types = match self.combiner {
-            Combiner::Plain(_, wide) => vec![wide],
-            Combiner::Custom(_) => self.types.clone(),
-        };
+        let blocks = self.blocks(self.length);
+        let initial = e.terms(b, self.inits, &[]);
+        let initial = blocks.running_state(&initial);
+        let types = self.types.iter().map(|ty| ty.accumulator()).cycle().take(initial.len());
         let carries: Vec<(BufferId, ElementType)> =
-            types.into_iter().map(|ty| (b.local(memory_prim(ty), (vectors / strips + 1) * lanes), ty)).collect();
+            types.map(|ty| (b.local(memory_prim(ty), (vectors / strips + 1) * lanes), ty)).collect();
         let store_carry = |b: &mut Builder, slot: &Expr, carry: &[Value]| {
             carries.iter().zip(carry).for_each(|(&(buffer, ty), &value)| store(b, buffer, ty, slot, value));
         };
-        let initial = e.terms(b, self.combiner, self.inits, &[]);
         b.for_range(&first, &last, |b, strip| {
             let (start, end) = share(&strip.modulo(strips), strips, vectors);
             let slot = |vector: &Expr| (vector - &start) * lanes + Expr::lane(lanes as u32);
             b.for_range(&start, &end, |b, vector| store_carry(b, &slot(&vector), &initial));
             b.repeat(self.length, |b, done| {
-                let place = if self.reverse { Expr::from(self.length - 1) - done } else { done };
+                let place = if self.reverse { Expr::from(self.length - 1) - &done } else { done.clone() };
                 b.for_range(&start, &end, |b, vector| {
                     let column = b.index_min(&(&vector * lanes), columns - lanes) + Expr::lane(lanes as u32);
                     let (index, slot) = (self.index(&strip.floor_div(strips), place, &column), slot(&vector));
                     let carry: Vec<Value> = carries.iter().map(|&(buffer, ty)| load(b, buffer, ty, &slot)).collect();
-                    let terms = e.terms(b, self.combiner, self.inputs, &index);
-                    let results = self.extend(b, &carry, &terms);
-                    store_carry(b, &slot, &results);
-                    self.store(e, b, &index, results);
+                    let terms = e.terms(b, self.inputs, &index);
+                    let carry = self.advance(b, blocks, &done, &carry, &terms);
+                    store_carry(b, &slot, &carry);
+                    self.store(e, b, &index, self.total(&carry));
                 });
             });
         });

@@ -19,15 +19,16 @@ pub fn scan(scan: &Scan) -> Lowered {
 fn down_columns(scan: &Scan, e: &mut Elements, b: &mut Builder, lanes: i64) {
     let vectors = scan.column_dims.iter().product::<i64>() / lanes;
     for_threads(b, scan.outer_dims.iter().product::<i64>() * vectors, |b, thread| {
-        let initial = e.terms(b, scan.combiner, scan.inits, &[]);
+        let initial = e.terms(b, scan.inits, &[]);
         let initial = Vec::from_iter(initial.into_iter().map(|value| b.splat(value, lanes as u32)));
-        b.fold(scan.length, &initial, |b, done, carry| {
-            let place = if scan.reverse { Expr::from(scan.length - 1) - done } else { done };
+        let blocks = scan.blocks(scan.length);
+        b.fold(scan.length, &blocks.running_state(&initial), |b, done, state| {
+            let place = if scan.reverse { Expr::from(scan.length - 1) - &done } else { done.clone() };
             let index = scan.index(&thread.floor_div(vectors), place, &vector_at(&thread.modulo(vectors), lanes));
-            let terms = e.terms(b, scan.combiner, scan.inputs, &index);
-            let results = scan.extend(b, carry, &terms);
-            scan.store(e, b, &index, results.clone());
-            results
+            let terms = e.terms(b, scan.inputs, &index);
+            let state = scan.advance(b, blocks, &done, state, &terms);
+            scan.store(e, b, &index, scan.total(&state));
+            state
         });
     });
 }
@@ -36,28 +37,30 @@ fn down_columns(scan: &Scan, e: &mut Elements, b: &mut Builder, lanes: i64) {
 fn along_rows(scan: &Scan, e: &mut Elements, b: &mut Builder, lanes: i64) {
     let vectors = scan.length / lanes;
     let (team, row, exists) = form_teams(b, scan.outer_dims.iter().product(), power_of_two_from(vectors).min(WARP), 1);
-    let initial = e.terms(b, scan.combiner, scan.inits, &[]);
-    b.fold(ceil_div(vectors, team.size), &initial, |b, turn, carry| {
-        let dealt = turn * team.size + &team.member;
+    let initial = e.terms(b, scan.inits, &[]);
+    let turns = ceil_div(vectors, team.size);
+    let blocks = scan.blocks(turns);
+    b.fold(turns, &blocks.running_state(&initial), |b, turn, state| {
+        let dealt = &turn * team.size + &team.member;
         let done = b.index_min(&dealt, vectors - 1);
         let vector = if scan.reverse { Expr::from(vectors - 1) - done } else { done };
         let index = scan.index(&row, vector_at(&vector, lanes), &0.into());
-        let terms = e.terms(b, scan.combiner, scan.inputs, &index);
+        let terms = e.terms(b, scan.inputs, &index);
         let in_order = |step: i64| if scan.reverse { lanes - 1 - step } else { step };
         let mut prefixes: Vec<Vec<Value>> = Vec::new();
         for lane in (0..lanes).map(in_order) {
             let term = Vec::from_iter(terms.iter().map(|&vector| b.lane(vector, lane as u32)));
             prefixes.push(prefixes.last().map_or(term.clone(), |before| scan.extend(b, before, &term)));
         }
-        let (before, total) = scan_members(scan, b, &team, carry, prefixes[prefixes.len() - 1].clone());
+        let (before, total) = scan_members(scan, b, &team, scan.total(state), prefixes[prefixes.len() - 1].clone());
         let results =
             Vec::from_iter((0..lanes).map(|lane| scan.extend(b, &before, &prefixes[in_order(lane) as usize])));
-        let results =
+        let results: Vec<Value> =
             (0..terms.len()).map(|array| b.vector(results.iter().map(|result| result[array]).collect())).collect();
         let is_dealt = b.is_within(&dealt, vectors);
         let stores = b.and(is_dealt, exists);
-        b.when(stores, |b| scan.store(e, b, &index, results));
-        scan.extend(b, carry, &total)
+        b.when(stores, |b| scan.store(e, b, &index, &results));
+        scan.advance(b, blocks, &turn, state, &total)
     });
 }
 

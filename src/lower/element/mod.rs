@@ -1,5 +1,6 @@
 //! Computes one element of any value in a fusion, or one in each lane, from the fusion's operands.
 
+mod combiner;
 mod guard;
 mod kept_row;
 mod location;
@@ -9,7 +10,8 @@ mod scalar;
 mod team;
 mod window;
 
-pub use reduction::{Combiner, SpreadReduction, round_sum, zero};
+pub use combiner::{Combiner, round_results};
+pub use reduction::{SpreadReduction, round_sum, zero};
 pub use scalar::call;
 pub use team::{Team, WARP, select_all};
 

@@ -2,14 +2,16 @@
 //!
 //! If the lanes hold different elements, each runs through its own terms. If they all want the same
 //! element, the terms are spread over the lanes, or over a team of threads, and merged at the end.
+//! Either way, long sums are [blocked](crate::lower::summation).
 
-use super::{Elements, Team, WARP, call};
+use super::{Combiner, Elements, Team, WARP, round_results, select_all};
 use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
-use crate::hlo::{BinaryOp, Computation, ComputationId, Contraction, Inst, InstId, Op, PlainCombiner};
-use crate::index::{Atom, Expr, delinearize, lanes_of};
+use crate::hlo::{BinaryOp, ComputationId, Contraction, Inst, InstId, PlainCombiner};
+use crate::index::{Atom, Expr, delinearize, lanes_of, linearize};
 use crate::kernel::{Builder, Value, vector_runs};
-use crate::lower::math;
+use crate::lower::summation::{Blocks, LONGEST_CHAIN, fold_nest};
+use crate::lower::{ceil_div, math};
 
 pub(super) const MOST_UNROLLED_TERMS: i64 = 12;
 
@@ -21,80 +23,28 @@ pub struct SpreadReduction {
     pub is_contiguous: bool,
 }
 
-/// How two partial results become one.
-#[derive(Clone, Copy)]
-pub enum Combiner<'a> {
-    /// In a type that is its own accumulator.
-    Plain(BinaryOp, ElementType),
-    Custom(&'a Computation),
-}
-
-impl<'a> Combiner<'a> {
-    pub fn of(callee: &'a Computation) -> Self {
-        match PlainCombiner::of(callee) {
-            Some(plain) => Self::Plain(plain.0, callee.array(callee.root).ty.accumulator()),
-            None => Self::Custom(callee),
-        }
-    }
-
-    /// Elements of type `ty` as partial results.
-    pub fn widen(self, b: &mut Builder, ty: ElementType, values: Vec<Value>) -> Vec<Value> {
-        if let Self::Plain(_, wide) = self { vec![math::convert(b, ty, wide, values[0])] } else { values }
-    }
-
-    pub fn narrow(self, b: &mut Builder, ty: ElementType, values: Vec<Value>) -> Vec<Value> {
-        if let Self::Plain(_, wide) = self { vec![math::convert(b, wide, ty, values[0])] } else { values }
-    }
-
-    pub fn merge(self, b: &mut Builder, first: &[Value], second: &[Value]) -> Vec<Value> {
-        match self {
-            Self::Plain(op, ty) => vec![math::elementwise(b, &Op::Binary(op), &[ty, ty], ty, &[first[0], second[0]])],
-            Self::Custom(callee) => call(b, callee, &[first, second].concat()),
-        }
-    }
-
-    fn merge_lanes(self, b: &mut Builder, partial: &[Value]) -> Vec<Value> {
-        let lanes = partial.iter().map(|&value| b.lanes(value)).fold(1, u32::max);
-        if lanes == 1 {
-            return partial.to_vec();
-        }
-        let part = |b: &mut Builder, start, count| -> Vec<Value> {
-            let take = |&value: &Value| {
-                let vector = b.splat(value, lanes);
-                b.lane_range(vector, start, count)
-            };
-            partial.iter().map(take).collect()
-        };
-        let (low, high) = (part(b, 0, lanes / 2), part(b, lanes / 2, lanes / 2));
-        let halved = self.merge(b, &low, &high);
-        let merged = self.merge_lanes(b, &halved);
-        if lanes % 2 == 0 {
-            return merged;
-        }
-        let last = part(b, lanes - 1, 1);
-        self.merge(b, &merged, &last)
-    }
-}
-
 /// Adds the term at some coordinates to a partial result.
 type Step<'s, 'a> = &'s dyn Fn(&mut Elements<'a>, &mut Builder, &[Expr], &[Value]) -> Vec<Value>;
 
 type Term<'s, 'a> = &'s dyn Fn(&mut Elements<'a>, &mut Builder, &[Expr]) -> Vec<Value>;
 
-struct Reduction<'s, 'a> {
-    extents: &'s [i64],
-    initial: Vec<Value>,
-    combiner: Combiner<'a>,
-    step: Step<'s, 'a>,
+pub(super) struct Reduction<'s, 'a> {
+    pub extents: &'s [i64],
+    pub initial: Vec<Value>,
+    pub combiner: Combiner<'a>,
+    pub step: Step<'s, 'a>,
     /// The term alone, with which a combiner that has no known identity starts.
-    term: Term<'s, 'a>,
+    pub term: Term<'s, 'a>,
 }
 
 impl<'a> Elements<'a> {
     /// The elements of several operands at one index, as partial results.
-    pub fn terms(&mut self, b: &mut Builder, combiner: Combiner, operands: &[InstId], index: &[Expr]) -> Vec<Value> {
-        let values = operands.iter().map(|&operand| self.value(b, operand, index)).collect();
-        combiner.widen(b, self.fusion.computation.array(operands[0]).ty, values)
+    pub fn terms(&mut self, b: &mut Builder, operands: &[InstId], index: &[Expr]) -> Vec<Value> {
+        let term = |&operand: &InstId| {
+            let (ty, value) = (self.fusion.computation.array(operand).ty, self.value(b, operand, index));
+            math::convert(b, ty, ty.accumulator(), value)
+        };
+        operands.iter().map(term).collect()
     }
 
     pub(super) fn reduce(
@@ -109,19 +59,18 @@ impl<'a> Elements<'a> {
         let (shape, combiner) = (self.fusion.computation.array(inputs[0]), Combiner::of(&self.fusion.module[callee]));
         let mut dims = dims.to_vec();
         dims.sort_unstable();
-        let term =
-            |e: &mut Self, b: &mut Builder, at: &[Expr]| e.terms(b, combiner, inputs, &reduced_index(&dims, index, at));
+        let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| e.terms(b, inputs, &reduced_index(&dims, index, at));
         let step = |e: &mut Self, b: &mut Builder, at: &[Expr], partial: &[Value]| {
             let term = term(e, b, at);
             combiner.merge(b, partial, &term)
         };
-        let initial = self.terms(b, combiner, inits, &[]);
+        let initial = self.terms(b, inits, &[]);
         let result = self.run(
             b,
             &Reduction { extents: &pick(&shape.dims, &dims), initial, combiner, step: &step, term: &term },
             index,
         );
-        combiner.narrow(b, shape.ty, result)
+        round_results(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
     }
 
     pub(super) fn sum_of_products(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Value {
@@ -155,11 +104,10 @@ impl<'a> Elements<'a> {
         math::convert(b, self.fusion.computation.array(operand).ty, contraction.accumulator(), value)
     }
 
-    fn run(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>, index: &[Expr]) -> Vec<Value> {
+    pub(super) fn run(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>, index: &[Expr]) -> Vec<Value> {
         let (terms, lanes): (i64, u32) = (reduction.extents.iter().product(), lanes_of(index));
-        // A custom combiner may care for the order, so a short reduction keeps it.
-        let fewest_spread =
-            if matches!(reduction.combiner, Combiner::Plain(..)) && !b.machine.is_gpu { 8 } else { WARP };
+        // A short reduction goes from left to right, as XLA's does, even if a custom combiner is not associative.
+        let fewest_spread = if reduction.combiner.is_plain() && !b.machine.is_gpu { 8 } else { WARP };
         let partial = match self.team.clone() {
             _ if terms < fewest_spread => None,
             Some(team) if b.depth() == 0 && !b.may_depend(index, &team.member) => {
@@ -171,8 +119,7 @@ impl<'a> Elements<'a> {
         if let Some(partial) = partial {
             return reduction.combiner.merge(b, &reduction.initial, &partial);
         }
-        let initial: Vec<Value> = reduction.initial.iter().map(|&value| b.splat(value, lanes)).collect();
-        self.fold_in_order(b, reduction.extents, &initial, &|e, b, at, partial| {
+        let step = |e: &mut Self, b: &mut Builder, at: &[Expr], partial: &[Value]| {
             let first_load = e.loads.len();
             let next = (reduction.step)(e, b, at, partial);
             if let Some([(fastest @ Atom::Var(_), 1)]) =
@@ -183,7 +130,27 @@ impl<'a> Elements<'a> {
                 e.spread_reductions.push(SpreadReduction { index: index.to_vec(), terms, is_contiguous });
             }
             next
-        })
+        };
+        self.in_each_lane(b, &Reduction { step: &step, initial: reduction.initial.clone(), ..*reduction }, lanes)
+    }
+
+    /// Each of the `lanes` goes through all the terms of its own result.
+    pub(super) fn in_each_lane(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>, lanes: u32) -> Vec<Value> {
+        let &Reduction { extents, combiner, .. } = reduction;
+        if extents.iter().product::<i64>() * combiner.roundings() <= LONGEST_CHAIN {
+            let initial: Vec<Value> = reduction.initial.iter().map(|&value| b.splat(value, lanes)).collect();
+            return self.fold_in_order(b, extents, &initial, reduction.step);
+        }
+        let empty = self.empty_partial(b, reduction, lanes);
+        let merge = |b: &mut Builder, earlier: &[Value], later: &[Value]| combiner.merge(b, earlier, later);
+        let total = fold_nest(b, extents, 1, &empty, &merge, &mut |b, outer, taken, partial| {
+            let inner_extents = &extents[outer.len()..];
+            self.fold_in_order(b, inner_extents, partial, &|e, b, inner, partial| {
+                let taken = taken + linearize(inner, inner_extents);
+                e.extend_partial(b, reduction, &[outer, inner].concat(), partial, (&taken, 1))
+            })
+        });
+        combiner.merge(b, &reduction.initial, &total)
     }
 
     /// Threads a state through `step` at each index within `extents`, in row-major order. Short loops are unrolled.
@@ -220,30 +187,32 @@ impl<'a> Elements<'a> {
         scalars.into_iter().map(|scalar| b.splat(scalar, lanes)).collect()
     }
 
-    /// One step of a partial result that has taken `taken` terms so far.
+    /// One step of a partial result that has taken `taken` steps so far, and is spread over `lanes`.
     fn extend_partial(
         &mut self,
         b: &mut Builder,
         reduction: &Reduction<'_, 'a>,
         at: &[Expr],
         partial: &[Value],
-        taken: &Expr,
+        (taken, lanes): (&Expr, u32),
     ) -> Vec<Value> {
-        let next = (reduction.step)(self, b, at, partial);
-        if let Combiner::Plain(..) = reduction.combiner {
-            return next;
+        if reduction.combiner.is_plain() {
+            return (reduction.step)(self, b, at, partial);
         }
+        let next = (lanes == 1).then(|| (reduction.step)(self, b, at, partial));
         let (term, is_first) = ((reduction.term)(self, b, at), b.is_within(taken, 1));
-        term.into_iter().zip(next).map(|(term, next)| b.select(is_first, term, next)).collect()
+        let next = next.unwrap_or_else(|| reduction.combiner.merge_vectors(b, partial, &term, lanes));
+        select_all(b, is_first, &term, &next)
     }
 
     fn spread_over_lanes(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>) -> Vec<Value> {
-        let (extents, register) =
-            (reduction.extents, i64::from(b.machine.vector_bytes / b.prim(reduction.initial[0]).bytes().max(4)));
-        // The lanes run along the last dimension, and as many before it as make a run of a fair length.
-        let split =
-            (0..extents.len()).rfind(|&dim| extents[dim..].iter().product::<i64>() >= 2 * register).unwrap_or(0);
-        let ((outer, inner), run) = (extents.split_at(split), extents[split..].iter().product::<i64>());
+        let &Reduction { extents, combiner, .. } = reduction;
+        let register = i64::from(b.machine.vector_bytes / b.prim(reduction.initial[0]).bytes().max(4));
+        // The lanes run along the last dimension, and as many before it as make a run of a fair length. The remainders
+        // of all runs are taken last, so terms that must keep their order make a single run.
+        let is_fair = |&dim: &usize| combiner.is_plain() && extents[dim..].iter().product::<i64>() >= 2 * register;
+        let (outer, inner) = extents.split_at((0..extents.len()).rfind(is_fair).unwrap_or(0));
+        let [rows, run] = [outer, inner].map(|sizes| sizes.iter().product::<i64>());
         // Several registers hide the latency of the combiner.
         let fits = |&lanes: &i64| run >= 4 * lanes || (run >= 2 * lanes && run % lanes == 0);
         let lanes = [4 * register, 2 * register].into_iter().find(fits).unwrap_or(register.min(run));
@@ -252,16 +221,24 @@ impl<'a> Elements<'a> {
             .into_iter()
             .map(|(start, width)| (run / lanes * lanes + start, width, 1));
         for (start, lanes, vectors) in [(0, lanes, run / lanes)].into_iter().chain(rest) {
-            let empty = self.empty_partial(b, reduction, lanes as u32);
-            let partial = b.fold(outer.iter().product::<i64>(), &empty, |b, row, partial| {
-                b.fold(vectors, partial, |b, vector, partial| {
-                    let within = &vector * lanes + start + Expr::lane(lanes as u32);
-                    let at = [delinearize(&row, outer), delinearize(&within, inner)].concat();
-                    self.extend_partial(b, reduction, &at, partial, &(vector + &row))
-                })
-            });
-            let partial = reduction.combiner.merge_lanes(b, &partial);
-            merged = Some(merged.map_or(partial.clone(), |earlier| reduction.combiner.merge(b, &earlier, &partial)));
+            let width = lanes as u32;
+            let empty = self.empty_partial(b, reduction, width);
+            let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, width);
+            let mut extend = |b: &mut Builder, [row, vector]: [&Expr; 2], taken: &Expr, partial: &[Value]| {
+                let within = vector * lanes + start + Expr::lane(width);
+                let at = [delinearize(row, outer), delinearize(&within, inner)].concat();
+                self.extend_partial(b, reduction, &at, partial, (taken, width))
+            };
+            let roundings = combiner.roundings();
+            let partial =
+                fold_nest(b, &[rows, vectors], roundings, &empty, &merge, &mut |b, at, taken, partial| match at {
+                    [row, vector] => extend(b, [row, vector], taken, partial),
+                    _ => b.fold(vectors, partial, |b, vector, partial| {
+                        extend(b, [&at[0], &vector], &(taken + &vector), partial)
+                    }),
+                });
+            let partial = combiner.merge_lanes(b, &partial, width);
+            merged = Some(merged.map_or(partial.clone(), |earlier| combiner.merge(b, &earlier, &partial)));
         }
         merged.expect("at least one vector")
     }
@@ -274,17 +251,27 @@ impl<'a> Elements<'a> {
         team: &Team,
         own_lanes: u32,
     ) -> Option<Vec<Value>> {
-        let (terms, is_plain) =
-            (reduction.extents.iter().product::<i64>(), matches!(reduction.combiner, Combiner::Plain(..)));
-        let suits = |&lanes: &i64| terms % lanes == 0 && (is_plain || terms / lanes >= team.size);
+        let (terms, combiner) = (reduction.extents.iter().product::<i64>(), reduction.combiner);
+        let suits = |&lanes: &i64| terms % lanes == 0 && (combiner.is_plain() || terms / lanes >= team.size);
         let lanes = [if own_lanes == 1 { team.lanes } else { 1 }, 1].into_iter().find(suits)?;
-        let (empty, vectors) = (self.empty_partial(b, reduction, own_lanes * lanes as u32), terms / lanes);
-        let partial = team.deal(b, (&0.into(), vectors, vectors), &empty, |b, vector, turn, partial| {
-            let at = delinearize(&(vector * lanes + Expr::lane(lanes as u32)), reduction.extents);
-            self.extend_partial(b, reduction, &at, partial, turn)
-        });
-        let partial = if lanes > 1 { reduction.combiner.merge_lanes(b, &partial) } else { partial };
-        Some(team.merge(b, reduction.combiner, partial))
+        let (width, vectors) = (lanes as u32, terms / lanes);
+        let empty = self.empty_partial(b, reduction, own_lanes * width);
+        let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, width);
+        let mut extend = |b: &mut Builder, vector: Expr, taken: &Expr, partial: &[Value]| {
+            let at = delinearize(&(vector * lanes + Expr::lane(width)), reduction.extents);
+            self.extend_partial(b, reduction, &at, partial, (taken, width))
+        };
+        let partial = if combiner.is_plain() {
+            let blocks = Blocks::of(ceil_div(vectors, team.size), combiner.roundings());
+            blocks.fold_blocks(b, &empty, &merge, |b, first_turn| {
+                let share = (&(first_turn * team.size), vectors.min(blocks.length * team.size), vectors);
+                team.deal(b, share, &empty, extend)
+            })
+        } else {
+            team.deal_in_runs(b, vectors, combiner.roundings(), &empty, &merge, &mut extend)
+        };
+        let partial = combiner.merge_lanes(b, &partial, width);
+        Some(team.merge(b, combiner, partial))
     }
 }
 

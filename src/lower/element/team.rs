@@ -5,6 +5,7 @@ use crate::hlo::BinaryOp;
 use crate::index::Expr;
 use crate::kernel::{Builder, Cast, Prim, Type, Value};
 use crate::lower::ceil_div;
+use crate::lower::summation::{Blocks, Merge};
 
 pub const WARP: i64 = 32;
 /// A loop keeps this many loads under way.
@@ -69,16 +70,45 @@ impl Team {
         (trips * per_trip..turns).fold(state, |state, turn| take_turn(b, turn.into(), state))
     }
 
+    /// Gives each member a run of consecutive numbers below `count`, so that the members' partial results are in order.
+    /// There must be a number for each. `extend` gets each number, and how many its partial result has taken.
+    pub fn deal_in_runs(
+        &self,
+        b: &mut Builder,
+        count: i64,
+        roundings: i64,
+        empty: &[Value],
+        merge: Merge,
+        mut extend: impl FnMut(&mut Builder, Expr, &Expr, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        // The first `longer` members have one more turn.
+        let (turns, longer) = (count / self.size, count % self.size);
+        let start = &self.member * turns + b.index_min(&self.member, longer);
+        let per_trip = turns.min(self.unrolled_turns).min(MOST_TURNS_IN_A_TRIP);
+        let trips = turns / per_trip;
+        let partial = Blocks::of(trips, per_trip * roundings).fold(b, empty, merge, &mut |b, trip, taken, partial| {
+            (0..per_trip).fold(partial.to_vec(), |partial, turn| {
+                extend(b, &start + &trip[0] * per_trip + turn, &(taken + turn), &partial)
+            })
+        });
+        let partial =
+            (trips * per_trip..turns).fold(partial, |partial, turn| extend(b, &start + turn, &turn.into(), &partial));
+        let (is_longer, last) = (b.is_within(&self.member, longer), b.index_min(&(start + turns), count - 1));
+        b.lifting_branch(is_longer, |b, is_longer| {
+            if is_longer { extend(b, last.clone(), &turns.into(), &partial) } else { partial.clone() }
+        })
+    }
+
     /// The partial result of the member `distance` away by xor, which is in the same warp; and whether that is the lower.
     pub fn exchange(&self, b: &mut Builder, partial: &[Value], distance: i64) -> (Vec<Value>, Value) {
         let other = partial.iter().map(|&value| b.warp_exchange(value, (distance * self.stride) as u32)).collect();
         (other, b.is_within(&(self.member.floor_div(distance).modulo(2) - 1), 1))
     }
 
-    /// Merges the members' partial results. All do so in one order, or they could end with different bits.
+    /// Merges the members' partial results, neighbours first, which keeps their order. All members end with the same bits.
     pub fn merge(&self, b: &mut Builder, combiner: Combiner, mut partial: Vec<Value>) -> Vec<Value> {
         let in_warp = (WARP / self.stride).clamp(1, self.size);
-        for distance in (0..in_warp.ilog2()).rev().map(|bit| 1 << bit) {
+        for distance in (0..in_warp.ilog2()).map(|bit| 1 << bit) {
             let (other, other_is_lower) = self.exchange(b, &partial, distance);
             partial = if let Combiner::Plain(BinaryOp::Add, _) = combiner {
                 combiner.merge(b, &partial, &other)

@@ -1,12 +1,13 @@
 //! Elements of the operations that slide a window.
 
-use super::reduction::Combiner;
-use super::{Elements, call, zero};
+use super::reduction::Reduction;
+use super::{Combiner, Elements, call, round_results, zero};
 use crate::array::ElementType;
 use crate::hlo::indexing::{GuardedIndex, window_index};
 use crate::hlo::{ComputationId, Inst, WindowDim};
 use crate::index::{Expr, lanes_of, linearize};
 use crate::kernel::{Builder, Predicate, Value};
+use crate::lower::summation::LONGEST_CHAIN;
 
 impl Elements<'_> {
     pub(super) fn reduce_window(
@@ -19,19 +20,33 @@ impl Elements<'_> {
     ) -> Vec<Value> {
         let (inputs, inits) = inst.operands.split_at(inst.operands.len() / 2);
         let (shape, combiner) = (self.fusion.computation.array(inputs[0]), Combiner::of(&self.fusion.module[callee]));
-        let initial: Vec<Value> =
-            self.terms(b, combiner, inits, &[]).into_iter().map(|value| b.splat(value, lanes_of(index))).collect();
-        let result = self.fold_in_order(b, &sizes(window), &initial, &|e, b, offsets, partial| {
+        let (extents, initial) = (sizes(window), self.terms(b, inits, &[]));
+        let step = |e: &mut Self, b: &mut Builder, offsets: &[Expr], partial: &[Value]| {
             let read = window_index(window, &shape.dims, index, offsets);
             e.guarded(b, &read.guards, |e, b, inside| {
                 if !inside {
                     return partial.to_vec();
                 }
-                let term = e.terms(b, combiner, inputs, &read.index);
+                let term = e.terms(b, inputs, &read.index);
                 combiner.merge(b, partial, &term)
             })
-        });
-        combiner.narrow(b, shape.ty, result)
+        };
+        // Where a custom combiner needs a term in the padding, it gets the initial value, as HLO says.
+        let term = |e: &mut Self, b: &mut Builder, offsets: &[Expr]| {
+            let read = window_index(window, &shape.dims, index, offsets);
+            e.guarded(
+                b,
+                &read.guards,
+                |e, b, inside| if inside { e.terms(b, inputs, &read.index) } else { initial.clone() },
+            )
+        };
+        let reduction = Reduction { extents: &extents, initial: initial.clone(), combiner, step: &step, term: &term };
+        // Neighbouring windows of an ordinary size share their loads, so only a vast one is spread over lanes or threads.
+        let result = match extents.iter().product::<i64>() {
+            ..=LONGEST_CHAIN => self.in_each_lane(b, &reduction, lanes_of(index)),
+            _ => self.run(b, &reduction, index),
+        };
+        round_results(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
     }
 
     /// Each element asks the windows that cover it, in order, whether they select it. So no two threads write one place.

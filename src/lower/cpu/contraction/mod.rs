@@ -5,6 +5,7 @@
 //!   for each block of rows             pack the rows' operand, unless it can be read where it is
 //!     for each strip of rows           it stays in L1
 //!       for each panel of columns      a tile of sums in registers, added to the strip's sums
+//!       after many blocks              the strip's sums move up a level of the blocked summation
 //!       after the last block           the fused epilogue, over the strip's sums
 //! ```
 
@@ -22,7 +23,8 @@ use super::cycles;
 use crate::index::{Expr, delinearize};
 use crate::kernel::{BufferId, Builder, Value, vector_runs};
 use crate::lower::element::Elements;
-use crate::lower::product::{Product, Side};
+use crate::lower::product::{Product, Side, add_sums};
+use crate::lower::summation::Blocks;
 use crate::lower::{Lowered, ceil_div};
 use packing::NextBlock;
 use tiling::{Source, Tiling};
@@ -80,6 +82,9 @@ struct Gemm<'a, 'f> {
     packed_rows: BufferId,
     packed_columns: BufferId,
     sums: BufferId,
+    /// How the blocks of the depth are summed, and a buffer like `sums` for each of its levels.
+    summation: Blocks,
+    levels: Vec<BufferId>,
     /// What the sums of each column start as in this block of the depth, if not zero.
     corrections: Option<BufferId>,
 }
@@ -111,12 +116,23 @@ impl<'a, 'f> Gemm<'a, 'f> {
         };
         let (packed_rows, packed_columns) =
             (packed(tiling.rows, tiling.block_rows), packed(tiling.columns, tiling.task_columns));
-        let sums = b.local(
-            product.prim(),
-            tiling.task_columns * if block_count == 1 { tiling.tile_rows } else { tiling.task_rows },
-        );
+        let sum_count = tiling.task_columns * if block_count == 1 { tiling.tile_rows } else { tiling.task_rows };
+        let (sums, summation) = (b.local(product.prim(), sum_count), product.blocks(block_count, 1));
+        let levels = (0..summation.levels()).map(|_| b.local(product.prim(), sum_count)).collect();
         let corrections = product.row_bias().map(|_| b.local(product.prim(), tiling.task_columns));
-        let mut gemm = Self { product, tiling, e, batch, columns, packed_rows, packed_columns, sums, corrections };
+        let mut gemm = Self {
+            product,
+            tiling,
+            e,
+            batch,
+            columns,
+            packed_rows,
+            packed_columns,
+            sums,
+            summation,
+            levels,
+            corrections,
+        };
 
         b.repeat(block_count, |b, block| {
             let at = delinearize(&block, &blocks);
@@ -124,7 +140,8 @@ impl<'a, 'f> Gemm<'a, 'f> {
                 runs: Span::new(b, &at[0] * tiling.block_runs, tiling.block_runs, runs),
                 places: Span::new(b, &at[1] * tiling.block_places, tiling.block_places, run_length),
             };
-            let (is_first, is_last) = (b.is_within(&block, 1), b.is_within(&(&block - (block_count - 1)), 1));
+            let (is_first, is_last) =
+                (summation.starts_block(b, &block), b.is_within(&(&block - (block_count - 1)), 1));
             gemm.pack_columns(b, &depth);
             gemm.correct_row_bias(b, &depth);
             let next = tiling.prefetches.then(|| {
@@ -143,6 +160,7 @@ impl<'a, 'f> Gemm<'a, 'f> {
                     let number = (&row_block * tiling.block_rows + &in_block).floor_div(tiling.tile_rows);
                     let strip = Strip { rows, number, in_block, in_sums };
                     gemm.multiply_strip(b, &strip, &depth, is_first, next.as_ref());
+                    gemm.carry_strip(b, &strip, &block);
                     b.when(is_last, |b| gemm.finish_strip(b, &strip));
                 });
             });
@@ -280,11 +298,30 @@ impl<'a, 'f> Gemm<'a, 'f> {
         self.read(b, Side::Rows, &row, depth, at)
     }
 
+    /// Where this block of the depth ends a block of the summation, passes the strip's sums up.
+    fn carry_strip(&self, b: &mut Builder, strip: &Strip, block: &Expr) {
+        if self.levels.is_empty() {
+            return;
+        }
+        let (ends, number) = (self.summation.ends_block(b, block), block.floor_div(self.summation.length));
+        b.when(ends, |b| {
+            b.repeat(&strip.rows.count, |b, row| {
+                self.columns.for_vectors(b, self.tiling.lanes, |b, column| {
+                    let offset = (&strip.in_sums + &row) * self.tiling.task_columns + &column;
+                    let sum = b.load(self.sums, &offset);
+                    let levels = Vec::from_iter(self.levels.iter().map(|&level| b.load(level, &offset)));
+                    let levels = self.summation.carry(b, &number, &[sum], &levels, &add_sums);
+                    self.levels.iter().zip(levels).for_each(|(&level, sum)| b.store(level, &offset, sum));
+                });
+            });
+        });
+    }
+
     fn finish_strip(&mut self, b: &mut Builder, strip: &Strip) {
-        let columns = self.columns.clone();
+        let (columns, totals) = (self.columns.clone(), self.levels.last().copied().unwrap_or(self.sums));
         b.repeat(&strip.rows.count, |b, row| {
             columns.for_vectors(b, self.tiling.lanes, |b, column| {
-                let sum = b.load(self.sums, &((&strip.in_sums + &row) * self.tiling.task_columns + &column));
+                let sum = b.load(totals, &((&strip.in_sums + &row) * self.tiling.task_columns + &column));
                 self.product.finish(
                     &mut self.e,
                     b,

@@ -18,7 +18,8 @@ use crate::kernel::{Binary, Builder, Predicate, Prim, TensorType, Value};
 use crate::lower::cuda::access::lanes_dividing;
 use crate::lower::cuda::{ceil_div, power_of_two_from};
 use crate::lower::element::{Elements, WARP, round_sum};
-use crate::lower::product::{Product, Side};
+use crate::lower::product::{Product, Side, add_sums};
+use crate::lower::summation::Blocks;
 use crate::lower::{Fusion, Lowered, math};
 
 const MOST_WARPS: i64 = 4;
@@ -45,32 +46,54 @@ impl Progress {
         [&self.largest[..], &self.totals, &self.sums].concat()
     }
 
-    /// Takes in a slab's scores, which lie as `sums` do, and gives their exponentials.
-    fn absorb(&mut self, b: &mut Builder, scores: &[[Value; 4]]) -> Vec<[Value; 4]> {
-        let exponential = |b: &mut Builder, value, offset| {
-            let exponent = b.binary(Binary::Sub, value, offset);
-            math::elementwise(b, &Op::Unary(UnaryOp::Exp), &[F32], F32, &[exponent])
-        };
-        let mut powers = scores.to_vec();
-        let scales = [0, 1].map(|row| {
-            let own = scores.iter().flat_map(|lanes| &lanes[2 * row..][..2]);
-            let largest = own.fold(self.largest[row], |largest, &score| b.binary(Binary::Max, largest, score));
-            let largest = across_row(b, Binary::Max, largest);
+    /// Raises the rows' maxima to `largest`, and scales the sums to suit. Returns what is taken from each row's scores.
+    fn raise(&mut self, b: &mut Builder, largest: [Value; 2]) -> [Value; 2] {
+        let offsets = largest.map(|largest| {
             // A row that is all masked so far must give zeros, and not NaN.
             let (is_masked, zero) = (b.compare(Predicate::Eq, largest, f64::NEG_INFINITY), b.float(Prim::F32, 0.0));
-            let offset = b.select(is_masked, zero, largest);
-            let scale = exponential(b, std::mem::replace(&mut self.largest[row], largest), offset);
-            self.totals[row] = b.binary(Binary::Mul, self.totals[row], scale);
-            for power in powers.iter_mut().flat_map(|lanes| &mut lanes[2 * row..][..2]) {
-                *power = exponential(b, *power, offset);
-                self.totals[row] = b.add(self.totals[row], *power);
-            }
-            scale
+            b.select(is_masked, zero, largest)
         });
+        let scales = [0, 1].map(|row| exponential(b, self.largest[row], offsets[row]));
+        self.totals = [0, 1].map(|row| b.binary(Binary::Mul, self.totals[row], scales[row]));
         let scales = b.vector(vec![scales[0], scales[0], scales[1], scales[1]]);
         self.sums.iter_mut().for_each(|sums| *sums = b.binary(Binary::Mul, *sums, scales));
+        self.largest = largest;
+        offsets
+    }
+
+    /// Takes in a slab's scores, which lie as `sums` do, and gives their exponentials.
+    fn absorb(&mut self, b: &mut Builder, scores: &[[Value; 4]]) -> Vec<[Value; 4]> {
+        let largest = [0, 1].map(|row| {
+            let own = scores.iter().flat_map(|lanes| &lanes[2 * row..][..2]);
+            let largest = own.fold(self.largest[row], |largest, &score| b.binary(Binary::Max, largest, score));
+            across_row(b, Binary::Max, largest)
+        });
+        let offsets = self.raise(b, largest);
+        let power = |lanes: &[Value; 4]| [0, 1, 2, 3].map(|lane| exponential(b, lanes[lane], offsets[lane / 2]));
+        let powers: Vec<[Value; 4]> = scores.iter().map(power).collect();
+        for (row, total) in self.totals.iter_mut().enumerate() {
+            let own = powers.iter().flat_map(|lanes| &lanes[2 * row..][..2]).copied();
+            let in_slab = own.reduce(|sum, power| b.add(sum, power)).expect("a slab has keys");
+            *total = b.add(*total, in_slab);
+        }
         powers
     }
+
+    /// The progress over two runs of keys together.
+    fn merge(b: &mut Builder, earlier: &[Value], later: &[Value]) -> Vec<Value> {
+        let [mut earlier, mut later] = [earlier, later].map(Self::of);
+        let largest = [0, 1].map(|row| b.binary(Binary::Max, earlier.largest[row], later.largest[row]));
+        earlier.raise(b, largest);
+        later.raise(b, largest);
+        let totals = [0, 1].map(|row| b.add(earlier.totals[row], later.totals[row]));
+        Self { largest, totals, sums: add_sums(b, &earlier.sums, &later.sums) }.values()
+    }
+}
+
+/// `exp(score - offset)`.
+fn exponential(b: &mut Builder, score: Value, offset: Value) -> Value {
+    let exponent = b.binary(Binary::Sub, score, offset);
+    math::elementwise(b, &Op::Unary(UnaryOp::Exp), &[F32], F32, &[exponent])
 }
 
 fn across_row(b: &mut Builder, op: Binary, value: Value) -> Value {
@@ -161,48 +184,55 @@ pub fn attention(fusion: Fusion, attention: &Attention) -> Lowered {
     }
     let (zero, masked) = (b.float(Prim::F32, 0.0), b.float(Prim::F32, f64::NEG_INFINITY));
     let zeros = b.splat(zero, 4);
-    let start = Progress { largest: [masked; 2], totals: [zero; 2], sums: vec![zeros; padded_width as usize / 8] };
+    let start =
+        Progress { largest: [masked; 2], totals: [zero; 2], sums: vec![zeros; padded_width as usize / 8] }.values();
+    let summation = last.blocks(steps, last_cores.additions(slab_keys));
     let end = Pipeline { thread: &thread, steps, stages }.run(
         (&mut e, &mut b),
-        &start.values(),
+        &summation.flat_state(&start),
         |e, b, fetch, step| {
             let mut held = keys.fetch(e, b, fetch, of_keys.slabs, [batch.clone(), step * slab_keys, 0.into()]);
             held.extend(values.fetch(e, b, fetch, of_values.slabs, [batch.clone(), 0.into(), step * slab_keys]));
             held
         },
-        |e, b, step, progress| {
-            let (stage, mut progress) = (step.modulo(stages), Progress::of(progress));
-            let mut products = vec![zeros; slab_keys as usize / 8];
-            for depth in (0..head).step_by(of_keys.depth() as usize) {
-                let (rows, columns) =
-                    (of_queries.load(b, &0.into(), &warp_top, depth), load_all(b, &of_keys, &stage, depth));
-                products = tensor::multiply(b, of_keys.ty, &[rows], &columns, &products);
-            }
-            let scores_of = |(products, number): (Value, i64)| {
-                [0, 1, 2, 3].map(|lane| {
-                    let [down, across] = tensor::sum_position([&of_queries, &of_keys], number % 2, lane);
-                    let (row, key) = (&top + &warp_top + down, step * slab_keys + number / 2 * FRAGMENT + across);
-                    let (product, exists) = (b.lane(products, lane as u32), b.is_within(&key, key_count));
-                    let product = round_sum(b, &attention.first.1, product);
-                    let (id, index) =
-                        attention.score([batch, &b.index_min(&row, row_count - 1), &b.index_min(&key, key_count - 1)]);
-                    let score = e.value_given(b, id, &index, (attention.first.0, product));
-                    let score = math::convert(b, fusion.computation.array(id).ty, F32, score);
-                    b.select(exists, score, masked)
-                })
-            };
-            let scores: Vec<[Value; 4]> = products.into_iter().zip(0..).map(scores_of).collect();
-            let powers = progress.absorb(b, &scores);
-            for (rows, number) in as_fragments(b, last_cores, &powers).into_iter().zip(0..) {
-                let columns = load_all(b, &of_values, &stage, number * of_values.depth());
-                progress.sums = tensor::multiply(b, of_values.ty, &[rows], &columns, &progress.sums);
-            }
-            progress.values()
+        |e, b, step, state| {
+            summation.flat_step(b, step, [&start, state], &Progress::merge, |b, progress| {
+                let (stage, mut progress) = (step.modulo(stages), Progress::of(progress));
+                let mut products = vec![zeros; slab_keys as usize / 8];
+                for depth in (0..head).step_by(of_keys.depth() as usize) {
+                    let (rows, columns) =
+                        (of_queries.load(b, &0.into(), &warp_top, depth), load_all(b, &of_keys, &stage, depth));
+                    products = tensor::multiply(b, of_keys.ty, &[rows], &columns, &products);
+                }
+                let scores_of = |(products, number): (Value, i64)| {
+                    [0, 1, 2, 3].map(|lane| {
+                        let [down, across] = tensor::sum_position([&of_queries, &of_keys], number % 2, lane);
+                        let (row, key) = (&top + &warp_top + down, step * slab_keys + number / 2 * FRAGMENT + across);
+                        let (product, exists) = (b.lane(products, lane as u32), b.is_within(&key, key_count));
+                        let product = round_sum(b, &attention.first.1, product);
+                        let (id, index) = attention.score([
+                            batch,
+                            &b.index_min(&row, row_count - 1),
+                            &b.index_min(&key, key_count - 1),
+                        ]);
+                        let score = e.value_given(b, id, &index, (attention.first.0, product));
+                        let score = math::convert(b, fusion.computation.array(id).ty, F32, score);
+                        b.select(exists, score, masked)
+                    })
+                };
+                let scores: Vec<[Value; 4]> = products.into_iter().zip(0..).map(scores_of).collect();
+                let powers = progress.absorb(b, &scores);
+                for (rows, number) in as_fragments(b, last_cores, &powers).into_iter().zip(0..) {
+                    let columns = load_all(b, &of_values, &stage, number * of_values.depth());
+                    progress.sums = tensor::multiply(b, of_values.ty, &[rows], &columns, &progress.sums);
+                }
+                progress.values()
+            })
         },
     );
 
     let (Progress { totals, sums, .. }, lanes) =
-        (Progress::of(&end), lanes_dividing(last.minor_size(Side::Columns), 2));
+        (Progress::of(Blocks::total(&end, start.len())), lanes_dividing(last.minor_size(Side::Columns), 2));
     let totals = totals.map(|total| across_row(&mut b, Binary::Add, total));
     for (sums, number) in sums.into_iter().zip(0..) {
         for lane in (0..4).step_by(lanes as usize) {

@@ -44,6 +44,11 @@ impl Cores {
         }
     }
 
+    /// How often a sum is added to, over so much depth.
+    pub fn additions(self, depth: i64) -> i64 {
+        if let Self::Tensor(_) = self { depth * self.factor_bytes() / TENSOR_DEPTH_BYTES } else { depth }
+    }
+
     pub fn factor_bytes(self) -> i64 {
         self.factor_type().bytes() as i64
     }

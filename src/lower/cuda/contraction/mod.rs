@@ -26,7 +26,8 @@ use super::{ceil_div, for_threads};
 use crate::index::{Expr, delinearize, linearize};
 use crate::kernel::{Access, BufferId, Builder, Value};
 use crate::lower::element::{Elements, WARP};
-use crate::lower::product::{Product, Side};
+use crate::lower::product::{Product, Side, add_sums};
+use crate::lower::summation::Blocks;
 use crate::lower::{Argument, Lowered};
 use cores::Cores;
 use slab::{Matrix, Pipeline};
@@ -90,16 +91,20 @@ fn multiply<'a>(
     let starts = [0, 1].map(|side| &warp[side] * warp_sizes[side]);
     let tile = WarpTile { cores, slabs, starts, sizes: warp_sizes, lane: thread.modulo(WARP) };
     let (zero, steps) = (product.zero(b), tiling.steps(product));
-    let zeros = tile.zeros(b, zero);
-    let sums = Pipeline { thread: &thread, steps, stages: tiling.stages }.run(
+    let (zeros, summation) = (tile.zeros(b, zero), tiling.summation(product, cores));
+    let state = Pipeline { thread: &thread, steps, stages: tiling.stages }.run(
         (e, b),
-        &zeros,
+        &summation.flat_state(&zeros),
         |e, b, fetch, step| {
             let corner = |side: usize| [batch.clone(), corner[side].clone(), (part * steps + step) * tiling.block_k];
             (0..2).flat_map(|side| matrices[side].fetch(e, b, fetch, slabs[side], corner(side))).collect()
         },
-        |_, b, step, sums| tile.multiply(b, &step.modulo(tiling.stages), sums),
+        |_, b, step, state| {
+            let stage = step.modulo(tiling.stages);
+            summation.flat_step(b, step, [&zeros, state], &add_sums, |b, sums| tile.multiply(b, &stage, sums))
+        },
     );
+    let sums = Blocks::total(&state, zeros.len());
 
     b.retire_locals();
     let (band_rows, pitch) = (tiling.band_rows(product, cores), tiling.band_pitch());
@@ -108,7 +113,7 @@ fn multiply<'a>(
         b.barrier();
         let is_own = b.is_within(&(tile.starts[0].floor_div(band_rows) - &number), 1);
         b.when(is_own, |b| {
-            for (positions, &sums) in tile.positions().iter().zip(&sums) {
+            for (positions, &sums) in tile.positions().iter().zip(sums) {
                 for ([row, column], lane) in positions.iter().zip(0..) {
                     let sum = b.lane(sums, lane);
                     b.store(band, &(row.modulo(band_rows) * pitch + column), sum);

@@ -10,6 +10,7 @@ use crate::kernel::TensorType;
 use crate::lower::cuda::ceil_div;
 use crate::lower::element::WARP;
 use crate::lower::product::Product;
+use crate::lower::summation::Blocks;
 use serde::{Deserialize, Serialize};
 
 /// What a block may have on sm_75.
@@ -83,6 +84,10 @@ impl Tiling {
         ceil_div(product.depth(), self.block_k * self.split_k)
     }
 
+    pub(super) fn summation(self, product: &Product, cores: Cores) -> Blocks {
+        product.blocks(self.steps(product), cores.additions(self.block_k))
+    }
+
     fn slab_bytes(self, cores: Cores) -> i64 {
         (self.block_m + self.block_n) * self.block_k * cores.factor_bytes()
     }
@@ -111,6 +116,9 @@ impl Tiling {
 const MULTIPROCESSORS: i64 = 108;
 const SCHEDULERS: f64 = 4.0;
 const REGISTERS: i64 = 1 << 16;
+const THREAD_REGISTERS: i64 = 255;
+/// Enough to rank a tiling whose sums do not fit in registers after those whose do.
+const SPILLING_FACTOR: f64 = 4.0;
 const SHARED_BYTES: i64 = 164 << 10;
 const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
 const GLOBAL_BYTES_PER_CYCLE: f64 = 40.0;
@@ -191,14 +199,17 @@ impl Model<'_> {
         let (product, threads) = (self.product, tiling.warps * WARP);
         let tiles = [0, 1].map(|side| ceil_div(product.size(SIDES[side]), tiling.widths()[side]));
         let blocks = ceil_div(product.batches() * tiles[0] * tiles[1] * tiling.split_k, MULTIPROCESSORS);
-        let registers = threads * (self.sum_registers(tiling) * 3 / 2 + 48);
+        let levels = tiling.summation(product, self.cores).levels() as i64;
+        let wanted = self.sum_registers(tiling) * (3 + 2 * levels) / 2 + 48;
+        let registers = threads * wanted.min(THREAD_REGISTERS);
         let resident = (REGISTERS / registers).min(SHARED_BYTES / tiling.shared_bytes(product, self.cores)).min(16);
         let ((busy, alone), steps) = (self.step_cycles(tiling), tiling.steps(product) as f64);
         let epilogue = tiling.band_bytes(product, tiling.block_m) as f64 / GLOBAL_BYTES_PER_CYCLE;
         let throughput = blocks as f64 * (steps * busy + epilogue);
         let latency = ceil_div(blocks, resident) as f64 * (FETCH_CYCLES + steps * alone + epilogue);
         let adding = LAUNCH_CYCLES + self.part_bytes(tiling) as f64 / (GLOBAL_BYTES_PER_CYCLE * MULTIPROCESSORS as f64);
-        overlapped(&[throughput, latency]) + if tiling.split_k > 1 { adding } else { 0.0 }
+        let spilling = if wanted > THREAD_REGISTERS { SPILLING_FACTOR } else { 1.0 };
+        spilling * overlapped(&[throughput, latency]) + if tiling.split_k > 1 { adding } else { 0.0 }
     }
 }
 
