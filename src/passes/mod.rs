@@ -13,6 +13,7 @@ mod fuse_attention;
 mod fusion;
 mod inline_calls;
 mod manager;
+mod merge_branch_operands;
 mod merge_dots;
 mod note_transfers;
 mod orient_dots;

@@ -28,6 +28,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("flatten-tuples", flatten_tuples::flatten_tuples),
         optional("share-computations", share_computations::share_computations),
         needed("simplify", simplify::simplify),
+        optional("merge-branch-operands", merge_branch_operands::merge_branch_operands).with_control_flow(),
         // Trimming makes bounds constant, for unrolling; and unrolling an inner loop shows more to trim from the outer.
         optional("trim-loops", trim_loops::trim_loops).with_control_flow(),
         optional("simplify", simplify::simplify).with_control_flow(),

@@ -48,7 +48,8 @@ pub fn place_arrays(
         node.reads.iter().for_each(|&array| *read_counts.entry(array).or_default() += 1);
         for &(written, position) in &node.updates {
             let read = node.reads[position];
-            if chains[chain_of[read]].is_writable && last_uses[read] == Some(time) && read_counts[&read] == 1 {
+            let is_sole_use = node.is_branching || read_counts[&read] == 1;
+            if chains[chain_of[read]].is_writable && last_uses[read] == Some(time) && is_sole_use {
                 chain_of[written] = chain_of[read];
                 chains[chain_of[read]].last = written;
             }

@@ -1,5 +1,7 @@
 //! A computation as the planner sees it: nodes that read and write arrays. Tuples and reshapes only rename them.
 
+use super::audit::Tag;
+use super::branches::Origins;
 use crate::hlo::{Computation, ComputationId, InstId, Module, Op, invariant_state};
 use crate::lower::Lowered;
 use rustc_hash::FxHashMap;
@@ -13,6 +15,9 @@ pub struct Node {
     pub writes: Vec<ArrayId>,
     /// Pairs of a written array and a position in `reads`: the first starts as the second, and is changed in place.
     pub updates: Vec<(ArrayId, usize)>,
+    /// Whether it is a `conditional`. Its branches copy what cannot be updated in place themselves, and they know
+    /// which of their operands are one array.
+    pub is_branching: bool,
     /// Pairs of a written array and a read one that may share memory.
     pub may_share: Vec<(ArrayId, ArrayId)>,
     /// Set once an exchange is two nodes.
@@ -36,7 +41,13 @@ pub struct Graph {
 }
 
 impl Graph {
-    pub fn of(module: &Module, computation: &Computation, lowered: &FxHashMap<ComputationId, Lowered>) -> Self {
+    /// Those of the parameters' arrays that have the same one of `tags` are one array.
+    pub fn of(
+        module: &Module,
+        computation: &Computation,
+        lowered: &FxHashMap<ComputationId, Lowered>,
+        tags: &[Tag],
+    ) -> Self {
         let (mut bytes, mut nodes) = (Vec::new(), Vec::new());
         let mut arrays: Vec<Vec<ArrayId>> = Vec::with_capacity(computation.insts.len());
         for (id, inst) in computation.iter() {
@@ -68,6 +79,16 @@ impl Graph {
                     }
                     node.writes = node.updates.iter().map(|&(written, _)| written).collect();
                 }
+                Op::Conditional(_) => {
+                    let origins = Origins { module, lowered };
+                    let origin = |result| Some(arrays[origins.of_result(computation, id, result)?.index()][0]);
+                    node.take_over((0..results.len()).map(origin));
+                }
+                // The entry's parameters are single arrays, and never the same.
+                Op::Parameter(_) if inst.shape.as_array().is_none() => {
+                    let mut firsts = FxHashMap::default();
+                    results.iter_mut().zip(tags).for_each(|(array, tag)| *array = *firsts.entry(tag).or_insert(*array));
+                }
                 _ => {}
             }
             if !matches!(inst.op, Op::Parameter(_) | Op::Constant(_) | Op::AfterAll) {
@@ -82,7 +103,15 @@ impl Graph {
 
 impl Node {
     pub fn new(inst: InstId, reads: Vec<ArrayId>, writes: Vec<ArrayId>) -> Self {
-        Self { inst, reads, writes, updates: Vec::new(), may_share: Vec::new(), half: None }
+        Self { inst, reads, writes, updates: Vec::new(), is_branching: false, may_share: Vec::new(), half: None }
+    }
+
+    /// For a `conditional`, given the array that each result comes from, if any. Only one result can have its memory.
+    fn take_over(&mut self, origins: impl Iterator<Item = Option<ArrayId>>) {
+        self.is_branching = true;
+        let mut positions: FxHashMap<ArrayId, usize> = self.reads.iter().copied().zip(0..).collect();
+        let update = |(&written, origin): (&ArrayId, Option<ArrayId>)| Some((written, positions.remove(&origin?)?));
+        self.updates = self.writes.iter().zip(origins).filter_map(update).collect();
     }
 
     fn share_as(&mut self, lowered: &Lowered) {

@@ -2,6 +2,7 @@
 
 mod arena;
 mod audit;
+mod branches;
 mod chains;
 mod exchange;
 mod graph;

@@ -122,7 +122,8 @@ impl<'a> Planner<'a> {
     /// The steps that leave a computation's outputs at `targets`. A parameter at a target must be writable, or that output.
     pub fn computation(&mut self, id: ComputationId, parameters: &[Binding], targets: &[Slice]) -> Vec<Step> {
         let computation = &self.module[id];
-        let mut graph = Graph::of(self.module, computation, self.lowered);
+        let tags: Vec<Tag> = parameters.iter().map(|binding| binding.tag).collect();
+        let mut graph = Graph::of(self.module, computation, self.lowered, &tags);
         let mut bound: FxHashMap<ArrayId, Binding> =
             graph.parameters.iter().copied().zip(parameters.iter().copied()).collect();
         let writable: FxHashMap<Slice, ArrayId> = bound
@@ -252,10 +253,16 @@ impl<'a> Planner<'a> {
                     .any(|&(written, shared)| shared == read && arrays[written].slice == arrays[read].slice)
             })
             .collect();
+        let mut taken_over = FxHashSet::default();
         for &(written, position) in &node.updates {
-            self.copy(steps, reads[position].slice, arrays[written].slice);
-            (reads[position].slice, is_consumed[position]) = (arrays[written].slice, true);
+            if !node.is_branching {
+                self.copy(steps, reads[position].slice, arrays[written].slice);
+                (reads[position].slice, is_consumed[position]) = (arrays[written].slice, true);
+            } else if reads[position].slice == arrays[written].slice {
+                taken_over.insert(node.reads[position]);
+            }
         }
+        is_consumed.iter_mut().zip(&node.reads).for_each(|(consumed, read)| *consumed |= taken_over.contains(read));
         self.expect(reads.iter().copied());
         let slices = |bindings: &[Binding]| bindings.iter().map(|binding| binding.slice).collect::<Vec<_>>();
         match &inst.op {
@@ -270,8 +277,10 @@ impl<'a> Planner<'a> {
             }
             Op::Conditional(branches) => {
                 let branch = |(&id, operand): (&ComputationId, &InstId)| {
-                    let parameters: Vec<Binding> =
-                        graph.arrays[operand.index()].iter().map(|&array| arrays[array]).collect();
+                    let bind = |array: &ArrayId| Binding { is_writable: taken_over.contains(array), ..arrays[*array] };
+                    let parameters: Vec<Binding> = graph.arrays[operand.index()].iter().map(bind).collect();
+                    // The audit goes through all branches, but only one runs, so each finds these as they were.
+                    self.define(parameters.iter().copied().filter(|parameter| parameter.is_writable));
                     self.computation(id, &parameters, &slices(&writes))
                 };
                 steps.push(Step::Branch {

@@ -5,7 +5,7 @@
 use super::Role;
 use super::estimate::{Estimate, estimate_all};
 use super::reads::{Loops, Read, terms};
-use crate::hlo::{Computation, Cumulative, InstId, Op, updated_operands};
+use crate::hlo::{Computation, Cumulative, InstId, Op, is_small_part, updated_operands};
 use crate::index::{self, Expr};
 use crate::options::Machine;
 use rustc_hash::FxHashSet;
@@ -51,8 +51,11 @@ pub fn find_groups(computation: &Computation, machine: &Machine, slices_in_place
     let count = computation.insts.len();
     let roles: Vec<Role> = computation.ids().map(|id| Role::of(computation, id, machine)).collect();
     let destinations = computation.insts.iter().flat_map(|inst| match inst.op {
-        Op::While { .. } => &computation[inst.operands[0]].operands,
-        _ => updated_operands(inst),
+        Op::While { .. } | Op::Conditional(_) => {
+            let tuples = inst.operands.iter().map(|&id| &computation[id]).filter(|operand| operand.op == Op::Tuple);
+            tuples.flat_map(|tuple| tuple.operands.clone()).collect()
+        }
+        _ => updated_operands(inst).to_vec(),
     });
     let mut grouping = Grouping {
         computation,
@@ -60,7 +63,7 @@ pub fn find_groups(computation: &Computation, machine: &Machine, slices_in_place
         slices_in_place,
         estimates: estimate_all(computation, &roles),
         roles,
-        overwritten: destinations.map(|&id| beneath_reshapes(computation, id)).collect(),
+        overwritten: destinations.map(|id| beneath_reshapes(computation, id)).collect(),
         loops: Loops::default(),
         groups: Vec::new(),
         reads: vec![Vec::new(); count],
@@ -113,6 +116,7 @@ impl Grouping<'_> {
             }
             Role::Free if inst.op == Op::Reshape => self.need_in_memory(inst.operands[0], id),
             Role::Free => self.store_alone(id),
+            _ if self.is_taken_out_first(id) => self.store_alone(id),
             _ => self.place_work(id, &reads),
         }
     }
@@ -216,12 +220,16 @@ impl Grouping<'_> {
         let inst = &self.computation[id];
         let is_slice = matches!(inst.op, Op::Slice(_) | Op::DynamicSlice);
         let is_kept_apart = is_slice && !self.slices_in_place && reads.iter().any(|read| read.is_packed);
-        // A small part of a buffer that is about to change is taken out first, or the whole would be copied.
-        let is_part = is_slice
-            && self.overwritten.contains(&beneath_reshapes(self.computation, inst.operands[0]))
-            && inst.shape.array().element_count() * 16 <= self.computation.array(inst.operands[0]).element_count();
         let is_leaf = inst.operands.iter().all(|&operand| matches!(self.computation[operand].op, Op::Constant(_)));
-        is_leaf || (!is_part && !is_kept_apart && self.fits(reads, 4 * MOST_PLACES_IN_A_KERNEL))
+        is_leaf || (!self.is_taken_out_first(id) && !is_kept_apart && self.fits(reads, 4 * MOST_PLACES_IN_A_KERNEL))
+    }
+
+    /// Whether it is a small part of a buffer that is about to change. Read any later, it would have the whole copied.
+    fn is_taken_out_first(&self, id: InstId) -> bool {
+        let inst = &self.computation[id];
+        matches!(inst.op, Op::Slice(_) | Op::DynamicSlice | Op::Gather(_))
+            && self.overwritten.contains(&beneath_reshapes(self.computation, inst.operands[0]))
+            && is_small_part(inst.shape.array().element_count(), self.computation.array(inst.operands[0]))
     }
 
     fn fits(&self, reads: &[Read], most_places: usize) -> bool {
