@@ -1,14 +1,16 @@
 //! Trims flattened loops: invariant work moves out, invariant scalars move in, and unused state goes.
 
+mod hoisting;
+
 use super::rewrite::rewrite_computation;
-use crate::array::Shape;
 use crate::hlo::indexing::pick;
 use crate::hlo::*;
 use std::sync::Arc;
 
 pub fn trim_loops(module: &mut Module) {
-    let effects = Effects::of(module);
+    let mut effects = Effects::of(module);
     for id in module.post_order() {
+        effects.catch_up(module);
         let mut used_results = used_elements(&module[id]).into_iter();
         rewrite_computation(module, id, |b, inst, operands| {
             let used = used_results.next().expect("an entry for each instruction");
@@ -49,7 +51,7 @@ impl Loop<'_> {
     fn rebuild(&self, b: &mut Builder, used: &[usize]) -> InstId {
         let origin = Arc::clone(&b.origin);
         let kept = self.needed_state(used);
-        let hoisted = self.hoist(b);
+        let [from_condition, from_body] = [&self.condition, &self.body].map(|code| self.hoist(b, code));
         b.origin = origin;
         let outer: Vec<Inst> = self.initial.iter().map(|&id| b[id].clone()).collect();
         let splats: Vec<Option<Inst>> = self
@@ -71,25 +73,17 @@ impl Loop<'_> {
             let elements: Vec<InstId> = (0..outer.len()).map(element).collect();
             b.tuple(&elements)
         };
-        let state = [pick(&self.initial, &kept), hoisted.iter().map(|&(_, value)| value).collect()].concat();
+        let hoisted = from_condition.iter().chain(&from_body).map(|&(_, value)| value);
+        let state = [pick(&self.initial, &kept), hoisted.collect()].concat();
         let last = b.while_loop(
             &state,
             |b, state| {
                 let old = restore(b, state);
-                b.inline(&self.condition, &[old])
+                copy_in(b, &self.condition, old, &from_condition, &state[kept.len()..])[self.condition.root.index()]
             },
             |b, state| {
                 let old = restore(b, state);
-                let mut values: Vec<InstId> = Vec::new();
-                for (id, inst) in self.body.iter() {
-                    b.origin = Arc::clone(&inst.origin);
-                    let operands: Vec<InstId> = inst.operands.iter().map(|operand| values[operand.index()]).collect();
-                    values.push(match hoisted.binary_search_by_key(&id, |&(inner, _)| inner) {
-                        Ok(number) => state[kept.len() + number],
-                        Err(_) if id == self.body.parameters[0] => old,
-                        Err(_) => b.push(inst.op.clone(), &operands, inst.shape.clone()),
-                    });
-                }
+                let values = copy_in(b, &self.body, old, &from_body, &state[kept.len() + from_condition.len()..]);
                 let next = |(&position, &same): (&usize, &InstId)| {
                     if self.invariant[position] { same } else { values[self.body.outputs()[position].index()] }
                 };
@@ -127,45 +121,26 @@ impl Loop<'_> {
         }
         (0..needed.len()).filter(|&position| needed[position]).collect()
     }
+}
 
-    /// Copies the body's invariant work into `b`. Returns the body's values that are worth passing in, with their copies.
-    fn hoist(&self, b: &mut Builder) -> Vec<(InstId, InstId)> {
-        let mut copies: Vec<Option<InstId>> = Vec::new();
-        // The most elements in any array that a value is made from: one that is larger is cheaper to make again.
-        let mut source_size: Vec<i64> = Vec::new();
-        let mut worthwhile = Vec::new();
-        for (id, inst) in self.body.iter() {
-            let size = inst.shape.as_array().map_or(0, |shape| shape.element_count());
-            let operands: Option<Vec<InstId>> = inst.operands.iter().map(|operand| copies[operand.index()]).collect();
-            let largest_source =
-                inst.operands.iter().map(|operand| source_size[operand.index()]).max().unwrap_or(size.min(1));
-            let is_movable = matches!(inst.shape, Shape::Array(_))
-                && !self.effects.has(&inst.op)
-                && !matches!(inst.op, Op::CustomCall(_));
-            b.origin = Arc::clone(&inst.origin);
-            let position = state_position(&self.body, id);
-            copies.push(match position {
-                Some(position) => self.invariant[position].then(|| self.initial[position]),
-                None => operands
-                    .filter(|_| is_movable)
-                    .map(|operands| b.push(inst.op.clone(), &operands, inst.shape.clone())),
-            });
-            source_size.push(if position.is_some() { size } else { largest_source });
-            let is_view = matches!(
-                inst.op,
-                Op::Constant(_) | Op::Iota { .. } | Op::Broadcast { .. } | Op::Reshape | Op::Slice(_)
-            );
-            let widens =
-                inst.op == Op::Convert && inst.shape.array().ty.bytes() > self.body.array(inst.operands[0]).ty.bytes();
-            if let Some(copy) =
-                copies[id.index()].filter(|_| position.is_none() && !is_view && !widens && size <= largest_source)
-            {
-                worthwhile.push((id, copy));
-            }
-        }
-        let (users, all) = (self.body.users(), worthwhile.clone());
-        let stays = |user: &InstId| all.binary_search_by_key(user, |&(id, _)| id).is_err();
-        worthwhile.retain(|(id, _)| users[id.index()].iter().any(stays));
-        worthwhile
+/// Copies the body or the condition into `b`, with the values that are `passed` in place of those that were hoisted.
+/// Returns the value of each of its instructions.
+fn copy_in(
+    b: &mut Builder,
+    code: &Computation,
+    parameter: InstId,
+    hoisted: &[(InstId, InstId)],
+    passed: &[InstId],
+) -> Vec<InstId> {
+    let mut values: Vec<InstId> = Vec::new();
+    for (id, inst) in code.iter() {
+        b.origin = Arc::clone(&inst.origin);
+        let operands: Vec<InstId> = inst.operands.iter().map(|operand| values[operand.index()]).collect();
+        values.push(match hoisted.binary_search_by_key(&id, |&(inner, _)| inner) {
+            Ok(number) => passed[number],
+            Err(_) if id == code.parameters[0] => parameter,
+            Err(_) => b.push(inst.op.clone(), &operands, inst.shape.clone()),
+        });
     }
+    values
 }
