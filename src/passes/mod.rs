@@ -12,6 +12,7 @@ mod fold_weights;
 mod fuse_attention;
 mod fusion;
 mod inline_calls;
+mod local_updates;
 mod manager;
 mod merge_branch_operands;
 mod merge_dots;

@@ -28,6 +28,8 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("flatten-tuples", flatten_tuples::flatten_tuples),
         optional("share-computations", share_computations::share_computations),
         needed("simplify", simplify::simplify),
+        optional("localise-selections", local_updates::localise_selections),
+        optional("localise-additions", local_updates::localise_additions),
         optional("merge-branch-operands", merge_branch_operands::merge_branch_operands).with_control_flow(),
         // Trimming makes bounds constant, for unrolling; and unrolling an inner loop shows more to trim from the outer.
         optional("trim-loops", trim_loops::trim_loops).with_control_flow(),

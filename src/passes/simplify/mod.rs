@@ -54,6 +54,7 @@ const RULES: &[Rule] = &[
     movement::splat_constant,
     movement::identity,
     movement::rearranged_splat,
+    movement::transposed_update_of_splat,
     movement::merge_rearrangements,
     movement::wide_concatenation,
     movement::broadcast_without_reshape,

@@ -47,6 +47,22 @@ pub fn rearranged_splat(s: &mut Simplifier, new: &Candidate) -> Option<InstId> {
     Some(s.broadcast_scalar(scalar, new.shape.array()))
 }
 
+/// The gradient of a slice of a transposed array is put straight in its place, where `localise-additions` can see it.
+pub fn transposed_update_of_splat(s: &mut Simplifier, new: &Candidate) -> Option<InstId> {
+    let Op::Transpose { permutation } = &new.op else { return None };
+    let update = Some(&s.b[new.operands[0]]).filter(|inst| inst.op == Op::DynamicUpdateSlice)?.operands.clone();
+    s.splat_value(update[0])?;
+    let [whole, part] = [update[0], update[1]].map(|array| {
+        let shape = ArrayShape::new(s.b.ty(array), pick(&s.b.dims(array), permutation));
+        s.add(new.op.clone(), &[array], shape)
+    });
+    Some(s.add(
+        Op::DynamicUpdateSlice,
+        &[vec![whole, part], pick(&update[2..], permutation)].concat(),
+        new.shape.clone(),
+    ))
+}
+
 /// Two of a kind become one.
 pub fn merge_rearrangements(s: &mut Simplifier, new: &Candidate) -> Option<InstId> {
     let inner = &s.b[*new.operands.first()?];
