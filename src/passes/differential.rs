@@ -53,7 +53,7 @@ fn is_core(computation: &Computation, inst: &Inst) -> bool {
             op => {
                 let others = "parameter constant iota broadcast reshape transpose reverse slice pad concatenate \
                     dynamic-slice dynamic-update-slice gather scatter reduce reduce-window select-and-scatter sort \
-                    convolution tuple get-tuple-element while conditional call after-all infeed outfeed send recv";
+                    convolution tuple get-tuple-element while conditional call opt-barrier after-all infeed outfeed send recv";
                 op.is_elementwise() || others.split_whitespace().any(|name| name == op.name())
             }
         }

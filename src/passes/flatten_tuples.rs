@@ -1,4 +1,4 @@
-//! Gives the entry, loops and branches flat lists of arrays.
+//! Gives the entry, loops, branches and barriers flat lists of arrays.
 //!
 //! Afterwards each loop and branch has callees of its own that take one flat tuple and return one,
 //! a `conditional` has an s32 selector, and the entry takes arrays and returns a flat tuple.
@@ -50,6 +50,11 @@ fn copy_flattened(b: &mut Builder, id: ComputationId, arguments: &[InstId]) -> I
                 let op = Op::Conditional(branches.collect());
                 let result = b.apply(op, &flat);
                 renest(b, result, &inst.shape)
+            }
+            Op::OptimizationBarrier => {
+                let arrays = flat_tuple(b, operands[0]);
+                let passed = b.apply(inst.op, &[arrays]);
+                renest(b, passed, &inst.shape)
             }
             op => b.push(op, &operands, inst.shape),
         });

@@ -66,6 +66,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         optional("fuse-attention", |module| fuse_attention::fuse_attention(module, machine))
             .only_if(machine.is_gpu)
             .enabled_by(flags.xla_gpu_enable_triton_gemm),
+        needed("drop-barriers", barriers::drop_barriers),
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion)),
         optional("share-computations", share_computations::share_computations),
     ]

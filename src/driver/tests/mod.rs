@@ -7,6 +7,7 @@ mod fused;
 mod generator;
 mod library;
 mod long_reductions;
+mod loop_cost;
 mod random;
 mod shrink;
 mod skeletons;

@@ -25,6 +25,7 @@ use crate::hlo::{Builder, ComputationId, CustomCallSpec, Diagnostic, Diagnostics
 
 /// What this adds may hold `call`s, tuples and complex numbers, which later passes remove.
 pub fn expand(module: &mut Module, is_gpu: bool) -> Result<(), Diagnostics> {
+    super::barriers::drop_barriers_in_scalar_code(module);
     let mut faults = Vec::new();
     let mut pending = module.post_order();
     // An expansion may use operations that need expanding, in its own computation or in new ones.
@@ -82,7 +83,7 @@ fn expansion(b: &mut Builder, inst: &Inst, operands: &[InstId], is_gpu: bool) ->
         Op::Collective(spec) => collective::on_one_device(b, spec, operands, &inst.shape),
         Op::ReplicaId | Op::PartitionId => b.full(inst.shape.array(), 0.0),
         Op::CustomCall(spec) => return custom_call(b, spec, operands, &inst.shape),
-        Op::Copy | Op::OptimizationBarrier | Op::AddDependency => operands[0],
+        Op::Copy | Op::AddDependency => operands[0],
         _ => return Ok(None),
     }))
 }

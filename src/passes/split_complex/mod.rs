@@ -77,6 +77,7 @@ fn split(b: &mut Builder, inst: &Inst, operands: &[InstId], before: &[&Shape], s
         Op::Parameter(_) | Op::Tuple | Op::AfterAll | Op::While { .. } | Op::Conditional(_) | Op::Call(_) => {
             b.push(op.clone(), operands, planar(shape))
         }
+        Op::OptimizationBarrier => b.push(op.clone(), operands, planar(shape)),
         Op::GetTupleElement(position) => b.element(operands[0], *position),
         Op::Constant(array) => {
             let part = array.shape().with_type(array.shape().ty.part());
