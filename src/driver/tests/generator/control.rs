@@ -1,4 +1,4 @@
-//! Loops and branches, whose bodies are random too.
+//! Loops and branches, whose bodies are random too, and barriers.
 
 use super::{Generator, SMALL, Value};
 use crate::array::ElementType::S32;
@@ -28,7 +28,7 @@ impl Generator<'_, '_> {
 
     fn successor(&mut self, id: InstId) -> InstId {
         let (ty, dims) = (self.b.ty(id), self.b.dims(id));
-        match self.rng.u32(..8) {
+        match self.rng.u32(..11) {
             0 => id,
             1 | 2 => self.updated(id),
             3 | 4 => {
@@ -37,6 +37,8 @@ impl Generator<'_, '_> {
                 let sum = self.b.binary(BinaryOp::Add, own, other);
                 self.within(Value { id: sum, bound: 2.0 * SMALL }, SMALL).id
             }
+            5 | 6 => self.changed_locally(id),
+            7 if self.depth < 2 => self.branches_on(&[id])[0],
             _ => self.small(ty, &dims),
         }
     }
@@ -62,8 +64,13 @@ impl Generator<'_, '_> {
     }
 
     pub(super) fn branch(&mut self) {
-        let (state, count) = (self.state(), self.rng.usize(1..4));
-        let (state, mut selector) = (self.b.tuple(&state), self.indices(S32, &[], count as i64 - 1));
+        let state = self.state();
+        self.branches_on(&state).into_iter().for_each(|id| self.keep(id, SMALL));
+    }
+
+    fn branches_on(&mut self, state: &[InstId]) -> Vec<InstId> {
+        let count = self.rng.usize(1..4);
+        let (state, mut selector) = (self.b.tuple(state), self.indices(S32, &[], count as i64 - 1));
         if count == 2 && self.rng.bool() {
             selector = self.b.convert(selector, crate::array::ElementType::Pred);
         }
@@ -78,6 +85,13 @@ impl Generator<'_, '_> {
         };
         let branches = (0..count).map(branch).collect();
         let result = self.b.apply(Op::Conditional(branches), &[vec![selector], vec![state; count]].concat());
-        self.keep(result, SMALL);
+        self.b.elements(result)
+    }
+
+    pub(super) fn barrier(&mut self) {
+        let state = self.state();
+        let held = if state.len() == 1 { state[0] } else { self.b.tuple(&state) };
+        let passed = self.b.apply(Op::OptimizationBarrier, &[held]);
+        self.keep(passed, SMALL);
     }
 }

@@ -7,10 +7,13 @@ use crate::hlo::{GatherSpec, InstId, Op, ScatterSpec, SliceIndexing};
 
 impl Generator<'_, '_> {
     fn part_of(&mut self, dims: &[i64]) -> Vec<i64> {
+        if self.one_in(3) {
+            return dims.iter().map(|&size| size.min(1)).collect();
+        }
         dims.iter().map(|&size| if self.rng.bool() { size } else { self.rng.i64(size.min(1)..=size) }).collect()
     }
 
-    fn starts(&mut self, whole: &[i64], part: &[i64]) -> Vec<InstId> {
+    pub(super) fn starts(&mut self, whole: &[i64], part: &[i64]) -> Vec<InstId> {
         let ty = self.index_type();
         whole.iter().zip(part).map(|(whole, part)| self.wild_indices(ty, &[], whole - part)).collect()
     }
@@ -45,7 +48,7 @@ impl Generator<'_, '_> {
     }
 
     /// A gather from an array of sizes `whole`, and its indices.
-    fn slices(&mut self, whole: &[i64]) -> (GatherSpec, InstId) {
+    pub(super) fn slices(&mut self, whole: &[i64]) -> (GatherSpec, InstId) {
         let mut slice_sizes = self.part_of(whole);
         let (mut operand_batch_dims, mut indexed_dims, mut collapsed_dims) = (Vec::new(), Vec::new(), Vec::new());
         for dim in self.permutation(whole.len()).into_iter().filter(|&dim| whole[dim] > 0) {

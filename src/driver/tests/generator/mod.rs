@@ -6,6 +6,7 @@
 mod contraction;
 mod control;
 mod indexing;
+mod local_changes;
 mod movement;
 mod reduction;
 
@@ -100,7 +101,7 @@ struct Generator<'a, 'm> {
 
 impl Generator<'_, '_> {
     fn step(&mut self) {
-        match self.rng.u32(..if self.depth < 2 { 32 } else { 29 }) {
+        match self.rng.u32(..if self.depth < 2 { 37 } else { 33 }) {
             0..=4 => self.elementwise(),
             5..=12 => self.movement(),
             13..=15 => self.reduce(),
@@ -113,7 +114,9 @@ impl Generator<'_, '_> {
             25 => self.scatter(),
             26 => self.dynamic_slice(),
             27..=28 => self.dynamic_update_slice(),
-            29..=30 => self.repeat(),
+            29..=31 => self.local_change(),
+            32 => self.barrier(),
+            33..=34 => self.repeat(),
             _ => self.branch(),
         }
     }

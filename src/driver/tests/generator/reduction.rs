@@ -15,19 +15,21 @@ impl Generator<'_, '_> {
         if ty.accumulator() != ty || self.one_in(4) { BinaryOp::Maximum } else { BinaryOp::Add }
     }
 
-    /// The operands of a reduction of `input`, and a commutative and associative combiner for them.
+    /// The operands of a reduction of `input`, and an associative combiner for them.
     fn reduction(&mut self, input: InstId) -> (Vec<InstId>, ComputationId) {
         let (ty, dims) = (self.b.ty(input), self.b.dims(input));
-        match self.rng.u32(..6) {
+        match self.rng.u32(..7) {
             0 => {
                 let (labels, label_ty) = (self.small(ElementType::S32, &dims), ElementType::S32);
                 let inits = [self.small(ty, &[]), self.small(label_ty, &[])];
-                let (input, inits) = (self.finite(input), inits.map(|init| self.finite(init)));
+                // As JAX writes it: the first NaN wins.
                 let combiner = self.b.computation("argmax", &scalars(&[ty, label_ty, ty, label_ty]), |b, p| {
-                    let (greater, equal) = (b.compare(Direction::Gt, p[0], p[2]), b.compare(Direction::Eq, p[0], p[2]));
-                    let earlier = b.compare(Direction::Lt, p[1], p[3]);
-                    let first = b.select(equal, earlier, greater);
-                    let best = [b.select(first, p[0], p[2]), b.select(first, p[1], p[3])];
+                    let [greater, is_nan, equal, earlier] =
+                        [(Direction::Gt, 0, 2), (Direction::Ne, 0, 0), (Direction::Eq, 0, 2), (Direction::Lt, 1, 3)]
+                            .map(|(direction, lhs, rhs)| b.compare(direction, p[lhs], p[rhs]));
+                    let wins = b.binary(BinaryOp::Or, greater, is_nan);
+                    let keeps_label = b.select(equal, earlier, wins);
+                    let best = [b.select(wins, p[0], p[2]), b.select(keeps_label, p[1], p[3])];
                     b.tuple(&best)
                 });
                 (vec![input, labels, inits[0], inits[1]], combiner)
@@ -43,6 +45,14 @@ impl Generator<'_, '_> {
             2 => {
                 let op = self.one_of(&[BinaryOp::Maximum, BinaryOp::Minimum]);
                 (vec![input, self.small(ty, &[])], self.b.combiner(op, ty))
+            }
+            3 => {
+                let combiner = self.b.computation("last_nonzero", &scalars(&[ty, ty]), |b, p| {
+                    let zero = b.int(ty, 0);
+                    let is_zero = b.compare(Direction::Eq, p[1], zero);
+                    b.select(is_zero, p[0], p[1])
+                });
+                (vec![input, self.b.int(ty, 0)], combiner)
             }
             _ => (vec![input, self.b.int(ty, 0)], self.b.combiner(BinaryOp::Add, ty)),
         }
