@@ -11,6 +11,8 @@
 
 mod error;
 
+mod files;
+
 mod array;
 
 mod artifact;

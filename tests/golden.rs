@@ -188,3 +188,20 @@ fn a_cuda_case_runs_in_the_emulator_when_asked() {
     let without_ptxas = with_suite(&suite.replace("flags = [", "flags = ['--xla_ptxas_path=absent', "));
     reports(without_ptxas.xla_aot(&["test", ".", "--emulate"]), 3, &["cannot run ptxas"]);
 }
+
+#[test]
+fn neither_blessing_nor_a_report_replaces_what_a_case_reads() {
+    let sandbox = blessed();
+    let files = ["double.hlo", "out/double.npz", "a.test.toml"];
+    let contents = || files.map(|name| fs::read(sandbox.path(name)).unwrap());
+    let before = contents();
+    for file in files {
+        sandbox.xla_aot(&["test", ".", "-k", "header", "--junit", file]).fails(2, "would overwrite");
+    }
+    for keys in ["pin = 'hlo'\nflags = ['--bind=out/double.npz']", "pin = 'results'\ninputs = ['out/double.npz']"] {
+        let suite = format!("[[case]]\nname = 'b'\nmodule = 'double.hlo'\ngolden = 'out/double.npz'\n{keys}");
+        fs::write(sandbox.path("b.test.toml"), suite).unwrap();
+        reports(sandbox.xla_aot(&["test", "b.test.toml", "--bless"]), 1, &["would overwrite", "1 failed\n"]);
+    }
+    assert!(contents() == before);
+}

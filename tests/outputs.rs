@@ -231,7 +231,9 @@ fn compilations_at_once_or_killed_never_leave_a_wrong_run() {
         let outcome = sandbox.xla_aot(&["run", "m.aot", "--input=s32[] 1"]);
         match outcome.status {
             Some(0) => assert!(["s32[] 11\n", "s32[] 21\n"].contains(&outcome.stdout.as_str()), "{outcome:?}"),
-            _ => outcome.fails(2, "does not match its checksum"),
+            // Only a kill between two renames leaves a mixture.
+            _ if round % 2 == 1 => outcome.fails(2, "does not match its checksum"),
+            _ => panic!("{outcome:?}"),
         }
     }
 }

@@ -9,7 +9,6 @@ mod literal;
 mod random;
 mod scalar;
 mod shape;
-mod staged;
 
 pub use compare::Tolerance;
 pub use element_type::{ElementType, TypeClass};
@@ -20,4 +19,3 @@ pub use literal::{Abbreviated, Element};
 pub use random::random_array;
 pub use scalar::Scalar;
 pub use shape::{ArrayShape, Shape, row_major_strides};
-pub use staged::stage_file;

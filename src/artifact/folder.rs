@@ -1,14 +1,14 @@
 //! An artifact on disk.
 
 use super::{Artifact, FORMAT_VERSION, Manifest};
-use crate::array::stage_file;
+use crate::files::{self, stage_file};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
-use std::io::{ErrorKind, Write};
+use std::fs::{self, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -31,6 +31,24 @@ fn checksum(bytes: &[u8]) -> String {
 /// Whether `name` can only mean a file directly inside the folder, other than the manifest.
 fn is_plain_name(name: &str) -> bool {
     name != MANIFEST && Path::new(name).file_name().is_some_and(|last| last == name)
+}
+
+/// A writer has the folder to itself, so that neither a reader nor another writer meets a mixture of two artifacts.
+/// The lock is on the folder, since its files are replaced, and lasts until the result is dropped or the process ends.
+fn lock(
+    dir: &Path,
+    attempt: fn(&File) -> Result<(), TryLockError>,
+    wait: fn(&File) -> io::Result<()>,
+) -> io::Result<File> {
+    let folder = File::open(dir)?;
+    match attempt(&folder) {
+        Err(TryLockError::WouldBlock) => {
+            log::warn!("waiting for another process, which has locked {}", dir.display());
+            wait(&folder)?;
+        }
+        outcome => outcome?,
+    }
+    Ok(folder)
 }
 
 impl Artifact {
@@ -57,14 +75,15 @@ impl Artifact {
 
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join(MANIFEST);
-        let text = fs::read(&path)
-            .with_context(|| format!("{} is not an artifact: cannot read its {MANIFEST}", dir.display()))?;
+        let (_lock, text) = (lock(dir, File::try_lock_shared, File::lock_shared)
+            .and_then(|lock| Ok((lock, files::read(&path)?))))
+        .with_context(|| format!("{} is not an artifact: cannot read its {MANIFEST}", dir.display()))?;
         let manifest = parse_manifest(&text).with_context(|| format!("cannot use {}", path.display()))?;
         let mut files = BTreeMap::new();
         for (name, expected) in &manifest.files {
             ensure!(is_plain_name(name), "{} lists {name:?}, which is not a plain file name", path.display());
             let path = dir.join(name);
-            let bytes = fs::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
+            let bytes = files::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
             ensure!(
                 checksum(&bytes) == *expected,
                 "{} does not match its checksum in {MANIFEST}; compile the module again",
@@ -80,11 +99,23 @@ impl Artifact {
     /// Nothing is replaced until every file is written in full. They are then renamed into place with the manifest
     /// last, so an interruption leaves at worst a mixture that the checksums refuse.
     pub fn write(&self, dir: &Path) -> Result<()> {
+        self.write_with(dir, None)
+    }
+
+    /// `companion` is a file that describes the artifact, such as a depfile, and is replaced together with it.
+    pub fn write_with(&self, dir: &Path, companion: Option<(&Path, &[u8])>) -> Result<()> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create the folder {}", dir.display()))?;
+        let _lock = lock(dir, File::try_lock, File::lock)
+            .with_context(|| format!("cannot lock the folder {}", dir.display()))?;
         let previous = previous_files(dir)?;
         let manifest = self.manifest_text()?;
         let contents = self.files.iter().map(|(name, bytes)| (name.as_str(), bytes.as_slice()));
         let mut staged = Vec::new();
+        if let Some((path, bytes)) = companion {
+            let is_taken = self.file_names().any(|name| files::resolved(&dir.join(name)) == files::resolved(path));
+            ensure!(!is_taken, "cannot write {}: that would overwrite a file of the artifact", path.display());
+            staged.push(stage_file(path, |file| Ok(file.write_all(bytes)?))?);
+        }
         for (name, bytes) in contents.chain([(MANIFEST, manifest.as_bytes())]) {
             ensure!(name == MANIFEST || is_plain_name(name), "{name:?} is not a plain file name");
             let path = dir.join(name);

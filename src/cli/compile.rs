@@ -2,11 +2,10 @@
 
 use super::depfile;
 use super::module::ModuleFile;
-use super::report::write_result;
-use crate::driver;
+use crate::files;
 use crate::import::ImportOptions;
 use crate::options::{CompileArguments, Environment};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use std::path::PathBuf;
 
 const EXAMPLES: &str = "Examples:
@@ -51,15 +50,8 @@ impl Compile {
         log::info!("writing {}", dir.display());
         let Some(path) = &self.depfile else { return artifact.write(&dir) };
 
-        let mut inputs = vec![std::env::current_exe().context("cannot find this program's own file")?];
-        inputs.extend(Some(module).filter(|module| module != "-"));
-        inputs.extend(environment.option_files()?);
-        inputs.extend(driver::files_read(&options)?);
+        files::record(&std::env::current_exe().context("cannot find this program's own file")?);
         let targets: Vec<PathBuf> = artifact.file_names().map(|name| dir.join(name)).collect();
-        let is_depfile = |other: &PathBuf| std::path::absolute(other).ok() == std::path::absolute(path).ok();
-        ensure!(!inputs.iter().chain(&targets).any(is_depfile), "--depfile would overwrite {}", path.display());
-        let text = depfile::text(&targets, &inputs)?;
-        artifact.write(&dir)?;
-        write_result(Some(path), &text)
+        artifact.write_with(&dir, Some((path, &depfile::text(&targets, &files::recorded())?)))
     }
 }

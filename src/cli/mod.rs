@@ -32,7 +32,7 @@ mod tune;
 
 use crate::options::Environment;
 use clap::{ArgAction, Parser, Subcommand};
-use response::CommandLine;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 /// An ahead-of-time compiler for XLA's HLO
@@ -119,14 +119,15 @@ impl Command {
 
 /// Does what this process's arguments say.
 pub fn main() -> ExitCode {
-    report::finish(CommandLine::of_process().and_then(run))
+    crate::files::start_recording();
+    report::finish(response::arguments().and_then(run))
 }
 
-fn run(line: CommandLine) -> anyhow::Result<()> {
-    let cli = Cli::parse_from(&line.words);
+fn run(arguments: Vec<OsString>) -> anyhow::Result<()> {
+    let cli = Cli::parse_from(arguments);
     #[cfg(feature = "compiler")]
     let only_compiles = matches!(cli.command, Command::Compile(_));
-    cli.run(&Environment::of_process().with_response_files(line.response_files))?;
+    cli.run(&Environment::of_process())?;
     // LLVM's static destructors would take a tenth of a small compilation's time.
     #[cfg(feature = "compiler")]
     if only_compiles {

@@ -39,7 +39,7 @@ impl ModuleFile {
 
     /// `source` is what `path` holds, or a piece of it.
     pub fn parse(source: Source, path: &Path, options: &ImportOptions, environment: &Environment) -> Result<Self> {
-        let saving = Saving::new(environment, path)?;
+        let saving = Saving::new(environment)?;
         let options = &options.resolve(environment)?;
         let spinner = Spinner::start();
         spinner.step("parse");

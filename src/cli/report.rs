@@ -1,8 +1,8 @@
 //! What the user sees, and the exit status.
 
 use super::progress;
-use crate::array::stage_file;
 use crate::error::{io_kinds, is_machines_fault};
+use crate::files::{self, stage_file};
 use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
 use log::Level;
@@ -64,9 +64,11 @@ pub fn write_result(file: Option<&Path>, bytes: &[u8]) -> anyhow::Result<()> {
 
 /// Adds to a file, which is created if need be.
 pub fn append(file: &Path, text: &str) -> anyhow::Result<()> {
-    let opened = File::options().create(true).append(true).open(file);
-    (opened.and_then(|mut opened| opened.write_all(text.as_bytes())))
-        .with_context(|| format!("cannot write {}", file.display()))
+    let write = || {
+        files::check_not_input(file)?;
+        anyhow::Ok(File::options().create(true).append(true).open(file)?.write_all(text.as_bytes())?)
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
 }
 
 pub fn print(error: &anyhow::Error) {

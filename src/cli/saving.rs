@@ -2,11 +2,12 @@
 
 use super::report::append;
 use crate::driver::file_name_part;
+use crate::files;
 use crate::hlo::{self, Detail, Module};
 use crate::options::{Environment, NOTE};
 use anyhow::{Context, Result, bail};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,13 +27,12 @@ pub struct Saving {
 }
 
 impl Saving {
-    /// `input` is the module's file.
-    pub fn new(environment: &Environment, input: &Path) -> Result<Self> {
+    pub fn new(environment: &Environment) -> Result<Self> {
         // The variables are often still set from the export that wrote the input, which must stay as it is.
         let destination = |name: &str| {
             let path = environment.path(name)?;
-            if input.canonicalize().is_ok_and(|input| path.canonicalize().is_ok_and(|path| path == input)) {
-                log::warn!(target: NOTE, "ignoring {name}, which names the module's own file");
+            if files::check_not_input(&path).is_err() {
+                log::warn!(target: NOTE, "ignoring {name}, which names a file that this command reads");
                 return None;
             }
             Some(path)

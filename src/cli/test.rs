@@ -2,9 +2,9 @@
 
 use super::progress::Spinner;
 use super::report::ResultsDiffer;
-use crate::array::stage_file;
 use crate::driver::golden::{self, Case, Report, Runner, SUITE_SUFFIX, Verdict};
 use crate::error::MachineLacks;
+use crate::files::{self, stage_file};
 use anyhow::{Context, Result, bail, ensure};
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -81,6 +81,10 @@ impl Test {
 
     fn select(&self) -> Result<Vec<Case>> {
         let mut cases = golden::discover(&self.paths)?;
+        if let Some(path) = &self.junit {
+            let is_golden = cases.iter().any(|case| files::resolved(&case.golden_path()) == files::resolved(path));
+            ensure!(!is_golden, "cannot write {}: that would overwrite a golden file", path.display());
+        }
         let found = cases.len();
         ensure!(found > 0, ResultsDiffer(format!("there is no *{SUITE_SUFFIX} in the folders given")));
         let is_in = |case: &Case, texts: &[String]| texts.iter().any(|text| case.to_string().contains(text));

@@ -4,6 +4,7 @@ use super::event::{Event, Watch};
 use super::inspect::{self, buffer_assignment, memory_usage, schedule};
 use crate::artifact::{Architecture, Artifact, TargetManifest};
 use crate::emit::{LlvmIr, cuda};
+use crate::files;
 use crate::hlo::{self, Detail, Module};
 use crate::import::to_proto;
 use crate::options::{CompileOptions, Flags, Pattern, Target};
@@ -183,6 +184,11 @@ impl<'a> Dumps<'a> {
             return Ok(writeln!(out, "*** End {name} ***")?);
         };
         let path = folder.join(name);
+        // The flags are often still set from the export that dumped the input.
+        if files::check_not_input(&path).is_err() {
+            log::warn!("the dump {} is left as it is, since this command reads it", path.display());
+            return Ok(());
+        }
         std::fs::write(&path, contents).with_context(|| format!("cannot write the dump {}", path.display()))
     }
 }

@@ -15,7 +15,7 @@ pub use stage::{Printed, Stage, apply_passes, list_passes, reach_stage};
 use crate::array::Array;
 use crate::artifact::{Artifact, FORMAT_VERSION, Manifest, Output, Parameter, Signature, Site, TargetManifest};
 use crate::emit::cpu::{CpuTarget, emit_cpu};
-use crate::emit::cuda::{emit_cuda, gpu_machine, tool_files};
+use crate::emit::cuda::{emit_cuda, gpu_machine};
 use crate::emit::link::link;
 use crate::emit::{Emitted, LlvmIr, parallel};
 use crate::hlo::{ComputationId, Module, Op};
@@ -27,7 +27,6 @@ use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
 
 /// The arrays that a module declares.
 pub fn signature(module: &Module) -> Signature {
@@ -140,16 +139,6 @@ fn make_artifact(
         files: BTreeMap::new(),
     };
     Ok(Artifact::new(manifest, files))
-}
-
-/// The files besides the module that an artifact compiled with these options depends on.
-pub fn files_read(options: &CompileOptions) -> Result<Vec<PathBuf>> {
-    let mut files = options.bind.clone();
-    if options.checked_target()? == Target::Cuda {
-        files.extend(options.flags.xla_gpu_load_autotune_results_from.clone());
-        files.extend(tool_files(options)?);
-    }
-    Ok(files)
 }
 
 fn evaluator(options: &CompileOptions) -> Option<Evaluator<'static>> {

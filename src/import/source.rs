@@ -1,11 +1,11 @@
 //! A module's file, and how faults in it are shown.
 
+use crate::files;
 use crate::hlo::{Diagnostic, Diagnostics, Span};
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use anyhow::{Context, ensure};
 use std::fs::File;
 use std::io::Read;
-use std::os::fd::AsFd;
 use std::path::Path;
 
 /// Protobuf's own limit.
@@ -38,8 +38,8 @@ impl Source {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> anyhow::Result<Self> {
         let (name, file) = match path == Path::new("-") {
-            true => ("<stdin>".into(), std::io::stdin().as_fd().try_clone_to_owned().map(File::from)),
-            false => (path.display().to_string(), File::open(path)),
+            true => ("<stdin>".into(), files::open_stdin()),
+            false => (path.display().to_string(), files::open(path)),
         };
         let read = |file: File| {
             const ADVICE: &str =
@@ -56,6 +56,8 @@ impl Source {
     }
 
     pub fn new(name: impl Into<String>, bytes: Vec<u8>) -> Self {
+        // No proto begins with a byte order mark, whose bytes are not valid tags.
+        let bytes = files::to_utf8(bytes);
         // A proto has control characters for its first tags, straight after the module's name.
         let is_binary = bytes.iter().take(1024).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
         let contents = if is_binary {

@@ -12,22 +12,11 @@ use std::str::FromStr;
 #[derive(Clone, Debug, Default)]
 pub struct Environment {
     variables: BTreeMap<OsString, OsString>,
-    response_files: Vec<PathBuf>,
 }
 
 impl Environment {
     pub fn of_process() -> Self {
-        Self { variables: std::env::vars_os().collect(), response_files: Vec::new() }
-    }
-
-    pub fn with_response_files(self, response_files: Vec<PathBuf>) -> Self {
-        Self { response_files, ..self }
-    }
-
-    /// The files that options come from: response files, and the one that `XLA_FLAGS` may name.
-    pub fn option_files(&self) -> Result<Vec<PathBuf>> {
-        let flags = self.text("XLA_FLAGS")?.filter(|value| FlagSettings::names_a_file(value));
-        Ok(self.response_files.iter().cloned().chain(flags.map(PathBuf::from)).collect())
+        Self { variables: std::env::vars_os().collect() }
     }
 
     /// An empty variable counts as unset.

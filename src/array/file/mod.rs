@@ -10,9 +10,9 @@ mod tests;
 pub use npy::numpy_dtype;
 pub use stored::StoredArray;
 
-use super::{Array, stage_file};
+use super::Array;
+use crate::files::{self, stage_file};
 use anyhow::{Context, Result, bail};
-use std::fs::{self, File};
 use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
 
@@ -43,11 +43,11 @@ pub struct ArraySet {
 }
 
 pub fn read_arrays(path: &Path) -> Result<ArraySet> {
-    let open = || File::open(path).map(BufReader::new);
+    let open = || files::open(path).map(BufReader::new);
     let read = || match FileFormat::of(path).context("its name does not end in .npy, .npz or .safetensors")? {
         FileFormat::Npy => Ok(ArraySet { positional: vec![npy::read(open()?)?], named: Vec::new() }),
         FileFormat::Npz => npz::read(open()?),
-        FileFormat::Safetensors => safetensors::read(&fs::read(path)?),
+        FileFormat::Safetensors => safetensors::read(&files::read(path)?),
     };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -2,6 +2,7 @@ use super::*;
 use crate::array::{Abbreviated, ArrayShape, ElementType, Scalar, random_array};
 use ::safetensors::tensor::TensorView;
 use ::safetensors::{Dtype, serialize};
+use std::fs;
 use std::io::Cursor;
 use std::path::PathBuf;
 

@@ -121,3 +121,20 @@ fn names_in_a_manifest_never_leave_the_folder() {
         assert!(outside.exists());
     }
 }
+
+#[test]
+fn writers_and_readers_at_once_meet_only_whole_artifacts() {
+    let dir = tempdir().unwrap();
+    let versions = [artifact(&[("a.o", "1"), ("a.h", "1")]), artifact(&[("a.o", "2"), ("b.h", "2")])];
+    versions[0].write(dir.path()).unwrap();
+    std::thread::scope(|scope| {
+        for version in &versions {
+            scope.spawn(|| (0..100).for_each(|_| version.write(dir.path()).unwrap()));
+        }
+        for _ in 0..200 {
+            let read = Artifact::read(dir.path()).unwrap();
+            assert!(versions.iter().any(|version| version.files == read.files));
+        }
+    });
+    assert_eq!(listing(dir.path()).len(), 3);
+}

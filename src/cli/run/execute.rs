@@ -51,7 +51,7 @@ fn parse_custom(text: &str) -> Result<(String, CustomOption)> {
 impl ExecuteArguments {
     pub fn resolve(&self, parameters: usize) -> Result<ExecuteOptions> {
         let read = |path: &PathBuf| {
-            let options = std::fs::read(path).map_err(Into::into).and_then(|bytes| ExecuteOptions::decode(&bytes));
+            let options = crate::files::read(path).map_err(Into::into).and_then(|bytes| ExecuteOptions::decode(&bytes));
             options.with_context(|| format!("cannot read {}", path.display()))
         };
         let mut options = self.execute_options.as_ref().map(read).transpose()?.unwrap_or_default();

@@ -11,14 +11,15 @@ mod profile;
 mod transfers;
 
 use crate::array::{Abbreviated, write_arrays};
-use crate::artifact::Input;
+use crate::artifact::{Input, Signature};
+use crate::files;
 use crate::options::Environment;
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use model::Measure;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const EXAMPLES: &str = "Examples:
   xla-aot run model.aot --input weights.safetensors --input x.npy --output results.npz
@@ -48,6 +49,8 @@ pub struct Run {
     random_inputs: Option<u64>,
 
     /// Write the results to a .npz as arr_0, arr_1, ..., or a single result to a .npy
+    ///
+    /// It may not be a file that is read, except an --input whose arrays have the order and shapes of the first results.
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
@@ -79,18 +82,22 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, environment: &Environment) -> Result<()> {
-        self.check_destinations()?;
         // Files are read and matched to the signature first, as compiling may take a while.
         let measure = if self.profile { Some(Measure::Kernels) } else { self.bench.then_some(Measure::Calls) };
         let mut model = self.model.open(&self.path, measure, environment)?;
         let (signature, device_count) = model.signature()?;
         let world = model.find_devices(device_count, &self.devices, environment)?;
-        let inputs: Vec<Input> = self.input.iter().map(|argument| arrays::read(argument)).collect::<Result<_>>()?;
-        let arguments = signature.bind(&inputs, self.random_inputs)?;
-        drop(inputs);
         let expectation = self.expect.read()?;
         let mut host = self.transfers.host()?;
-        let calls = calls::Calls { options: self.execute.resolve(arguments.len())?, count: self.execute.repeat };
+        let options = self.execute.resolve(signature.parameters.len())?;
+        let calls = calls::Calls { options, count: self.execute.repeat };
+        // Of all that is read, only an --input can be a state, which the results may replace.
+        self.check_destinations(None)?;
+        let inputs: Vec<Input> = self.input.iter().map(|argument| arrays::read(argument)).collect::<Result<_>>()?;
+        let arguments = signature.bind(&inputs, self.random_inputs)?;
+        let state = self.output.as_deref().filter(|output| self.holds_state(output, &inputs, &signature));
+        self.check_destinations(state)?;
+        drop(inputs);
 
         let (results, timing) = model.run(&arguments, &calls, &mut host, measure)?;
         // Every process has the results, and the first speaks for all.
@@ -100,7 +107,8 @@ impl Run {
 
         let mut out = io::stdout().lock();
         if let Some(path) = &self.output {
-            write_arrays(path, &results)?;
+            let write = || write_arrays(path, &results);
+            if state.is_some() { files::update(path, write) } else { write() }?;
         }
         let unsaved = self.transfers.save(&host)?;
         if self.output.is_none() && expectation.is_none() && measure.is_none() {
@@ -124,10 +132,24 @@ impl Run {
         Ok(())
     }
 
-    fn check_destinations(&self) -> Result<()> {
+    /// Whether `output` is an --input that the results are the next version of, as a training step's are of its state.
+    fn holds_state(&self, output: &Path, inputs: &[Input], signature: &Signature) -> bool {
+        self.input.iter().zip(inputs).any(|(argument, Input { arrays, .. })| {
+            files::resolved(Path::new(argument)) == files::resolved(output)
+                && arrays.named.is_empty()
+                && arrays.positional.len() <= signature.results.len()
+                && arrays.positional.iter().zip(&signature.results).all(|(old, new)| old.value_of(&new.shape).is_some())
+        })
+    }
+
+    /// Refuses now what writing would refuse after the run. `state` may be an input.
+    fn check_destinations(&self, state: Option<&Path>) -> Result<()> {
         let mut seen = BTreeSet::new();
         for path in self.output.as_deref().into_iter().chain(self.transfers.destinations().map(|(_, path)| path)) {
-            ensure!(seen.insert(std::path::absolute(path)?), "two outputs would both be written to {}", path.display());
+            ensure!(seen.insert(files::resolved(path)), "two outputs would both be written to {}", path.display());
+            if state != Some(path) {
+                files::check_not_input(path).with_context(|| format!("cannot write {}", path.display()))?;
+            }
         }
         Ok(())
     }

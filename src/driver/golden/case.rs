@@ -49,6 +49,17 @@ impl Case {
         self.suite.with_file_name("").join(&self.golden)
     }
 
+    /// What may be files that the case's command reads: the module, the arrays, and the values of the flags.
+    pub fn inputs(&self) -> impl Iterator<Item = PathBuf> {
+        let arrays = if let Pin::Results { inputs, .. } = &self.pin { inputs.as_slice() } else { &[] };
+        let values = self.flags.iter().map(|flag| match flag.split_once('=') {
+            Some((option, value)) if option.starts_with('-') => value,
+            _ => flag.trim_start_matches('@'),
+        });
+        let named = arrays.iter().map(String::as_str).chain(values).map(Path::new);
+        named.chain([self.module.as_path()]).map(|path| self.folder().join(path))
+    }
+
     /// The module and the options of its compilation, which leave nothing to the machine that the case runs on.
     pub fn arguments(&self) -> Vec<String> {
         if self.flags.iter().any(|flag| flag == "--interpret") {

@@ -1,8 +1,8 @@
 //! Running one case. Each is a process of its own, so that a crash fails one case and the report can give its command.
 
 use super::case::{Case, Pin};
-use crate::array::stage_file;
 use crate::driver::Stage;
+use crate::files::{self, TemporaryFolder, stage_file};
 use crate::options::{Target, spelling};
 use anyhow::{Context, Result, ensure};
 use similar::TextDiff;
@@ -108,6 +108,7 @@ impl Runner {
         if verdict == Verdict::Passed || !self.may_bless(case) {
             return Ok(verdict);
         }
+        files::check_not_input(&path).with_context(|| format!("cannot bless {}", path.display()))?;
         create_folder_for(&path)?;
         run.push(format!("--output={golden}"));
         let ended = self.execute(case, "run", &run)?;
@@ -125,8 +126,8 @@ impl Runner {
     fn check_error(&self, case: &Case) -> Result<Verdict> {
         // Otherwise a misspelt path would be blessed as the expected error.
         ensure!(case.folder().join(&case.module).is_file(), "the module {} is missing", case.module.display());
-        let artifact = tempfile::tempdir().context("cannot create a temporary folder")?;
-        let ended = self.execute(case, "compile", &[format!("--output={}", artifact.path().display())])?;
+        let scratch = TemporaryFolder::new().context("cannot create a temporary folder")?;
+        let ended = self.execute(case, "compile", &[format!("--output={}", scratch.path().join("out").display())])?;
         match ended.status {
             Some(0) => Ok(Verdict::Differs(format!("{} compiles, but an error is expected", case.module.display()))),
             Some(2) => {
@@ -141,7 +142,7 @@ impl Runner {
     fn compare(&self, case: &Case, actual: &str) -> Result<Verdict> {
         let path = case.golden_path();
         let difference = match fs::read(&path) {
-            Ok(golden) => difference(&path, &String::from_utf8_lossy(&golden), actual),
+            Ok(golden) => difference(&path, &String::from_utf8_lossy(&files::to_utf8(golden)), actual),
             Err(error) if error.kind() == ErrorKind::NotFound => Some(format!("{} {MISSING}", path.display())),
             Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
         };
@@ -162,9 +163,9 @@ fn create_folder_for(file: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))
 }
 
-/// A unified diff, blind to what editors and Git do to a file: a byte order mark, CRLF, and the final newline.
+/// A unified diff, blind to what editors and Git do to a file: CRLF, and the final newline.
 fn difference(path: &Path, golden: &str, actual: &str) -> Option<String> {
-    let tidy = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end().to_owned() + "\n";
+    let tidy = |text: &str| text.replace("\r\n", "\n").trim_end().to_owned() + "\n";
     let (golden, actual) = (tidy(golden), tidy(actual));
     (golden != actual).then(|| {
         // Past the timeout the diff is still right, but no longer the shortest.

@@ -2,12 +2,12 @@
 
 use super::case::{Case, Pin, folder_of};
 use crate::driver::Stage;
+use crate::files::{self, resolved};
 use crate::options::{Target, spelling};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use serde::Deserialize;
 use std::collections::HashSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
@@ -52,7 +52,7 @@ pub fn discover(paths: &[PathBuf]) -> Result<Vec<Case>> {
         for entry in WalkDir::new(path).sort_by_file_name() {
             let suite = entry.with_context(|| format!("cannot search {}", path.display()))?.into_path();
             if suite.to_string_lossy().ends_with(SUITE_SUFFIX) {
-                if suites.insert(identity(&suite)) {
+                if suites.insert(resolved(&suite)) {
                     cases.extend(read(&suite).with_context(|| format!("cannot use {}", suite.display()))?);
                 }
             } else {
@@ -66,15 +66,10 @@ pub fn discover(paths: &[PathBuf]) -> Result<Vec<Case>> {
     }
     let mut goldens = HashSet::new();
     for case in &mut cases {
-        case.owns_golden = goldens.insert(identity(&case.golden_path()));
+        case.inputs().for_each(|path| files::record(&path));
+        case.owns_golden = goldens.insert(resolved(&case.golden_path()));
     }
     Ok(cases)
-}
-
-/// The same for every spelling of a file's path, though the file may not exist yet.
-fn identity(path: &Path) -> PathBuf {
-    let in_its_folder = || Some(folder_of(path).canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize().ok().or_else(in_its_folder).unwrap_or_else(|| path.to_owned())
 }
 
 fn read(path: &Path) -> Result<Vec<Case>> {
@@ -82,7 +77,7 @@ fn read(path: &Path) -> Result<Vec<Case>> {
     struct Version {
         format_version: Option<u32>,
     }
-    let text = fs::read_to_string(path)?;
+    let text = String::from_utf8(files::read_text(path)?)?;
     let version = toml::from_str::<Version>(&text)?.format_version.unwrap_or(1);
     ensure!(version == FORMAT_VERSION, "its format_version is {version}, but this xla-aot reads {FORMAT_VERSION}");
     let Suite { defaults, cases: entries, .. } = toml::from_str(&text)?;
@@ -95,11 +90,11 @@ fn read(path: &Path) -> Result<Vec<Case>> {
         cases.extend(expand(path, &name, entry, &defaults).with_context(|| format!("its case {name:?}"))?);
     }
     let mut names = HashSet::new();
-    let modules: HashSet<PathBuf> = cases.iter().map(|case| identity(&case.folder().join(&case.module))).collect();
+    let modules: HashSet<PathBuf> = cases.iter().map(|case| resolved(&case.folder().join(&case.module))).collect();
     for case in &cases {
         ensure!(names.insert(&case.name), "it has two cases named {:?}", case.name);
         ensure!(
-            !modules.contains(&identity(&case.golden_path())),
+            !modules.contains(&resolved(&case.golden_path())),
             "{} is both a module and a golden file, which --bless would overwrite",
             case.golden.display()
         );

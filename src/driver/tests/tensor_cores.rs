@@ -4,7 +4,7 @@ use super::generator::whole_numbers;
 use crate::array::{Array, Scalar, Tolerance};
 use crate::artifact::{Artifact, TargetManifest};
 use crate::driver::{compile, fuse, fusions, make_artifact, signature};
-use crate::emit::cuda::{gpu_machine, tool_files};
+use crate::emit::cuda::{gpu_machine, ptxas};
 use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::interpreter;
@@ -214,7 +214,7 @@ fn disassembly(module: Module) -> String {
     options.flags.xla_gpu_fail_ptx_compilation_on_register_spilling = true;
     let (artifact, cubin) = (compile(module, &options, "m", &|_| {}).unwrap(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&cubin, artifact.file("m.sm_80.cubin").unwrap()).unwrap();
-    let tool = tool_files(&options).unwrap()[0].with_file_name("nvdisasm");
+    let tool = ptxas(&options).unwrap().unwrap().path.with_file_name("nvdisasm");
     let listing = std::process::Command::new(&tool)
         .arg(cubin.path())
         .output()

@@ -1,6 +1,6 @@
 //! The file of tuning results: a JSON object a line, each complete in itself, so that files merge by concatenation.
 
-use crate::array::stage_file;
+use crate::files::{self, stage_file};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -32,7 +32,12 @@ pub struct Results(BTreeMap<(String, String), Entry>);
 
 impl Results {
     pub fn read(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&fs::read(path)?);
+        files::record(path);
+        Self::read_unrecorded(path)
+    }
+
+    fn read_unrecorded(path: &Path) -> Result<Self> {
+        let read = || Self::parse(&files::to_utf8(fs::read(path)?));
         read().with_context(|| format!("cannot read tuning results from {}", path.display()))
     }
 
@@ -67,12 +72,13 @@ impl Results {
             anyhow::Ok(folder)
         };
         let _locked = lock().with_context(|| format!("cannot write {}", path.display()))?;
-        let mut merged = if path.is_file() { Self::read(path)? } else { Self::default() };
+        let mut merged = if path.is_file() { Self::read_unrecorded(path)? } else { Self::default() };
         merged.0.extend(self.0.clone());
         let write = |file: &mut File| {
             merged.0.values().try_for_each(|entry| Ok(writeln!(file, "{}", serde_json::to_string(entry)?)?))
         };
-        stage_file(path, write)?.commit()
+        // Every line of the file is kept or superseded, so it may be the one that results were loaded from.
+        files::update(path, || stage_file(path, write)?.commit())
     }
 }
 

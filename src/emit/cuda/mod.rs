@@ -24,7 +24,6 @@ use kernels::Entry;
 use libdevice::Libdevice;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::path::PathBuf;
 use tools::{Assembled, Ptxas};
 
 const DEFAULT_ARCHITECTURE: Architecture = Architecture { capability: 80, suffix: None };
@@ -107,16 +106,9 @@ pub fn gpu_machine(options: &CompileOptions) -> Result<Machine> {
 }
 
 /// None if no cubins are wanted.
-fn ptxas(options: &CompileOptions) -> Result<Option<Ptxas>> {
+pub fn ptxas(options: &CompileOptions) -> Result<Option<Ptxas>> {
     let (_, has_cubins) = options.cuda_forms();
     has_cubins.then(|| Ptxas::find(options, &architectures(options)?)).transpose()
-}
-
-/// The ptxas and the libdevice that a compilation with these options would use.
-pub fn tool_files(options: &CompileOptions) -> Result<Vec<PathBuf>> {
-    let ptxas = ptxas(options)?;
-    let libdevice = tools::libdevice(options, ptxas.as_ref()).ok().map(|(_, file)| file);
-    Ok(ptxas.map(|ptxas| ptxas.path).into_iter().chain(libdevice).collect())
 }
 
 /// In rising order, and never none.

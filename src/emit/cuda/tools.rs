@@ -2,6 +2,7 @@
 
 use crate::artifact::Architecture;
 use crate::error::MachineLacks;
+use crate::files::{self, TemporaryFolder};
 use crate::options::CompileOptions;
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::BTreeMap;
@@ -98,11 +99,12 @@ impl Ptxas {
             "{shown} is from CUDA {major}.{minor}, but {least_major}.{least_minor} or later is needed"
         );
         log::info!("using {shown}, from CUDA {major}.{minor}");
+        files::record(&path);
         Ok(Self { path, release })
     }
 
     pub fn assemble(&self, ptx: &str, architecture: Architecture) -> Result<Assembled> {
-        let dir = tempfile::tempdir().context("cannot create a temporary folder for ptxas")?;
+        let dir = TemporaryFolder::new().context("cannot create a temporary folder for ptxas")?;
         fs::write(dir.path().join("kernels.ptx"), ptx).context("cannot write the PTX for ptxas")?;
         let mut command = Command::new(&self.path);
         command.current_dir(&dir).args(["kernels.ptx", "-o", "kernels.cubin", "--fmad=false", "--warn-on-spills"]);
@@ -139,8 +141,8 @@ pub fn libdevice(options: &CompileOptions, ptxas: Option<&Ptxas>) -> Result<(Vec
                 .ok_or_else(|| MachineLacks(format!("the kernels need {LIBDEVICE}, which is missing; {SET_UP}")))?
         }
     };
-    let bitcode =
-        fs::read(&file).map_err(|error| MachineLacks(format!("cannot read {}: {error}; {SET_UP}", file.display())))?;
+    let bitcode = files::read(&file)
+        .map_err(|error| MachineLacks(format!("cannot read {}: {error}; {SET_UP}", file.display())))?;
     Ok((bitcode, file))
 }
 

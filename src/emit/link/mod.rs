@@ -4,13 +4,13 @@ mod table;
 
 use crate::artifact::{CpuManifest, Signature};
 use crate::error::MachineLacks;
+use crate::files::TemporaryFolder;
 use crate::options::{CompileOptions, EmitKind};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
-use tempfile::TempDir;
 
 const RUNNER: [(&str, &str); 3] = [
     ("runner.h", include_str!("runner.h")),
@@ -19,7 +19,7 @@ const RUNNER: [(&str, &str); 3] = [
 ];
 
 /// A folder for the tools to work in. Only relative names reach them, so their output does not depend on where it is.
-struct Workshop(TempDir);
+struct Workshop(TemporaryFolder);
 
 impl Workshop {
     fn put(&self, name: &str, contents: &[u8]) -> Result<()> {
@@ -60,7 +60,7 @@ pub fn link(
         "name a C compiler that links for {} with --cc",
         cpu.triple
     );
-    let workshop = Workshop(tempfile::tempdir().context("cannot create a temporary folder")?);
+    let workshop = Workshop(TemporaryFolder::new().context("cannot create a temporary folder")?);
     let object = format!("{name}.o");
     workshop.put(&object, &files[&object])?;
     let with_cc = |product: &str, arguments: &[&str]| {

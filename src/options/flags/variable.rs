@@ -1,7 +1,9 @@
 //! The syntax of `XLA_FLAGS`.
 
 use super::FlagSettings;
+use crate::files;
 use anyhow::{Context, Result, bail};
+use std::path::Path;
 
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
 
@@ -11,9 +13,9 @@ impl FlagSettings {
         if !Self::names_a_file(value) {
             return Self::parse(value);
         }
-        let text = std::fs::read_to_string(value)
+        let text = (files::read_text(Path::new(value)).and_then(|text| Ok(String::from_utf8(text)?)))
             .with_context(|| format!("{value:?} does not start with --, so it names a file, which cannot be read"))?;
-        Self::parse(text.trim_start_matches('\u{feff}')).with_context(|| format!("in {value}"))
+        Self::parse(&text).with_context(|| format!("in {value}"))
     }
 
     pub fn names_a_file(variable: &str) -> bool {

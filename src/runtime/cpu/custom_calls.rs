@@ -42,6 +42,7 @@ impl Libraries {
 
 impl Library {
     fn open(path: &Path) -> Result<Self> {
+        crate::files::record(path);
         // With a slash in the name, `dlopen` searches nowhere.
         let path = CString::new(path.canonicalize()?.as_os_str().as_bytes())?;
         // SAFETY: the path is terminated, the user vouches for the library's code, and `dlinfo` writes one pointer.
