@@ -174,6 +174,9 @@ fn bazel_builds_the_example() {
     let test = "bazel test :golden --test_output=errors";
     example.check("bazel build :classify", "bazel-bin/classify", test, flag);
     assert!(example.run("cat bazel-testlogs/golden/test.xml").contains(r#"<testcase name="fused""#));
+    // The model has changed, so JAX's results no longer apply, and blessing must leave them until they are unmarked.
+    example.run("cp golden/results.npy jax.npy && ! bazel run :golden -- --bless && cmp golden/results.npy jax.npy");
+    example.edit("mlp.test.toml", "reference = true", "");
     example.run(&format!("bazel run :golden -- --bless && grep ' sine(' golden/fused.hlo && {test}"));
 
     // An action has no environment in which to find libdevice, which a sine needs.

@@ -205,3 +205,21 @@ fn neither_blessing_nor_a_report_replaces_what_a_case_reads() {
     }
     assert!(contents() == before);
 }
+
+#[test]
+fn a_reference_is_never_blessed() {
+    // The mark is on the second of two cases that share the file, and holds for the first too.
+    let marked = "[[case]]\nname = 'jax'\npin = 'results'\ngolden = './out/double.npz'\nreference = true";
+    let sandbox = blessed();
+    fs::write(sandbox.path("a.test.toml"), format!("{SUITE}\n{marked}")).unwrap();
+    assert_eq!(sandbox.xla_aot(&["test", ".", "--bless"]).succeeds(), "5 passed, 0 failed\n");
+    let reference = fs::read(sandbox.path("out/double.npz")).unwrap();
+    sandbox.edit("double.hlo", "add", "multiply");
+    let parts = ["is 9, expected 6", "out/double.npz is a reference", "2 failed, 1 blessed"];
+    reports(sandbox.xla_aot(&["test", ".", "--bless"]), 1, &parts);
+    assert_eq!(fs::read(sandbox.path("out/double.npz")).unwrap(), reference);
+
+    let sandbox = with_suite(&SUITE.replace("[defaults]", "[defaults]\nreference = true"));
+    reports(sandbox.xla_aot(&["test", ".", "--bless"]), 1, &["out/double.h is missing\n", "0 passed, 4 failed\n"]);
+    assert!(!sandbox.path("out").exists());
+}

@@ -20,7 +20,8 @@ A suite, such as tests/model.test.toml:
   module = "model.hlo"
   pin = "results"      # or error, or a stage of opt: hlo, ptx, header, manifest, ...
   inputs = ["x.npy"]
-  golden = "model.out.npz""#;
+  golden = "model.out.npz"
+  reference = true     # the file came from elsewhere, so --bless never writes it"#;
 
 /// Compare what modules compile to, compute or are refused with against golden files
 #[derive(Debug, clap::Args)]
@@ -30,7 +31,7 @@ pub struct Test {
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
 
-    /// Write the golden files that are missing or differ
+    /// Write the golden files that are missing or differ, except references
     #[arg(long)]
     bless: bool,
 

@@ -28,6 +28,8 @@ pub struct Case {
     pub golden: PathBuf,
     /// Whether no earlier case has the same golden file. Only the first may bless it.
     pub owns_golden: bool,
+    /// Whether the golden file comes from elsewhere, as any case that shares it may say. It is never blessed.
+    pub is_reference: bool,
     pub pin: Pin,
     pub target: Target,
     pub triple: Option<String>,

@@ -15,7 +15,6 @@ use std::{env, fs};
 /// The variables that would change a compilation or its messages start with one of these.
 const IGNORED_VARIABLES: [&str; 4] = ["XLA_", "PJRT_", "PT_XLA_", "TF_CPP_"];
 const DIFF_LINES: usize = 200;
-const MISSING: &str = "is missing; --bless writes it";
 
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
@@ -66,7 +65,13 @@ impl Runner {
             Pin::Stage(stage) => self.check_stage(case, stage),
             Pin::Error => self.check_error(case),
         };
-        verdict.unwrap_or_else(|error| Verdict::Broken(format!("{error:#}")))
+        match verdict.unwrap_or_else(|error| Verdict::Broken(format!("{error:#}"))) {
+            Verdict::Differs(why) if case.is_reference => Verdict::Differs(format!(
+                "{why}\nnote: {} is a reference, which --bless never writes",
+                case.golden_path().display()
+            )),
+            verdict => verdict,
+        }
     }
 
     fn execute(&self, case: &Case, subcommand: &str, further: &[String]) -> Result<Ended> {
@@ -87,7 +92,7 @@ impl Runner {
     }
 
     fn may_bless(&self, case: &Case) -> bool {
-        self.bless && case.owns_golden
+        self.bless && case.owns_golden && !case.is_reference
     }
 
     /// Results within their tolerances leave the golden file as it is, so that blessing cannot make it drift.
@@ -103,7 +108,7 @@ impl Runner {
             let ended = self.execute(case, "run", &compare)?;
             if ended.status == Some(0) { Verdict::Passed } else { ended.failure() }
         } else {
-            Verdict::Differs(format!("{} {MISSING}", path.display()))
+            Verdict::Differs(missing(case))
         };
         if verdict == Verdict::Passed || !self.may_bless(case) {
             return Ok(verdict);
@@ -143,7 +148,7 @@ impl Runner {
         let path = case.golden_path();
         let difference = match fs::read(&path) {
             Ok(golden) => difference(&path, &String::from_utf8_lossy(&files::to_utf8(golden)), actual),
-            Err(error) if error.kind() == ErrorKind::NotFound => Some(format!("{} {MISSING}", path.display())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Some(missing(case)),
             Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
         };
         match difference {
@@ -156,6 +161,11 @@ impl Runner {
             Some(difference) => Ok(Verdict::Differs(difference)),
         }
     }
+}
+
+fn missing(case: &Case) -> String {
+    let remedy = if case.is_reference { "" } else { "; --bless writes it" };
+    format!("{} is missing{remedy}", case.golden_path().display())
 }
 
 fn create_folder_for(file: &Path) -> Result<()> {

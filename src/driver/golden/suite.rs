@@ -35,6 +35,7 @@ struct Entry {
     module: Option<String>,
     pin: Option<String>,
     golden: Option<String>,
+    reference: Option<bool>,
     target: Option<String>,
     triple: Option<String>,
     cpu: Option<String>,
@@ -65,9 +66,13 @@ pub fn discover(paths: &[PathBuf]) -> Result<Vec<Case>> {
         }
     }
     let mut goldens = HashSet::new();
+    let references: HashSet<PathBuf> =
+        cases.iter().filter(|case| case.is_reference).map(|case| resolved(&case.golden_path())).collect();
     for case in &mut cases {
         case.inputs().for_each(|path| files::record(&path));
-        case.owns_golden = goldens.insert(resolved(&case.golden_path()));
+        let golden = resolved(&case.golden_path());
+        case.is_reference = references.contains(&golden);
+        case.owns_golden = goldens.insert(golden);
     }
     Ok(cases)
 }
@@ -144,6 +149,7 @@ fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Ve
             module,
             golden: golden.replace(STEM, &stem).into(),
             owns_golden: true,
+            is_reference: entry.reference.or(defaults.reference).unwrap_or(false),
             pin: match stage {
                 Some(stage) => Pin::Stage(stage),
                 None if pin == "error" => Pin::Error,
