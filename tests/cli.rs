@@ -160,8 +160,13 @@ fn a_closed_pipe_ends_quietly() {
 fn a_write_that_finds_no_room_keeps_the_earlier_file() {
     let sandbox = sandbox();
     fs::write(sandbox.path("out.npz"), "earlier").unwrap();
-    shell(&sandbox, r#"ulimit -f 0; "$0" run scale.hlo --interpret --random-inputs -o out.npz"#)
-        .fails(3, "cannot write out.npz");
+    fs::write(sandbox.path("large.hlo"), "ENTRY main { ROOT x = f32[100000] parameter(0) }").unwrap();
+    for (blocks, module) in [(0, "scale.hlo"), (0, "large.hlo"), (100, "large.hlo")] {
+        let script = format!(r#"ulimit -f {blocks}; "$0" run {module} --interpret --random-inputs -o out.npz"#);
+        let outcome = shell(&sandbox, &script);
+        assert!(outcome.stderr.starts_with("error: ") && outcome.stderr.lines().count() == 1, "{outcome:?}");
+        outcome.fails(3, "cannot write out.npz");
+    }
     assert_eq!(fs::read(sandbox.path("out.npz")).unwrap(), b"earlier");
 }
 

@@ -96,6 +96,16 @@ fn an_executable_reads_and_writes_numpys_files() {
         exe(&["-i", input, "-o", "unwritten.npz"]).fails(2, message);
     }
     exe(&["-o", "out.npy"]).fails(2, "a .npy holds one array, not 3");
+    exe(&["-i", &testdata("arrays/cube.npy"), "-i", "rows.npz", "-i", "named.npz", "-o", "./named.npz"])
+        .fails(2, "would overwrite named.npz");
+}
+
+#[test]
+fn an_executable_reads_float8_e5m2_as_numpy_saves_it() {
+    let sandbox = Sandbox::with(&[("m.hlo", "ENTRY main { x = f8e5m2[4] parameter(0)  ROOT y = f32[4] convert(x) }")]);
+    sandbox.xla_aot(&["compile", "m.hlo", "--emit=exe"]).succeeds();
+    run(&sandbox, "m.aot/m", &["-i", &testdata("arrays/e5m2.npz"), "-o", "y.npy"]).succeeds();
+    sandbox.xla_aot(&["run", "m.aot", "-i", "f8e5m2[4] {1, -2, 0.5, 1.5}", "--expect=y.npy"]).succeeds();
 }
 
 #[test]

@@ -131,3 +131,34 @@ fn contractions_with_bound_weights_agree_with_the_interpreter() {
         run(&[target, &["--bind=w.safetensors", "--expect=out.npz", "--rtol=0", "--atol=0"]].concat()).succeeds();
     }
 }
+
+#[test]
+fn a_sharded_checkpoint_is_read_through_its_index() {
+    let sandbox = Sandbox::with(&[("step.hlo", STEP)]);
+    fs::create_dir(sandbox.path("saved")).unwrap();
+    write_weights(&sandbox, "saved/a.safetensors", &[("pair.0", &[2])]);
+    write_weights(&sandbox, "saved/b.safetensors", &[("state", &[2]), ("pair.1", &[2])]);
+    let index = "saved/model.safetensors.index.json";
+    let place_second_in = |shard: &str| {
+        let map = json!({"pair.0": "a.safetensors", "pair.1": shard});
+        fs::write(sandbox.path(index), json!({"metadata": {"total_size": 16}, "weight_map": map}).to_string()).unwrap();
+        sandbox.xla_aot(&["compile", "step.hlo", "--bind", index, "--depfile=step.d"])
+    };
+    place_second_in("a.safetensors").fails(2, "it places \"pair.1\" in a.safetensors, which has no such tensor");
+    place_second_in("c.safetensors").fails(2, "cannot read saved/c.safetensors");
+    place_second_in("../b.safetensors").fails(2, "outside its folder");
+    place_second_in("pytorch_model.bin").fails(2, "is not a .safetensors");
+    place_second_in("b.safetensors").succeeds();
+    let depfile = fs::read_to_string(sandbox.path("step.d")).unwrap();
+    assert!([index, "saved/a.safetensors", "saved/b.safetensors"].iter().all(|file| depfile.contains(file)));
+
+    // With a state of zeros, the result is `pair.1`.
+    fs::write(
+        sandbox.path("shift.hlo"),
+        "ENTRY main { pair.1 = f32[2] parameter(0) state = f32[2] parameter(1) ROOT y = copy(pair.1) }",
+    )
+    .unwrap();
+    let shift = sandbox.xla_aot(&["run", "shift.hlo", "--interpret", "-i", "saved/b.safetensors"]).succeeds();
+    assert_eq!(sandbox.xla_aot(&["run", "step.aot", "-if32[2] {0, 0}"]).succeeds(), shift);
+    assert_eq!(sandbox.xla_aot(&["run", "step.hlo", "--interpret", "-i", index, "-if32[2] {0, 0}"]).succeeds(), shift);
+}

@@ -18,7 +18,7 @@ pub struct Input {
 
 impl Input {
     pub fn read(path: &Path) -> Result<Self> {
-        let is_checkpoint = FileFormat::of(path) == Some(FileFormat::Safetensors);
+        let is_checkpoint = matches!(FileFormat::of(path), Some(FileFormat::Safetensors | FileFormat::ShardIndex));
         Ok(Self { origin: path.display().to_string(), arrays: read_arrays(path)?, is_checkpoint })
     }
 }

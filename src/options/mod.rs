@@ -76,7 +76,7 @@ pub struct CompileOptions {
     #[arg(long)]
     pub name: Option<String>,
 
-    /// Make constants of the parameters that a .safetensors, .npz or .npy file gives, matched as by run's --input
+    /// Make constants of the parameters that a .safetensors, .index.json, .npz or .npy file gives, matched as by run's --input
     #[arg(long, value_name = "WEIGHTS")]
     pub bind: Vec<PathBuf>,
 

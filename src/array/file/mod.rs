@@ -1,8 +1,9 @@
-//! Files of arrays: `.npy`, `.npz` and `.safetensors`, told apart by their extension.
+//! Files of arrays: `.npy`, `.npz`, `.safetensors` and the `.index.json` of a sharded checkpoint, told apart by their extension.
 
 mod npy;
 mod npz;
 mod safetensors;
+mod shards;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub enum FileFormat {
     Npy,
     Npz,
     Safetensors,
+    ShardIndex,
 }
 
 impl FileFormat {
@@ -29,6 +31,7 @@ impl FileFormat {
             "npy" => Some(Self::Npy),
             "npz" => Some(Self::Npz),
             "safetensors" => Some(Self::Safetensors),
+            "json" if Path::new(path.file_stem()?).extension()?.eq_ignore_ascii_case("index") => Some(Self::ShardIndex),
             _ => None,
         }
     }
@@ -44,11 +47,13 @@ pub struct ArraySet {
 
 pub fn read_arrays(path: &Path) -> Result<ArraySet> {
     let open = || files::open(path).map(BufReader::new);
-    let read = || match FileFormat::of(path).context("its name does not end in .npy, .npz or .safetensors")? {
-        FileFormat::Npy => Ok(ArraySet { positional: vec![npy::read(open()?)?], named: Vec::new() }),
-        FileFormat::Npz => npz::read(open()?),
-        FileFormat::Safetensors => safetensors::read(&files::read(path)?),
-    };
+    let read =
+        || match FileFormat::of(path).context("its name does not end in .npy, .npz, .safetensors or .index.json")? {
+            FileFormat::Npy => Ok(ArraySet { positional: vec![npy::read(open()?)?], named: Vec::new() }),
+            FileFormat::Npz => npz::read(open()?),
+            FileFormat::Safetensors => safetensors::read(&files::read(path)?),
+            FileFormat::ShardIndex => shards::read(path),
+        };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -60,7 +65,9 @@ pub fn write_arrays(path: &Path, arrays: &[Array]) -> Result<()> {
             (Some(FileFormat::Npz) | None, _) => npz::write(&mut out, arrays)?,
             (Some(FileFormat::Npy), [array]) => npy::write(&mut out, array)?,
             (Some(FileFormat::Npy), _) => bail!("a .npy holds one array, not {}; name a .npz", arrays.len()),
-            (Some(FileFormat::Safetensors), _) => bail!("results have no names to store them by; name a .npz"),
+            (Some(FileFormat::Safetensors | FileFormat::ShardIndex), _) => {
+                bail!("results have no names to store them by; name a .npz")
+            }
         }
         Ok(out.flush()?)
     });

@@ -22,13 +22,26 @@ pub fn is_raw(ty: ElementType) -> bool {
     kind(ty) == TypeChar::RawData
 }
 
+/// `ml_dtypes` calls `float8_e5m2`, alone of its types, a float of one byte, and npyz refuses that as NumPy does.
+/// This makes it raw data at the start of a file, where NumPy writes the dtype, and says whether it was so.
+fn respell_e5m2(start: &mut [u8]) -> bool {
+    let is_e5m2 = |text: &[u8]| matches!(text, [b'\'', b'<' | b'>' | b'|', b'f', b'1', b'\'']);
+    start.windows(5).position(is_e5m2).map(|quote| start[quote + 2] = b'V').is_some()
+}
+
 pub fn read(mut reader: impl Read) -> Result<StoredArray> {
+    // The magic string, the version, the header's length and `{'descr': '<f1'`.
+    let mut start = Vec::new();
+    reader.by_ref().take(32).read_to_end(&mut start).context("it is damaged")?;
+    let is_e5m2 = respell_e5m2(&mut start);
+    let mut reader = start.as_slice().chain(reader);
     let header = NpyHeader::from_reader(&mut reader).context("it is damaged, or is not in NumPy's format")?;
     let DType::Plain(dtype) = header.dtype() else {
         bail!("it holds records, {}, and HLO has no such type", header.dtype().descr());
     };
-    let raw = dtype.type_char() == TypeChar::RawData;
+    let raw = dtype.type_char() == TypeChar::RawData && !is_e5m2;
     let ty = match (raw, dtype.num_bytes()) {
+        _ if is_e5m2 => ElementType::F8E5M2,
         (true, Some(1)) => ElementType::U8,
         (true, Some(2)) => ElementType::U16,
         (_, width) => (ElementType::ALL.iter().copied())

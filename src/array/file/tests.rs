@@ -114,3 +114,10 @@ fn safetensors_are_read_by_name() {
     assert_eq!(show(&set.named[1].1, ElementType::Bf16, &[1, 2]).unwrap(), "bf16[1,2] {{1, -2}}");
     assert!(safetensors::read(&bytes[..bytes.len() - 1]).unwrap_err().to_string().contains("damaged"));
 }
+
+#[test]
+fn float8_e5m2_is_read_as_numpy_saves_it() {
+    let stored = &read_arrays(&fixture("e5m2.npz")).unwrap().positional[0];
+    assert_eq!(show(stored, ElementType::F8E5M2, &[4]).unwrap(), "f8e5m2[4] {1, -2, 0.5, 1.5}");
+    assert_eq!(show(stored, ElementType::F8E4M3Fn, &[4]), None);
+}

@@ -14,7 +14,7 @@ pub fn read(argument: &OsStr) -> Result<Input> {
     // Every literal starts with a shape.
     let text = argument.to_str().filter(|text| text.contains('[')).with_context(|| {
         format!(
-            "{argument:?} is neither a .npy, .npz or .safetensors file nor an HLO literal such as 'f32[2] {{1, 2}}'"
+            "{argument:?} is neither a .npy, .npz, .safetensors or .index.json file nor an HLO literal such as 'f32[2] {{1, 2}}'"
         )
     })?;
     let arrays = ArraySet { positional: vec![literal(text)?], named: Vec::new() };

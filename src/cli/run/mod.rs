@@ -38,7 +38,7 @@ pub struct Run {
     #[arg(value_name = "ARTIFACT_DIR|MODULE")]
     path: PathBuf,
 
-    /// Values for parameters: a .npy, .npz or .safetensors file, or an HLO literal such as 'f32[2] {1, 2}'
+    /// Values for parameters: a .npy, .npz or .safetensors file, a sharded checkpoint's .index.json, or an HLO literal such as 'f32[2] {1, 2}'
     ///
     /// Arrays with a name go to the parameter of that name. The others fill the remaining parameters in order.
     #[arg(short, long, value_name = "ARRAYS")]

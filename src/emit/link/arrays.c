@@ -167,7 +167,10 @@ static bool admits(const struct port *port, size_t rank, const int64_t *dims) {
 
 void *to_buffer(const struct stored *array, const struct port *port) {
   bool is_swapped = array->dtype[0] == '>';
-  if (is_swapped || strcmp(array->dtype + 1, port->dtype + 1) != 0 || !admits(port, array->rank, array->dims)) return NULL;
+  /* ml_dtypes saves float8_e5m2, alone of its types, as a float of one byte. */
+  bool is_e5m2 = strcmp(array->dtype + 1, "f1") == 0 && strncmp(port->shape, "f8e5m2[", 7) == 0;
+  bool is_of_type = is_e5m2 || strcmp(array->dtype + 1, port->dtype + 1) == 0;
+  if (is_swapped || !is_of_type || !admits(port, array->rank, array->dims)) return NULL;
   size_t rank = port->rank, width = width_of(port->dtype), count = element_count(rank, array->dims);
   unsigned char *buffer = allocate(port->buffer_bytes);
   if (array->is_fortran || is_dynamic(port)) {

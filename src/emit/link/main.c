@@ -13,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static const size_t parameter_count = MODEL(ARG_COUNT), result_count = MODEL(RESULT_COUNT);
 
@@ -108,6 +109,18 @@ static const void **bind_inputs(const struct stored_list *files, size_t count) {
   return args;
 }
 
+/* As with `xla-aot run`, the results may replace an input only if they are its next version. */
+static void check_output(const char *output, const struct stored_list *file) {
+  struct stat to, from;
+  if (!file->count || stat(output, &to) || stat(file->items->file, &from)) return;
+  if (to.st_dev != from.st_dev || to.st_ino != from.st_ino) return;
+  for (const struct stored *array = file->items; array < file->items + file->count; array++) {
+    if (array->key || array->position >= result_count || !to_buffer(array, &results[array->position])) {
+      fail(BAD_INPUT, "cannot write %s: that would overwrite %s, which this command reads", output, array->file);
+    }
+  }
+}
+
 int main(int argc, char **argv) {
   static const struct option known[] = {
       {"input", required_argument, NULL, 'i'}, {"output", required_argument, NULL, 'o'},
@@ -134,6 +147,7 @@ int main(int argc, char **argv) {
   }
 
   const void **args = bind_inputs(files, file_count);
+  for (size_t file = 0; file < file_count; file++) check_output(output, &files[file]);
   void **buffers = allocate(result_count * sizeof *buffers);
   for (size_t index = 0; index < result_count; index++) buffers[index] = allocate(results[index].buffer_bytes);
   int status = MODEL(run)(args, buffers, allocate(MODEL(scratch_bytes)(&options)), &options);
