@@ -241,3 +241,18 @@ fn tensorflows_variables_set_the_log() {
     assert!(!log(&[("TF_CPP_MIN_LOG_LEVEL", "0")]).contains("after fuse:"));
     assert!(log(&[("TF_CPP_MIN_LOG_LEVEL", "0"), ("TF_CPP_VMODULE", "manager=1")]).contains("after fuse:"));
 }
+
+#[test]
+fn no_log_level_hides_a_warning_about_values() {
+    for (module, warning) in [
+        ("ENTRY main { ROOT c = f32[8] constant(1) }", "the other elements are zero"),
+        ("ENTRY main { ROOT c = f32[80] constant({...}) }", "its results mean nothing"),
+        ("ENTRY main { ROOT x = f32[2,3]{0,1} parameter(0) }", "row-major"),
+    ] {
+        for level in ["2", "3"] {
+            let (sandbox, check) =
+                (Sandbox::with(&[("m.hlo", module)]), ["check", "m.hlo", "--elided-constants=random"]);
+            assert!(remarks(with(&sandbox, &[("TF_CPP_MIN_LOG_LEVEL", level)], &check)).contains(warning));
+        }
+    }
+}

@@ -104,3 +104,27 @@ fn stablehlo_means_the_same_in_both_of_its_forms() {
         assert_eq!(outcome.status, Some(0), "{file}: {outcome:#?}");
     }
 }
+
+#[test]
+fn a_layout_that_callers_would_get_wrong_draws_a_warning() {
+    let check = |module: &str| Sandbox::with(&[("m", module)]).xla_aot(&["check", "m"]);
+    let body = "ENTRY main { x = f32[2,3] parameter(0)  ROOT y = negate(x) }";
+    let header = |layout: &str| format!("HloModule m, entry_computation_layout={{{layout}}}\n{body}");
+    check(&header("(f32[2,3]{0,1})->f32[2,3]{1,0}")).fails(0, "parameter 0 is declared as f32[2,3]{0,1}");
+    check(&header("(f32[2,3]{1,0})->f32[2,3]{0,1}")).fails(0, "result 0 is declared as f32[2,3]{0,1}");
+    check("ENTRY main { x = (s32[], f32[2,3]{0,1}) parameter(0)  ROOT y = s32[] get-tuple-element(x), index=0 }")
+        .fails(0, "parameter 1 is declared as f32[2,3]{0,1}");
+    for noun in ["parameter", "result"] {
+        let ty = r#"tensor<2x3xf32> {mhlo.layout_mode = "{0,1}"}"#;
+        check(&format!("func.func @main(%x: {ty}) -> ({ty}) {{ return %x : tensor<2x3xf32> }}"))
+            .fails(0, &format!("{noun} 0 is declared as f32[2,3]{{0,1}}"));
+    }
+
+    check("ENTRY main { ROOT x = f32[1,3]{0,1} parameter(0) }").succeeds();
+    // What JAX exports for `x.T`, whose result it makes row-major too.
+    check(
+        "HloModule jit_f, entry_computation_layout={(f32[2,3]{1,0})->f32[3,2]{0,1}}
+        ENTRY main { x = f32[2,3]{1,0} parameter(0)  ROOT y = f32[3,2]{0,1} transpose(x), dimensions={1,0} }",
+    )
+    .succeeds();
+}

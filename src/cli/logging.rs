@@ -9,6 +9,10 @@ use std::backtrace::Backtrace;
 use std::io::Write;
 use std::path::Path;
 
+/// The parts whose warnings are about flags, tools and speed. Any other warning may mean that results are not what the
+/// user expects, so TF_CPP_MIN_LOG_LEVEL, which is exported to quieten XLA and then forgotten, does not hide it.
+const QUIETED_PARTS: [&str; 3] = ["options", "emit", "cli::saving"];
+
 /// Which messages are shown.
 struct Filter {
     level: LevelFilter,
@@ -39,8 +43,15 @@ impl Filter {
 
     fn shows(&self, record: &Record) -> bool {
         let file = Path::new(record.file().unwrap_or_default()).with_extension("");
-        record.level() <= self.level || self.detailed.iter().any(|name| file.iter().any(|part| part == name.as_str()))
+        record.level() <= self.level
+            || is_about_values(record)
+            || self.detailed.iter().any(|name| file.iter().any(|part| part == name.as_str()))
     }
+}
+
+fn is_about_values(record: &Record) -> bool {
+    let part = record.module_path().and_then(|path| path.split_once("::")).map_or("", |(_, part)| part);
+    record.level() == Level::Warn && record.target() != NOTE && !QUIETED_PARTS.iter().any(|name| part.starts_with(name))
 }
 
 pub fn start(verbosity: u8, environment: &Environment) -> Result<()> {
@@ -49,7 +60,7 @@ pub fn start(verbosity: u8, environment: &Environment) -> Result<()> {
     env_logger::Builder::new()
         .filter_module(
             env!("CARGO_CRATE_NAME"),
-            if filter.detailed.is_empty() { filter.level } else { LevelFilter::Debug },
+            if filter.detailed.is_empty() { filter.level.max(LevelFilter::Warn) } else { LevelFilter::Debug },
         )
         .format(move |out, record| {
             if !filter.shows(record) {

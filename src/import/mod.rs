@@ -5,6 +5,7 @@ mod decode;
 mod expansions;
 mod findings;
 mod groups;
+mod layouts;
 mod literal;
 mod normalise;
 mod proto;

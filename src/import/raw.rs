@@ -1,5 +1,6 @@
 //! A module as its file gives it: unchecked, with layouts, and with operations that the IR does not have.
 
+use super::layouts::EntryLayout;
 use crate::array::{Array, Shape};
 use crate::hlo::listing::AliasPaths;
 use crate::hlo::{Builder, Channel, ComputationId, Direction, FrontendAttributes, InstId, Op, Origin, Span};
@@ -15,6 +16,8 @@ pub struct RawModule {
     /// Operations name their callees by position here.
     pub computations: Vec<RawComputation>,
     pub entry: ComputationId,
+    /// If the file states it apart from the entry's instructions, whose layouts it then overrides.
+    pub entry_layout: Option<EntryLayout>,
     pub aliases: Vec<AliasPaths>,
     pub aliases_span: Option<Span>,
     /// Paths to parameters, or into their tuples, whose arrays any result may overwrite.
@@ -31,6 +34,7 @@ impl RawModule {
             name,
             computations,
             entry,
+            entry_layout: None,
             aliases: Vec::new(),
             aliases_span: None,
             donors: Vec::new(),

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 /// Computations that the entry does not reach are left out.
 pub fn resolve(mut raw: RawModule) -> Result<Module, Diagnostics> {
+    let layout_warnings = super::layouts::warnings(&raw);
     super::receives::hand_on_pairs(&mut raw)?;
     let callees = |inst: &mut RawInst| inst.action.op_mut().map(|op| op.callees()).unwrap_or_default();
     let calls: Vec<Vec<ComputationId>> = raw
@@ -48,6 +49,7 @@ pub fn resolve(mut raw: RawModule) -> Result<Module, Diagnostics> {
     if cfg!(debug_assertions) {
         verify(&module)?;
     }
+    layout_warnings.iter().for_each(|warning| log::warn!("{warning}"));
     Ok(module)
 }
 

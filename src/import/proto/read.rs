@@ -2,7 +2,7 @@
 
 use super::annotations::OpSharding;
 use super::arrays::{read_literal, read_shape};
-use super::data::{MeshGroups, Payload};
+use super::data::{MeshGroups, Payload, ProgramShape};
 use super::fields::locate;
 use super::messages::{ComputationProto, HloProto, Instruction, ModuleProto};
 use crate::hlo::listing::AliasPaths;
@@ -12,6 +12,7 @@ use crate::import::ElidedConstants;
 use crate::import::decode::{Attributes, Fault, decode};
 use crate::import::findings::Findings;
 use crate::import::groups::{self, AxisPart};
+use crate::import::layouts::EntryLayout;
 use crate::import::raw::{Action, Layout, RawComputation, RawInst, RawModule};
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -27,8 +28,9 @@ fn decode_module(bytes: &[u8]) -> Result<ModuleProto, Diagnostic> {
 }
 
 pub fn read(bytes: &[u8], elided: ElidedConstants) -> Result<RawModule, Diagnostics> {
-    let ModuleProto { name, computations, entry_id, aliases, donors, frontend_attributes, payloads, .. } =
-        decode_module(bytes)?;
+    let ModuleProto {
+        name, computations, entry_id, aliases, donors, frontend_attributes, payloads, program_shape, ..
+    } = decode_module(bytes)?;
     let positions: FxHashMap<i64, i64> = computations.iter().map(|computation| computation.id).zip(0..).collect();
     let entry =
         *positions.get(&entry_id).ok_or_else(|| Diagnostic::new(None, "the entry computation does not exist"))?;
@@ -41,12 +43,19 @@ pub fn read(bytes: &[u8], elided: ElidedConstants) -> Result<RawModule, Diagnost
     });
     let donors = donors.unwrap_or_default().entries.into_iter();
     let module = RawModule {
+        entry_layout: program_shape.as_ref().and_then(entry_layout),
         donors: donors.map(|entry| [vec![entry.parameter], entry.within_parameter].concat()).collect(),
         aliases: aliases.collect(),
         frontend_attributes: frontend_attributes.unwrap_or_default().map,
         ..RawModule::new(name, computations, ComputationId(entry as u32))
     };
     reader.findings.conclude(module)
+}
+
+/// It only leads to a warning, so one that cannot be read is left out.
+fn entry_layout(ProgramShape { parameters, result, .. }: &ProgramShape) -> Option<EntryLayout> {
+    let parameters = parameters.iter().map(read_shape).collect::<Result<_, _>>().ok()?;
+    Some(EntryLayout { parameters, result: read_shape(result.as_ref()?).ok() })
 }
 
 struct Reader {

@@ -13,6 +13,7 @@ use crate::hlo::listing::AliasPaths;
 use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Op, Origin, Span};
 use crate::import::ElidedConstants;
 use crate::import::findings::Findings;
+use crate::import::layouts::EntryLayout;
 use crate::import::raw::{Action, Declared, Layout, RawComputation, RawInst, RawModule};
 use crate::import::syntax::{integer, quote};
 use rustc_hash::FxHashMap;
@@ -164,6 +165,7 @@ pub fn read_module<'t>(
     module.frontend_attributes.extend(meshes_attribute(&meshes));
     let main = definitions[entry.index()];
     let described = read_header(file, header, &mut module).and_then(|()| read_donations(file, main, &mut module));
+    module.entry_layout = entry_layout(file, main);
     findings.faults.extend(described.err().map(|fault| file.place(main.name, fault)));
     findings.conclude(module)
 }
@@ -200,6 +202,30 @@ fn argument_attributes<'t>(function: &Operation<'t>) -> Result<Vec<Vec<Attribute
         None => {
             Ok(function.regions.iter().flat_map(|body| &body.arguments).map(|given| given.attributes.clone()).collect())
         }
+    }
+}
+
+/// From `mhlo.layout_mode`, which is `"{0,1}"` where JAX was given a layout, and else a word or absent.
+fn entry_layout<'t>(file: &File<'t>, main: &Operation<'t>) -> Option<EntryLayout> {
+    let declared = |types: Vec<&'t str>, attributes: Vec<Vec<Attribute<'t>>>| {
+        let each = file.read_types(&types).ok()?.into_iter().enumerate().map(|(at, ty)| {
+            let mode = attributes.get(at).and_then(|written| Attributes::new(file, written).take("mhlo.layout_mode"));
+            let order = mode.unwrap_or_default().split(['{', ',', ':', '}']).skip(1);
+            let minor_to_major = order.map_while(|dim| dim.trim().parse().ok()).collect();
+            Declared { shape: ty.shape, layout: Layout { minor_to_major, ..Layout::default() } }
+        });
+        Some(each.collect::<Vec<_>>())
+    };
+    let arguments = main.regions.first()?.arguments.iter().map(|argument| argument.ty).collect();
+    let results = declared(result_types(main).ok()?, result_attributes(main).ok()?)?;
+    let parameters = declared(arguments, argument_attributes(main).ok()?)?;
+    Some(EntryLayout { parameters, result: Some(results.into_iter().collect()) })
+}
+
+fn result_attributes<'t>(function: &Operation<'t>) -> Result<Vec<Vec<Attribute<'t>>>, String> {
+    match function.attribute("res_attrs") {
+        Some(listed) => syntax::list(listed)?.into_iter().map(syntax::fields).collect(),
+        None => Ok(function.result_attributes.clone()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! Walks the parse tree, and resolves the names of instructions and computations.
 
 use super::attributes::{TextAttributes, Written};
-use super::shape::take_shape;
+use super::shape::{entry_layout, take_shape};
 use super::sharding::parse_sharding;
 use super::syntax::{Pair, Pairs, Rule, fault, integer, name, next, quote, span, take};
 use super::{literal, values};
@@ -51,7 +51,7 @@ fn name_and_value(attribute: Pair) -> (Pair, Pair) {
     (next(&mut parts), parts.next_back().expect("a value"))
 }
 
-/// The header's other attributes concern layouts, scheduling and sharding.
+/// The header's other attributes concern scheduling and sharding.
 fn read_header(header: Pair, module: &mut RawModule) -> Result<(), Diagnostic> {
     let mut parts = header.into_inner();
     take(&mut parts, Rule::header_word);
@@ -68,6 +68,7 @@ fn read_header(header: Pair, module: &mut RawModule) -> Result<(), Diagnostic> {
                 module.frontend_attributes =
                     values::frontend_attributes(value.as_str()).map_err(|why| fault(&value, why))?;
             }
+            "entry_computation_layout" => module.entry_layout = entry_layout(value.as_str()),
             "buffer_donor" => module.donors = values::donors(value.as_str()).map_err(|why| fault(&value, why))?,
             "input_output_alias" => {
                 module.aliases = values::aliases(value.as_str()).map_err(|why| fault(&value, why))?;

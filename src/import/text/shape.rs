@@ -1,8 +1,9 @@
 //! Shapes and their layouts.
 
-use super::syntax::{Pair, Pairs, Rule, fault, integer, next, quote, take};
+use super::syntax::{Pair, Pairs, Rule, fault, integer, next, parse, quote, take};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::{Diagnostic, infer};
+use crate::import::layouts::EntryLayout;
 use crate::import::literal::skip_blanks;
 use crate::import::raw::{DEPTH_LIMIT, Declared, Layout, UNBOUNDED, UNBOUNDED_HELP};
 
@@ -20,6 +21,14 @@ pub fn shape(pair: Pair, depth: usize) -> Result<Declared, Diagnostic> {
     }
     let elements = pair.into_inner().filter(|part| part.as_rule() != Rule::close_paren);
     elements.map(|element| shape(element, depth + 1)).collect()
+}
+
+/// Reads `{(f32[2,3]{0,1})->f32[]}`. It only leads to a warning, so one that cannot be read is left out.
+pub fn entry_layout(text: &str) -> Option<EntryLayout> {
+    let pair = format!("({})", text.strip_prefix('{')?.strip_suffix('}')?.replacen("->", ",", 1));
+    let both = take_shape(&mut parse(Rule::tuple_shape, &pair).ok()?).ok()??;
+    let parameters = both.element(0)?;
+    Some(EntryLayout { parameters: (0..).map_while(|at| parameters.element(at)).collect(), result: both.element(1) })
 }
 
 fn within_brackets<'t>(pair: &Pair<'t>) -> &'t str {
