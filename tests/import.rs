@@ -128,3 +128,13 @@ fn a_layout_that_callers_would_get_wrong_draws_a_warning() {
     )
     .succeeds();
 }
+
+#[test]
+fn pytorchs_layout_attributes_change_no_value() {
+    let (module, inputs) =
+        (testdata("stablehlo/torch_xla.mlir"), ["-if32[3,2] {{1, 2}, {3, 4}, {5, 6}}", "-if32[1,2] {{1, 10}}"]);
+    for how in ["--target=cpu", "--interpret"] {
+        let outcome = Sandbox::with(&[]).xla_aot(&[&["run", &module, how], &inputs[..]].concat());
+        assert_eq!(outcome.succeeds(), "f32[1,3] {{21, 43, 65}}\n");
+    }
+}

@@ -26,6 +26,7 @@ const IGNORED: &[&str] = &[
     "res_attrs",
     "resultSegmentSizes",
     "result_accuracy",
+    "result_layout",
     "scan_dim_size",
     "version",
     "xla_shape",
