@@ -9,7 +9,8 @@ use crate::{driver, runtime};
 
 /// HLO text, StableHLO text or a proto. What is accepted must be valid, and must print as something that is accepted.
 pub fn module(bytes: &[u8]) -> bool {
-    let parse = |source: &Source| import::parse(source, &ImportOptions::default());
+    let parse =
+        |source: &Source| import::parse(source, &ImportOptions { only_verifies: true, ..ImportOptions::default() });
     let source = Source::new("input", bytes.to_vec());
     let Ok(module) = parse(&source).map_err(|faults| source.render(&faults, false)) else { return false };
     hlo::verify(&module).expect("a valid module");

@@ -22,7 +22,7 @@ fn opt_writes_a_proto_that_reads_back_from_standard_input() {
     let (sandbox, module) = (Sandbox::with(&[]), testdata("hlo/import/operations.hlo"));
     sandbox.xla_aot(&["opt", &module, "--format=pb", "-o", "out.pb"]).succeeds();
     let mut piped = sandbox.command(env!("CARGO_BIN_EXE_xla-aot"));
-    piped.args(["opt", "-"]).stdin(fs::File::open(sandbox.path("out.pb")).unwrap());
+    piped.args(["opt", "-", "--num_replicas=1"]).stdin(fs::File::open(sandbox.path("out.pb")).unwrap());
     assert_eq!(Outcome::of(&mut piped).succeeds(), sandbox.xla_aot(&["opt", &module]).succeeds());
 }
 
@@ -137,4 +137,23 @@ fn pytorchs_layout_attributes_change_no_value() {
         let outcome = Sandbox::with(&[]).xla_aot(&[&["run", &module, how], &inputs[..]].concat());
         assert_eq!(outcome.succeeds(), "f32[1,3] {{21, 43, 65}}\n");
     }
+}
+
+#[test]
+fn a_proto_with_collectives_needs_its_device_count() {
+    let module = "HloModule m, replica_count=4
+        add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
+        ENTRY main { x = f32[] constant(1)  ROOT y = f32[] all-reduce(x), replica_groups={}, to_apply=add }";
+    let sandbox = Sandbox::with(&[("m.hlo", module)]);
+    sandbox.xla_aot(&["opt", "m.hlo", "--format=pb", "-o", "m.pb"]).fails(0, "read it with --num_replicas=4");
+    for command in [&["compile"][..], &["opt"], &["run"], &["run", "--interpret"]] {
+        sandbox.xla_aot(&[command, &["m.pb"]].concat()).fails(2, "give --num_replicas");
+    }
+    sandbox.xla_aot(&["check", "m.pb"]).succeeds();
+    assert_eq!(sandbox.xla_aot(&["run", "m.pb", "--num_replicas=4"]).succeeds(), "f32[4] {4, 4, 4, 4}\n");
+    assert_eq!(sandbox.xla_aot(&["run", "m.pb", "--num_replicas=1"]).succeeds(), "f32[] 1\n");
+
+    let proto = fs::read(sandbox.path("m.pb")).unwrap();
+    assert!(xla_aot::Module::parse(proto.clone()).is_err());
+    assert!(xla_aot::Module::parse_for_devices(proto, 4, 1).unwrap().to_string().contains("replica_count=4"));
 }

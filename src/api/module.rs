@@ -7,6 +7,7 @@ use crate::options::{self, EmitKind, MatmulPrecision, Target};
 use crate::runtime::HostIo;
 use crate::{driver, interpreter};
 use std::fmt;
+use std::num::NonZeroU16;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -31,16 +32,24 @@ pub struct Module {
 impl Module {
     /// Reads HLO text, StableHLO text, or a binary `HloModuleProto` or `HloProto`.
     pub fn parse(contents: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::from_source(Source::new("<module>", contents.into()))
+        Self::from_source(Source::new("<module>", contents.into()), &ImportOptions::default())
+    }
+
+    /// As [`parse`](Self::parse), for that many devices. A proto does not hold the counts, so one with collectives needs this.
+    pub fn parse_for_devices(contents: impl Into<Vec<u8>>, replicas: u16, partitions: u16) -> Result<Self> {
+        let count = |count| NonZeroU16::new(count).ok_or_else(|| Error::invalid("a count of devices must be positive"));
+        let (replicas, partitions) = (Some(count(replicas)?), Some(count(partitions)?));
+        let options = ImportOptions { replicas, partitions, ..ImportOptions::default() };
+        Self::from_source(Source::new("<module>", contents.into()), &options)
     }
 
     /// As [`parse`](Self::parse), from a file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_source(Source::read(path.as_ref()).map_err(Error::of)?)
+        Self::from_source(Source::read(path.as_ref()).map_err(Error::of)?, &ImportOptions::default())
     }
 
-    fn from_source(source: Source) -> Result<Self> {
-        let hlo = import::parse(&source, &ImportOptions::default()).map_err(|faults| in_place(&source, &faults))?;
+    fn from_source(source: Source, options: &ImportOptions) -> Result<Self> {
+        let hlo = import::parse(&source, options).map_err(|faults| in_place(&source, &faults))?;
         Ok(Self { hlo, source: Some(Arc::new(source)) })
     }
 

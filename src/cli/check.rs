@@ -23,7 +23,8 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn run(self, environment: &Environment) -> Result<()> {
+    pub fn run(mut self, environment: &Environment) -> Result<()> {
+        self.import.only_verifies = true;
         if let [path] = self.modules.as_slice() {
             return ModuleFile::read(path, &self.import, environment).map(drop);
         }

@@ -123,7 +123,11 @@ impl Format {
             Self::Dot => hlo::graphviz(module).into_bytes(),
             Self::Pb => {
                 if (module.replica_count, module.partition_count) != (1, 1) {
-                    log::warn!("an HloModuleProto cannot hold replica_count or num_partitions, so they are left out");
+                    log::warn!(
+                        "an HloModuleProto cannot hold the device counts; read it with --num_replicas={} --num_partitions={}",
+                        module.replica_count,
+                        module.partition_count
+                    );
                 }
                 import::to_proto(module)
             }

@@ -25,6 +25,7 @@ pub use proto::to_proto;
 pub use source::{SEPARATOR, Source};
 pub use text::{parse_labels, parse_literal, parse_sharding};
 
+use crate::hlo::manual::ManualEdge;
 use crate::hlo::{Diagnostic, Diagnostics, Grid, Module, Op, RngAlgorithm};
 use crate::options::Environment;
 use source::Contents;
@@ -46,13 +47,17 @@ pub struct ImportOptions {
     #[arg(long, value_name = "ALGORITHM")]
     pub rng_bit_generator: Option<BitGenerator>,
 
-    /// The number of replicas [default: the module's replica_count]
+    /// The number of replicas [default: the module's replica_count, which a proto lacks]
     #[arg(long = "num_replicas", value_name = "N")]
     pub replicas: Option<NonZeroU16>,
 
     /// The number of partitions [default: the module's num_partitions]
     #[arg(long = "num_partitions", value_name = "N")]
     pub partitions: Option<NonZeroU16>,
+
+    /// The module is only being verified, so it does not matter how many devices it is for.
+    #[arg(skip)]
+    pub only_verifies: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
@@ -86,6 +91,10 @@ impl ImportOptions {
 /// The verified module that `source` holds.
 pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {
     let mut module = parse_as_written(source, options)?;
+    let is_proto = matches!(source.contents, Contents::Binary(_));
+    if is_proto && options.replicas.or(options.partitions).is_none() && !options.only_verifies {
+        check_needs_no_count(&module)?;
+    }
     module.replica_count = options.replicas.map_or(module.replica_count, |count| count.get().into());
     module.partition_count = options.partitions.map_or(module.partition_count, |count| count.get().into());
     // Any other fault of the devices is for the passes to report.
@@ -106,6 +115,24 @@ pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnos
             .for_each(|op| *op = Op::RngBitGenerator(RngAlgorithm::ThreeFry));
     }
     Ok(module)
+}
+
+/// Refuses a proto whose results depend on the number of devices, unless the mesh of a `shard_map` gives that.
+fn check_needs_no_count(module: &Module) -> Result<(), Diagnostic> {
+    let mut insts = module
+        .computations
+        .iter()
+        .flat_map(|computation| computation.insts.iter().map(move |inst| (computation, inst)));
+    let has_mesh =
+        insts.clone().any(|(computation, inst)| matches!(ManualEdge::of(module, computation, inst), Ok(Some(_))));
+    match insts.find(|(_, inst)| inst.op.addresses_devices()) {
+        Some((computation, inst)) if !has_mesh => {
+            let why = "it depends on the number of devices, which a proto does not hold";
+            Err(Diagnostic::about(inst.op.name(), &inst.origin, &computation.name, why)
+                .help("give --num_replicas or --num_partitions; for one device, --num_replicas=1"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn parse_as_written(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {

@@ -7,7 +7,7 @@ const OPERATIONS: &str = include_str!("../../testdata/hlo/import/operations.hlo"
 const OPERATIONS_FROM_XLA: &[u8] = include_bytes!("../../testdata/hlo/import/operations.pb");
 
 fn parse_bytes(bytes: &[u8]) -> Result<Module, Diagnostics> {
-    parse(&Source::new("test", bytes.to_vec()), &ImportOptions::default())
+    parse(&Source::new("test", bytes.to_vec()), &ImportOptions { only_verifies: true, ..ImportOptions::default() })
 }
 
 /// A module around `body`, with a few parameters and computations for it to use.
