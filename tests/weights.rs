@@ -162,3 +162,55 @@ fn a_sharded_checkpoint_is_read_through_its_index() {
     assert_eq!(sandbox.xla_aot(&["run", "step.aot", "-if32[2] {0, 0}"]).succeeds(), shift);
     assert_eq!(sandbox.xla_aot(&["run", "step.hlo", "--interpret", "-i", index, "-if32[2] {0, 0}"]).succeeds(), shift);
 }
+
+/// What JAX exports for `lambda x: x * W`.
+const HOISTED: &str = r#"HloModule jit__lambda
+ENTRY main.1 {
+  x.1 = f32[300] parameter(1), metadata={op_name="x"}
+  Arg_0.1 = f32[300] parameter(0)
+  ROOT mul.1 = f32[300] multiply(x.1, Arg_0.1), metadata={op_name="jit(<lambda>)/mul"}
+}"#;
+
+const HOISTED_STABLEHLO: &str =
+    "func.func @main(%arg0: tensor<300xf32> {jax.const = true}, %arg1: tensor<300xf32>) -> tensor<300xf32> {
+  %0 = stablehlo.multiply %arg1, %arg0 : tensor<300xf32>
+  return %0 : tensor<300xf32>
+}";
+
+#[test]
+fn hoisted_constants_must_be_bound_or_accepted() {
+    let sandbox = Sandbox::with(&[("a.hlo", HOISTED), ("b.mlir", HOISTED_STABLEHLO)]);
+    sandbox.xla_aot(&["opt", "a.hlo", "--format=pb", "-o", "a.pb"]).succeeds();
+    sandbox.xla_aot(&["opt", "b.mlir", "-o", "b.hlo"]).succeeds();
+    for (module, constant, argument) in
+        [("a.hlo", "Arg_0", "x"), ("a.pb", "Arg_0", "x"), ("b.mlir", "arg0", "arg1"), ("b.hlo", "arg0", "arg1")]
+    {
+        let compile = |more: &[&str]| sandbox.xla_aot(&[&["compile", module, "-o", "out"], more].concat());
+        let bind = |name| {
+            write_weights(&sandbox, "w.safetensors", &[(name, &[300])]);
+            compile(&["--bind=w.safetensors"])
+        };
+        compile(&[]).fails(2, "jax.config.update(\"jax_embedded_constants_max_bytes\"");
+        bind(argument).fails(2, "JAX has hoisted constants");
+        bind(constant).succeeds();
+        compile(&["--hoisted-constants=parameters"]).succeeds();
+        assert_eq!(manifest(&sandbox, "out")["parameters"].as_array().unwrap().len(), 2);
+    }
+    let (module, options) = (xla_aot::Module::parse(HOISTED).unwrap(), xla_aot::CompileOptions::cpu());
+    assert!(module.compile(&options).unwrap_err().to_string().contains("JAX has hoisted constants"));
+    assert_eq!(module.compile(&options.hoisted_constants_as_parameters()).unwrap().parameters().len(), 2);
+}
+
+#[test]
+fn only_jaxs_nameless_leading_arrays_count_as_hoisted() {
+    let compile = |module: String| Sandbox::with(&[("m.hlo", &module)]).xla_aot(&["compile", "m.hlo"]);
+    let without_names = HOISTED.replace(r#", metadata={op_name="x"}"#, "");
+    let without_arguments = without_names.replace("x.1", "Arg_1.1");
+    compile(without_names).fails(0, "warning: it seems that JAX has hoisted constants");
+    compile(without_arguments.clone()).fails(2, "`Arg_0.1` (f32[300]) and 1 more");
+    // Older versions of JAX name no parameter.
+    compile(without_arguments.replace("/mul", "/jit(main)/mul")).succeeds();
+    compile(without_arguments.replace(r#", metadata={op_name="jit(<lambda>)/mul"}"#, "")).succeeds();
+    compile(HOISTED.replace("parameter(0)", r#"parameter(0), metadata={op_name="w"}"#)).succeeds();
+    compile(HOISTED.replace("jit__lambda", "by_hand")).succeeds();
+}

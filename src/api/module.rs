@@ -3,7 +3,7 @@
 use super::{Array, Artifact, Error, Result, Shape};
 use crate::hlo::{self, Diagnostics};
 use crate::import::{self, ImportOptions, Source};
-use crate::options::{self, EmitKind, MatmulPrecision, Target};
+use crate::options::{self, EmitKind, HoistedConstants, MatmulPrecision, Target};
 use crate::runtime::HostIo;
 use crate::{driver, interpreter};
 use std::fmt;
@@ -88,7 +88,7 @@ impl Module {
         for (name, value) in &options.flags {
             resolved.flags.set(name, Some(value)).map_err(Error::of)?;
         }
-        let artifact = driver::compile(self.hlo.clone(), &resolved, &self.hlo.name, &|_| {});
+        let artifact = driver::compile_to_keep(self.hlo.clone(), &resolved, &self.hlo.name, &|_| {});
         artifact.map(Artifact).map_err(|error| self.locate(error))
     }
 
@@ -174,6 +174,12 @@ impl CompileOptions {
     /// Keeps f32 throughout f32 dots and convolutions, which on CUDA may otherwise use TF32.
     pub fn highest_precision(mut self) -> Self {
         self.options.matmul_precision = Some(MatmulPrecision::Highest);
+        self
+    }
+
+    /// Accepts closed-over arrays that JAX has made leading parameters, which each call must then supply.
+    pub fn hoisted_constants_as_parameters(mut self) -> Self {
+        self.options.hoisted_constants = Some(HoistedConstants::Parameters);
         self
     }
 

@@ -2,9 +2,9 @@
 
 use super::depfile;
 use super::module::ModuleFile;
-use crate::files;
 use crate::import::ImportOptions;
 use crate::options::{CompileArguments, Environment};
+use crate::{driver, files};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
@@ -45,7 +45,8 @@ impl Compile {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let options = self.arguments.resolve(environment)?;
         let module = self.module.or(self.module_file).expect("clap requires one");
-        let artifact = ModuleFile::read(&module, &self.import, environment)?.bind(&options.bind)?.compile(&options)?;
+        let file = ModuleFile::read(&module, &self.import, environment)?.bind(&options.bind)?;
+        let artifact = file.with(|module, name, watch| driver::compile_to_keep(module, &options, name, watch))?;
         let dir = self.output.unwrap_or_else(|| format!("{}.aot", artifact.manifest.name).into());
         log::info!("writing {}", dir.display());
         let Some(path) = &self.depfile else { return artifact.write(&dir) };

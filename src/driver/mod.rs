@@ -18,9 +18,10 @@ use crate::emit::cpu::{CpuTarget, emit_cpu};
 use crate::emit::cuda::{emit_cuda, gpu_machine};
 use crate::emit::link::link;
 use crate::emit::{Emitted, LlvmIr, parallel};
-use crate::hlo::{ComputationId, Module, Op};
+use crate::hlo::{ComputationId, Diagnostics, Module, Op};
+use crate::import::check_none_hoisted;
 use crate::lower::{Lowered, Schedule, lower_fusion, note_counters, prepack};
-use crate::options::{CompileOptions, EmitKind, Flags, Machine, Target, spelling};
+use crate::options::{CompileOptions, EmitKind, Flags, HoistedConstants, Machine, Target, spelling};
 use crate::passes::{self, Evaluator};
 use crate::plan::{Program, plan};
 use crate::runtime::{Executable, HostIo, LoadOptions};
@@ -62,6 +63,14 @@ pub fn compile(module: Module, options: &CompileOptions, default_name: &str, wat
         make_artifact(module, options, default_name, watch, program)
     };
     dump::with_dumps(module, options, watch, work, |artifact| Some(artifact))
+}
+
+/// As [`compile`], for an artifact that is kept. Whoever calls that must know what each of its parameters is for.
+pub fn compile_to_keep(module: Module, options: &CompileOptions, default_name: &str, watch: Watch) -> Result<Artifact> {
+    if options.hoisted_constants.unwrap_or_default() == HoistedConstants::Error {
+        check_none_hoisted(&module).map_err(Diagnostics::from)?;
+    }
+    compile(module, options, default_name, watch)
 }
 
 /// `program` turns the module into what is emitted.

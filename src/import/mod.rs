@@ -5,6 +5,7 @@ mod decode;
 mod expansions;
 mod findings;
 mod groups;
+mod hoisted;
 mod layouts;
 mod literal;
 mod normalise;
@@ -21,6 +22,7 @@ mod text;
 mod torch;
 
 pub use bitcast::call_with_layouts;
+pub use hoisted::check_none_hoisted;
 pub use proto::to_proto;
 pub use source::{SEPARATOR, Source};
 pub use text::{parse_labels, parse_literal, parse_sharding};
@@ -91,6 +93,7 @@ impl ImportOptions {
 /// The verified module that `source` holds.
 pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {
     let mut module = parse_as_written(source, options)?;
+    hoisted::mark_nameless(&mut module);
     let is_proto = matches!(source.contents, Contents::Binary(_));
     if is_proto && options.replicas.or(options.partitions).is_none() && !options.only_verifies {
         check_needs_no_count(&module)?;

@@ -62,6 +62,15 @@ pub enum MatmulPrecision {
     Highest,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+pub enum HoistedConstants {
+    /// Refuse the module, unless --bind gives their values
+    #[default]
+    Error,
+    /// Keep them as leading parameters, which each call must supply
+    Parameters,
+}
+
 /// The options of a compilation. One that is not given is `None` or empty.
 ///
 /// A command takes them as [`CompileArguments`], which adds the flags and the environment.
@@ -79,6 +88,10 @@ pub struct CompileOptions {
     /// Make constants of the parameters that a .safetensors, .index.json, .npz or .npy file gives, matched as by run's --input
     #[arg(long, value_name = "WEIGHTS")]
     pub bind: Vec<PathBuf>,
+
+    /// What compile does with closed-over arrays that JAX has made parameters [default: error]
+    #[arg(long, value_name = "ACTION")]
+    pub hoisted_constants: Option<HoistedConstants>,
 
     /// What the artifact holds [default: obj, or for CUDA ptx,cubin]
     #[arg(long, value_name = "KIND", value_delimiter = ',')]

@@ -11,11 +11,11 @@ use super::{Fault, Read};
 use crate::array::Shape;
 use crate::hlo::listing::AliasPaths;
 use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Op, Origin, Span};
-use crate::import::ElidedConstants;
 use crate::import::findings::Findings;
 use crate::import::layouts::EntryLayout;
 use crate::import::raw::{Action, Declared, Layout, RawComputation, RawInst, RawModule};
 use crate::import::syntax::{integer, quote};
+use crate::import::{ElidedConstants, hoisted};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -164,7 +164,7 @@ pub fn read_module<'t>(
     module.frontend_attributes = header.map(|header| frontend_attributes(&header.attributes)).unwrap_or_default();
     module.frontend_attributes.extend(meshes_attribute(&meshes));
     let main = definitions[entry.index()];
-    let described = read_header(file, header, &mut module).and_then(|()| read_donations(file, main, &mut module));
+    let described = read_header(file, header, &mut module).and_then(|()| read_arguments(file, main, &mut module));
     module.entry_layout = entry_layout(file, main);
     findings.faults.extend(described.err().map(|fault| file.place(main.name, fault)));
     findings.conclude(module)
@@ -229,7 +229,8 @@ fn result_attributes<'t>(function: &Operation<'t>) -> Result<Vec<Vec<Attribute<'
     }
 }
 
-fn read_donations<'t>(file: &File<'t>, main: &Operation<'t>, module: &mut RawModule) -> Read<()> {
+/// Reads what the attributes of the entry's arguments say: which are donated, and which are hoisted constants.
+fn read_arguments<'t>(file: &File<'t>, main: &Operation<'t>, module: &mut RawModule) -> Read<()> {
     let has_one_result = result_types(main)?.len() == 1;
     for (parameter, written) in argument_attributes(main)?.iter().enumerate() {
         let mut attributes = Attributes::new(file, written);
@@ -237,6 +238,12 @@ fn read_donations<'t>(file: &File<'t>, main: &Operation<'t>, module: &mut RawMod
             let result = if has_one_result && result == 0 { Vec::new() } else { vec![result] };
             module.aliases.push(AliasPaths { result, parameter: parameter as i64, within_parameter: Vec::new() });
             module.aliases_span = file.span(main.name);
+        }
+        // A function's first instructions are its parameters.
+        if attributes.flag(hoisted::MARK)?
+            && let Some(inst) = module.computations[module.entry.index()].insts.get_mut(parameter)
+        {
+            hoisted::mark_certain(&mut inst.origin);
         }
         if attributes.flag("jax.buffer_donor")? {
             module.donors.push(vec![parameter as i64]);
