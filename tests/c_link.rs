@@ -77,7 +77,12 @@ impl Project {
         for (name, text) in models {
             let file = format!("{name}.hlo");
             fs::write(sandbox.path(&file), text).unwrap();
-            sandbox.xla_aot(&[&["compile", &file, "-o", name], options].concat()).succeeds();
+            let outcome = sandbox.xla_aot(&[&["compile", &file, "-o", name], options].concat());
+            if text.contains("custom-call") {
+                outcome.fails(0, "note: these custom calls are undefined symbols");
+            } else {
+                outcome.succeeds();
+            }
         }
         Self { sandbox, names: models.iter().map(|model| model.0).collect() }
     }

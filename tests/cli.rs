@@ -263,3 +263,22 @@ fn a_profile_names_each_kernel_and_costs_other_objects_nothing() {
     profile("m.aot").fails(2, "--emit=profile");
     assert!(!fs::read(sandbox.path("m.aot/m.o")).unwrap().windows(7).any(|name| name == b"Profile"));
 }
+
+#[test]
+fn a_custom_call_is_refused_or_noted_by_name() {
+    let compile = |target: &str| {
+        let module = format!(r#"ENTRY main {{ ROOT y = f32[4] custom-call(), custom_call_target="{target}" }}"#);
+        Sandbox::with(&[("m.hlo", &module)]).xla_aot(&["compile", "m.hlo"])
+    };
+    for (target, what) in [
+        ("tpu_custom_call", "a Pallas or Mosaic kernel for a TPU"),
+        ("LuDecomposition", "an operation of the TPU's compiler"),
+        ("triton_kernel_call", "a Triton kernel"),
+        ("__gpu$xla.gpu.triton", "a Triton kernel"),
+        ("mosaic_gpu_v2", "a Mosaic GPU kernel"),
+        ("__cudnn$fmhaSoftmax", "a library kernel of cuDNN"),
+    ] {
+        compile(target).fails(2, &format!("`{target}` is {what}"));
+    }
+    compile("triton_like").fails(0, "--custom-call-library to define: triton_like\n");
+}

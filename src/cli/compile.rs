@@ -2,8 +2,9 @@
 
 use super::depfile;
 use super::module::ModuleFile;
+use crate::artifact::{Artifact, PROFILE_SYMBOL, TargetManifest};
 use crate::import::ImportOptions;
-use crate::options::{CompileArguments, Environment};
+use crate::options::{CompileArguments, Environment, NOTE};
 use crate::{driver, files};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
@@ -48,11 +49,25 @@ impl Compile {
         let file = ModuleFile::read(&module, &self.import, environment)?.bind(&options.bind)?;
         let artifact = file.with(|module, name, watch| driver::compile_to_keep(module, &options, name, watch))?;
         let dir = self.output.unwrap_or_else(|| format!("{}.aot", artifact.manifest.name).into());
+        note_undefined_symbols(&artifact);
         log::info!("writing {}", dir.display());
         let Some(path) = &self.depfile else { return artifact.write(&dir) };
 
         files::record(&std::env::current_exe().context("cannot find this program's own file")?);
         let targets: Vec<PathBuf> = artifact.file_names().map(|name| dir.join(name)).collect();
         artifact.write_with(&dir, Some((path, &depfile::text(&targets, &files::recorded())?)))
+    }
+}
+
+/// Otherwise the first sign of a misspelt or foreign target would be an error from the linker.
+fn note_undefined_symbols(artifact: &Artifact) {
+    let TargetManifest::Cpu(cpu) = &artifact.manifest.target else { return };
+    let names: Vec<&str> = cpu.custom_calls.iter().map(String::as_str).filter(|&name| name != PROFILE_SYMBOL).collect();
+    if !names.is_empty() {
+        log::warn!(
+            target: NOTE,
+            "these custom calls are undefined symbols, for your program or run's --custom-call-library to define: {}",
+            names.join(", ")
+        );
     }
 }

@@ -1,6 +1,9 @@
 //! What a `custom-call` means, read from its target and its `backend_config`.
 
+mod foreign;
 mod shapes;
+
+pub use foreign::Foreign;
 
 use super::linalg::{LinalgCall, is_nonsymmetric_eig};
 use super::{CustomCallApi, CustomCallSpec};
@@ -39,10 +42,8 @@ pub enum CustomCallKind {
 
 const LIBRARY_PREFIXES: &[&str] = &[
     "__cublas",
-    "__cudnn",
     "__gpu$",
     "__onednn",
-    "__triton",
     "cu_cholesky_update",
     "cu_tridiagonal_solve",
     "cuhybrid_",
@@ -84,6 +85,7 @@ pub fn classify(spec: &CustomCallSpec) -> Result<CustomCallKind, String> {
         }
         target if is_nonsymmetric_eig(target) => CustomCallKind::NonsymmetricEig,
         target if LIBRARY_PREFIXES.iter().any(|prefix| target.starts_with(prefix)) => CustomCallKind::UnknownLibrary,
+        target if Foreign::of(target).is_some() => CustomCallKind::UnknownLibrary,
         _ => CustomCallKind::User,
     })
 }

@@ -2,7 +2,7 @@
 
 use super::expand::is_scalar_code;
 use crate::array::Shape;
-use crate::hlo::custom_call::{CustomCallKind, classify};
+use crate::hlo::custom_call::{CustomCallKind, Foreign, classify};
 use crate::hlo::{Computation, CustomCallApi, CustomCallSpec, Diagnostic, Diagnostics, Grid, Inst, Module, Op};
 
 /// Why an instruction cannot be compiled, and what to do about it.
@@ -58,6 +58,9 @@ fn check_custom_call(
             "is a non-symmetric eigensolver, which is not supported",
             Some("use eigh if the matrix is symmetric"),
         ),
+        CustomCallKind::UnknownLibrary if let Some(Foreign { what, help, .. }) = Foreign::of(&spec.target) => {
+            refuse(&format!("is {what}, which is not supported"), Some(*help))
+        }
         CustomCallKind::UnknownLibrary => refuse(
             "is a library kernel that is not supported",
             Some(
