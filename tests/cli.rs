@@ -282,3 +282,23 @@ fn a_custom_call_is_refused_or_noted_by_name() {
     }
     compile("triton_like").fails(0, "--custom-call-library to define: triton_like\n");
 }
+
+#[test]
+fn a_comparison_that_tf32_may_have_failed_says_so() {
+    let sandbox = sandbox();
+    let module = "ENTRY main { x = f32[64,64] parameter(0)
+        ROOT y = f32[64,64] dot(x, x), lhs_contracting_dims={1}, rhs_contracting_dims={1} }";
+    fs::write(sandbox.path("dot.hlo"), module).unwrap();
+    interpret(&sandbox, "dot.hlo", &["--random-inputs", "-o", "dot.npz"]).succeeds();
+    interpret(&sandbox, "scale.hlo", &["--random-inputs", "-o", "scale.npz"]).succeeds();
+    let emulate = |options: &[&str]| sandbox.xla_aot(&[&["run", "--target=cuda", "--emulate"], options].concat());
+    let dot = ["dot.hlo", "--expect=dot.npz"];
+    emulate(&[&dot[..], &["--random-inputs"]].concat()).fails(1, "--matmul-precision=highest");
+    emulate(&[&dot[..], &["--random-inputs", "--matmul-precision=highest"]].concat()).succeeds();
+    for without_tf32 in
+        [&[&dot[..], &["--matmul-precision=highest"]].concat()[..], &["scale.hlo", "--expect=scale.npz"]]
+    {
+        let outcome = emulate(&[without_tf32, &["--random-inputs=1"]].concat());
+        assert!(outcome.status == Some(1) && !outcome.stderr.contains("TF32"), "{outcome:?}");
+    }
+}

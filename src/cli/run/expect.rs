@@ -47,22 +47,29 @@ impl ExpectOptions {
 }
 
 impl Expectation {
-    pub fn check(&self, results: &[Array]) -> Result<(), ResultsDiffer> {
+    pub fn check(&self, results: &[Array], may_use_tf32: bool) -> Result<(), ResultsDiffer> {
         let (got, expected) = (results.len(), self.arrays.len());
         if got != expected {
             return Err(ResultsDiffer(format!("the number of results is {got}, expected {expected}")));
         }
-        let mut report = String::new();
+        let (mut report, mut floats_differ) = (String::new(), false);
         for (index, (result, stored)) in results.iter().zip(&self.arrays).enumerate() {
             let shape = result.shape();
             match stored.value_of(shape).map(|expected| self.tolerance.mismatch(result, &expected)) {
                 Some(None) => {}
-                Some(Some(mismatch)) => report += &format!("\n  result {index} ({shape}): {mismatch}"),
+                Some(Some(mismatch)) => {
+                    floats_differ |= shape.ty.part().is_float();
+                    report += &format!("\n  result {index} ({shape}): {mismatch}");
+                }
                 None => report += &format!("\n  result {index} is {shape}, expected {stored}"),
             }
         }
         if report.is_empty() {
             return Ok(());
+        }
+        if floats_differ && may_use_tf32 {
+            report += "\nnote: on CUDA, f32 dots and convolutions round their factors to TF32, which has about three \
+                digits; compile with --matmul-precision=highest to keep f32, or loosen --rtol and --atol";
         }
         let Tolerance { rtol, atol } = self.tolerance;
         Err(ResultsDiffer(format!("the results differ (rtol {rtol:e}, atol {atol:e}){report}")))

@@ -15,7 +15,7 @@ use crate::artifact::{Input, Signature};
 use crate::files;
 use crate::options::Environment;
 use anyhow::{Context, Result, ensure};
-use model::Measure;
+use model::{Measure, Ran};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -99,7 +99,7 @@ impl Run {
         self.check_destinations(state)?;
         drop(inputs);
 
-        let (results, timing) = model.run(&arguments, &calls, &mut host, measure)?;
+        let Ran { results, timing, may_use_tf32 } = model.run(&arguments, &calls, &mut host, measure)?;
         // Every process has the results, and the first speaks for all.
         if world.inspect(|world| world.leave()).is_some_and(|world| world.rank > 0) {
             return Ok(());
@@ -124,7 +124,7 @@ impl Run {
                 .for_each(|(channel, _)| log::warn!("no file was named for what the module sent on {channel}"));
         }
         if let Some(expectation) = expectation {
-            expectation.check(&results)?;
+            expectation.check(&results, may_use_tf32)?;
         }
         if let Some(timing) = timing {
             writeln!(out, "{timing}")?;

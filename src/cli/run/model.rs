@@ -4,10 +4,10 @@ use super::calls::Calls;
 use super::devices::DeviceArguments;
 use super::{bench, profile};
 use crate::array::Array;
-use crate::artifact::{Artifact, CpuManifest, Devices, Signature, Site, TargetManifest};
+use crate::artifact::{Artifact, Compute, CpuManifest, Devices, Signature, Site, TargetManifest};
 #[cfg(feature = "compiler")]
 use crate::cli::module::ModuleFile;
-use crate::options::{CompileArguments, CompileOptions, Environment, Target, spelling};
+use crate::options::{CompileArguments, CompileOptions, Environment, MatmulPrecision, Target, spelling};
 use crate::runtime::collectives::World;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::{Result, ensure};
@@ -47,6 +47,14 @@ pub struct ModelOptions {
 pub enum Measure {
     Calls,
     Kernels,
+}
+
+/// What running a model gave.
+pub struct Ran {
+    pub results: Vec<Array>,
+    /// The report of a [`Measure`].
+    pub timing: Option<String>,
+    pub may_use_tf32: bool,
 }
 
 pub enum Model {
@@ -169,22 +177,17 @@ impl Model {
     }
 
     /// To `measure`, more calls follow, each with the arguments and the host as the first found them, and there is a report.
-    pub fn run(
-        self,
-        arguments: &[Array],
-        calls: &Calls,
-        host: &mut HostIo,
-        measure: Option<Measure>,
-    ) -> Result<(Vec<Array>, Option<String>)> {
+    pub fn run(self, arguments: &[Array], calls: &Calls, host: &mut HostIo, measure: Option<Measure>) -> Result<Ran> {
         calls.options.apply_to(host)?;
         let timed_host = measure.map(|_| host.clone());
         match self {
             Self::Compiled(artifact, load) => {
                 let sites = (measure == Some(Measure::Kernels)).then(|| sites_of(&artifact)).transpose()?;
                 let executable = Executable::load(&artifact, &load)?;
+                let may_use_tf32 = may_use_tf32(&artifact);
                 drop(artifact);
                 let results = calls.execute(&executable, arguments, host)?;
-                let Some(timed_host) = timed_host else { return Ok((results, None)) };
+                let Some(timed_host) = timed_host else { return Ok(Ran { results, timing: None, may_use_tf32 }) };
                 let mut call = executable.bind(arguments)?;
                 call.execute(&mut timed_host.clone())?;
                 let report = match sites {
@@ -192,7 +195,7 @@ impl Model {
                     None => bench::measure(&timed_host, load.devices.world.as_deref(), |host| call.execute(host))?
                         .to_string(),
                 };
-                Ok((results, Some(report)))
+                Ok(Ran { results, timing: Some(report), may_use_tf32 })
             }
             #[cfg(feature = "compiler")]
             Self::ToCompile(file, options, load) => {
@@ -206,7 +209,7 @@ impl Model {
                     file.interpret(arguments, host).map(|_| start.elapsed())
                 };
                 let timing = timed_host.map(|host| bench::measure(&host, None, time));
-                Ok((results, timing.transpose()?.map(|timing| timing.to_string())))
+                Ok(Ran { results, timing: timing.transpose()?.map(|timing| timing.to_string()), may_use_tf32: false })
             }
         }
     }
@@ -217,6 +220,15 @@ fn target_of(artifact: &Artifact) -> Target {
         TargetManifest::Cpu(_) => Target::Cpu,
         TargetManifest::Cuda(_) => Target::Cuda,
     }
+}
+
+/// Whether `--matmul-precision=highest` could change the results. Cubins alone do not show what their kernels use.
+fn may_use_tf32(artifact: &Artifact) -> bool {
+    let TargetManifest::Cuda(cuda) = &artifact.manifest.target else { return false };
+    let is_allowed = artifact.manifest.options.get("matmul-precision") != Some(&spelling(&MatmulPrecision::Highest));
+    let ptx = artifact.files.iter().filter(|(name, _)| name.ends_with(".ptx"));
+    let in_kernels = ptx.map(|(_, text)| String::from_utf8_lossy(text).contains(".tf32")).max().unwrap_or(true);
+    is_allowed && (in_kernels || cuda.matmuls().iter().any(|call| call.gemm.compute == Compute::Tf32))
 }
 
 fn sites_of(artifact: &Artifact) -> Result<Vec<Site>> {
