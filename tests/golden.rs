@@ -141,12 +141,14 @@ fn goldens_depend_on_neither_the_environment_nor_the_host() {
 
 #[test]
 fn untidy_files_read_like_clean_ones() {
-    let sandbox = blessed();
-    for file in ["a.test.toml", "out/double.h"] {
-        let text = fs::read_to_string(sandbox.path(file)).unwrap();
-        fs::write(sandbox.path(file), format!("\u{feff}{}", text.trim_end().replace('\n', "\r\n"))).unwrap();
+    for line_end in ["\r\n", "  \r"] {
+        let sandbox = blessed();
+        for file in ["a.test.toml", "out/double.h"] {
+            let text = fs::read_to_string(sandbox.path(file)).unwrap();
+            fs::write(sandbox.path(file), format!("\u{feff}{}", text.trim_end().replace('\n', line_end))).unwrap();
+        }
+        assert_eq!(sandbox.xla_aot(&["test", "."]).succeeds(), "4 passed, 0 failed\n");
     }
-    assert_eq!(sandbox.xla_aot(&["test", "."]).succeeds(), "4 passed, 0 failed\n");
 }
 
 #[test]

@@ -157,7 +157,7 @@ fn a_response_file_is_quoted_as_in_a_shell() {
     let sandbox = Sandbox::with(&[
         ("two words.hlo", COPY),
         ("outer", "\u{feff}# The module\r\n'two words.hlo' \\\r\n@inner"),
-        ("inner", "--name net\n-o \"a b\"\n"),
+        ("inner", "# The name\r--name net\r-o \"a b\"\n"),
         ("loop", "@loop"),
         ("open", "'two"),
     ]);

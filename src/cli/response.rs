@@ -24,8 +24,7 @@ fn push(words: &mut Vec<OsString>, word: OsString, depth: usize) -> Result<()> {
     };
     let shown = path.display();
     ensure!(depth < MAX_DEPTH, "the response file {shown} includes itself");
-    let mut text = files::read_text(path).with_context(|| format!("cannot read the response file {shown}"))?;
-    text.retain(|&byte| byte != b'\r');
+    let text = files::read_text(path).with_context(|| format!("cannot read the response file {shown}"))?;
     let listed = shlex::bytes::split(&text)
         .with_context(|| format!("the response file {shown} ends inside quotes or after a backslash"))?;
     listed.into_iter().try_for_each(|word| push(words, OsString::from_vec(word), depth + 1))

@@ -15,12 +15,14 @@ pub fn to_utf8(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes
 }
 
-/// Reads an input that must be text.
+/// Reads an input that must be text. Its lines then end in LF, whether they were saved with that, CRLF or CR.
 pub fn read_text(path: &Path) -> Result<Vec<u8>> {
     let text = to_utf8(super::read(path)?);
     ensure!(
         !text.contains(&0),
         "it has NUL bytes, so it is binary, UTF-32, or UTF-16 without a byte order mark; save it as UTF-8"
     );
-    Ok(text)
+    let lines = text.split(|&byte| byte == b'\r').enumerate();
+    let lines = lines.map(|(number, line)| line.strip_prefix(b"\n").filter(|_| number > 0).unwrap_or(line));
+    Ok(lines.collect::<Vec<_>>().join(&b'\n'))
 }

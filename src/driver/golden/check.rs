@@ -173,9 +173,12 @@ fn create_folder_for(file: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| format!("cannot create the folder {}", folder.display()))
 }
 
-/// A unified diff, blind to what editors and Git do to a file: CRLF, and the final newline.
+/// A unified diff, blind to what editors and Git do to a file: its line ends, blanks before them, and the final newline.
 fn difference(path: &Path, golden: &str, actual: &str) -> Option<String> {
-    let tidy = |text: &str| text.replace("\r\n", "\n").trim_end().to_owned() + "\n";
+    let tidy = |text: &str| -> String {
+        let text = text.trim_end().replace("\r\n", "\n");
+        text.split(['\r', '\n']).flat_map(|line| [line.trim_end(), "\n"]).collect()
+    };
     let (golden, actual) = (tidy(golden), tidy(actual));
     (golden != actual).then(|| {
         // Past the timeout the diff is still right, but no longer the shortest.
