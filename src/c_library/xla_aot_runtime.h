@@ -44,7 +44,8 @@ typedef struct xla_aot_launch_options {
 #define XLA_AOT_DEFAULT_LOAD_OPTIONS {sizeof(xla_aot_load_options), 0, 0, 0}
 #define XLA_AOT_DEFAULT_LAUNCH_OPTIONS {sizeof(xla_aot_launch_options), NULL, 0}
 
-/* Reads and checks the folder that `xla-aot compile` wrote, and uploads its constants. `options` may be null. */
+/* Reads and checks the folder that `xla-aot compile` wrote, and uploads its constants. `options` may be null.
+   Its native code is loaded into this process, so the folder must be trusted as any library is. */
 int xla_aot_load(const char *folder, const xla_aot_load_options *options, xla_aot_model **model);
 
 /* Also frees what is left of xla_aot_allocate's memory. Queued launches must have ended. `model` may be null. */

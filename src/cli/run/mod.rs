@@ -31,6 +31,8 @@ const EXAMPLES: &str = "Examples:
 /// Run an artifact, or compile a module and run that
 ///
 /// The results are printed unless they are written, compared or timed.
+///
+/// An artifact holds native code, which this executes with your permissions. Run only artifacts that you trust.
 #[derive(Debug, clap::Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Run {
