@@ -76,7 +76,7 @@ pub fn accumulating_type(combiner: &Computation, ty: ElementType) -> ElementType
 /// The position in its state of a value that a flattened loop or branch reads from its parameter.
 pub fn state_position(callee: &Computation, id: InstId) -> Option<usize> {
     match callee[id].op {
-        Op::GetTupleElement(position) if callee[id].operands[0] == callee.parameters[0] => Some(position),
+        Op::GetTupleElement(position) if callee[id].operands.first() == callee.parameters.first() => Some(position),
         _ => None,
     }
 }
