@@ -23,6 +23,8 @@ pub enum CustomCallKind {
     ApproxTopK {
         dim: usize,
     },
+    /// An array whose elements are left open, and which we fill with zeros.
+    Uninitialized,
     Lgamma,
     Digamma,
     /// Gives a dynamic array padded to its bounds, then the size of each dimension.
@@ -75,6 +77,7 @@ pub fn classify(spec: &CustomCallSpec) -> Result<CustomCallKind, String> {
         | "xla.sdy.LocalToGlobalShape" => CustomCallKind::ManualSharding,
         "TopK" => CustomCallKind::TopK,
         "ApproxTopK" => CustomCallKind::ApproxTopK { dim: Config::parse(&spec.config)?.required("reduction_dim")? },
+        "AllocateBuffer" => CustomCallKind::Uninitialized,
         "cpu_lgamma_ffi" => CustomCallKind::Lgamma,
         "cpu_digamma_ffi" => CustomCallKind::Digamma,
         "PadToStatic" => CustomCallKind::PadToStatic,

@@ -2,8 +2,10 @@
 
 mod arrays;
 mod loops;
+mod range;
 
 pub use loops::{repeat, repeat_while};
+pub use range::epsilon_and_tiniest;
 
 use crate::array::ElementType;
 use crate::hlo::{BinaryOp, Builder, Direction, InstId, UnaryOp};
@@ -13,6 +15,9 @@ use std::ops;
 /// The Bernoulli numbers B2, B4, ..., for asymptotic series.
 pub const BERNOULLI: [f64; 8] =
     [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
+
+/// The positive root of digamma, as the sum of two numbers.
+pub const DIGAMMA_ROOT: [f64; 2] = [1.461_632_144_968_362_2, 9.549_995_429_965_697e-17];
 
 /// Lends a builder to the terms of a formula.
 pub struct Formula<'b, 'm>(RefCell<&'b mut Builder<'m>>);

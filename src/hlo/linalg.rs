@@ -1,4 +1,4 @@
-//! The linear algebra that front ends emit as calls to LAPACK, cuSOLVER and cuSPARSE.
+//! The linear algebra that front ends emit as calls to LAPACK, cuSOLVER and cuSPARSE, or to XLA itself.
 //!
 //! Matrices lie in the last two dimensions, and any before them are a batch. `info` is an s32 for each matrix:
 //! 0, or else LAPACK's code for what went wrong with it.
@@ -10,8 +10,16 @@ use crate::array::{ArrayShape, ElementType, Shape};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LinalgCall {
     pub routine: Routine,
-    /// The element type that a LAPACK name spells out.
-    named_type: Option<ElementType>,
+    library: Library,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Library {
+    /// With the element type that the name spells out.
+    Lapack(ElementType),
+    Cuda,
+    /// Its routines take narrow floats too, and give no `info`.
+    Xla,
 }
 
 /// Eigenvectors and right singular vectors are scaled so that their first element is real and not negative.
@@ -19,6 +27,8 @@ pub struct LinalgCall {
 pub enum Routine {
     /// `getrf`: a -> (L and U in one matrix, the row swapped with each row counting from 1, info).
     Lu,
+    /// a -> (L and U in one matrix, the row swapped with each row counting from 0, the order of the rows after that).
+    LuWithPermutation,
     /// Row swaps counting from 0 -> the order of the rows after them. A swap out of range is skipped.
     PivotsToPermutation,
     /// `potrf`: a -> (a with one triangle replaced by its factor, info).
@@ -63,7 +73,10 @@ impl LinalgCall {
         let config = || Config::parse(&spec.config);
         let target = spec.target.as_str();
         if let Some((ty, name)) = lapack_name(target) {
-            return Ok(lapack_routine(name, &config()?)?.map(|routine| Self { routine, named_type: Some(ty) }));
+            return Ok(lapack_routine(name, &config()?)?.map(|routine| Self { routine, library: Library::Lapack(ty) }));
+        }
+        if let Some(routine) = xla_routine(spec)? {
+            return Ok(Some(Self { routine, library: Library::Xla }));
         }
         let routine = match target {
             "cu_lu_pivots_to_permutation" => Routine::PivotsToPermutation,
@@ -82,7 +95,7 @@ impl LinalgCall {
             "cusparse_gtsv2_ffi" => Routine::TridiagonalSolve { with_factors: false },
             _ => return Ok(None),
         };
-        Ok(Some(Self { routine, named_type: None }))
+        Ok(Some(Self { routine, library: Library::Cuda }))
     }
 
     /// Says why the operands or the result do not suit the routine, if they do not.
@@ -129,8 +142,9 @@ impl LinalgCall {
             _ => operands[0],
         };
         let (batch, m, n) = split_matrices(leading)?;
-        let ty = self.named_type.unwrap_or(leading.ty);
-        if !matches!(ty.part(), ElementType::F32 | ElementType::F64) {
+        let ty = if let Library::Lapack(named) = self.library { named } else { leading.ty };
+        let computed = if self.library == Library::Xla { ty.accumulator() } else { ty };
+        if !matches!(computed.part(), ElementType::F32 | ElementType::F64) {
             return Err(format!("this routine takes f32, f64, c64 or c128, not {ty}"));
         }
         let k = m.min(n);
@@ -145,6 +159,9 @@ impl LinalgCall {
         Ok(match self.routine {
             Routine::PivotsToPermutation => unreachable!("it takes no matrices"),
             Routine::Lu => (vec![a.clone()], vec![a, batched(ElementType::S32, &[k]), info]),
+            Routine::LuWithPermutation => {
+                (vec![a.clone()], vec![a, batched(ElementType::S32, &[k]), batched(ElementType::S32, &[m])])
+            }
             Routine::Cholesky { .. } => (vec![square.clone()], vec![square, info]),
             Routine::Qr => (vec![a.clone()], vec![a, batched(ty, &[k])]),
             Routine::FormQ if m < n => return Err(format!("{leading} has more columns than Q, which is of order {m}")),
@@ -153,7 +170,10 @@ impl LinalgCall {
                 let c = factor(operands[2], left_side)?;
                 (vec![a, scales(), c.clone()], vec![c])
             }
-            Routine::Eigh { .. } => (vec![square.clone()], vec![square, batched(ty.part(), &[m]), info]),
+            Routine::Eigh { .. } => {
+                let info = (self.library != Library::Xla).then_some(info);
+                (vec![square.clone()], [square, batched(ty.part(), &[m])].into_iter().chain(info).collect())
+            }
             Routine::Svd { vectors, results: order } => {
                 let [first, second] = match vectors {
                     None => [2, 3].map(|at| results.get(at).map_or_else(|| a.clone(), |&unused| unused.clone())),
@@ -190,7 +210,7 @@ impl Routine {
 
     fn operand_count(self) -> usize {
         match self {
-            Self::Lu | Self::PivotsToPermutation | Self::Cholesky { .. } => 1,
+            Self::Lu | Self::LuWithPermutation | Self::PivotsToPermutation | Self::Cholesky { .. } => 1,
             Self::Qr | Self::Eigh { .. } | Self::Svd { .. } => 1,
             Self::FormQ | Self::TriangularSolve(_) => 2,
             Self::MultiplyByQ { .. } => 3,
@@ -203,6 +223,27 @@ impl Routine {
 pub fn is_nonsymmetric_eig(target: &str) -> bool {
     matches!(lapack_name(target), Some((_, "geev")))
         || matches!(target, "cusolver_geev_ffi" | "cuhybrid_eig_real" | "cuhybrid_eig_comp")
+}
+
+/// The calls that XLA expands itself, which is what front ends emit when they have no library in mind.
+fn xla_routine(spec: &CustomCallSpec) -> Result<Option<Routine>, String> {
+    Ok(Some(match spec.target.as_str() {
+        "Qr" => Routine::Qr,
+        "ProductOfElementaryHouseholderReflectors" => Routine::FormQ,
+        "LuDecomposition" => Routine::LuWithPermutation,
+        "Eigh" => {
+            // Sorted and fully converged values satisfy any choice of the last three.
+            let text = String::from_utf8_lossy(&spec.config);
+            match text.split(',').map(|field| field.trim().parse::<f64>()).collect::<Result<Vec<_>, _>>().as_deref() {
+                Ok(&[lower, _, _, _]) => Routine::Eigh { lower: lower != 0.0 },
+                _ => {
+                    let form = "four numbers, \"lower,sort_eigenvalues,max_iter,tol\"";
+                    return Err(format!("backend_config should be {form}, not {text:?}"));
+                }
+            }
+        }
+        _ => return Ok(None),
+    }))
 }
 
 /// The element type and routine in a name such as `lapack_sgetrf_ffi`.
@@ -302,7 +343,7 @@ mod tests {
     }
 
     #[test]
-    fn reads_options_under_both_families_of_names() {
+    fn reads_options_under_each_family_of_names() {
         let routine = |target, config| read(target, config).unwrap().unwrap().routine;
         assert_eq!(routine("lapack_zpotrf_ffi", "{uplo = 85 : ui8}"), Routine::Cholesky { lower: false });
         assert_eq!(routine("cusolver_potrf_ffi", "{lower = true}"), Routine::Cholesky { lower: true });
@@ -310,6 +351,7 @@ mod tests {
             routine("cusolver_gesvd_ffi", "{compute_uv = true, full_matrices = false, transposed = true}"),
             Routine::Svd { vectors: Some(SingularVectors::Thin), results: SvdResults::AdjointVThenU }
         );
+        assert_eq!(routine("Eigh", "0,1,100,1e-6"), Routine::Eigh { lower: false });
         assert_eq!(read("lapack_sgees_ffi", "{}"), Ok(None));
         assert_eq!(read("my_kernel", "any bytes"), Ok(None));
         assert!(is_nonsymmetric_eig("lapack_cgeev_ffi") && !is_nonsymmetric_eig("lapack_cheevd_ffi"));
@@ -318,6 +360,10 @@ mod tests {
     #[test]
     fn names_a_bad_option() {
         assert_eq!(read("lapack_spotrf_ffi", "{}").unwrap_err(), "backend_config has no uplo");
+        assert_eq!(
+            read("Eigh", "1,100").unwrap_err(),
+            r#"backend_config should be four numbers, "lower,sort_eigenvalues,max_iter,tol", not "1,100""#
+        );
         assert_eq!(
             read("lapack_spotrf_ffi", "{uplo = 1 : ui8}").unwrap_err(),
             "backend_config's uplo should be 76 (L) or 85 (U), not 1"

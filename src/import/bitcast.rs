@@ -2,6 +2,7 @@
 
 use super::raw::{Declared, Layout};
 use crate::array::{ArrayShape, ElementType, Shape, TypeClass};
+use crate::hlo::linalg::LinalgCall;
 use crate::hlo::{BinaryOp, Builder, InstId, Op, UnaryOp};
 
 pub fn bitcast(
@@ -40,6 +41,10 @@ pub fn laid_out_call(
 ) -> Result<InstId, String> {
     if layouts.len() != operands.len() {
         return Err("operand_layout_constraints must have an entry for each operand".into());
+    }
+    // Linear algebra is computed from its meaning, whatever its layouts.
+    if matches!(&op, Op::CustomCall(spec) if matches!(LinalgCall::read(spec), Ok(Some(_)))) {
+        return Ok(b.push(op, operands, result.shape.clone()));
     }
     let mut arguments = Vec::new();
     for (&operand, layout) in operands.iter().zip(layouts) {

@@ -7,6 +7,7 @@ use super::{dynamic, linalg, sort};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape};
 use crate::hlo::CustomCallSpec;
 use crate::hlo::custom_call::{CustomCallKind, classify};
+use crate::hlo::formula::{BERNOULLI, DIGAMMA_ROOT};
 use anyhow::{Error, Result, bail, ensure};
 use std::f64::consts::PI;
 
@@ -45,6 +46,9 @@ pub fn apply(
             dims[dim] = dims[dim].min(first.dims[dim]);
             sort::sort(machine, comparator, dim, inputs)?.iter().map(|sorted| resize(sorted, &dims)).collect()
         }
+        (CustomCallKind::Uninitialized, [], [result]) => {
+            vec![Array::zeroed(ArrayShape::new(result.ty, &result.dims[..]))]
+        }
         (CustomCallKind::Lgamma, [x], _) if x.shape().ty.is_float() => vec![map_floats(x, libm::lgamma)],
         (CustomCallKind::Digamma, [x], _) if x.shape().ty.is_float() => vec![map_floats(x, digamma)],
         (CustomCallKind::PadToStatic, [x], [padded, ..]) if x.shape().rank() == padded.rank() => {
@@ -68,6 +72,7 @@ pub fn apply(
         (
             CustomCallKind::TopK
             | CustomCallKind::ApproxTopK { .. }
+            | CustomCallKind::Uninitialized
             | CustomCallKind::Lgamma
             | CustomCallKind::Digamma
             | CustomCallKind::PadToStatic
@@ -97,19 +102,24 @@ fn map_floats(operand: &Array, function: fn(f64) -> f64) -> Array {
     collect(shape.ty, &shape.dims, images)
 }
 
-/// NaN at the poles.
-fn digamma(mut x: f64) -> f64 {
-    if x <= 0.0 {
+/// At zero, the sign says which side of the pole is meant. The other poles give NaN.
+fn digamma(x: f64) -> f64 {
+    const TERMS: u32 = 12;
+    if x < 0.0 {
         let fraction = x - x.round();
         return if fraction == 0.0 { f64::NAN } else { digamma(1.0 - x) - PI / libm::tan(PI * fraction) };
     }
-    // The recurrence carries x to where the asymptotic series is exact in f64.
-    let mut sum = 0.0;
-    while x < 20.0 {
-        sum -= 1.0 / x;
-        x += 1.0;
+    if x == 0.0 || x == f64::INFINITY {
+        return x - 1.0 / x;
     }
-    let coefficients = [1.0 / 12.0, -1.0 / 120.0, 1.0 / 252.0, -1.0 / 240.0, 1.0 / 132.0];
-    let series = coefficients.iter().rfold(0.0, |rest, coefficient| (coefficient + rest) / (x * x));
-    sum + libm::log(x) - 0.5 / x - series
+    // As digamma(x) - digamma(root), term by term, so that nothing cancels beside the root.
+    let (root, gap) = (DIGAMMA_ROOT[0], x - DIGAMMA_ROOT[0] - DIGAMMA_ROOT[1]);
+    let difference = |k: u32| gap / (x + f64::from(k)) / (root + f64::from(k));
+    // The recurrence carries both to where the asymptotic series is exact in f64.
+    let raised = root + f64::from(TERMS);
+    let log_ratio = libm::log1p(gap / raised);
+    let powers = (1..).map(|k| f64::from(2 * k));
+    let series =
+        powers.zip(BERNOULLI).map(|(n, number)| number / n * libm::pow(raised, -n) * libm::expm1(-n * log_ratio));
+    (0..TERMS).rev().map(difference).sum::<f64>() + difference(TERMS) / 2.0 - series.sum::<f64>() + log_ratio
 }

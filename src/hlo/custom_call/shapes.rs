@@ -51,6 +51,7 @@ impl CustomCallKind {
                 declared == Shape::Tuple([given.clone(), vec![size(); operand.rank()]].concat())
             }
             (Self::SliceToDynamic, [operand, ..]) => declared == given[0] && given[1..] == vec![size(); operand.rank()],
+            (Self::Uninitialized, _) => given.is_empty() && declared.as_array().is_some(),
             (Self::Seed, _) => given.is_empty() && declared == ArrayShape::scalar(ElementType::U64).into(),
             (Self::TopK | Self::ApproxTopK { .. } | Self::Lgamma | Self::Digamma, _) => false,
             (Self::PadToStatic | Self::SliceToDynamic, _) => false,

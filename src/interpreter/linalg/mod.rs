@@ -82,6 +82,12 @@ fn solve<T: Number>(routine: Routine, operands: Vec<Matrix<T>>, results: &[&Arra
             let (pivots, info) = elimination::lu(&mut a);
             vec![a.elements, pivots.into_iter().map(|row| integer(row + 1)).collect(), vec![integer(info)]]
         }
+        Routine::LuWithPermutation => {
+            let (pivots, _) = elimination::lu(&mut a);
+            let mut order: Vec<T> = (0..a.rows).map(integer).collect();
+            pivots.iter().enumerate().for_each(|(row, &pivot)| order.swap(row, pivot));
+            vec![a.elements, pivots.into_iter().map(integer).collect(), order]
+        }
         Routine::PivotsToPermutation => {
             let size = *results[0].dims.last().expect("a vector") as usize;
             let mut order: Vec<T> = (0..size).map(integer).collect();

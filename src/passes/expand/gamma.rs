@@ -1,30 +1,45 @@
-//! The logarithm of the gamma function and its derivative, from Stirling's series.
+//! The logarithm of the gamma function and its derivative.
 //!
-//! They are computed in f64 for every type, which leaves f32 accurate even beside the functions' roots.
+//! Large arguments take Stirling's series. Smaller ones are brought down to a Taylor series about a root, which keeps
+//! its relative accuracy there, and negative ones are reflected. All types are computed in f64.
 
 use crate::array::ElementType;
-use crate::hlo::formula::{BERNOULLI, Formula, Term};
+use crate::hlo::formula::{BERNOULLI, DIGAMMA_ROOT, Formula, Term};
 use crate::hlo::{Builder, InstId, UnaryOp};
 use std::f64::consts::PI;
 
-/// Arguments below this are raised by as much, so that the series reach f64's precision.
-const SHIFT: u32 = 10;
+/// From here on, Stirling's series reach f64's precision.
+const LARGE: u32 = 10;
+/// `digamma(2)`, which is 1 less Euler's constant.
+const SLOPE_AT_TWO: f64 = 0.422_784_335_098_467_13;
 
-/// The sum over k of `B(2k) / divisor(2k) / x^(2k - 2)`.
-fn series(x: Term, divisor: impl Fn(f64) -> f64) -> Term {
-    let step = 1.0 / (x * x);
-    let coefficients = BERNOULLI.iter().enumerate().map(|(k, number)| number / divisor(2.0 * (k + 1) as f64));
-    coefficients.rev().fold(x.filled(0.0), |sum, coefficient| sum * step + coefficient)
+fn polynomial(x: Term, coefficients: impl DoubleEndedIterator<Item = f64>) -> Term {
+    coefficients.rev().fold(x.filled(0.0), |sum, coefficient| sum * x + coefficient)
 }
 
-/// `x` raised into the range of the series, with the product of the values passed over and its derivative.
-fn raised(x: Term) -> (Term, Term, Term) {
-    let (product, slope) = (1..SHIFT).fold((x, x.filled(1.0)), |(product, slope), step| {
-        let factor = x + f64::from(step);
-        (product * factor, slope * factor + product)
-    });
-    let large = x.ge(f64::from(SHIFT));
-    ((x + f64::from(SHIFT)).unless(large, x), product.unless(large, 1.0), slope.unless(large, 0.0))
+/// The sum over k of `B(2k) / divisor(2k) / x^(2k - 2)`.
+fn stirling_series(x: Term, divisor: impl Fn(f64) -> f64) -> Term {
+    polynomial(1.0 / (x * x), BERNOULLI.iter().enumerate().map(|(k, number)| number / divisor(2.0 * (k + 1) as f64)))
+}
+
+/// Digamma's Taylor coefficient of a positive order: Hurwitz's `zeta(order + 1, centre)`, with alternating signs.
+fn taylor_coefficient(order: u32, centre: f64) -> f64 {
+    const TERMS: u32 = 200;
+    let (s, end) = (f64::from(order + 1), centre + f64::from(TERMS));
+    // The Euler-Maclaurin formula gives the rest of the sum.
+    let corrections = s / (12.0 * end) * (1.0 - (s + 1.0) * (s + 2.0) / (60.0 * end * end));
+    let tail = libm::pow(end, -s) * (end / (s - 1.0) + 0.5 + corrections);
+    let zeta = (0..TERMS).rev().fold(tail, |sum, k| sum + libm::pow(centre + f64::from(k), -s));
+    if order % 2 == 1 { zeta } else { -zeta }
+}
+
+/// The product of those of `x - 1`, `x - 2`, ... that are at least `least`, and its derivative.
+fn falling_product(x: Term, least: f64) -> (Term, Term) {
+    (1..LARGE).fold((x.filled(1.0), x.filled(0.0)), |(product, slope), step| {
+        let factor = x - f64::from(step);
+        let counts = factor.ge(least);
+        (product.unless(counts, product * factor), slope.unless(counts, slope * factor + product))
+    })
 }
 
 /// Pi times the signed distance from `x` to the nearest integer.
@@ -32,34 +47,51 @@ fn reduced_angle(x: Term) -> Term {
     (x - x.unary(UnaryOp::RoundToEven)) * PI
 }
 
+fn lgamma_of_positive(x: Term) -> Term {
+    const TERMS: u32 = 27;
+    let offset = x - ((x - 0.5).floor() + 1.0);
+    let later = (1..TERMS).map(|order| taylor_coefficient(order, 2.0) / f64::from(order + 1));
+    let near_two = polynomial(offset, [SLOPE_AT_TWO].into_iter().chain(later)) * offset;
+    // The factor between gamma(x) and gamma(2 + offset), which divides below 1.5 and multiplies above.
+    let (is_small, is_large) = (x.lt(1.5), x.ge(f64::from(LARGE)));
+    let log = falling_product(x, 1.5).0.unless(is_small | is_large, x).unless(x.lt(0.5), x * (x + 1.0)).log();
+    let stirling = (x - 0.5) * (log - 1.0) + 0.5 * ((2.0 * PI).ln() - 1.0) + stirling_series(x, |n| n * (n - 1.0)) / x;
+    (near_two + log.unless(is_small, -log)).unless(is_large, stirling)
+}
+
+fn digamma_of_positive(x: Term) -> Term {
+    const TERMS: u32 = 38;
+    let offset = x - x.floor() + (1.0 - DIGAMMA_ROOT[0]) - DIGAMMA_ROOT[1];
+    let near_root = polynomial(offset, (1..=TERMS).map(|order| taylor_coefficient(order, DIGAMMA_ROOT[0]))) * offset;
+    let (product, slope) = falling_product(x, 1.0);
+    let stirling = x.log() - 0.5 / x - stirling_series(x, |n| n) / (x * x);
+    (near_root + (slope / product).unless(x.lt(1.0), -1.0 / x)).unless(x.ge(f64::from(LARGE)), stirling)
+}
+
 pub fn lgamma(b: &mut Builder, operand: InstId) -> InstId {
     let formula = Formula::new(b);
     let operand = formula.term(operand);
     let x = operand.convert(ElementType::F64);
     let reflected = x.lt(0.0);
-    let (y, product, _) = raised(x.unless(reflected, 1.0 - x));
-    let stirling = (y - 0.5) * (y.log() - 1.0) + 0.5 * ((2.0 * PI).ln() - 1.0) + series(y, |n| n * (n - 1.0)) / y;
-    let direct = stirling - product.log();
-    let sine = reduced_angle(x).sin().abs();
+    let direct = lgamma_of_positive(x.unless(reflected, 1.0 - x));
     direct
-        .unless(reflected, PI.ln() - sine.log() - direct)
-        .unless(x.eq(1.0) | x.eq(2.0), 0.0)
+        .unless(reflected, PI.ln() - reduced_angle(x).sin().abs().log() - direct)
         .unless(x.le(0.0) & x.eq(x.floor()) | x.is_infinite(), f64::INFINITY)
         .convert(operand.ty)
         .id
 }
 
+/// At zero, the sign says which side of the pole is meant. The other poles give NaN.
 pub fn digamma(b: &mut Builder, operand: InstId) -> InstId {
     let formula = Formula::new(b);
     let operand = formula.term(operand);
     let x = operand.convert(ElementType::F64);
     let reflected = x.lt(0.0);
-    let (y, product, slope) = raised(x.unless(reflected, 1.0 - x));
-    let direct = y.log() - 0.5 / y - series(y, |n| n) / (y * y) - slope / product;
+    let direct = digamma_of_positive(x.unless(reflected, 1.0 - x));
     let angle = reduced_angle(x);
     direct
         .unless(reflected, direct - PI * angle.cos() / angle.sin())
-        .unless(x.le(0.0) & x.eq(x.floor()), f64::NAN)
+        .unless(reflected & x.eq(x.floor()), f64::NAN)
         .convert(operand.ty)
         .id
 }

@@ -111,6 +111,7 @@ fn custom_call(
             let kept = top_k::sorted_start(b, arrays, dim, length, spec.callees[0]);
             b.results(result, &kept)
         }
+        CustomCallKind::Uninitialized => b.full(result.array(), 0.0),
         CustomCallKind::Lgamma => gamma::lgamma(b, operands[0]),
         CustomCallKind::Digamma => gamma::digamma(b, operands[0]),
         CustomCallKind::Linalg(call) => linalg::call(b, call.routine, operands, result),

@@ -24,6 +24,9 @@ fn oriented(a: Term, lower: bool) -> Term {
 /// U with U^H U = A, from the upper triangle. A pivot that is not positive is left on the diagonal.
 fn upper_factor(a: Term) -> Term {
     let [batch, n, _] = a.sizes();
+    // Scaling a row and its column by one number scales that column of U.
+    let scales = a.diagonal().real().abs().safe_scale().sqrt().power_of_two_below();
+    let a = a.times_real(scales * scales.transposed());
     let panels = Panels::covering(n);
     let a = a.resize(&[batch, panels.extent(), panels.extent()]);
     let [factor] = repeat(panels.count, [a], [a.filled(0.0)], |panel, [a], [factor]| {
@@ -34,7 +37,9 @@ fn upper_factor(a: Term) -> Term {
         }
         [factor.with_window(ROWS, start, factor_panel(rows, start))]
     });
-    factor.resize(&[batch, n, n])
+    let factor = factor.resize(&[batch, n, n]);
+    let is_bad_pivot = factor.on_diagonal() & factor.real().le(0.0);
+    factor.times_real(1.0 / scales.unless(is_bad_pivot, scales * scales))
 }
 
 fn factor_panel<'f>(rows: Term<'f>, start: Term<'f>) -> Term<'f> {

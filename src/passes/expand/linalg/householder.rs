@@ -9,6 +9,14 @@ use crate::hlo::formula::{Term, repeat};
 
 /// `geqrf`: the factors and the taus.
 pub fn qr(a: Term) -> [Term; 2] {
+    // Scaling a column scales that of R, and leaves the reflectors alone.
+    let (a, scales) = a.with_safe_columns();
+    let [factors, taus] = qr_in_range(a);
+    [factors.times_real(scales).unless(factors.below_diagonal(), factors), taus]
+}
+
+/// `qr` of a matrix that is far from both ends of the range.
+pub fn qr_in_range(a: Term) -> [Term; 2] {
     let [batch, m, n] = a.sizes();
     let panels = Panels::covering(m.min(n));
     let a = a.resize(&[batch, m.max(panels.extent()), n.max(panels.extent())]);

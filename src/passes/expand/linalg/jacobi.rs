@@ -2,11 +2,11 @@
 //!
 //! A matrix that is not finite, or does not converge, gets NaN results and an info of 1.
 
-use super::householder::{multiply_by_q, qr};
-use super::matrices::{COLUMNS, ROWS, epsilon_and_tiniest};
+use super::householder::{multiply_by_q, qr_in_range};
+use super::matrices::{COLUMNS, ROWS};
 use crate::array::ElementType;
 use crate::hlo::Op;
-use crate::hlo::formula::{Term, repeat, repeat_while};
+use crate::hlo::formula::{Term, epsilon_and_tiniest, repeat, repeat_while};
 use crate::hlo::linalg::SingularVectors;
 
 /// Convergence is quadratic, and takes about ten.
@@ -67,7 +67,7 @@ fn tall_svd(a: Term, wanted: Option<SingularVectors>) -> Svd {
     let (epsilon, _) = epsilon_and_tiniest(a.ty);
     let tolerance = epsilon * (n as f64).sqrt().max(2.0);
     let (a, scale) = normalized(a);
-    let [factors, taus] = qr(a);
+    let [factors, taus] = qr_in_range(a);
     let r = factors.slice(ROWS, 0, n);
 
     // Columns are held as rows, to be contiguous.
@@ -90,7 +90,7 @@ fn tall_svd(a: Term, wanted: Option<SingularVectors>) -> Svd {
         let j = rotations.take_each(ROWS, order).transposed().resize(&[batch, m, width]);
         let u = multiply_by_q(factors, taus, false, j.unless(j.on_diagonal() & j.positions(COLUMNS).ge(n as u64), 1.0));
         // QR normalises the columns, and finds directions for those that are zero.
-        let [factors, taus] = qr(columns.take_each(ROWS, order).transposed());
+        let [factors, taus] = qr_in_range(columns.take_each(ROWS, order).transposed());
         [u, multiply_by_q(factors, taus, false, a.identity(n, n)) * factors.diagonal().phase()]
     });
     let failed = unsettled | !scale.is_finite();
@@ -99,7 +99,7 @@ fn tall_svd(a: Term, wanted: Option<SingularVectors>) -> Svd {
 
 /// Each matrix divided by a power of two near its largest element, and that power.
 fn normalized(a: Term) -> (Term, Term) {
-    let scale = a.row_scales().greatest(ROWS);
+    let scale = a.largest_part(COLUMNS).greatest(ROWS).power_of_two_below();
     (a.map_parts(|part| part / scale), scale)
 }
 

@@ -8,6 +8,8 @@ use crate::hlo::formula::{Term, repeat};
 /// `getrf`: the factors, the pivots counting from 1, and info.
 pub fn lu(a: Term) -> [Term; 3] {
     let [batch, m, n] = a.sizes();
+    // Scaling a column scales that of U, and leaves L and the pivots alone.
+    let (a, scales) = a.with_safe_columns();
     let panels = Panels::covering(m.min(n));
     let a = a.resize(&[batch, m.max(panels.extent()), n.max(panels.extent())]);
     let pivots = a.zeros(ElementType::S32, &[batch, 1, panels.extent()]);
@@ -26,6 +28,7 @@ pub fn lu(a: Term) -> [Term; 3] {
         [a.with_window(ROWS, start, rows.unless(right, upper)).with_window(COLUMNS, start, factors), pivots]
     });
     let a = a.resize(&[batch, m, n]);
+    let a = a.times_real(scales).unless(a.below_diagonal(), a);
     [a, pivots.resize(&[batch, 1, m.min(n)]) + 1, a.diagonal().eq(0.0).info()]
 }
 

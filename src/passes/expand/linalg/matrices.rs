@@ -1,6 +1,5 @@
 //! Shorthands for terms of shape [batch, rows, columns], and the division of their sides into panels.
 
-use crate::array::{ElementType, TypeClass};
 use crate::hlo::formula::Term;
 use crate::hlo::{BinaryOp, Op, SliceDim};
 
@@ -30,15 +29,6 @@ impl Panels {
 
     pub fn start(self, panel: Term) -> Term {
         panel * self.width as u64
-    }
-}
-
-/// The gap between 1 and the next number, and the least normal number, of a real or complex type.
-pub fn epsilon_and_tiniest(ty: ElementType) -> (f64, f64) {
-    if ty.part() == ElementType::F64 {
-        (f64::EPSILON, f64::MIN_POSITIVE)
-    } else {
-        (f32::EPSILON.into(), f32::MIN_POSITIVE.into())
     }
 }
 
@@ -102,19 +92,24 @@ impl Term<'_> {
         self.map_parts(|part| part / size).unless(size.eq(0.0), 1.0)
     }
 
-    /// For each row, a normal power of two near its largest element; infinity if any is not finite.
-    pub(super) fn row_scales(self) -> Self {
-        let size = if self.ty.is_complex() { self.real().abs().max(self.imag().abs()) } else { self.abs() };
-        let largest = size.greatest(COLUMNS).max(epsilon_and_tiniest(self.ty).1);
-        let integer = ElementType::integer(TypeClass::Unsigned, largest.ty.bits()).expect("a float's width");
-        let bits = |term: Self| term.build(|b| b.bitcast(term.id, integer));
-        let exponent = bits(largest) & bits(largest.filled(f64::INFINITY));
-        exponent.build(|b| b.bitcast(exponent.id, largest.ty))
+    /// The largest magnitude of a real or imaginary part along a dimension.
+    pub(super) fn largest_part(self, dim: usize) -> Self {
+        if self.ty.is_complex() { self.real().abs().max(self.imag().abs()) } else { self.abs() }.greatest(dim)
+    }
+
+    pub(super) fn times_real(self, factor: Self) -> Self {
+        self.map_parts(|part| part * factor)
+    }
+
+    /// With its huge and tiny columns scaled to safety, and the row of factors that undoes that.
+    pub(super) fn with_safe_columns(self) -> (Self, Self) {
+        let scales = self.largest_part(ROWS).safe_scale();
+        (self.times_real(scales), 1.0 / scales)
     }
 
     /// The Euclidean norm of each row, without overflow or underflow.
     pub(super) fn row_norms(self) -> Self {
-        let scales = self.row_scales();
+        let scales = self.largest_part(COLUMNS).power_of_two_below();
         self.map_parts(|part| part / scales).squared_size().sum(COLUMNS).sqrt() * scales
     }
 }

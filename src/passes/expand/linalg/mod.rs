@@ -61,17 +61,19 @@ fn of_matrices<'f>(routine: Routine, operands: &[Term<'f>], results: &[&ArraySha
     let all = |values: &[Term<'f>]| values.iter().copied().map(Some).collect();
     match routine {
         Routine::Lu => all(&lu::lu(a)),
+        Routine::LuWithPermutation => {
+            let [factors, pivots, _] = lu::lu(a);
+            all(&[factors, pivots - 1, lu::permutation(pivots - 1, m)])
+        }
         Routine::PivotsToPermutation => all(&[lu::permutation(a, *results[0].dims.last().expect("a vector"))]),
         Routine::Cholesky { lower } => all(&cholesky::in_place(a, lower)),
         Routine::Qr => all(&householder::qr(a)),
         Routine::FormQ => all(&[householder::multiply_by_q(a, operands[1].transposed(), false, a.identity(m, n))]),
         Routine::MultiplyByQ { left_side, adjoint } => {
-            let (taus, c) = (operands[1].transposed(), operands[2]);
-            all(&[if left_side {
-                householder::multiply_by_q(a, taus, adjoint, c)
-            } else {
-                householder::multiply_by_q(a, taus, !adjoint, c.adjoint()).adjoint()
-            }])
+            let (c, scales) = if left_side { operands[2] } else { operands[2].adjoint() }.with_safe_columns();
+            let product =
+                householder::multiply_by_q(a, operands[1].transposed(), adjoint == left_side, c).times_real(scales);
+            all(&[if left_side { product } else { product.adjoint() }])
         }
         Routine::Eigh { lower } => all(&jacobi::eigh(a, lower)),
         Routine::Svd { vectors, results } => {
@@ -91,6 +93,7 @@ fn of_matrices<'f>(routine: Routine, operands: &[Term<'f>], results: &[&ArraySha
 fn of_empty_matrices<'f>(routine: Routine, operands: &[Term<'f>]) -> Vec<Option<Term<'f>>> {
     let (a, [_, m, n]) = (operands[0], operands[0].sizes());
     match routine {
+        Routine::LuWithPermutation => vec![None, None, Some(lu::permutation(a, m))],
         Routine::MultiplyByQ { .. } => vec![Some(operands[2])],
         Routine::Svd { vectors: Some(SingularVectors::Full), results } => {
             let [first, second] = arranged([a.identity(m, m), a.identity(n, n)], results);

@@ -9,12 +9,14 @@ pub fn triangular<'f>(spec: TriangularSolveSpec, a: Term<'f>, b: Term<'f>) -> Te
     let a = if spec.transpose == MatrixTranspose::Adjoint { a.conj() } else { a };
     let transposed = (spec.transpose != MatrixTranspose::None) == spec.left_side;
     let a = if transposed { a.transposed() } else { a };
-    let b = if spec.left_side { b } else { b.transposed() };
+    // Each product of an element and an unknown is of b's size, whatever a's is.
+    let (b, scales) = if spec.left_side { b } else { b.transposed() }.with_safe_columns();
     let x = if spec.lower != transposed {
         lower_triangular(a, spec.unit_diagonal, b)
     } else {
         lower_triangular(a.reverse(&[ROWS, COLUMNS]), spec.unit_diagonal, b.reverse(&[ROWS])).reverse(&[ROWS])
     };
+    let x = x.times_real(scales);
     if spec.left_side { x } else { x.transposed() }
 }
 
@@ -48,7 +50,10 @@ pub fn tridiagonal<'f>([lower, main, upper]: [Term<'f>; 3], b: Term<'f>) -> [Ter
     let [batch, n, count] = b.sizes();
     let width = 3 + count;
     let is_last = upper.positions(COLUMNS).eq((n - 1) as u64);
-    let bands = Term::concatenate(&[lower, main, upper.unless(is_last, 0.0)], ROWS).transposed();
+    let is_first = lower.positions(COLUMNS).eq(0);
+    let bands = Term::concatenate(&[lower.unless(is_first, 0.0), main, upper.unless(is_last, 0.0)], ROWS);
+    let band_scale = bands.largest_part(COLUMNS).greatest(ROWS).safe_scale();
+    let (bands, (b, scales)) = (bands.times_real(band_scale).transposed(), b.with_safe_columns());
     // [equation, three coefficients and the right-hand sides, batch]: the batch is what can run side by side.
     let equations = Term::concatenate(&[bands, b], COLUMNS).transpose(&[1, 2, 0]);
     let first = without_first_unknown(equations.slice(0, 0, 1));
@@ -71,10 +76,11 @@ pub fn tridiagonal<'f>([lower, main, upper]: [Term<'f>; 3], b: Term<'f>) -> [Ter
         [x.with_window(0, i, solved), solved, next]
     });
 
-    let [pivots, second, third] = [0, 1, 2].map(|at| reduced.slice(1, at, at + 1).transpose(&[2, 1, 0]));
+    let [pivots, second, third] =
+        [0, 1, 2].map(|at| reduced.slice(1, at, at + 1).transpose(&[2, 1, 0]).times_real(1.0 / band_scale));
     let shifted = Term::concatenate(&[lower.slice(COLUMNS, 0, 1), third], COLUMNS).slice(COLUMNS, 0, n);
     let [beyond, second] = [shifted.unless(is_last, lower), second.unless(is_last, upper)];
-    [beyond, pivots, second, x.transpose(&[2, 0, 1]), pivots.eq(0.0).info()]
+    [beyond, pivots, second, x.transpose(&[2, 0, 1]).times_real(scales * band_scale), pivots.eq(0.0).info()]
 }
 
 /// Moves an equation's window of three coefficients on by one unknown.

@@ -3,3 +3,4 @@
 mod elimination;
 pub mod harness;
 mod orthogonal;
+mod range;
