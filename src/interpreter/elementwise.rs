@@ -51,7 +51,7 @@ pub fn unary(op: UnaryOp, x: Element, ty: ElementType) -> Option<Element> {
     let value = match x.value() {
         Scalar::Int(value) => Scalar::Int(integer_unary(op, value, x.ty)?),
         Scalar::Float(value) => Scalar::Float(float_unary(op, value)?),
-        Scalar::Complex(value) => Scalar::Complex(complex::unary(op, value, x.ty)?),
+        Scalar::Complex(value) => Scalar::Complex(complex::unary(op, value)?),
     };
     Some(Element::rounded(ty, value))
 }

@@ -3,6 +3,7 @@
 mod coverage;
 mod devices;
 mod differential;
+mod functions;
 mod fused;
 mod generator;
 mod library;

@@ -40,7 +40,7 @@ impl Site<'_, '_, '_> {
         let mut unary =
             |classes, formula: fn(Term) -> Term| self.expand(move |b, x| apply(b, x, classes, |[x]| formula(x)));
         Ok(Some(match name {
-            "square" => unary(NUMBERS, |x| x * x),
+            "square" => unary(NUMBERS, special::square),
             "conj" => unary(NUMBERS, |x| x.conj()),
             "is_inf" => unary(REAL, |x| special::is(x.abs(), f64::INFINITY)),
             "is_pos_inf" => unary(REAL, |x| special::is(x, f64::INFINITY)),

@@ -115,8 +115,8 @@ fn bitcasts_between_widths_are_little_endian() {
 #[test]
 fn complex_functions_at_their_edges() {
     let edges = ["c64[5] {(0, 0), (inf, 1), (-inf, 1), (1, inf), (-4, -0)}"];
-    check("c64[5] sqrt(a)", &edges, &["c64[5] {(0, 0), (inf, 0), (0, inf), (inf, inf), (0, 2)}"]);
-    check("f32[2] abs(a)", &["c64[2] {(inf, nan), (3e38, 1e30)}"], &["f32[2] {nan, 3e38}"]);
+    check("c64[5] sqrt(a)", &edges, &["c64[5] {(0, 0), (inf, 0), (0, inf), (inf, inf), (0, -2)}"]);
+    check("f32[2] abs(a)", &["c64[2] {(inf, nan), (3e38, 1e30)}"], &["f32[2] {inf, 3e38}"]);
     check("c64[2] tanh(a)", &["c64[2] {(-inf, 1), (100, 0)}"], &["c64[2] {(-1, 0), (1, 0)}"]);
     check("c64[2] exponential(a)", &["c64[2] {(100, 0), (inf, 1)}"], &["c64[2] {(inf, 0), (inf, inf)}"]);
     check(

@@ -80,10 +80,11 @@ impl<'f> Complex<'f> {
     }
 
     /// The larger and the smaller of the parts' magnitudes, and the square of their ratio, which is 1 if they are equal.
+    /// An infinite part is the larger even beside a NaN.
     pub fn magnitudes(self) -> (Term<'f>, Term<'f>, Term<'f>) {
         let Self { re, im } = self.map(Term::abs);
-        let (larger, smaller) = (re.max(im), re.min(im));
-        let ratio = (smaller / larger).unless(smaller.eq(larger), 1.0);
+        let (larger, smaller) = (re.max(im).unless(self.is_infinite(), f64::INFINITY), re.min(im));
+        let ratio = larger.filled(1.0).unless(smaller.lt(larger), smaller / larger);
         (larger, smaller, ratio * ratio)
     }
 
@@ -140,16 +141,19 @@ impl Div for Complex<'_> {
 
     /// Smith's method, which never squares the divisor, with C99's results for zeros and infinities.
     fn div(self, divisor: Self) -> Self {
+        let [top_scale, bottom_scale] = [self, divisor].map(|z| z.re.abs().max(z.im.abs()).safe_scale());
+        let (dividend, divisor) = (self.map(|part| part * top_scale), divisor.map(|part| part * bottom_scale));
         // Turning both by a right angle makes the divisor's real part its larger.
         let turn = divisor.re.abs().lt(divisor.im.abs());
-        let [top, bottom] = [self, divisor].map(|z| z.or_where(turn, z.over_i()));
+        let [top, bottom] = [dividend, divisor].map(|z| z.or_where(turn, z.over_i()));
         let ratio = bottom.im / bottom.re;
         let scale = bottom.re + bottom.im * ratio;
-        let quotient = Self::new((top.re + top.im * ratio) / scale, (top.im - top.re * ratio) / scale);
+        let quotient = Self::new(top.re + top.im * ratio, top.im - top.re * ratio)
+            .map(|part| part / scale * (bottom_scale / top_scale));
 
         let by_zero = self.map(|part| (part * f64::INFINITY).times_sign_of(divisor.re));
         let of_infinity = (self.direction_of_infinity() * divisor.conjugate()).map(|part| part * f64::INFINITY);
-        let by_infinity = (self * divisor.direction_of_infinity().conjugate()).map(|part| part * 0.0);
+        let by_infinity = (dividend * divisor.direction_of_infinity().conjugate()).map(|part| part * 0.0);
         let recovered = quotient
             .or_where(self.is_finite() & divisor.is_infinite(), by_infinity)
             .or_where(self.is_infinite() & divisor.is_finite(), of_infinity)
