@@ -42,9 +42,15 @@ fn falling_product(x: Term, least: f64) -> (Term, Term) {
     })
 }
 
-/// Pi times the signed distance from `x` to the nearest integer.
-fn reduced_angle(x: Term) -> Term {
-    (x - x.unary(UnaryOp::RoundToEven)) * PI
+/// The signed distance from the nearest integer.
+fn fraction(x: Term) -> Term {
+    x - x.unary(UnaryOp::RoundToEven)
+}
+
+/// `sin(pi x)` for `|x| <= 1/2`. Its Taylor series is vector code, where `sine` in f64 is a call for each element.
+fn sin_pi(x: Term) -> Term {
+    let coefficient = |k: u32| (1..=k).map(|j| f64::from(2 * j)).fold(PI, |term, n| -term * PI * PI / (n * (n + 1.0)));
+    polynomial(x * x, (0..11).map(coefficient)) * x
 }
 
 fn lgamma_of_positive(x: Term) -> Term {
@@ -75,7 +81,7 @@ pub fn lgamma(b: &mut Builder, operand: InstId) -> InstId {
     let reflected = x.lt(0.0);
     let direct = lgamma_of_positive(x.unless(reflected, 1.0 - x));
     direct
-        .unless(reflected, PI.ln() - reduced_angle(x).sin().abs().log() - direct)
+        .unless(reflected, PI.ln() - sin_pi(fraction(x).abs()).log() - direct)
         .unless(x.le(0.0) & x.eq(x.floor()) | x.is_infinite(), f64::INFINITY)
         .convert(operand.ty)
         .id
@@ -88,9 +94,9 @@ pub fn digamma(b: &mut Builder, operand: InstId) -> InstId {
     let x = operand.convert(ElementType::F64);
     let reflected = x.lt(0.0);
     let direct = digamma_of_positive(x.unless(reflected, 1.0 - x));
-    let angle = reduced_angle(x);
+    let cotangent = sin_pi(0.5 - fraction(x).abs()) / sin_pi(fraction(x));
     direct
-        .unless(reflected, direct - PI * angle.cos() / angle.sin())
+        .unless(reflected, direct - PI * cotangent)
         .unless(reflected & x.eq(x.floor()), f64::NAN)
         .convert(operand.ty)
         .id

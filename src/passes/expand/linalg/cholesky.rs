@@ -21,7 +21,7 @@ fn oriented(a: Term, lower: bool) -> Term {
     if lower { a.transposed() } else { a }
 }
 
-/// U with U^H U = A, from the upper triangle. A pivot that is not positive is left on the diagonal.
+/// U with U^H U = A, from the upper triangle. A pivot that is not positive leaves its sign on the diagonal.
 fn upper_factor(a: Term) -> Term {
     let [batch, n, _] = a.sizes();
     // Scaling a row and its column by one number scales that column of U.
@@ -37,9 +37,7 @@ fn upper_factor(a: Term) -> Term {
         }
         [factor.with_window(ROWS, start, factor_panel(rows, start))]
     });
-    let factor = factor.resize(&[batch, n, n]);
-    let is_bad_pivot = factor.on_diagonal() & factor.real().le(0.0);
-    factor.times_real(1.0 / scales.unless(is_bad_pivot, scales * scales))
+    factor.resize(&[batch, n, n]).times_real(1.0 / scales)
 }
 
 fn factor_panel<'f>(rows: Term<'f>, start: Term<'f>) -> Term<'f> {
