@@ -10,6 +10,7 @@ use super::window::Sliding;
 use crate::array::{Array, ArrayShape, ElementType};
 use crate::hlo::{BinaryOp, Computation, ComputationId, Op, WindowDim};
 use anyhow::{Context, Result};
+use rustc_hash::FxHashMap;
 
 pub fn reduce(
     machine: &mut Machine,
@@ -52,6 +53,9 @@ pub fn select_and_scatter(
     operands: &[Array],
 ) -> Result<Array> {
     let (operand, source, init) = (&operands[0], &operands[1], &operands[2]);
+    // As in a reduction, a sum of floats is kept in f64 and rounded once.
+    let sum = sum_or_product(&machine.module[scatter]).filter(|&(op, _)| op == BinaryOp::Add);
+    let mut totals = FxHashMap::default();
     let (mut select, mut scatter) = (Callee::new(machine.module, select), Callee::new(machine.module, scatter));
     let mut sliding = Sliding::new(window, &operand.shape().dims);
     let mut result = movement::broadcast(init, &operand.shape().dims, &[]);
@@ -63,8 +67,14 @@ pub fn select_and_scatter(
                 selected = candidate;
             }
         }
-        let arguments = [Element::at(&result, selected), Element::at(source, place)];
-        scatter.call(machine, arguments)?[0].store(&mut result, selected);
+        let (held, scattered) = (Element::at(&result, selected), Element::at(source, place));
+        if let Some((op, ty)) = sum {
+            let total = totals.entry(selected).or_insert(held.value());
+            *total = unrounded_binary(op, *total, scattered.value(), ty).context("its scatter has no meaning")?;
+            Element::rounded(ty, *total).store(&mut result, selected);
+        } else {
+            scatter.call(machine, [held, scattered])?[0].store(&mut result, selected);
+        }
     }
     Ok(result)
 }

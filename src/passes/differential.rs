@@ -52,7 +52,7 @@ fn is_core(computation: &Computation, inst: &Inst) -> bool {
             Op::Dot(spec) => spec.algorithm.is_none(),
             op => {
                 let others = "parameter constant iota broadcast reshape transpose reverse slice pad concatenate \
-                    dynamic-slice dynamic-update-slice gather scatter reduce reduce-window select-and-scatter sort \
+                    dynamic-slice dynamic-update-slice gather scatter reduce reduce-window sort \
                     convolution tuple get-tuple-element while conditional call opt-barrier after-all infeed outfeed send recv";
                 op.is_elementwise() || others.split_whitespace().any(|name| name == op.name())
             }

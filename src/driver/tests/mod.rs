@@ -9,6 +9,7 @@ mod generator;
 mod library;
 mod long_reductions;
 mod loop_cost;
+mod pools;
 mod random;
 mod shrink;
 mod skeletons;

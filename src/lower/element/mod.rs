@@ -234,9 +234,6 @@ impl<'a> Elements<'a> {
             Op::Concatenate { dim } => self.concatenate(b, &inst.operands, *dim, index),
             Op::Reduce { dims, combiner } => self.reduce(b, inst, dims, *combiner, index),
             Op::ReduceWindow { window, combiner } => self.reduce_window(b, inst, window, *combiner, index),
-            Op::SelectAndScatter { window, select, scatter } => {
-                self.select_and_scatter(b, inst, window, [*select, *scatter], index)
-            }
             Op::Dot(_) | Op::Convolution(_) => vec![self.sum_of_products(b, id, index)],
             op => unreachable!("{} is in no fusion but as its root", op.name()),
         }

@@ -11,6 +11,7 @@ mod linalg;
 mod map;
 mod random_bits;
 mod rng;
+mod select_and_scatter;
 mod top_k;
 
 pub use collective::copy_ragged_rows;
@@ -63,6 +64,9 @@ fn expansion(b: &mut Builder, inst: &Inst, operands: &[InstId], is_gpu: bool) ->
         Op::Conditional(branches) => return Ok(map::select_branch(b, branches, operands, &inst.shape)),
         Op::ReduceWindow { window, combiner } => {
             return Ok(cumulative::in_blocks(b, window, *combiner, operands, is_gpu));
+        }
+        Op::SelectAndScatter { window, select, scatter } => {
+            select_and_scatter::select_and_scatter(b, window, *select, *scatter, operands)
         }
         Op::TopK { k, .. } if !is_gpu && top_k::suits_kernel(b.array(operands[0]), *k) => return Ok(None),
         Op::TopK { k, largest } => top_k::top_k(b, operands[0], *k, *largest),

@@ -72,7 +72,7 @@ impl Role {
             op if op.is_elementwise() => Self::Element,
             _ if Cumulative::scanned(computation, id).is_some() => Self::Root,
             Op::Reduce { .. } | Op::ReduceWindow { .. } if inst.shape.as_array().is_none() => Self::Root,
-            Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::SelectAndScatter { .. } => Self::Reduction,
+            Op::Reduce { .. } | Op::ReduceWindow { .. } => Self::Reduction,
             Op::DynamicUpdateSlice | Op::Scatter(_) | Op::Sort { .. } | Op::TopK { .. } | Op::Dft(_) => Self::Root,
             _ => match Contraction::of(computation, id) {
                 Some(contraction) if contraction.is_tiled(machine.is_gpu) => Self::Tiled,

@@ -109,9 +109,6 @@ pub fn terms(computation: &Computation, id: InstId) -> f64 {
             dims.iter().map(|&dim| computation.array(inst.operands[0]).dims[dim] as f64).product()
         }
         Op::ReduceWindow { window, .. } => window.iter().map(|dim| dim.size as f64).product(),
-        Op::SelectAndScatter { window, .. } => {
-            window.iter().map(|dim| dim.size as f64 * (dim.size as f64 / dim.stride as f64).ceil()).product()
-        }
         _ => Contraction::of(computation, id).map_or(1.0, |contraction| contraction.counts()[3] as f64),
     }
 }

@@ -25,7 +25,7 @@ pub fn empty_operand(s: &mut Simplifier, new: &Candidate) -> Option<InstId> {
         }
         Op::Dot(_) | Op::Convolution(_) => return Some(s.full(new.shape.array(), Scalar::Int(0))),
         Op::Gather(_) if first_empty == 0 => return Some(s.full(new.shape.array(), Scalar::Int(0))),
-        Op::Pad(_) | Op::SelectAndScatter { .. } => &operands[count - 1..],
+        Op::Pad(_) => &operands[count - 1..],
         Op::Reduce { .. } | Op::ReduceWindow { .. } => &operands[count / 2..],
         _ => return None,
     };

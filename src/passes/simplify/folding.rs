@@ -17,7 +17,7 @@ pub fn is_foldable(s: &Simplifier, new: &Candidate) -> bool {
     let is_pure = !matches!(new.op, Op::CustomCall(_) | Op::Parameter(_)) && !new.op.addresses_devices();
     let is_quick = || {
         let window = match &new.op {
-            Op::ReduceWindow { window, .. } | Op::SelectAndScatter { window, .. } => &window[..],
+            Op::ReduceWindow { window, .. } => &window[..],
             _ => &[],
         };
         window.iter().map(|dim| dim.size as f64).product::<f64>() <= MOST_WINDOW_ELEMENTS

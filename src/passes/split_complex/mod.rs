@@ -108,9 +108,6 @@ fn split(b: &mut Builder, inst: &Inst, operands: &[InstId], before: &[&Shape], s
             callees::combine(b, op, operands, shape, sums[op.callees()[0].index()])
         }
         Op::Sort { .. } => callees::sort(b, op, operands, shape),
-        Op::SelectAndScatter { window, select, scatter } => {
-            callees::select_and_scatter(b, window, [*select, *scatter], operands, shape.array())
-        }
         Op::Dot(_) | Op::Convolution(_) => contraction(b, op, operands, shape.array()),
         Op::CustomCall(_) | Op::Infeed | Op::Outfeed | Op::Send(_) | Op::Recv(_) | Op::Exchange(_) => {
             let outgoing: Vec<InstId> =
