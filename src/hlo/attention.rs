@@ -1,6 +1,6 @@
 //! `softmax(scores) · values`, where the scores are a dot of queries and keys and any elementwise work on that.
 
-use super::indexing::rearranged_index;
+use super::indexing::{pick, rearranged_index};
 use super::{BinaryOp, Computation, Contraction, InstId, Module, Op, UnaryOp, splat_value};
 use crate::array::ElementType;
 use crate::index::{Expr, Var, delinearize, linearize};
@@ -17,6 +17,10 @@ pub struct Attention<'a> {
     pub last: (InstId, Contraction<'a>),
     /// What the softmax is taken of.
     scores: Element,
+    /// The reductions that give a row's maximum and its sum.
+    statistics: [Element; 2],
+    /// The coordinates of a batch and a row.
+    rows: Vec<Expr>,
     /// The first dot's element in that.
     product_index: Vec<Expr>,
 }
@@ -59,9 +63,10 @@ impl Matcher<'_> {
         Some(std::array::from_fn(|position| Element { id: inst.operands[position], index: index.clone() }))
     }
 
-    /// Whether `total` combines `term` over all keys.
-    fn reduces(&self, op: BinaryOp, identity: f64, total: &Element, term: &Element) -> Option<()> {
-        let Element { id, mut index } = self.source(total.clone());
+    /// The reduction that `total` is, if it combines `term` over all keys.
+    fn reduces(&self, op: BinaryOp, identity: f64, total: &Element, term: &Element) -> Option<Element> {
+        let total = self.source(total.clone());
+        let Element { id, mut index } = total.clone();
         let inst = &self.computation[id];
         let (Op::Reduce { dims, combiner }, &[operand, initial]) = (&inst.op, &inst.operands[..]) else { return None };
         let is_plain = self.module[*combiner].plain_combiner() == Some(op)
@@ -71,7 +76,7 @@ impl Matcher<'_> {
             self.computation.array(operand).dims[dim] == self.key.high() + 1 && !mentions(&index, &self.key);
         index.insert(dim, self.key.clone());
         let [reduced, term] = [Element { id: operand, index }, term.clone()].map(|element| self.source(element));
-        (is_plain && spans_keys && self.are_same(&reduced, &term)).then_some(())
+        (is_plain && spans_keys && self.are_same(&reduced, &term)).then_some(total)
     }
 
     fn are_same(&self, one: &Element, other: &Element) -> bool {
@@ -79,13 +84,14 @@ impl Matcher<'_> {
         one.id == other.id && position(one) == position(other)
     }
 
-    /// The scores of which `weights` is the softmax.
-    fn scores_of(&self, weights: &Element) -> Option<Element> {
+    /// The scores of which `weights` is the softmax, and its maximum and sum.
+    fn scores_of(&self, weights: &Element) -> Option<(Element, [Element; 2])> {
         let [power, total] = self.operands_of(Op::Binary(BinaryOp::Divide), weights)?;
         let [exponent] = self.operands_of(Op::Unary(UnaryOp::Exp), &power)?;
         let [scores, largest] = self.operands_of(Op::Binary(BinaryOp::Subtract), &exponent)?;
-        self.reduces(BinaryOp::Add, 0.0, &total, &power)?;
-        self.reduces(BinaryOp::Maximum, f64::NEG_INFINITY, &largest, &scores).map(|()| scores)
+        let total = self.reduces(BinaryOp::Add, 0.0, &total, &power)?;
+        let largest = self.reduces(BinaryOp::Maximum, f64::NEG_INFINITY, &largest, &scores)?;
+        Some((scores, [largest, total]))
     }
 
     /// The one element of a dot, with `count` elements, that `scores` is computed from.
@@ -131,7 +137,8 @@ impl<'a> Attention<'a> {
         });
         let matcher = Matcher { module, computation, key: key[0].clone() };
         let weights = Element { id: last.operands[0], index: last.operand_index(0, &batch, &row, &key).index };
-        let scores = matcher.scores_of(&weights)?;
+        let (scores, statistics) = matcher.scores_of(&weights)?;
+        let rows = [&batch[..], &row].concat();
         let product = matcher.product_in(&scores, computation.array(weights.id).element_count())?;
 
         let first = Contraction::of(computation, product.id)?;
@@ -145,8 +152,26 @@ impl<'a> Attention<'a> {
             key_side,
             last: (id, last),
             scores,
+            statistics,
+            rows,
             product_index: product.index,
         })
+    }
+
+    /// The reductions that give the softmax's maximum and sum, each with the order in which it has the last dot's
+    /// dimensions of batches and rows. `None` if one has them in no plain order.
+    pub fn row_statistics(&self, computation: &Computation) -> Option<[(InstId, Vec<usize>); 2]> {
+        let sizes = &self.last.1.result.dims[..self.rows.len()];
+        let [largest, sum] = self.statistics.each_ref().map(|Element { id, index }| {
+            let shape = computation.array(*id);
+            let position = linearize(index, &shape.dims);
+            let stride = |dim: usize| position.substitute(&|var| i64::from(var.id as usize == dim).into()).low();
+            let mut order = Vec::from_iter(0..sizes.len());
+            order.sort_by_key(|&dim| -stride(dim));
+            let is_plain = position == linearize(&pick(&self.rows, &order), &pick(sizes, &order));
+            (is_plain && shape.element_count() == position.high() + 1).then_some((*id, order))
+        });
+        Some([largest?, sum?])
     }
 
     fn at(&self, index: &[Expr], [batch, row, key]: [&Expr; 3]) -> Vec<Expr> {

@@ -4,12 +4,9 @@ use super::*;
 use crate::index::Expr;
 
 impl Builder {
-    /// Runs all the tasks of each kernel, on its arguments.
-    pub fn call_in_turn(&mut self, calls: Vec<(Kernel, Vec<BufferId>)>) {
-        let workspace = self.workspace_for(calls.iter().map(|(kernel, _)| kernel));
-        for (kernel, arguments) in calls {
-            self.repeat(kernel.tasks as i64, |b, task| b.call(kernel, arguments, &task, workspace));
-        }
+    /// Runs all the tasks of a kernel. `workspace` must be as large as it needs.
+    pub fn call_tasks(&mut self, kernel: Kernel, arguments: Vec<BufferId>, workspace: BufferId) {
+        self.repeat(kernel.tasks as i64, |b, task| b.call(kernel, arguments, &task, workspace));
     }
 
     /// Has the tasks of all the kernels as its own. They take the same arguments as it does.

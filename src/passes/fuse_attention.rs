@@ -13,6 +13,9 @@ use std::sync::Arc;
 const FEWEST_ROWS: i64 = 16;
 /// The sums of a wider head would not fit in a warp's registers.
 const WIDEST_HEAD: i64 = 128;
+/// A warp goes through all the keys. With more of them than this, it takes many rows to keep the device busy.
+const MOST_KEYS_FOR_FEW_ROWS: i64 = 8192;
+const FEW_ROWS: i64 = 64;
 
 pub fn fuse_attention(module: &mut Module, machine: &Machine) {
     for id in module.post_order() {
@@ -48,10 +51,11 @@ fn members(
         };
         machine.has_tensor_cores && dot.is_tiled(true) && dot.accumulator() == ElementType::F32 && takes_factors
     };
-    let [_, rows, width, _] = last.counts();
+    let [batches, rows, width, keys] = last.counts();
     if !has_tensor_cores(first)
         || !has_tensor_cores(last)
         || rows < FEWEST_ROWS
+        || (keys > MOST_KEYS_FOR_FEW_ROWS && batches * rows < FEW_ROWS)
         || width.max(first.counts()[3]) > WIDEST_HEAD
     {
         return None;

@@ -59,13 +59,15 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         optional("widen-floats", widen_floats::widen_floats).enabled_by(flags.xla_allow_excess_precision),
         optional("orient-dots", orient_dots::orient_dots),
         optional("merge-dots", |module| merge_dots::merge_dots(module, machine, flags.xla_gpu_dot_merger_threshold_mb)),
-        optional("split-reductions", |module| split_reductions::split_reductions(module, machine)),
-        optional("split-scatters", split_scatters::split_scatters),
         needed("simplify", simplify::simplify),
-        optional("tile-attention", tile_attention::tile_attention).only_if(!machine.is_gpu),
+        // Before reductions are split, which would hide a long softmax.
         optional("fuse-attention", |module| fuse_attention::fuse_attention(module, machine))
             .only_if(machine.is_gpu)
             .enabled_by(flags.xla_gpu_enable_triton_gemm),
+        optional("tile-attention", |module| tile_attention::tile_attention(module, machine)),
+        optional("split-reductions", |module| split_reductions::split_reductions(module, machine)),
+        optional("split-scatters", split_scatters::split_scatters),
+        needed("simplify", simplify::simplify),
         needed("drop-barriers", barriers::drop_barriers),
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion)),
         optional("share-computations", share_computations::share_computations),

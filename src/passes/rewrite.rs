@@ -1,6 +1,7 @@
 //! How passes change a computation: by building it again, front to back.
 
-use crate::hlo::{Builder, Computation, ComputationId, Inst, InstId, Module};
+use crate::hlo::{Builder, Computation, ComputationId, Inst, InstId, Module, Op};
+use rustc_hash::FxHashSet;
 use std::sync::Arc;
 
 /// Rebuilds one computation. `replace` sees each instruction with its operands' new values, and
@@ -29,4 +30,14 @@ pub fn rewrite_module(module: &mut Module, mut replace: impl FnMut(&mut Builder,
     for id in module.post_order() {
         rewrite_computation(module, id, &mut replace);
     }
+}
+
+/// Every computation that is not a fusion's own, callees first.
+pub fn unfused_computations(module: &Module) -> Vec<ComputationId> {
+    let mut order = module.post_order();
+    let insts = order.iter().flat_map(|&id| &module[id].insts);
+    let fused: FxHashSet<ComputationId> =
+        insts.filter_map(|inst| if let Op::Fusion(fused) = inst.op { Some(fused) } else { None }).collect();
+    order.retain(|id| !fused.contains(id));
+    order
 }

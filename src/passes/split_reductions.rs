@@ -1,12 +1,12 @@
 //! Splits long reductions in two stages, so that the first can run in parallel.
 
-use super::rewrite::rewrite_module;
+use super::rewrite::{rewrite_computation, unfused_computations};
 use crate::hlo::indexing::{other_dims, pick};
-use crate::hlo::{Builder, InstId, Module, Op, PlainCombiner};
+use crate::hlo::{Builder, Inst, InstId, Module, Op, PlainCombiner};
 use crate::options::Machine;
 
 pub fn split_reductions(module: &mut Module, machine: &Machine) {
-    rewrite_module(module, |b, inst, operands| {
+    let split = |b: &mut Builder, inst: &Inst, operands: &[InstId]| {
         let (Op::Reduce { dims, combiner }, &[input, init]) = (&inst.op, operands) else { return None };
         let combiner = PlainCombiner::of(&b.module[*combiner])?;
         let length = part_length(&b.array(input).dims, dims, machine)?;
@@ -15,7 +15,9 @@ pub fn split_reductions(module: &mut Module, machine: &Machine) {
         let result = reduce_in_parts(b, combiner, input, init, dims, length);
         let result = b.reshape(result, &inst.shape.array().dims);
         Some(b.convert(result, ty))
-    });
+    };
+    // A fused attention has its own way through a softmax's reductions.
+    unfused_computations(module).into_iter().for_each(|id| rewrite_computation(module, id, split));
 }
 
 /// How many terms each partial result should hold, if the reduction is to be split.

@@ -38,19 +38,39 @@ pub fn copies_site(computation: &Computation, bytes: u64) -> Site {
 }
 
 fn kernel_flops(module: &Module, fused: &Computation) -> u64 {
-    let Some(looped) = BlockLoop::of(module, fused) else { return fused.ids().map(|id| flops(fused, id)).sum() };
-    looped.trips * looped.kernels(module).map(|kernel| kernel_flops(module, kernel)).sum::<u64>()
+    let Some(looped) = BlockLoop::of(module, fused) else {
+        return fused.ids().zip(elements_read(fused)).map(|(id, read)| flops(fused, id, read)).sum();
+    };
+    looped.kernel_runs(module).into_iter().map(|(kernel, runs)| runs * kernel_flops(module, kernel)).sum()
+}
+
+/// How many elements of each value a kernel reads. Elementwise work is done only for the slice that is taken of it.
+fn elements_read(fused: &Computation) -> Vec<u64> {
+    let mut read = vec![0u64; fused.insts.len()];
+    read[fused.root.index()] = u64::MAX;
+    for (id, inst) in fused.iter().rev() {
+        let is_view = matches!(
+            inst.op,
+            Op::DynamicSlice | Op::Slice(_) | Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. }
+        );
+        let each = match inst.shape.as_array() {
+            Some(shape) if is_view || inst.op.is_elementwise() => read[id.index()].min(shape.element_count() as u64),
+            _ => u64::MAX,
+        };
+        inst.operands.iter().for_each(|operand| read[operand.index()] = read[operand.index()].saturating_add(each));
+    }
+    read
 }
 
 /// Two for each term of a contraction, and one for each element that is computed or combined.
-fn flops(fused: &Computation, id: InstId) -> u64 {
+fn flops(fused: &Computation, id: InstId, read: u64) -> u64 {
     if let Some(contraction) = Contraction::of(fused, id) {
         return 2 * contraction.counts().iter().product::<i64>() as u64;
     }
     let inst = &fused[id];
     let elements = |shape: &Shape| shape.arrays().iter().map(|array| array.element_count() as u64).sum::<u64>();
     match &inst.op {
-        Op::Unary(_) | Op::Binary(_) | Op::Ternary(_) | Op::Compare { .. } => elements(&inst.shape),
+        Op::Unary(_) | Op::Binary(_) | Op::Ternary(_) | Op::Compare { .. } => elements(&inst.shape).min(read),
         Op::Reduce { .. } => elements(&fused[inst.operands[0]].shape),
         Op::ReduceWindow { window, .. } => {
             elements(&inst.shape) * window.iter().map(|dim| dim.size as u64).product::<u64>()

@@ -1,5 +1,6 @@
 //! Whole compilations: every back end against the interpreter, and what the passes make of a few typical modules.
 
+mod attention;
 mod coverage;
 mod devices;
 mod differential;
