@@ -61,3 +61,23 @@ fn a_loop_of_scalars_is_one_function_with_its_state_in_registers() {
     let looped = looped.split_once("\n}").unwrap().0;
     assert!(looped.contains("phi float") && !looped.contains("alloca") && !looped.contains("call void @k"), "{looped}");
 }
+
+#[test]
+fn the_differences_of_all_pairs_are_not_stored_however_many_kernels_read_them() {
+    let mut text = String::from(
+        "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }
+        ENTRY main { c0 = f32[2048] parameter(0)  zero = f32[] constant(0)
+            rows = f32[2048,2048] broadcast(c0), dimensions={0}  columns = f32[2048,2048] broadcast(c0), dimensions={1}
+            pairs = subtract(rows, columns)",
+    );
+    for step in 0..8 {
+        let (next, dim) = (step + 1, step % 2);
+        text += &format!(
+            " b{step} = f32[2048,2048] broadcast(c{step}), dimensions={{{dim}}}  m{step} = multiply(pairs, b{step})
+            c{next} = reduce(m{step}, zero), dimensions={{{dim}}}, to_apply=add"
+        );
+    }
+    let module = crate::import::parse_text(&(text + " }")).unwrap();
+    let scratch_bytes = program(module, AVX2, &Default::default(), None, &|_| {}).unwrap().scratch_bytes;
+    assert!(scratch_bytes < 2 << 20, "{scratch_bytes}");
+}

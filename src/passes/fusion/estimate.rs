@@ -63,6 +63,11 @@ impl Estimate {
         self.operations <= 2.5 && self.bytes_read <= 6.0
     }
 
+    /// Whether it is large and made from far smaller arrays, as the differences between all pairs of points are.
+    pub fn dwarfs_its_sources(&self, shape: &ArrayShape) -> bool {
+        shape.byte_size() >= 4 << 20 && 16.0 * self.bytes_read <= shape.ty.bytes() as f64
+    }
+
     /// Packing repeats, and an operand that is plain memory may need none; so only slight or widening work belongs there.
     pub fn suits_packing(&self, shape: &ArrayShape) -> bool {
         self.operations <= 2.0 || self.bytes_read < 0.75 * shape.ty.bytes() as f64

@@ -16,6 +16,7 @@ const MOST_PLACES_IN_A_KERNEL: usize = 8;
 const MOST_INDEX_ATOMS: usize = 48;
 const MOST_OUTPUTS: usize = 8;
 /// Work that is done in more kernels than this is stored, however cheap, since each copy must be compiled.
+/// That does not hold for a value that dwarfs its sources.
 const MOST_KERNELS: usize = 4;
 /// A reduction this short is unrolled, and fuses like elementwise work.
 const SHORT_REDUCTION: f64 = 8.0;
@@ -253,7 +254,8 @@ impl Grouping<'_> {
             _ if estimate.is_sole_follower => false,
             _ if estimate.is_joined_factor && kernels == 1 => true,
             _ if reads.iter().any(|read| read.is_packed) && !estimate.suits_packing(shape) => false,
-            _ => kernels <= MOST_KERNELS && estimate.is_cheaper_than_storing(shape, reads, kernels, self.machine),
+            _ if kernels > MOST_KERNELS && !estimate.dwarfs_its_sources(shape) => false,
+            _ => estimate.is_cheaper_than_storing(shape, reads, kernels, self.machine),
         }
     }
 
