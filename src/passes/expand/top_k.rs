@@ -7,6 +7,8 @@ use crate::hlo::{Builder, CompareOrder, ComputationId, Direction, InstId, LONGES
 const POSITION: ElementType = ElementType::S32;
 /// Narrowing a row down first pays once its blocks are this long.
 const SHORTEST_BLOCK: i64 = 8;
+/// Beside the sort of a row that is too long for the CPU's kernel, the further kernels cost nothing.
+const SHORTEST_BLOCK_OF_LONG_ROW: i64 = 4;
 
 /// Whether the CPU selects the values one by one, which is quicker than sorting for a small part of a row.
 pub fn suits_kernel(operand: &ArrayShape, k: i64) -> bool {
@@ -15,6 +17,8 @@ pub fn suits_kernel(operand: &ArrayShape, k: i64) -> bool {
         && operand.ty.bits() <= 32
         && length <= LONGEST_SELECTION
         && (1..=length / 4).contains(&k)
+        // Each value that is taken costs a search of about the square root of the row.
+        && k * (32 + length.isqrt()) <= 12 * length
 }
 
 /// The first `k` values along the last dimension, with their positions. Of equal values the earlier wins.
@@ -22,7 +26,8 @@ pub fn top_k(b: &mut Builder, operand: InstId, k: i64, largest: bool) -> InstId 
     let (ty, dims) = (b.ty(operand), b.dims(operand));
     let last = dims.len() - 1;
     let block = dims[last].checked_div(k).unwrap_or(0).isqrt();
-    let candidates = match block >= SHORTEST_BLOCK && !dims.contains(&0) {
+    let shortest = if dims[last] > LONGEST_SELECTION { SHORTEST_BLOCK_OF_LONG_ROW } else { SHORTEST_BLOCK };
+    let candidates = match block >= shortest && !dims.contains(&0) {
         true => best_blocks(b, operand, k, largest, block),
         false => [operand, b.iota(POSITION, &dims, last)],
     };
