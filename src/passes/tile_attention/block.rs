@@ -47,15 +47,16 @@ impl<'a> Block<'a> {
             wholes.insert(id, b.push(old[id].op.clone(), &operands, old[id].shape.clone()));
         }
         let strides = row_major_strides(&Vec::from_iter(region.cuts.iter().map(|cut| cut.count)));
+        let number = b.convert(trip, ElementType::S64);
         let offset = |(cut, stride): (&Cut, i64)| {
             let steps = [(BinaryOp::Divide, stride), (BinaryOp::Remainder, cut.count), (BinaryOp::Multiply, cut.block)];
-            steps.into_iter().fold(trip, |value, (op, constant)| {
-                let constant = b.int(ElementType::S32, constant);
+            steps.into_iter().fold(number, |value, (op, constant)| {
+                let constant = b.int(ElementType::S64, constant);
                 b.binary(op, value, constant)
             })
         };
         let offsets = region.cuts.iter().zip(strides).map(offset).collect();
-        let zero = b.int(ElementType::S32, 0);
+        let zero = b.int(ElementType::S64, 0);
         Self { old, region, trip, inputs: inputs.to_vec(), chunk: None, parts: BTreeMap::new(), wholes, offsets, zero }
     }
 
