@@ -165,3 +165,29 @@ fn a_gpu_never_stores_huge_scores_whole() {
     let in_blocks = planned(attention(wide, f64::NEG_INFINITY, SOFTMAX), Target::Cuda);
     assert!(in_blocks.scratch_bytes <= 1 << 30, "{}", in_blocks.scratch_bytes);
 }
+
+#[test]
+fn the_weights_may_be_on_the_right_and_the_division_last() {
+    // Whole numbers make every order of the sums exact. `exponential` gives 1 or 0 here.
+    let text = |keys: i64| {
+        format!(
+            "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
+            ENTRY main {{
+                q = f32[6,31,4] parameter(0)  k = f32[6,{keys},4] parameter(1)  v = f32[6,{keys},4] parameter(2)
+                scores = dot(q, k), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}}
+                steep = f32[] constant(-1000)  slopes = f32[6,31,{keys}] broadcast(steep), dimensions={{}}
+                sizes = abs(scores)  exponents = multiply(sizes, slopes)  powers = exponential(exponents)
+                one = f32[] constant(1)  sum = reduce(powers, one), dimensions={{2}}, to_apply=add
+                mixed = dot(v, powers), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{1}}, rhs_contracting_dims={{2}}
+                sums = f32[6,4,31] broadcast(sum), dimensions={{0,2}}  ROOT r = divide(mixed, sums)
+            }}"
+        )
+    };
+    for keys in [1700, 9001, 1 << 24] {
+        let program = planned(parse_text(&text(keys)).unwrap(), Target::Cpu);
+        assert!(program.scratch_bytes < 1 << 16 && workspace_bytes(&program) < 4 << 20, "{keys} keys");
+    }
+    for keys in [1700, 9001] {
+        super::differential::compare(&parse_text(&text(keys)).unwrap(), &Default::default()).unwrap();
+    }
+}

@@ -10,12 +10,14 @@ use crate::hlo::formula::{Formula, Term};
 use crate::hlo::indexing::pick;
 use crate::hlo::{BinaryOp, Builder, InstId, Op, PlainCombiner};
 
-/// The block's part of the last dot.
-pub fn last_dot(b: &mut Builder, block: &mut Block, chunks: Chunks) -> InstId {
+/// Gives the block its parts of the totals that anything after them needs.
+pub fn add_totals(b: &mut Builder, block: &mut Block, chunks: Chunks) {
     let (region, old) = (block.region, block.old);
     let totals: Vec<&Part> = region.totals().collect();
     if let Some(orders) = &region.softmax {
-        return online_softmax(b, block, chunks, [totals[0], totals[1], totals[2]], orders);
+        let products = online_softmax(b, block, chunks, [totals[0], totals[1], totals[2]], orders);
+        block.parts.insert(totals[2], products);
+        return;
     }
     let mut known: Vec<(&Part, InstId)> = Vec::new();
     for total in totals {
@@ -32,7 +34,7 @@ pub fn last_dot(b: &mut Builder, block: &mut Block, chunks: Chunks) -> InstId {
         }
         known.push((total, b.convert(value, old.array(total.id).ty)));
     }
-    known.last().expect("the last dot").1
+    block.parts.extend(known);
 }
 
 fn online_softmax<'a>(

@@ -13,7 +13,7 @@ pub(super) use sources::is_remade;
 
 use super::rewrite::{rewrite_computation, unfused_computations};
 use crate::array::{ArrayShape, Shape};
-use crate::hlo::{Attention, Computation, ComputationId, Contraction, InstId, Module, Op};
+use crate::hlo::{Attention, BinaryOp, Computation, ComputationId, Contraction, InstId, Module, Op};
 use crate::options::Machine;
 use region::{Cut, Region};
 use rustc_hash::FxHashMap;
@@ -40,7 +40,8 @@ pub fn tile_attention(module: &mut Module, machine: &Machine) {
         let users = module[id].users();
         let region = |dot| {
             let candidate = Candidate::ending_at(module, id, &users, dot)?;
-            Some((dot, if machine.is_gpu { candidate.for_gpu() } else { candidate.for_cpu() }?))
+            let region = if machine.is_gpu { candidate.for_gpu() } else { candidate.for_cpu() }?;
+            Some((region.root().id, region))
         };
         let mut regions: FxHashMap<InstId, Region> = module[id].ids().filter_map(region).collect();
         if regions.is_empty() {
@@ -116,6 +117,7 @@ impl<'a> Candidate<'a> {
             let softmax = Attention::ending_at(self.module, self.computation, self.dot);
             let statistics = softmax.and_then(|softmax| softmax.row_statistics(self.computation));
             let totals = Vec::from_iter(region.totals().map(|part| part.id));
+            let statistics = statistics.filter(|_| region.root().id == self.dot);
             let statistics = statistics.filter(|[largest, sum]| totals == [largest.0, sum.0, self.dot]);
             region.softmax = statistics.map(|statistics| statistics.map(|(_, order)| order));
             region
@@ -132,10 +134,26 @@ impl<'a> Candidate<'a> {
         if width > widest {
             return None;
         }
-        let region = Region::ending_at(self.module, self.computation, self.users, self.dot, cuts, chunk)?;
+        let ending =
+            |tail: &[InstId]| Region::ending_at(self.module, self.computation, self.users, tail, cuts.clone(), chunk);
+        let region = ending(&[self.dot]).or_else(|| ending(&self.until_scaled()?))?;
         let others = region.inside.keys().filter(|part| part.id != self.dot);
         let mut first_dots = others.filter_map(|part| Contraction::of(self.computation, part.id));
         first_dots.any(|first| first.counts()[3] <= widest).then_some(region)
+    }
+
+    /// The way from the dot to where its rows are scaled, as they are if a softmax's division is left until then.
+    fn until_scaled(&self) -> Option<Vec<InstId>> {
+        let mut tail = vec![self.dot];
+        loop {
+            let &[user] = &self.users[tail[tail.len() - 1].index()][..] else { return None };
+            tail.push(user);
+            match self.computation[user].op {
+                Op::Binary(BinaryOp::Divide | BinaryOp::Multiply) => return Some(tail),
+                Op::Convert | Op::Transpose { .. } => {}
+                _ => return None,
+            }
+        }
     }
 
     /// Cuts the batches and then the rows, until a block's scores take `most_bytes` or it has only `fewest_rows`.

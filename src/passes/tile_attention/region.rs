@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const MOST_INSTRUCTIONS: usize = 1000;
 
 /// A dimension of the result that is cut into blocks.
+#[derive(Clone)]
 pub struct Cut {
     pub dim: usize,
     pub block: i64,
@@ -32,7 +33,7 @@ pub struct Chunks {
 }
 
 pub struct Region {
-    /// What the loop computes, the last dot last, with the part of each operand that it takes.
+    /// What the loop computes, its result last, with the part of each operand that it takes.
     pub inside: BTreeMap<Part, Vec<Part>>,
     /// What it reads: the values that it takes as they are, and those that it makes again from them for nothing.
     pub inputs: Vec<InstId>,
@@ -45,15 +46,17 @@ pub struct Region {
 }
 
 impl Region {
+    /// `tail` is the last dot, and then any transposes and elementwise work that lead from it to the region's result.
     /// With `chunk`, a block takes at most so many keys at a time.
     pub fn ending_at(
         module: &Module,
         computation: &Computation,
         users: &[Vec<InstId>],
-        dot: InstId,
+        tail: &[InstId],
         cuts: Vec<Cut>,
         chunk: Option<i64>,
     ) -> Option<Self> {
+        let (dot, root) = (tail[0], tail[tail.len() - 1]);
         let (Op::Dot(spec), &[scores, _]) = (&computation[dot].op, &computation[dot].operands[..]) else { return None };
         let scores = computation.array(scores);
         let keys = spec.lhs_contracting.iter().map(|&dim| scores.dims[dim]).max()?;
@@ -62,13 +65,19 @@ impl Region {
         let chunks = chunk.map(|most| Chunks { keys, length: even(most).unwrap_or(most).min(keys) });
 
         let is_large = |id: InstId| computation.array(id).element_count() >= scores.element_count();
-        let followers = followers(computation, computation[dot].operands[0], is_large)?;
+        let followers = followers(computation, dot, root, is_large)?;
         let is_wanted = |id: InstId| followers.contains(&id) && !is_generated(computation, id, MOST_STEPS);
         let mut inside = BTreeMap::new();
-        let mut pending = vec![Part { id: dot, dims: cuts.iter().map(|cut| Some(cut.dim)).collect(), key_dim: None }];
+        let in_root = |cut: &Cut| {
+            tail[1..].iter().try_fold(cut.dim, |dim, &id| match &computation[id].op {
+                Op::Transpose { permutation } => permutation.iter().position(|&from| from == dim),
+                _ => Some(dim),
+            })
+        };
+        let mut pending = vec![Part { id: root, dims: cuts.iter().map(in_root).collect(), key_dim: None }];
         while let Some(part) = pending.pop() {
             let id = part.id;
-            if inside.contains_key(&part) || (id != dot && !is_wanted(id)) {
+            if inside.contains_key(&part) || (!tail.contains(&id) && !is_wanted(id)) {
                 continue;
             }
             let Some(mut operands) = operand_parts(computation, &part) else { continue };
@@ -90,7 +99,7 @@ impl Region {
         }
         // If anything else needed the work, it would be done twice.
         let members: BTreeSet<InstId> = inside.keys().map(|part| part.id).collect();
-        let is_work = |id: &InstId| *id != dot && !matches!(computation[*id].op, Op::Broadcast { .. });
+        let is_work = |id: &InstId| *id != root && !matches!(computation[*id].op, Op::Broadcast { .. });
         let work: BTreeSet<InstId> = members.iter().copied().filter(is_work).collect();
         let is_private = |id: &InstId| users[id.index()].iter().all(|user| members.contains(user));
         let outside = || inside.values().flatten().filter(|part| !inside.contains_key(part)).map(|part| part.id);
@@ -101,11 +110,11 @@ impl Region {
         Some(Self { inside, inputs, remade, cuts, chunks, softmax: None })
     }
 
-    pub fn last_dot(&self) -> &Part {
-        self.inside.keys().next_back().expect("the last dot")
+    pub fn root(&self) -> &Part {
+        self.inside.keys().next_back().expect("a root")
     }
 
-    /// The values that combine all the chunks of keys, in order. The last is the last dot.
+    /// The values that combine all the chunks of keys, in order. The last dot is among them.
     pub fn totals(&self) -> impl Iterator<Item = &Part> {
         let is_total = |(part, operands): &(&Part, &Vec<Part>)| {
             part.key_dim.is_none() && operands.iter().any(|operand| operand.key_dim.is_some())
@@ -137,14 +146,22 @@ fn cut_summed_keys(
     Some(())
 }
 
-/// Of the values that `scores` is made from since the last dots: those that are large, and those, such as a row's
+/// Of the values that `root` is made from, back through the scores of `dot` to other dots: those that are large, and those, such as a row's
 /// maximum, that are made from a large one. `None` if there are too many to look through.
-fn followers(computation: &Computation, scores: InstId, is_large: impl Fn(InstId) -> bool) -> Option<BTreeSet<InstId>> {
+fn followers(
+    computation: &Computation,
+    dot: InstId,
+    root: InstId,
+    is_large: impl Fn(InstId) -> bool,
+) -> Option<BTreeSet<InstId>> {
     let sources = |id: InstId| {
-        let operands = if let Op::Dot(_) = computation[id].op { &[] } else { &computation[id].operands[..] };
+        let operands = match computation[id].op {
+            Op::Dot(_) => &computation[id].operands[..usize::from(id == dot)],
+            _ => &computation[id].operands[..],
+        };
         operands.iter().copied().filter(|&operand| computation[operand].shape.as_array().is_some())
     };
-    let (mut pending, mut earlier) = (vec![scores], BTreeSet::new());
+    let (mut pending, mut earlier) = (vec![root], BTreeSet::new());
     while let Some(id) = pending.pop() {
         if earlier.insert(id) {
             pending.extend(sources(id));
