@@ -73,6 +73,25 @@ pub fn accumulating_type(combiner: &Computation, ty: ElementType) -> ElementType
     if combiner.parameter_shapes().any(|shape| shape.array().ty == ty) { ty.accumulator() } else { ty }
 }
 
+/// Whether a combiner computes any float that it gives. If it only chooses among its arguments, nothing rounds, and a
+/// reduction gains nothing from being regrouped.
+pub fn computes_floats(combiner: &Computation) -> bool {
+    let mut is_computed: Vec<bool> = Vec::with_capacity(combiner.insts.len());
+    for inst in &combiner.insts {
+        let only_chooses = matches!(
+            inst.op,
+            Op::Parameter(_)
+                | Op::Constant(_)
+                | Op::Tuple
+                | Op::Ternary(TernaryOp::Select)
+                | Op::Binary(BinaryOp::Maximum | BinaryOp::Minimum)
+        );
+        let has_floats = inst.shape.arrays().iter().any(|array| array.ty.part().is_float());
+        is_computed.push(has_floats && (!only_chooses || inst.operands.iter().any(|id| is_computed[id.index()])));
+    }
+    is_computed[combiner.root.index()]
+}
+
 /// The position in its state of a value that a flattened loop or branch reads from its parameter.
 pub fn state_position(callee: &Computation, id: InstId) -> Option<usize> {
     match callee[id].op {

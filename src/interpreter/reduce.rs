@@ -8,7 +8,7 @@ use super::movement;
 use super::walk::{Walk, other_dims, sizes_of};
 use super::window::Sliding;
 use crate::array::{Array, ArrayShape, ElementType};
-use crate::hlo::{BinaryOp, Computation, ComputationId, Op, WindowDim};
+use crate::hlo::{BinaryOp, Computation, ComputationId, Op, WindowDim, computes_floats};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
 
@@ -79,8 +79,8 @@ pub fn select_and_scatter(
     Ok(result)
 }
 
-/// Up to this many terms are combined from left to right. More are halved, which is the same for an associative
-/// combiner, but rounds less.
+/// Up to this many terms are combined from left to right. If the combiner rounds, more are halved, which is the same
+/// for an associative one but for rounding less.
 const LONGEST_RUN: usize = 32;
 
 /// Combines elements in their order, starting once from the initial values.
@@ -90,6 +90,7 @@ struct Fold<'a> {
     combiner: Callee<'a>,
     /// Those in which the combiner works.
     types: Vec<ElementType>,
+    rounds: bool,
     /// Set where the combiner only adds or multiplies floats. Those are kept in f64 and rounded once.
     wide: Option<(BinaryOp, ElementType)>,
     state: Vec<Element>,
@@ -109,6 +110,7 @@ impl<'a> Fold<'a> {
         Self {
             inputs,
             types,
+            rounds: computes_floats(&machine.module[combiner]),
             inits: inits.iter().map(|init| Element::at(init, 0)).collect(),
             combiner: callee,
             wide: sum_or_product(&machine.module[combiner]),
@@ -146,7 +148,7 @@ impl<'a> Fold<'a> {
         start: Option<Vec<Element>>,
         positions: &[usize],
     ) -> Result<Vec<Element>> {
-        if positions.len() > LONGEST_RUN {
+        if self.rounds && positions.len() > LONGEST_RUN {
             let (first, second) = positions.split_at(positions.len() / 2);
             let halves = [self.fold(machine, start, first)?, self.fold(machine, None, second)?];
             return Ok(self.combiner.call(machine, halves.concat())?.to_vec());

@@ -49,6 +49,7 @@ fn every_kind_of_window_chooses_in_order_among_ties_and_nans() {
             ("37", "size=3 stride=3", ADD),
             ("11,13", "size=3x2 stride=4x3 pad=1_2x-1_1", ADD),
             ("9,20,3", "size=9x20x1", ADD),
+            ("2,40,41", "size=1x40x41", ADD),
             ("3,12,11", "size=1x3x3 stride=1x2x2 pad=0_0x1_1x0_1", ADD),
             ("150", "size=70 pad=80_90", ADD),
             ("40", "size=40 pad=39_0", ADD),

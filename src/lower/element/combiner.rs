@@ -5,7 +5,7 @@
 
 use super::scalar::call_in_types;
 use crate::array::ElementType;
-use crate::hlo::{BinaryOp, Computation, Op, PlainCombiner, accumulating_type};
+use crate::hlo::{BinaryOp, Computation, Op, PlainCombiner, accumulating_type, computes_floats};
 use crate::kernel::{Builder, Value};
 use crate::lower::math;
 
@@ -32,7 +32,7 @@ impl<'a> Combiner<'a> {
     pub fn roundings(self) -> i64 {
         i64::from(match self {
             Self::Plain(op, ty) => ty.is_float() && matches!(op, BinaryOp::Add | BinaryOp::Multiply),
-            Self::Custom(callee) => callee.parameter_shapes().any(|shape| shape.array().ty.is_float()),
+            Self::Custom(callee) => computes_floats(callee),
         })
     }
 

@@ -41,9 +41,12 @@ impl Elements<'_> {
         };
         let reduction = Reduction { extents: &extents, initial: initial.clone(), combiner, step: &step, term: &term };
         // Neighbouring windows of an ordinary size share their loads, so only a vast one is spread over lanes or threads.
-        let result = match extents.iter().product::<i64>() {
-            ..=LONGEST_CHAIN => self.in_each_lane(b, &reduction, lanes_of(index)),
-            _ => self.run(b, &reduction, index),
+        // One that chooses never is: the choice of a `select-and-scatter` is not associative if it meets a NaN.
+        let may_regroup = combiner.is_plain() || combiner.roundings() > 0;
+        let result = if may_regroup && extents.iter().product::<i64>() > LONGEST_CHAIN {
+            self.run(b, &reduction, index)
+        } else {
+            self.in_each_lane(b, &reduction, lanes_of(index))
         };
         round_results(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
     }
