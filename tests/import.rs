@@ -112,6 +112,11 @@ fn a_layout_that_callers_would_get_wrong_draws_a_warning() {
     let header = |layout: &str| format!("HloModule m, entry_computation_layout={{{layout}}}\n{body}");
     check(&header("(f32[2,3]{0,1})->f32[2,3]{1,0}")).fails(0, "parameter 0 is declared as f32[2,3]{0,1}");
     check(&header("(f32[2,3]{1,0})->f32[2,3]{0,1}")).fails(0, "result 0 is declared as f32[2,3]{0,1}");
+    check(
+        "HloModule m, is_scheduled=true
+        ENTRY main { x = f32[3,2]{1,0} parameter(0)  ROOT y = f32[2,3]{0,1} transpose(x), dimensions={1,0} }",
+    )
+    .fails(0, "result 0 is declared as f32[2,3]{0,1}");
     check("ENTRY main { x = (s32[], f32[2,3]{0,1}) parameter(0)  ROOT y = s32[] get-tuple-element(x), index=0 }")
         .fails(0, "parameter 1 is declared as f32[2,3]{0,1}");
     for noun in ["parameter", "result"] {
@@ -150,6 +155,7 @@ fn a_proto_with_collectives_needs_its_device_count() {
         sandbox.xla_aot(&[command, &["m.pb"]].concat()).fails(2, "give --num_replicas");
     }
     sandbox.xla_aot(&["check", "m.pb"]).succeeds();
+    sandbox.xla_aot(&["run", "m.pb", "--num_partitions=1"]).fails(2, "give --num_replicas");
     assert_eq!(sandbox.xla_aot(&["run", "m.pb", "--num_replicas=4"]).succeeds(), "f32[4] {4, 4, 4, 4}\n");
     assert_eq!(sandbox.xla_aot(&["run", "m.pb", "--num_replicas=1"]).succeeds(), "f32[] 1\n");
 

@@ -75,9 +75,10 @@ impl Artifact {
 
     pub fn read(dir: &Path) -> Result<Self> {
         let path = dir.join(MANIFEST);
-        let (_lock, text) = (lock(dir, File::try_lock_shared, File::lock_shared)
-            .and_then(|lock| Ok((lock, files::read(&path)?))))
-        .with_context(|| format!("{} is not an artifact: cannot read its {MANIFEST}", dir.display()))?;
+        // A folder that may not be listed cannot be locked. The checksums still refuse a mixture.
+        let _lock = lock(dir, File::try_lock_shared, File::lock_shared).ok();
+        let text = files::read(&path)
+            .with_context(|| format!("{} is not an artifact: cannot read its {MANIFEST}", dir.display()))?;
         let manifest = parse_manifest(&text).with_context(|| format!("cannot use {}", path.display()))?;
         let mut files = BTreeMap::new();
         for (name, expected) in &manifest.files {

@@ -3,7 +3,7 @@
 use crate::files;
 use anyhow::{Context, Result, ensure};
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// Deep enough for any use but a file that names itself.
@@ -25,7 +25,10 @@ fn push(words: &mut Vec<OsString>, word: OsString, depth: usize) -> Result<()> {
     let shown = path.display();
     ensure!(depth < MAX_DEPTH, "the response file {shown} includes itself");
     let text = files::read_text(path).with_context(|| format!("cannot read the response file {shown}"))?;
-    let listed = shlex::bytes::split(&text)
+    let listed = shlex::split(&text)
         .with_context(|| format!("the response file {shown} ends inside quotes or after a backslash"))?;
-    listed.into_iter().try_for_each(|word| push(words, OsString::from_vec(word), depth + 1))
+    listed.into_iter().try_for_each(|word| {
+        ensure!(!word.contains(char::REPLACEMENT_CHARACTER), "{word:?} in the response file {shown} is not UTF-8");
+        push(words, word.into(), depth + 1)
+    })
 }

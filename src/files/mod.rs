@@ -10,4 +10,4 @@ mod text;
 pub use inputs::{check_not_input, open, open_stdin, read, record, recorded, start_recording, update};
 pub use staged::{resolved, stage_file};
 pub use temporary::TemporaryFolder;
-pub use text::{read_text, to_utf8};
+pub use text::{decode, read_text};

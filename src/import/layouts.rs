@@ -60,7 +60,7 @@ fn has_inferred_layouts(module: &RawModule) -> bool {
 pub fn warnings(module: &RawModule) -> Vec<String> {
     let own = EntryLayout::of_instructions(module);
     let EntryLayout { parameters, result } = module.entry_layout.as_ref().unwrap_or(&own);
-    let results = if has_inferred_layouts(module) { &[] } else { result.as_slice() };
+    let results = if !module.is_scheduled && has_inferred_layouts(module) { &[] } else { result.as_slice() };
     let warning = |noun: &str, values: &[Declared]| {
         let arrays = values.iter().flat_map(|value| reordered(&value.shape, &value.layout));
         let mut found = arrays.enumerate().filter_map(|(index, declared)| Some((index, declared?)));

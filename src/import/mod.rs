@@ -95,8 +95,8 @@ pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnos
     let mut module = parse_as_written(source, options)?;
     hoisted::mark_nameless(&mut module);
     let is_proto = matches!(source.contents, Contents::Binary(_));
-    if is_proto && options.replicas.or(options.partitions).is_none() && !options.only_verifies {
-        check_needs_no_count(&module)?;
+    if is_proto && !options.only_verifies {
+        check_counts_are_given(&module, options)?;
     }
     module.replica_count = options.replicas.map_or(module.replica_count, |count| count.get().into());
     module.partition_count = options.partitions.map_or(module.partition_count, |count| count.get().into());
@@ -120,22 +120,33 @@ pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnos
     Ok(module)
 }
 
-/// Refuses a proto whose results depend on the number of devices, unless the mesh of a `shard_map` gives that.
-fn check_needs_no_count(module: &Module) -> Result<(), Diagnostic> {
+/// Refuses a proto whose results depend on a number of devices that neither the options nor the mesh of a `shard_map` give.
+fn check_counts_are_given(module: &Module, options: &ImportOptions) -> Result<(), Diagnostic> {
     let mut insts = module
         .computations
         .iter()
         .flat_map(|computation| computation.insts.iter().map(move |inst| (computation, inst)));
-    let has_mesh =
-        insts.clone().any(|(computation, inst)| matches!(ManualEdge::of(module, computation, inst), Ok(Some(_))));
-    match insts.find(|(_, inst)| inst.op.addresses_devices()) {
-        Some((computation, inst)) if !has_mesh => {
-            let why = "it depends on the number of devices, which a proto does not hold";
-            Err(Diagnostic::about(inst.op.name(), &inst.origin, &computation.name, why)
-                .help("give --num_replicas or --num_partitions; for one device, --num_replicas=1"))
-        }
-        _ => Ok(()),
+    if insts.clone().any(|(computation, inst)| matches!(ManualEdge::of(module, computation, inst), Ok(Some(_)))) {
+        return Ok(());
     }
+    insts.try_for_each(|(computation, inst)| {
+        let (count, help) = match &inst.op {
+            op if !op.addresses_devices() => return Ok(()),
+            Op::PartitionId => (options.partitions, "give --num_partitions; for one device, --num_partitions=1"),
+            // Only a channel lets a collective reach other partitions.
+            op if *op == Op::ReplicaId || matches!(op, Op::Collective(spec) if spec.channel.is_none()) => {
+                (options.replicas, "give --num_replicas; for one device, --num_replicas=1")
+            }
+            _ => (
+                options.replicas.or(options.partitions),
+                "give --num_replicas or --num_partitions; for one device, --num_replicas=1",
+            ),
+        };
+        let why = "it depends on the number of devices, which a proto does not hold";
+        count
+            .map(drop)
+            .ok_or_else(|| Diagnostic::about(inst.op.name(), &inst.origin, &computation.name, why).help(help))
+    })
 }
 
 fn parse_as_written(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {

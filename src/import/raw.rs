@@ -18,6 +18,8 @@ pub struct RawModule {
     pub entry: ComputationId,
     /// If the file states it apart from the entry's instructions, whose layouts it then overrides.
     pub entry_layout: Option<EntryLayout>,
+    /// Whether the text says that XLA has compiled it, so that its layouts are those which its callers use.
+    pub is_scheduled: bool,
     pub aliases: Vec<AliasPaths>,
     pub aliases_span: Option<Span>,
     /// Paths to parameters, or into their tuples, whose arrays any result may overwrite.
@@ -35,6 +37,7 @@ impl RawModule {
             computations,
             entry,
             entry_layout: None,
+            is_scheduled: false,
             aliases: Vec::new(),
             aliases_span: None,
             donors: Vec::new(),

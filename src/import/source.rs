@@ -56,15 +56,11 @@ impl Source {
     }
 
     pub fn new(name: impl Into<String>, bytes: Vec<u8>) -> Self {
-        // No proto begins with a byte order mark, whose bytes are not valid tags.
-        let bytes = files::to_utf8(bytes);
         // A proto has control characters for its first tags, straight after the module's name.
-        let is_binary = bytes.iter().take(1024).any(|byte| byte.is_ascii_control() && !byte.is_ascii_whitespace());
-        let contents = if is_binary {
-            Contents::Binary(bytes)
-        } else {
-            Contents::Text(String::from_utf8_lossy(&bytes).into_owned())
-        };
+        let start = files::decode(&bytes[..bytes.len().min(1024)]);
+        let is_binary = start.chars().any(|letter| letter.is_ascii_control() && !letter.is_ascii_whitespace());
+        let contents =
+            if is_binary { Contents::Binary(bytes) } else { Contents::Text(files::decode(&bytes).into_owned()) };
         Self { name: name.into(), contents }
     }
 

@@ -14,7 +14,7 @@ struct Index {
 
 pub fn read(path: &Path) -> Result<ArraySet> {
     let Index { weight_map } =
-        serde_json::from_slice(&files::read_text(path)?).context("it is not the index of a checkpoint")?;
+        serde_json::from_str(&files::read_text(path)?).context("it is not the index of a checkpoint")?;
     let mut shards: BTreeMap<PathBuf, BTreeSet<String>> = BTreeMap::new();
     for (name, shard) in weight_map {
         shards.entry(shard).or_default().insert(name);

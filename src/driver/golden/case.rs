@@ -54,7 +54,7 @@ impl Case {
     /// What may be files that the case's command reads: the module, the arrays, and the values of the flags.
     pub fn inputs(&self) -> impl Iterator<Item = PathBuf> {
         let arrays = if let Pin::Results { inputs, .. } = &self.pin { inputs.as_slice() } else { &[] };
-        let values = self.flags.iter().map(|flag| match flag.split_once('=') {
+        let values = self.flags.iter().map(|flag| match flag.rsplit_once('=') {
             Some((option, value)) if option.starts_with('-') => value,
             _ => flag.trim_start_matches('@'),
         });

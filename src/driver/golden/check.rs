@@ -147,7 +147,7 @@ impl Runner {
     fn compare(&self, case: &Case, actual: &str) -> Result<Verdict> {
         let path = case.golden_path();
         let difference = match fs::read(&path) {
-            Ok(golden) => difference(&path, &String::from_utf8_lossy(&files::to_utf8(golden)), actual),
+            Ok(golden) => difference(&path, &files::decode(&golden), actual),
             Err(error) if error.kind() == ErrorKind::NotFound => Some(missing(case)),
             Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
         };

@@ -82,7 +82,7 @@ fn read(path: &Path) -> Result<Vec<Case>> {
     struct Version {
         format_version: Option<u32>,
     }
-    let text = String::from_utf8(files::read_text(path)?)?;
+    let text = files::read_text(path)?;
     let version = toml::from_str::<Version>(&text)?.format_version.unwrap_or(1);
     ensure!(version == FORMAT_VERSION, "its format_version is {version}, but this xla-aot reads {FORMAT_VERSION}");
     let Suite { defaults, cases: entries, .. } = toml::from_str(&text)?;

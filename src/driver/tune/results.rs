@@ -37,14 +37,14 @@ impl Results {
     }
 
     fn read_unrecorded(path: &Path) -> Result<Self> {
-        let read = || Self::parse(&files::to_utf8(fs::read(path)?));
+        let read = || Self::parse(&fs::read(path)?);
         read().with_context(|| format!("cannot read tuning results from {}", path.display()))
     }
 
     /// Of two lines for one target and fusion, the later counts.
     fn parse(bytes: &[u8]) -> Result<Self> {
         let mut results = Self::default();
-        for (line, number) in String::from_utf8_lossy(bytes).lines().zip(1..) {
+        for (line, number) in files::decode(bytes).lines().zip(1..) {
             // Files that were saved with a byte order mark, or without a last newline, may have been concatenated.
             let line = line.replace('\u{feff}', "");
             for fields in serde_json::Deserializer::from_str(&line).into_iter::<Value>() {

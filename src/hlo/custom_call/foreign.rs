@@ -16,8 +16,6 @@ const FAMILIES: &[Foreign] = &[
     Foreign { targets: &["tpu_custom_call"], what: "a Pallas or Mosaic kernel for a TPU", help: WITHOUT_KERNELS },
     Foreign {
         targets: &[
-            "AllocateBuffer",
-            "LuDecomposition",
             "PartialReduce",
             "ResizeBilinear",
             "ResizeBilinearGrad",

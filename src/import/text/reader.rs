@@ -51,7 +51,7 @@ fn name_and_value(attribute: Pair) -> (Pair, Pair) {
     (next(&mut parts), parts.next_back().expect("a value"))
 }
 
-/// The header's other attributes concern scheduling and sharding.
+/// The header's other attributes concern sharding.
 fn read_header(header: Pair, module: &mut RawModule) -> Result<(), Diagnostic> {
     let mut parts = header.into_inner();
     take(&mut parts, Rule::header_word);
@@ -69,6 +69,7 @@ fn read_header(header: Pair, module: &mut RawModule) -> Result<(), Diagnostic> {
                     values::frontend_attributes(value.as_str()).map_err(|why| fault(&value, why))?;
             }
             "entry_computation_layout" => module.entry_layout = entry_layout(value.as_str()),
+            "is_scheduled" => module.is_scheduled = value.as_str() == "true",
             "buffer_donor" => module.donors = values::donors(value.as_str()).map_err(|why| fault(&value, why))?,
             "input_output_alias" => {
                 module.aliases = values::aliases(value.as_str()).map_err(|why| fault(&value, why))?;

@@ -13,7 +13,7 @@ impl FlagSettings {
         if !Self::names_a_file(value) {
             return Self::parse(value);
         }
-        let text = (files::read_text(Path::new(value)).and_then(|text| Ok(String::from_utf8(text)?)))
+        let text = files::read_text(Path::new(value))
             .with_context(|| format!("{value:?} does not start with --, so it names a file, which cannot be read"))?;
         Self::parse(&text).with_context(|| format!("in {value}"))
     }
