@@ -168,7 +168,7 @@ impl ScatterSpec {
         const FEW_UPDATES: i64 = 32;
         let listed = indexing::pick(&updates.dims, &indexing::other_dims(updates.rank(), &self.indexing.window_dims));
         module[self.combiner].plain_combiner() == Some(BinaryOp::Add)
-            && updates.ty.is_float()
+            && updates.ty.part().is_float()
             && !self.unique_indices
             && listed.iter().product::<i64>() > FEW_UPDATES
     }

@@ -243,6 +243,12 @@ impl<'m> Builder<'m> {
         self.computation(op.name(), &[scalar.clone(), scalar], |b, sides| b.binary(op, sides[0], sides[1]))
     }
 
+    /// The computation that gives the second of two scalars.
+    pub fn overwriting_combiner(&mut self, ty: ElementType) -> ComputationId {
+        let scalar = Shape::from(ArrayShape::scalar(ty));
+        self.computation("overwrite", &[scalar.clone(), scalar], |_, sides| sides[1])
+    }
+
     #[track_caller]
     pub fn reduce(&mut self, op: BinaryOp, operand: InstId, init: InstId, dims: &[usize]) -> InstId {
         let combiner = self.combiner(op, self.ty(operand));

@@ -139,6 +139,15 @@ impl Computation {
         }
     }
 
+    /// Puts the instructions in `order`, in which each must still follow its operands.
+    pub fn reorder(&mut self, order: &[InstId]) {
+        let mut renamed = vec![InstId(0); order.len()];
+        order.iter().zip(self.ids()).for_each(|(old, new)| renamed[old.index()] = new);
+        self.insts = order.iter().map(|&old| self[old].clone()).collect();
+        let operands = self.insts.iter_mut().flat_map(|inst| &mut inst.operands);
+        operands.chain(&mut self.parameters).chain([&mut self.root]).for_each(|id| *id = renamed[id.index()]);
+    }
+
     /// For each instruction, those that use it: in order, once each.
     pub fn users(&self) -> Vec<Vec<InstId>> {
         let mut users = vec![Vec::new(); self.insts.len()];

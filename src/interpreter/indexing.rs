@@ -8,6 +8,7 @@ use super::walk::{Walk, advance, copy, other_dims, sizes_of};
 use crate::array::{Array, ArrayShape, Scalar, row_major_strides};
 use crate::hlo::{GatherSpec, ScatterSpec, SliceIndexing};
 use anyhow::Result;
+use num_complex::Complex64;
 use rustc_hash::FxHashMap;
 
 /// A slice that would leave the operand is moved back into it.
@@ -41,7 +42,7 @@ pub fn scatter(
     let bounds = operands[0].shape().dims.clone();
     let mut slices = Slices::new(&spec.indexing, &bounds, indices, &updates[0].shape().dims);
     // A long sum is kept in f64, and rounded once.
-    let mut sums = spec.is_long_sum(machine.module, updates[0].shape()).then(FxHashMap::<usize, f64>::default);
+    let mut sums = spec.is_long_sum(machine.module, updates[0].shape()).then(FxHashMap::<usize, Complex64>::default);
     while let Some(in_updates) = slices.advance() {
         if !slices.fits() {
             continue;
@@ -49,7 +50,7 @@ pub fn scatter(
         let start = slices.clamped_start();
         for (target, source) in slices.in_operand.restart(start).zip(slices.in_stack.restart(in_updates)) {
             if let Some(sums) = &mut sums {
-                let number = |array, position| Element::at(array, position).value().to_f64();
+                let number = |array, position| Element::at(array, position).value().to_complex();
                 *sums.entry(target).or_insert_with(|| number(&operands[0], target)) += number(&updates[0], source);
                 continue;
             }
@@ -60,7 +61,7 @@ pub fn scatter(
         }
     }
     for (target, sum) in sums.into_iter().flatten() {
-        Element::rounded(updates[0].shape().ty, Scalar::Float(sum)).store(&mut operands[0], target);
+        Element::rounded(updates[0].shape().ty, Scalar::Complex(sum)).store(&mut operands[0], target);
     }
     Ok(())
 }

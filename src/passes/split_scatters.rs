@@ -2,11 +2,11 @@
 //!
 //! Its sums lie in memory, and only the indices tell which terms meet, so a kernel cannot block them. Instead each block
 //! of the updates is scattered to a copy of its own, and an ordinary `reduce` adds the copies. Narrow floats are summed in
-//! f32. Both take a pass over the destination, so a scatter that touches only a small part of it is left as it is.
+//! f32. Both take a pass over the destination, so a scatter that touches only a small part of an existing array is left as it is.
 
 use super::rewrite::rewrite_module;
 use crate::hlo::indexing::other_dims;
-use crate::hlo::{BinaryOp, Builder, InstId, Module, Op, ScatterSpec, is_small_part};
+use crate::hlo::{BinaryOp, Builder, InstId, Module, Op, ScatterSpec, is_small_part, splat_value};
 
 /// The scatter is cut into blocks if an element gets more terms than this on average.
 const MOST_TERMS: i64 = 256;
@@ -17,7 +17,8 @@ pub fn split_scatters(module: &mut Module) {
     rewrite_module(module, |b, inst, operands| {
         let (Op::Scatter(spec), &[destination, indices, updates]) = (&inst.op, operands) else { return None };
         let (shape, count) = (inst.shape.array(), b.array(updates).element_count());
-        if !spec.is_long_sum(b.module, b.array(updates)) || is_small_part(count, shape) {
+        let affords_a_pass = !is_small_part(count, shape) || splat_value(b, destination).is_some();
+        if !spec.is_long_sum(b.module, b.array(updates)) || !affords_a_pass {
             return None;
         }
         let (wide, terms) = (shape.ty.accumulator(), count / shape.element_count().max(1));

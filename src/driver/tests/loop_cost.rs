@@ -103,6 +103,10 @@ fn updates_under_selects_are_made_in_place() {
     check("y = dynamic-update-slice(x, row, i, i)  next = select(everywhere, y, x)");
     check("y = A scatter(x, places, rows), ROWS, to_apply=add  next = select(everywhere, x, y)");
     check(
+        "cube = f32[N,2,2] reshape(x)  square = f32[1,2,2] reshape(row)  y = dynamic-update-slice(cube, square, i, i, i)
+        flat = A reshape(y)  next = select(everywhere, flat, x)",
+    );
+    check(
         "zero_row = f32[1,4] broadcast(zero), dimensions={}  is_positive = compare(row, zero_row), direction=GT
         flags = pred[4] reshape(is_positive)  by_column = pred[N,4] broadcast(flags), dimensions={1}
         a = A call(own), to_apply=double_row  moved = tuple(a, three)  b = A call(moved), to_apply=double_row
@@ -122,10 +126,34 @@ fn gradients_of_reads_add_only_what_was_read() {
     check(
         "term = A conditional(p, other, other), true_computation=lone_row, false_computation=nothing  next = add(term, x)",
     );
-    check(
-        "inner = tuple(phase, zeros, fixed)  sums = while(inner), condition=has_more, body=add_row
-        term = get-tuple-element(sums), index=1  next = add(x, term)",
-    );
+}
+
+#[test]
+fn small_terms_of_a_gradient_are_summed_before_they_meet_a_large_element() {
+    // One at a time, none of the ones would change 2^24.
+    let module = parse_text(&format!(
+        "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
+        ENTRY main {{ large = f32[] constant(16777216)  zero = f32[] constant(0)  one = f32[] constant(1)
+            x = f32[4000,4] broadcast(large), dimensions={{}}  zeros = f32[4000,4] broadcast(zero), dimensions={{}}
+            ones = f32[8,4] broadcast(one), dimensions={{}}  row = f32[1,4] broadcast(one), dimensions={{}}
+            given = s32[] parameter(0)  i = abs(given)  places = s32[8,1] broadcast(i), dimensions={{}}
+            a = f32[4000,4] scatter(zeros, places, ones), {ROWS}, to_apply=add  first = add(x, a)
+            b = dynamic-update-slice(zeros, row, i, i)  c = dynamic-update-slice(zeros, row, i, given)
+            both = add(b, c)  ROOT second = add(first, both) }}"
+    ));
+    compare(&module.unwrap(), &Flags::default()).unwrap();
+}
+
+#[test]
+fn a_network_of_selects_does_not_multiply_its_updates() {
+    let mut body = "a0 = dynamic-update-slice(x, row, i, i)  b0 = dynamic-update-slice(x, row, one, i)\n".to_owned();
+    for n in 0..40 {
+        let next = n + 1;
+        body += &format!("a{next} = select(everywhere, a{n}, b{n})  b{next} = select(everywhere, b{n}, a{n})\n");
+    }
+    let module = looped(&(body + "next = add(a40, b40)"), 1 << 20);
+    let kernels = program(module, Machine::GPU, &Default::default(), None, &|_| {}).unwrap().work.len();
+    assert!(kernels < 200, "{kernels}");
 }
 
 #[test]
@@ -176,7 +204,16 @@ fn a_barrier_keeps_recomputed_values_apart() {
         text += &product(&format!("x{}", layer + 1), "16", &format!("h{layer}"), "w", 1);
     }
     text += "g16 = negate(x16)\n";
+    // The gradients of the weights come last, where XLA's printer may put them.
+    let mut last = "total16 = negate(w)\n".to_owned();
     for n in (0..16).rev() {
+        last += &format!(
+            "dw{n} = f32[16,4096] dot(y{n}, e{n}), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}
+            shifted{n} = f32[64,4096] sine(e{n})
+            dv{n} = f32[16,4096] dot(c{n}, shifted{n}), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}
+            both{n} = add(dw{n}, dv{n})  total{n} = add(total{}, both{n})\n",
+            n + 1
+        );
         text += &format!(
             "t{n} = tuple(x{n}, g{})  b{n} = opt-barrier(t{n})
             y{n} = get-tuple-element(b{n}), index=0  c{n} = get-tuple-element(b{n}), index=1\n",
@@ -187,9 +224,9 @@ fn a_barrier_keeps_recomputed_values_apart() {
         text += &format!("e{n} = multiply(again{n}, d{n})\n");
         text += &product(&format!("g{n}"), "16", &format!("e{n}"), "w", 1);
     }
-    let module = parse_text(&(text + "}")).unwrap();
+    let module = parse_text(&(text + &last + "ROOT all = tuple(g0, total0) }")).unwrap();
     for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::GPU] {
         let bytes = program(module.clone(), machine, &Default::default(), None, &|_| {}).unwrap().scratch_bytes;
-        assert!(bytes <= 4 * WIDE_BYTES, "{bytes}");
+        assert!(bytes <= 6 * WIDE_BYTES, "{bytes}");
     }
 }

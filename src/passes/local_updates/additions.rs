@@ -1,16 +1,12 @@
 //! The addition of an array that is zero but for a few elements, as the gradient of a slice or a gather is.
 //!
-//! Only those elements are added. As in XLA, a -0 elsewhere stays -0, and terms that meet in one element are added to
-//! it one after another.
-//!
-//! If the sparse array comes from a branch or an inner loop, the dense one is passed in, and is added to there.
+//! Only those elements are added, so a -0 elsewhere stays -0, as in XLA. If the sparse array is the result of a
+//! `conditional`, the dense one is passed to the branches, and is added to there.
 
+use super::part::Part;
 use super::sparsity::Sparsity;
 use crate::array::ElementType;
-use crate::hlo::{
-    BinaryOp, Builder, Computation, ComputationId, Inst, InstId, Module, Op, ScatterSpec, UnaryOp, splat_value,
-    state_position,
-};
+use crate::hlo::{BinaryOp, Builder, ComputationId, InstId, Module, Op, UnaryOp, splat_value, state_position};
 use crate::passes::rewrite::rewrite_computation;
 use rustc_hash::FxHashMap;
 
@@ -25,106 +21,65 @@ pub fn localise_additions(module: &mut Module) {
     }
 }
 
-/// A result of a loop or a branch that is a term of a sum.
-struct Term {
-    position: usize,
-    sum: InstId,
-}
-
 fn localise_in(module: &mut Module, id: ComputationId) {
-    let mut sides = Sparsity::of(module, &module[id]).sparse_sides;
+    let sides = Sparsity::of(module, &module[id]).sparse_sides;
     if sides.iter().all(Option::is_none) {
         return;
     }
     let old = module[id].clone();
-    let terms = terms_from_control_flow(&old, &mut sides);
-    // Each sum that a loop or a branch has begun, as far as it has got.
-    let mut begun: FxHashMap<InstId, InstId> = FxHashMap::default();
+    // For each `conditional`, the positions of its sparse results, each with the array that it is added to.
+    let mut addends: FxHashMap<InstId, Vec<(usize, InstId)>> = FxHashMap::default();
+    for (inst, side) in old.insts.iter().zip(&sides).filter_map(|(inst, side)| Some((inst, (*side)?))) {
+        let sparse = &old[inst.operands[side]];
+        if let Op::GetTupleElement(position) = sparse.op {
+            addends.entry(sparse.operands[0]).or_default().push((position, inst.operands[1 - side]));
+        }
+    }
     let mut values: Vec<InstId> = Vec::new();
     rewrite_computation(module, id, |b, inst, operands| {
-        let here = InstId(values.len() as u32);
-        let dense_side = |b: &mut Builder, sum: InstId| {
-            let dense = old[sum].operands[1 - sides[sum.index()].expect("a sparse sum")];
-            begun.get(&sum).or(values.get(dense.index())).copied().unwrap_or_else(|| {
-                let position = state_position(&old, dense).expect("a value that is ready at any time");
-                b.element(values[old.parameters[0].index()], position)
-            })
-        };
-        let value = if let Some(side) = sides[here.index()] {
-            let scaling = if inst.op == Op::Binary(BinaryOp::Subtract) { vec![Scaling::Negate] } else { Vec::new() };
-            let dense = dense_side(b, here);
-            add_sparse(b, dense, operands[side], scaling)
-        } else if let Some(terms) = terms.get(&here) {
-            let starts = Vec::from_iter(terms.iter().map(|term| (term.position, dense_side(b, term.sum))));
-            let results = start_results_from(b, inst, operands, &starts);
-            let mut results = b.elements(results);
-            // What is left of each term for its sum to add is nothing.
-            for &Term { position, sum } in terms {
-                let zeros = b.full_like(results[position], 0.0);
-                begun.insert(sum, std::mem::replace(&mut results[position], zeros));
+        let value = match (sides[values.len()], addends.get(&InstId(values.len() as u32)), &inst.op) {
+            (Some(side), ..) if matches!(old[inst.operands[side]].op, Op::GetTupleElement(_)) => operands[side],
+            (Some(side), _, op) => {
+                let scaling = if *op == Op::Binary(BinaryOp::Subtract) { vec![Scaling::Negate] } else { Vec::new() };
+                let terms = terms_of(b, operands[side], scaling);
+                let sum = add_terms(b, operands[1 - side], &terms);
+                b.reshape(sum, &inst.shape.array().dims)
             }
-            b.tuple(&results)
-        } else if let Op::GetTupleElement(position) = inst.op {
-            b.element(operands[0], position)
-        } else {
-            b.push(inst.op.clone(), operands, inst.shape.clone())
+            (_, Some(addends), Op::Conditional(branches)) => {
+                let ready = |&(position, dense): &(usize, InstId)| match state_position(&old, dense) {
+                    Some(within) => (position, b.element(values[old.parameters[0].index()], within)),
+                    None => (position, values[dense.index()]),
+                };
+                let addends = Vec::from_iter(addends.iter().map(ready));
+                add_in_branches(b, branches, operands, &addends)
+            }
+            _ => b.push(inst.op.clone(), operands, inst.shape.clone()),
         };
         values.push(value);
         Some(value)
     });
 }
 
-/// For each loop and branch, its results that are terms of sparse sums. A sum is dropped from `sides` if its dense
-/// operand is not ready before them, or two of its terms come from one instruction.
-fn terms_from_control_flow(computation: &Computation, sides: &mut [Option<usize>]) -> FxHashMap<InstId, Vec<Term>> {
-    let mut terms: FxHashMap<InstId, Vec<Term>> = FxHashMap::default();
-    for (sum, inst) in computation.iter() {
-        let Some(side) = sides[sum.index()] else { continue };
-        let (mut pending, mut found) = (vec![inst.operands[side]], Vec::new());
-        while let Some(term) = pending.pop().map(|id| &computation[id]) {
-            match term.op {
-                Op::Binary(BinaryOp::Add) => pending.extend(&term.operands),
-                Op::GetTupleElement(position) => found.push((term.operands[0], position)),
-                _ => {}
-            }
-        }
-        found.sort_unstable();
-        let dense = inst.operands[1 - side];
-        let is_ready = |&(producer, _): &(InstId, usize)| {
-            dense < producer || state_position(computation, dense).is_some() && computation.parameters[0] < producer
-        };
-        if !found.iter().all(is_ready) || found.windows(2).any(|pair| pair[0].0 == pair[1].0) {
-            sides[sum.index()] = None;
-            continue;
-        }
-        found
-            .into_iter()
-            .for_each(|(producer, position)| terms.entry(producer).or_default().push(Term { position, sum }));
-    }
-    terms
-}
-
-/// A loop or a branch whose results at some positions are added to the arrays that `starts` gives for them.
-fn start_results_from(b: &mut Builder, inst: &Inst, operands: &[InstId], starts: &[(usize, InstId)]) -> InstId {
-    let Op::Conditional(branches) = &inst.op else {
-        let mut state = b.elements(operands[0]);
-        starts.iter().for_each(|&(position, start)| state[position] = start);
-        let state = b.tuple(&state);
-        return b.apply(inst.op.clone(), &[state]);
-    };
-    let (mut operands, mut branches) = (operands.to_vec(), branches.clone());
+/// A `conditional` whose results at some positions have the arrays added that `addends` gives for them.
+fn add_in_branches(
+    b: &mut Builder,
+    branches: &[ComputationId],
+    operands: &[InstId],
+    addends: &[(usize, InstId)],
+) -> InstId {
+    let (mut operands, mut branches) = (operands.to_vec(), branches.to_vec());
     for (operand, branch) in operands[1..].iter_mut().zip(&mut branches) {
         let (own, code) = (b.elements(*operand), b.module[*branch].clone());
-        *operand = b.tuple(&Vec::from_iter(own.iter().copied().chain(starts.iter().map(|&(_, start)| start))));
+        *operand = b.tuple(&Vec::from_iter(own.iter().copied().chain(addends.iter().map(|&(_, dense)| dense))));
         let shape = b[*operand].shape.clone();
         *branch = b.computation(&code.name, &[shape], |b, parameters| {
             let arrays = b.elements(parameters[0]);
             let argument = b.tuple(&arrays[..own.len()]);
             let results = b.inline(&code, &[argument]);
             let mut results = b.elements(results);
-            for (&(position, _), &start) in starts.iter().zip(&arrays[own.len()..]) {
+            for (&(position, _), &dense) in addends.iter().zip(&arrays[own.len()..]) {
                 let is_zero = splat_value(b, results[position]).is_some();
-                results[position] = if is_zero { start } else { b.binary(BinaryOp::Add, start, results[position]) };
+                results[position] = if is_zero { dense } else { b.binary(BinaryOp::Add, dense, results[position]) };
             }
             b.tuple(&results)
         });
@@ -141,10 +96,9 @@ enum Scaling {
     Multiply(InstId),
 }
 
-/// `dense` plus `sparse`, where the latter first goes through `scaling`, from its end to its start.
-fn add_sparse(b: &mut Builder, mut dense: InstId, sparse: InstId, scaling: Vec<Scaling>) -> InstId {
-    let dims = b.dims(dense);
-    let mut pending = vec![(sparse, scaling)];
+/// The parts and values that a sparse array is the sum of, after it has gone through `scaling`, from its end to its start.
+fn terms_of(b: &mut Builder, sparse: InstId, scaling: Vec<Scaling>) -> Vec<(Part, InstId)> {
+    let (mut terms, mut pending) = (Vec::new(), vec![(sparse, scaling)]);
     while let Some((id, scaling)) = pending.pop() {
         let inst = b[id].clone();
         let with = |step: Scaling| [&scaling[..], &[step]].concat();
@@ -155,23 +109,15 @@ fn add_sparse(b: &mut Builder, mut dense: InstId, sparse: InstId, scaling: Vec<S
                 Scaling::Multiply(factor) => b.binary(BinaryOp::Multiply, values, factor),
             })
         };
-        dense = b.reshape(dense, &inst.shape.array().dims);
         match (&inst.op, &inst.operands[..]) {
             _ if splat_value(b, id).is_some() => {}
-            (Op::DynamicUpdateSlice, [_, values, starts @ ..]) => {
-                let values = scaled(b, *values);
-                dense = add_at(b, dense, values, starts);
+            (Op::DynamicUpdateSlice, &[earlier, values, ..]) | (Op::Scatter(_), &[earlier, _, values]) => {
+                terms.push((Part::of_update(b, id), scaled(b, values)));
+                pending.push((earlier, scaling));
             }
             (Op::Pad(padding), &[values, _]) => {
-                let starts = Vec::from_iter(padding.iter().map(|dim| b.int(ElementType::S64, dim.low)));
-                let values = scaled(b, values);
-                dense = add_at(b, dense, values, &starts);
-            }
-            (Op::Scatter(spec), &[earlier, indices, values]) => {
-                let (values, combiner) = (scaled(b, values), b.combiner(BinaryOp::Add, b.ty(dense)));
-                let scatter = Op::Scatter(Box::new(ScatterSpec { combiner, ..(**spec).clone() }));
-                dense = b.apply(scatter, &[dense, indices, values]);
-                pending.push((earlier, scaling));
+                let starts = padding.iter().map(|dim| b.int(ElementType::S64, dim.low)).collect();
+                terms.push((Part::slice(b.dims(id), b.dims(values), starts), scaled(b, values)));
             }
             (Op::Binary(BinaryOp::Add), &[lhs, rhs]) => pending.extend([(rhs, scaling.clone()), (lhs, scaling)]),
             (Op::Binary(BinaryOp::Subtract), &[lhs, rhs]) => {
@@ -188,11 +134,26 @@ fn add_sparse(b: &mut Builder, mut dense: InstId, sparse: InstId, scaling: Vec<S
             (op, _) => unreachable!("{} gives no sparse array", op.name()),
         }
     }
-    b.reshape(dense, &dims)
+    terms
 }
 
-fn add_at(b: &mut Builder, array: InstId, values: InstId, starts: &[InstId]) -> InstId {
-    let old = b.dynamic_slice(array, starts, &b.dims(values));
-    let sum = b.binary(BinaryOp::Add, old, values);
-    b.dynamic_update_slice(array, sum, starts)
+/// Floats that meet in one element are summed first, as the module says: one at a time, small terms could be lost
+/// beside a large element. So the old elements are set aside, and their places hold those sums meanwhile.
+fn add_terms(b: &mut Builder, dense: InstId, terms: &[(Part, InstId)]) -> InstId {
+    let add_all =
+        |b: &mut Builder, array| terms.iter().fold(array, |array, (part, values)| part.add(b, array, *values));
+    if !b.ty(dense).is_float() || matches!(terms, [(part, _)] if !part.may_repeat()) {
+        return add_all(b, dense);
+    }
+    let old = Vec::from_iter(terms.iter().map(|(part, _)| part.read(b, dense)));
+    let cleared = terms.iter().fold(dense, |array, (part, values)| {
+        let zeros = b.full_like(*values, 0.0);
+        part.write(b, array, zeros)
+    });
+    let sums = add_all(b, cleared);
+    let new = Vec::from_iter(terms.iter().zip(old).map(|((part, _), old)| {
+        let sum = part.read(b, sums);
+        b.binary(BinaryOp::Add, old, sum)
+    }));
+    terms.iter().zip(new).fold(sums, |array, ((part, _), new)| part.write(b, array, new))
 }

@@ -2,14 +2,35 @@
 
 use super::{for_each_part, planar};
 use crate::array::{ArrayShape, Shape};
-use crate::hlo::{BinaryOp, Builder, ComputationId, InstId, Op};
+use crate::hlo::{BinaryOp, Builder, Computation, ComputationId, InstId, Op};
+
+/// A combiner that treats the real and the imaginary parts alike and apart.
+#[derive(Clone, Copy)]
+pub enum Separable {
+    Add,
+    /// It gives its second parameter.
+    Overwrite,
+}
+
+impl Separable {
+    pub fn of(combiner: &Computation) -> Option<Self> {
+        match combiner.parameters[..] {
+            [_, second] if second == combiner.root => Some(Self::Overwrite),
+            _ => (combiner.plain_combiner() == Some(BinaryOp::Add)).then_some(Self::Add),
+        }
+    }
+}
 
 /// A `reduce`, `reduce-window` or `scatter`, whose combiner has been split already.
-pub fn combine(b: &mut Builder, op: &Op, operands: &[InstId], result: &Shape, is_sum: bool) -> InstId {
+pub fn combine(b: &mut Builder, op: &Op, operands: &[InstId], result: &Shape, separable: Option<Separable>) -> InstId {
     let mut op = op.clone();
     let combiner = op.callees()[0];
-    if is_sum {
-        *op.callees_mut()[0] = b.combiner(BinaryOp::Add, result.array().ty.part());
+    if let Some(separable) = separable {
+        let part = result.array().ty.part();
+        *op.callees_mut()[0] = match separable {
+            Separable::Add => b.combiner(BinaryOp::Add, part),
+            Separable::Overwrite => b.overwriting_combiner(part),
+        };
         return for_each_part(b, &op, operands, result.array());
     }
     let shapes: Vec<Shape> = b.module[combiner].parameter_shapes().flat_map(Shape::leaves).cloned().collect();

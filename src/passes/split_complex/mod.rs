@@ -11,12 +11,13 @@ use super::rewrite::rewrite_computation;
 use super::wrap_entry::wrap_entry;
 use crate::array::{Array, ArrayShape, Shape};
 use crate::hlo::{BinaryOp, Builder, Diagnostic, Diagnostics, Inst, InstId, Module, Op, UnaryOp};
+use callees::Separable;
 
 /// Runs after `expand`, on operations of the core.
 pub fn split_complex(module: &mut Module) -> Result<(), Diagnostics> {
     let parameters: Vec<Shape> = module.entry().parameter_shapes().cloned().collect();
     let result = module.entry().result_shape().clone();
-    let sums: Vec<bool> = module.computations.iter().map(|code| code.plain_combiner() == Some(BinaryOp::Add)).collect();
+    let separable: Vec<Option<Separable>> = module.computations.iter().map(Separable::of).collect();
 
     for id in module.post_order() {
         if !module[id].insts.iter().any(|inst| has_complex(&inst.shape) || takes_part(&inst.op)) {
@@ -30,7 +31,7 @@ pub fn split_complex(module: &mut Module) -> Result<(), Diagnostics> {
             if !affected || fault.is_some() {
                 return None;
             }
-            let value = split(b, inst, operands, &before, &sums);
+            let value = split(b, inst, operands, &before, &separable);
             if value.is_none() {
                 fault = Some(Diagnostic::about(
                     inst.op.name(),
@@ -70,8 +71,14 @@ fn has_complex(shape: &Shape) -> bool {
     }
 }
 
-/// `before` holds the operands' shapes as they were, and `sums` marks the computations that were plain additions.
-fn split(b: &mut Builder, inst: &Inst, operands: &[InstId], before: &[&Shape], sums: &[bool]) -> Option<InstId> {
+/// `before` holds the operands' shapes as they were, and `separable` says which computations were such combiners.
+fn split(
+    b: &mut Builder,
+    inst: &Inst,
+    operands: &[InstId],
+    before: &[&Shape],
+    separable: &[Option<Separable>],
+) -> Option<InstId> {
     let (op, shape) = (&inst.op, &inst.shape);
     Some(match op {
         Op::Parameter(_) | Op::Tuple | Op::AfterAll | Op::While { .. } | Op::Conditional(_) | Op::Call(_) => {
@@ -105,7 +112,7 @@ fn split(b: &mut Builder, inst: &Inst, operands: &[InstId], before: &[&Shape], s
         | Op::Gather(_)
         | Op::ReducePrecision { .. } => for_each_part(b, op, operands, shape.array()),
         Op::Reduce { .. } | Op::ReduceWindow { .. } | Op::Scatter(_) => {
-            callees::combine(b, op, operands, shape, sums[op.callees()[0].index()])
+            callees::combine(b, op, operands, shape, separable[op.callees()[0].index()])
         }
         Op::Sort { .. } => callees::sort(b, op, operands, shape),
         Op::Dot(_) | Op::Convolution(_) => contraction(b, op, operands, shape.array()),
