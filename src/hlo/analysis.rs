@@ -67,10 +67,13 @@ impl PlainCombiner {
     }
 }
 
-/// The type in which the combiner of a reduction computes its values of type `ty`. The narrow floats that it
-/// accumulates are kept in f32 throughout, or a long reduction would stall.
-pub fn accumulating_type(combiner: &Computation, ty: ElementType) -> ElementType {
-    if combiner.parameter_shapes().any(|shape| shape.array().ty == ty) { ty.accumulator() } else { ty }
+/// For each type, that in which the combiner of a reduction holds its values. The narrow floats that it accumulates are
+/// kept in f32 throughout, or a long reduction would stall. One that only chooses keeps their bits.
+pub fn accumulating_types(combiner: &Computation) -> impl Fn(ElementType) -> ElementType {
+    let widens = computes_floats(combiner);
+    move |ty| {
+        if widens && combiner.parameter_shapes().any(|shape| shape.array().ty == ty) { ty.accumulator() } else { ty }
+    }
 }
 
 /// Whether a combiner computes any float that it gives. If it only chooses among its arguments, nothing rounds, and a

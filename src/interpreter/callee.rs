@@ -4,7 +4,7 @@ use super::element::{Element, collect};
 use super::elementwise;
 use super::machine::Machine;
 use crate::array::{Array, ArrayShape, ElementType};
-use crate::hlo::{Computation, ComputationId, Module, Op, accumulating_type};
+use crate::hlo::{Computation, ComputationId, Module, Op, accumulating_types};
 use anyhow::Result;
 
 pub struct Callee<'m> {
@@ -21,7 +21,7 @@ impl<'m> Callee<'m> {
 
     /// The combiner of a reduction, and for each of its results the type in which it takes and gives that.
     pub fn accumulating(module: &'m Module, id: ComputationId) -> (Self, Vec<ElementType>) {
-        let wide = |ty| accumulating_type(&module[id], ty);
+        let wide = accumulating_types(&module[id]);
         let straight_line = StraightLine::of(module, id, &wide);
         let types = module[id].result_shape().arrays().into_iter().map(|shape| shape.ty);
         let types = if straight_line.is_some() { types.map(wide).collect() } else { types.collect() };

@@ -1,7 +1,7 @@
 //! What a fusion does at each point of its loops, for a target to schedule.
 
 use super::Fusion;
-use super::element::{Combiner, Elements, call, load, round_results, store};
+use super::element::{Combiner, Elements, call, load, store};
 use super::summation::Blocks;
 use crate::array::ElementType;
 use crate::hlo::indexing::{other_dims, pick, place};
@@ -250,7 +250,7 @@ impl<'a> Scan<'a> {
     }
 
     pub fn store(&self, e: &Elements, b: &mut Builder, index: &[Expr], partial: &[Value]) {
-        for (number, value) in round_results(b, self.types.iter().copied(), partial).into_iter().enumerate() {
+        for (number, value) in self.combiner.round(b, self.types.iter().copied(), partial).into_iter().enumerate() {
             store(b, e.output(number), self.types[number], &linearize(index, self.dims), value);
         }
     }

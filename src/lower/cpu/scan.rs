@@ -27,14 +27,14 @@ impl Scan<'_> {
     fn along_rows(&self, e: &mut Elements, b: &mut Builder, tasks: i64) {
         let (rows, lanes): (i64, i64) = (self.outer_dims.iter().product(), register_lanes(&b.machine).min(self.length));
         let (first, last) = share(&b.tasks(tasks.min(rows)), tasks.min(rows), rows);
-        let (initial, vectors) = (e.terms(b, self.inits, &[]), self.length / lanes);
+        let (initial, vectors) = (e.terms(b, self.combiner, self.inits, &[]), self.length / lanes);
         let blocks = self.blocks(vectors);
         b.for_range(&first, &last, |b, row| {
             // Stores a vector of results, and gives the total of its own terms in every lane.
             let mut scan_vector = |b: &mut Builder, done: Expr, lanes: i64, before: &[Value]| {
                 let start = if self.reverse { Expr::from(self.length - lanes) - done } else { done };
                 let index = self.index(&row, start + Expr::lane(lanes as u32), &0.into());
-                let terms = e.terms(b, self.inputs, &index);
+                let terms = e.terms(b, self.combiner, self.inputs, &index);
                 let within = self.scan_lanes(b, terms, lanes as u32);
                 let results = self.extend(b, before, &within);
                 self.store(e, b, &index, &results);
@@ -78,9 +78,9 @@ impl Scan<'_> {
         let tasks = tasks.min(outer * strips);
         let (first, last) = share(&b.tasks(tasks), tasks, outer * strips);
         let blocks = self.blocks(self.length);
-        let initial = e.terms(b, self.inits, &[]);
+        let initial = e.terms(b, self.combiner, self.inits, &[]);
         let initial = blocks.running_state(&initial);
-        let types = self.types.iter().map(|ty| ty.accumulator()).cycle().take(initial.len());
+        let types = self.types.iter().map(|&ty| self.combiner.wide(ty)).cycle().take(initial.len());
         let carries: Vec<(BufferId, ElementType)> =
             types.map(|ty| (b.local(memory_prim(ty), (vectors / strips + 1) * lanes), ty)).collect();
         let store_carry = |b: &mut Builder, slot: &Expr, carry: &[Value]| {
@@ -96,7 +96,7 @@ impl Scan<'_> {
                     let column = b.index_min(&(&vector * lanes), columns - lanes) + Expr::lane(lanes as u32);
                     let (index, slot) = (self.index(&strip.floor_div(strips), place, &column), slot(&vector));
                     let carry: Vec<Value> = carries.iter().map(|&(buffer, ty)| load(b, buffer, ty, &slot)).collect();
-                    let terms = e.terms(b, self.inputs, &index);
+                    let terms = e.terms(b, self.combiner, self.inputs, &index);
                     let carry = self.advance(b, blocks, &done, &carry, &terms);
                     store_carry(b, &slot, &carry);
                     self.store(e, b, &index, self.total(&carry));

@@ -19,13 +19,13 @@ pub fn scan(scan: &Scan) -> Lowered {
 fn down_columns(scan: &Scan, e: &mut Elements, b: &mut Builder, lanes: i64) {
     let vectors = scan.column_dims.iter().product::<i64>() / lanes;
     for_threads(b, scan.outer_dims.iter().product::<i64>() * vectors, |b, thread| {
-        let initial = e.terms(b, scan.inits, &[]);
+        let initial = e.terms(b, scan.combiner, scan.inits, &[]);
         let initial = Vec::from_iter(initial.into_iter().map(|value| b.splat(value, lanes as u32)));
         let blocks = scan.blocks(scan.length);
         b.fold(scan.length, &blocks.running_state(&initial), |b, done, state| {
             let place = if scan.reverse { Expr::from(scan.length - 1) - &done } else { done.clone() };
             let index = scan.index(&thread.floor_div(vectors), place, &vector_at(&thread.modulo(vectors), lanes));
-            let terms = e.terms(b, scan.inputs, &index);
+            let terms = e.terms(b, scan.combiner, scan.inputs, &index);
             let state = scan.advance(b, blocks, &done, state, &terms);
             scan.store(e, b, &index, scan.total(&state));
             state
@@ -37,7 +37,7 @@ fn down_columns(scan: &Scan, e: &mut Elements, b: &mut Builder, lanes: i64) {
 fn along_rows(scan: &Scan, e: &mut Elements, b: &mut Builder, lanes: i64) {
     let vectors = scan.length / lanes;
     let (team, row, exists) = form_teams(b, scan.outer_dims.iter().product(), power_of_two_from(vectors).min(WARP), 1);
-    let initial = e.terms(b, scan.inits, &[]);
+    let initial = e.terms(b, scan.combiner, scan.inits, &[]);
     let turns = ceil_div(vectors, team.size);
     let blocks = scan.blocks(turns);
     b.fold(turns, &blocks.running_state(&initial), |b, turn, state| {
@@ -45,7 +45,7 @@ fn along_rows(scan: &Scan, e: &mut Elements, b: &mut Builder, lanes: i64) {
         let done = b.index_min(&dealt, vectors - 1);
         let vector = if scan.reverse { Expr::from(vectors - 1) - done } else { done };
         let index = scan.index(&row, vector_at(&vector, lanes), &0.into());
-        let terms = e.terms(b, scan.inputs, &index);
+        let terms = e.terms(b, scan.combiner, scan.inputs, &index);
         let in_order = |step: i64| if scan.reverse { lanes - 1 - step } else { step };
         let mut prefixes: Vec<Vec<Value>> = Vec::new();
         for lane in (0..lanes).map(in_order) {

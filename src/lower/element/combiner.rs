@@ -5,7 +5,7 @@
 
 use super::scalar::call_in_types;
 use crate::array::ElementType;
-use crate::hlo::{BinaryOp, Computation, Op, PlainCombiner, accumulating_type, computes_floats};
+use crate::hlo::{BinaryOp, Computation, Op, PlainCombiner, accumulating_types, computes_floats};
 use crate::kernel::{Builder, Value};
 use crate::lower::math;
 
@@ -28,6 +28,19 @@ impl<'a> Combiner<'a> {
         matches!(self, Self::Plain(..))
     }
 
+    /// The type of the partial results of elements of type `ty`.
+    pub fn wide(self, ty: ElementType) -> ElementType {
+        match self {
+            Self::Plain(_, wide) => wide,
+            Self::Custom(callee) => accumulating_types(callee)(ty),
+        }
+    }
+
+    /// Finished partial results as elements of these types.
+    pub fn round(self, b: &mut Builder, types: impl IntoIterator<Item = ElementType>, partial: &[Value]) -> Vec<Value> {
+        types.into_iter().zip(partial).map(|(ty, &value)| math::convert(b, self.wide(ty), ty, value)).collect()
+    }
+
     /// How often a merge may round a partial result: once, or never.
     pub fn roundings(self) -> i64 {
         i64::from(match self {
@@ -39,9 +52,7 @@ impl<'a> Combiner<'a> {
     pub fn merge(self, b: &mut Builder, earlier: &[Value], later: &[Value]) -> Vec<Value> {
         match self {
             Self::Plain(op, ty) => vec![math::elementwise(b, &Op::Binary(op), &[ty, ty], ty, &[earlier[0], later[0]])],
-            Self::Custom(callee) => {
-                call_in_types(b, callee, &[earlier, later].concat(), |ty| accumulating_type(callee, ty))
-            }
+            Self::Custom(callee) => call_in_types(b, callee, &[earlier, later].concat(), accumulating_types(callee)),
         }
     }
 
@@ -82,9 +93,4 @@ impl<'a> Combiner<'a> {
         let last = part(b, lanes - 1, 1);
         self.merge(b, &merged, &last)
     }
-}
-
-/// Finished partial results as elements of these types.
-pub fn round_results(b: &mut Builder, types: impl IntoIterator<Item = ElementType>, partial: &[Value]) -> Vec<Value> {
-    types.into_iter().zip(partial).map(|(ty, &value)| math::convert(b, ty.accumulator(), ty, value)).collect()
 }

@@ -10,7 +10,7 @@ mod scalar;
 mod team;
 mod window;
 
-pub use combiner::{Combiner, round_results};
+pub use combiner::Combiner;
 pub use reduction::{SpreadReduction, round_sum, zero};
 pub use scalar::call;
 pub use team::{Team, WARP, select_all};

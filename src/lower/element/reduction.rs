@@ -4,7 +4,7 @@
 //! element, the terms are spread over the lanes, or over a team of threads, and merged at the end.
 //! Either way, long sums are [blocked](crate::lower::summation).
 
-use super::{Combiner, Elements, Team, WARP, round_results, select_all};
+use super::{Combiner, Elements, Team, WARP, select_all};
 use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
 use crate::hlo::{BinaryOp, ComputationId, Contraction, Inst, InstId, PlainCombiner};
@@ -39,10 +39,10 @@ pub(super) struct Reduction<'s, 'a> {
 
 impl<'a> Elements<'a> {
     /// The elements of several operands at one index, as partial results.
-    pub fn terms(&mut self, b: &mut Builder, operands: &[InstId], index: &[Expr]) -> Vec<Value> {
+    pub fn terms(&mut self, b: &mut Builder, combiner: Combiner, operands: &[InstId], index: &[Expr]) -> Vec<Value> {
         let term = |&operand: &InstId| {
             let (ty, value) = (self.fusion.computation.array(operand).ty, self.value(b, operand, index));
-            math::convert(b, ty, ty.accumulator(), value)
+            math::convert(b, ty, combiner.wide(ty), value)
         };
         operands.iter().map(term).collect()
     }
@@ -59,18 +59,19 @@ impl<'a> Elements<'a> {
         let (shape, combiner) = (self.fusion.computation.array(inputs[0]), Combiner::of(&self.fusion.module[callee]));
         let mut dims = dims.to_vec();
         dims.sort_unstable();
-        let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| e.terms(b, inputs, &reduced_index(&dims, index, at));
+        let term =
+            |e: &mut Self, b: &mut Builder, at: &[Expr]| e.terms(b, combiner, inputs, &reduced_index(&dims, index, at));
         let step = |e: &mut Self, b: &mut Builder, at: &[Expr], partial: &[Value]| {
             let term = term(e, b, at);
             combiner.merge(b, partial, &term)
         };
-        let initial = self.terms(b, inits, &[]);
+        let initial = self.terms(b, combiner, inits, &[]);
         let result = self.run(
             b,
             &Reduction { extents: &pick(&shape.dims, &dims), initial, combiner, step: &step, term: &term },
             index,
         );
-        round_results(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
+        combiner.round(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
     }
 
     pub(super) fn sum_of_products(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Value {
