@@ -272,7 +272,7 @@ fn a_custom_call_is_refused_or_noted_by_name() {
     };
     for (target, what) in [
         ("tpu_custom_call", "a Pallas or Mosaic kernel for a TPU"),
-        ("LuDecomposition", "an operation of the TPU's compiler"),
+        ("PartialReduce", "an operation of the TPU's compiler"),
         ("triton_kernel_call", "a Triton kernel"),
         ("__gpu$xla.gpu.triton", "a Triton kernel"),
         ("mosaic_gpu_v2", "a Mosaic GPU kernel"),
