@@ -222,9 +222,15 @@ impl<'m> Builder<'m> {
     /// Keeps `start..limit` of one dimension.
     #[track_caller]
     pub fn slice_in_dim(&mut self, operand: InstId, dim: usize, start: i64, limit: i64) -> InstId {
+        self.strided_slice_in_dim(operand, dim, SliceDim { start, limit, stride: 1 })
+    }
+
+    /// Keeps `part` of one dimension.
+    #[track_caller]
+    pub fn strided_slice_in_dim(&mut self, operand: InstId, dim: usize, part: SliceDim) -> InstId {
         let mut slice: Vec<SliceDim> =
             self.dims(operand).into_iter().map(|limit| SliceDim { start: 0, limit, stride: 1 }).collect();
-        slice[dim] = SliceDim { start, limit, stride: 1 };
+        slice[dim] = part;
         self.apply(Op::Slice(slice), &[operand])
     }
 

@@ -81,10 +81,13 @@ fn split(
 ) -> Option<InstId> {
     let (op, shape) = (&inst.op, &inst.shape);
     Some(match op {
-        Op::Parameter(_) | Op::Tuple | Op::AfterAll | Op::While { .. } | Op::Conditional(_) | Op::Call(_) => {
-            b.push(op.clone(), operands, planar(shape))
-        }
-        Op::OptimizationBarrier => b.push(op.clone(), operands, planar(shape)),
+        Op::Parameter(_)
+        | Op::Tuple
+        | Op::AfterAll
+        | Op::While { .. }
+        | Op::Conditional(_)
+        | Op::Call(_)
+        | Op::OptimizationBarrier => b.push(op.clone(), operands, planar(shape)),
         Op::GetTupleElement(position) => b.element(operands[0], *position),
         Op::Constant(array) => {
             let part = array.shape().with_type(array.shape().ty.part());

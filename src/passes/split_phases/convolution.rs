@@ -139,7 +139,7 @@ fn taps_of_run(b: &mut Builder, kernel: InstId, dim: usize, spacing: i64, run: R
     // The taps are laid out in rows of `spacing`. A lone row need not be filled, nor a lone column cut from them.
     let used = (run.length - 1) * run.tap_step + 1;
     let (rows, width) = match run.length {
-        1 => (strided(b, kernel, dim, SliceDim { start: first_tap, limit: size, stride: spacing }), 1),
+        1 => (b.strided_slice_in_dim(kernel, dim, SliceDim { start: first_tap, limit: size, stride: spacing }), 1),
         _ if taps == 1 => (b.slice_in_dim(kernel, dim, first_tap, first_tap + used), used),
         _ => {
             let padding = PadDim { low: -first_tap, high: first_tap + taps * spacing - size, interior: 0 };
@@ -149,15 +149,9 @@ fn taps_of_run(b: &mut Builder, kernel: InstId, dim: usize, spacing: i64, run: R
     };
     dims.splice(dim..=dim, [taps, width]);
     let rows = b.reshape(rows, &dims);
-    let backwards = strided(b, rows, dim + 1, SliceDim { start: 0, limit: used, stride: run.tap_step.max(1) });
+    let backwards =
+        b.strided_slice_in_dim(rows, dim + 1, SliceDim { start: 0, limit: used, stride: run.tap_step.max(1) });
     b.apply(Op::Reverse { dims: vec![dim + 1] }, &[backwards])
-}
-
-fn strided(b: &mut Builder, array: InstId, dim: usize, part: SliceDim) -> InstId {
-    let mut slice: Vec<SliceDim> =
-        b.dims(array).into_iter().map(|limit| SliceDim { start: 0, limit, stride: 1 }).collect();
-    slice[dim] = part;
-    b.apply(Op::Slice(slice), &[array])
 }
 
 /// As [`Builder::take`], with zeros for positions out of bounds.
