@@ -66,11 +66,6 @@ fn scale(sandbox: &Sandbox, options: &[&str]) -> Outcome {
     interpret(sandbox, "scale.hlo", &[&SCALE_INPUTS, options].concat())
 }
 
-/// Runs a shell script in which `$0` is the binary.
-fn shell(sandbox: &Sandbox, script: &str) -> Outcome {
-    Outcome::of(sandbox.command("sh").args(["-c", script, BINARY]))
-}
-
 #[test]
 fn results_are_printed_as_literals() {
     assert_eq!(scale(&sandbox(), &[]).succeeds(), SCALED);
@@ -163,7 +158,7 @@ fn a_write_that_finds_no_room_keeps_the_earlier_file() {
     fs::write(sandbox.path("large.hlo"), "ENTRY main { ROOT x = f32[100000] parameter(0) }").unwrap();
     for (blocks, module) in [(0, "scale.hlo"), (0, "large.hlo"), (100, "large.hlo")] {
         let script = format!(r#"ulimit -f {blocks}; "$0" run {module} --interpret --random-inputs -o out.npz"#);
-        let outcome = shell(&sandbox, &script);
+        let outcome = sandbox.shell(&script);
         assert!(outcome.stderr.starts_with("error: ") && outcome.stderr.lines().count() == 1, "{outcome:?}");
         outcome.fails(3, "cannot write out.npz");
     }
@@ -174,7 +169,7 @@ fn a_write_that_finds_no_room_keeps_the_earlier_file() {
 fn running_out_of_memory_is_the_machines_lack() {
     let sandbox =
         Sandbox::with(&[("huge.hlo", "HloModule huge\nENTRY main { ROOT x = f32[100000000000] parameter(0) }")]);
-    shell(&sandbox, r#"ulimit -v 4000000; "$0" run huge.hlo --interpret --random-inputs"#).fails(3, "out of memory");
+    sandbox.shell(r#"ulimit -v 4000000; "$0" run huge.hlo --interpret --random-inputs"#).fails(3, "out of memory");
 }
 
 /// The ways to execute a module that need no GPU.
@@ -237,7 +232,7 @@ fn a_failed_compile_leaves_the_earlier_artifact() {
     assert!(!sandbox.path("out").exists());
     sandbox.xla_aot(&["compile", "scale.hlo", "-o", "out"]).succeeds();
     sandbox.xla_aot(&["compile", "broken.hlo", "--name=scale", "-o", "out"]).fails(2, "missing");
-    shell(&sandbox, r#"ulimit -f 1; "$0" compile pair.hlo --name=scale -o out"#).fails(3, "cannot write");
+    sandbox.shell(r#"ulimit -f 1; "$0" compile pair.hlo --name=scale -o out"#).fails(3, "cannot write");
     assert_eq!(fs::read_dir(sandbox.path("out")).unwrap().count(), 3);
     assert_eq!(sandbox.xla_aot(&[&["run", "out"], &SCALE_INPUTS[..]].concat()).succeeds(), SCALED);
 }

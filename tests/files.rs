@@ -3,11 +3,9 @@
 
 mod common;
 
-use common::{Outcome, Sandbox, testdata};
+use common::{Sandbox, testdata};
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-
-const BINARY: &str = env!("CARGO_BIN_EXE_xla-aot");
 
 const NEGATE: &str = "HloModule m\nENTRY main { x = f32[2,3,4] parameter(0)  ROOT y = negate(x) }";
 
@@ -15,11 +13,6 @@ fn sandbox() -> Sandbox {
     let sandbox = Sandbox::with(&[("m.hlo", NEGATE), ("args", "m.hlo")]);
     fs::copy(testdata("arrays/cube.npy"), sandbox.path("w.npy")).unwrap();
     sandbox
-}
-
-/// Runs a shell script in which `$0` is the binary.
-fn shell(sandbox: &Sandbox, script: &str) -> Outcome {
-    Outcome::of(sandbox.command("sh").args(["-c", script, BINARY]))
 }
 
 #[test]
@@ -50,10 +43,10 @@ fn no_command_writes_over_what_it_reads() {
         ("run m.hlo --interpret -i w.npy --expect w.npy -o w.npy", "w.npy"),
         ("run m.aot -i x.npy -o m.aot/m.o", "m.aot/m.o"),
     ] {
-        shell(&sandbox, &format!("\"$0\" {command}")).fails(2, &format!("would overwrite {input}, which this command"));
+        sandbox.shell(&format!("\"$0\" {command}")).fails(2, &format!("would overwrite {input}, which this command"));
     }
-    shell(&sandbox, r#"XLA_METRICS_FILE=w.npy "$0" compile m.hlo --bind w.npy -o other"#).fails(2, "would overwrite");
-    shell(&sandbox, r#"XLA_SAVE_TENSORS_FILE=w.npy "$0" compile m.hlo --bind w.npy -o other"#).fails(0, "overwrite");
+    sandbox.shell(r#"XLA_METRICS_FILE=w.npy "$0" compile m.hlo --bind w.npy -o other"#).fails(2, "would overwrite");
+    sandbox.shell(r#"XLA_SAVE_TENSORS_FILE=w.npy "$0" compile m.hlo --bind w.npy -o other"#).fails(0, "overwrite");
     sandbox.xla_aot(&["tune", "m.hlo", "-o", "m.hlo"]).fails(2, "it is not JSON");
     sandbox.xla_aot(&["compile", "m.hlo", "--depfile=here/m.aot/m.o"]).fails(2, "a file of the artifact");
     assert!(contents() == before);
@@ -103,7 +96,7 @@ fn a_compile_removes_what_a_killed_one_left() {
         fs::create_dir_all(file.parent().unwrap()).unwrap();
         File::create(file).unwrap();
     }
-    shell(&sandbox, r#"TMPDIR=$PWD/tmp "$0" compile m.hlo --emit=static-lib"#).succeeds();
+    sandbox.shell(r#"TMPDIR=$PWD/tmp "$0" compile m.hlo --emit=static-lib"#).succeeds();
     assert_eq!(["m.aot", "tmp"].map(|name| fs::read_dir(sandbox.path(name)).unwrap().count()), [4, 0]);
 }
 
@@ -126,7 +119,7 @@ fn text_may_be_utf_16() {
             fs::write(sandbox.path(name), bytes).unwrap()
         };
         texts.iter().for_each(|(name, text)| save(name, &format!("\u{feff}{text}")));
-        shell(&sandbox, r#"XLA_FLAGS=flags "$0" compile @args"#).succeeds();
+        sandbox.shell(r#"XLA_FLAGS=flags "$0" compile @args"#).succeeds();
         assert!(sandbox.path("für uns/m.o").is_file());
         assert_eq!(sandbox.xla_aot(&["test", "."]).succeeds(), "1 passed, 0 failed\n");
         save("args", "m.hlo");

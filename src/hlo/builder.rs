@@ -219,6 +219,14 @@ impl<'m> Builder<'m> {
         self.apply(Op::Transpose { permutation: permutation.to_vec() }, &[operand])
     }
 
+    /// Takes an integer `value` through each operation in turn, with that constant on the right.
+    pub fn integer_steps(&mut self, value: InstId, steps: &[(BinaryOp, i64)]) -> InstId {
+        steps.iter().fold(value, |value, &(op, constant)| {
+            let constant = self.int(self.ty(value), constant);
+            self.binary(op, value, constant)
+        })
+    }
+
     /// Keeps `start..limit` of one dimension.
     #[track_caller]
     pub fn slice_in_dim(&mut self, operand: InstId, dim: usize, start: i64, limit: i64) -> InstId {

@@ -66,6 +66,11 @@ impl Sandbox {
     pub fn xla_aot(&self, arguments: &[&str]) -> Outcome {
         Outcome::of(self.command(env!("CARGO_BIN_EXE_xla-aot")).args(arguments))
     }
+
+    /// Runs a shell script in which `$0` is the binary.
+    pub fn shell(&self, script: &str) -> Outcome {
+        Outcome::of(self.command("sh").args(["-c", script, env!("CARGO_BIN_EXE_xla-aot")]))
+    }
 }
 
 #[derive(Debug)]

@@ -194,10 +194,7 @@ fn covering_windows(b: &mut Builder, window: &[WindowDim], array: InstId, dims: 
             (BinaryOp::Subtract, covering - 1),
         ];
         let along = b.iota(ElementType::S64, &[dims[dim]], 0);
-        let start = steps.into_iter().fold(along, |value, (op, constant)| {
-            let constant = b.int(ElementType::S64, constant);
-            b.binary(op, value, constant)
-        });
+        let start = b.integer_steps(along, &steps);
         starts.push(b.broadcast(start, &grid, &[axis]));
     }
     let starts = b.stack(&starts);

@@ -50,10 +50,7 @@ impl<'a> Block<'a> {
         let number = b.convert(trip, ElementType::S64);
         let offset = |(cut, stride): (&Cut, i64)| {
             let steps = [(BinaryOp::Divide, stride), (BinaryOp::Remainder, cut.count), (BinaryOp::Multiply, cut.block)];
-            steps.into_iter().fold(number, |value, (op, constant)| {
-                let constant = b.int(ElementType::S64, constant);
-                b.binary(op, value, constant)
-            })
+            b.integer_steps(number, &steps)
         };
         let offsets = region.cuts.iter().zip(strides).map(offset).collect();
         let zero = b.int(ElementType::S64, 0);
