@@ -1,8 +1,8 @@
 //! Modules, computations and instructions.
 
-use super::{BinaryOp, Counters, Op, Sharding, Span};
+use super::{BinaryOp, Counters, FrontendAttributes, Op, Origin};
 use crate::array::{ArrayShape, Shape};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -24,24 +24,6 @@ impl ComputationId {
     pub fn index(self) -> usize {
         self.0 as usize
     }
-}
-
-/// A front end's notes to the compiler, by name.
-pub type FrontendAttributes = BTreeMap<String, String>;
-
-/// Where an instruction came from. Whatever a pass makes of the instruction shares it.
-#[derive(Clone, Debug, Default)]
-pub struct Origin {
-    /// The name in the source. Not unique after passes; the printer makes it so.
-    pub name: String,
-    pub span: Option<Span>,
-    /// The front end's name for the operation, from its metadata.
-    pub op_name: Option<String>,
-    /// It counts only for an instruction whose shape it [suits](Sharding::suits).
-    pub sharding: Option<Sharding>,
-    pub frontend_attributes: FrontendAttributes,
-    /// The arrays of a transfer as the source declares them, and so as the host sees them. `note-transfers` fills it.
-    pub transferred: Vec<ArrayShape>,
 }
 
 #[derive(Clone, Debug)]
