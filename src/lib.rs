@@ -34,13 +34,16 @@ mod import;
 mod interpreter;
 
 #[cfg(feature = "compiler")]
-mod passes;
+mod machine;
 
 #[cfg(feature = "compiler")]
 mod kernel;
 
 #[cfg(feature = "compiler")]
 mod lower;
+
+#[cfg(feature = "compiler")]
+mod passes;
 
 #[cfg(feature = "compiler")]
 mod plan;

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 /// Those that are not only for tests.
 fn sources(path: PathBuf) -> Vec<PathBuf> {
     match path.read_dir() {
-        _ if path.file_stem().is_some_and(|stem| stem == "tests" || stem == "differential") => Vec::new(),
+        _ if path.file_stem().is_some_and(|stem| stem == "tests") => Vec::new(),
         Ok(entries) => entries.flat_map(|entry| sources(entry.unwrap().path())).collect(),
         Err(_) => Vec::from_iter(path.extension().is_some_and(|extension| extension == "rs").then_some(path)),
     }

@@ -1,7 +1,7 @@
 //! What a compilation tells whoever watches it: progress bars, dumps and the inspector.
 
 use crate::emit::Part;
-use crate::hlo::{ComputationId, Module};
+use crate::hlo::{FusionSpec, Module};
 use crate::lower::Lowered;
 use crate::passes::NextPass;
 use rustc_hash::FxHashMap;
@@ -23,6 +23,6 @@ pub enum Event<'a> {
         total: usize,
     },
     /// This is what was planned.
-    Planned(&'a Module, &'a FxHashMap<ComputationId, Lowered>),
+    Planned(&'a Module, &'a FxHashMap<FusionSpec, Lowered>),
     Llvm(Part<'a>),
 }

@@ -18,10 +18,11 @@ use crate::emit::cpu::{CpuTarget, emit_cpu};
 use crate::emit::cuda::{emit_cuda, gpu_machine};
 use crate::emit::link::link;
 use crate::emit::{Emitted, LlvmIr, parallel};
-use crate::hlo::{ComputationId, Diagnostics, Module, Op};
+use crate::hlo::{Diagnostics, FusionSpec, Module, Op};
 use crate::import::check_none_hoisted;
-use crate::lower::{Lowered, Schedule, lower_fusion, note_counters, prepack};
-use crate::options::{CompileOptions, EmitKind, Flags, HoistedConstants, Machine, Target, spelling};
+use crate::lower::{Fusion, Lowered, Schedule};
+use crate::machine::Machine;
+use crate::options::{CompileOptions, EmitKind, Flags, HoistedConstants, Target, spelling};
 use crate::passes::{self, Evaluator};
 use crate::plan::{Program, plan};
 use crate::runtime::{Executable, HostIo, LoadOptions};
@@ -170,7 +171,7 @@ fn program(
     watch: Watch,
 ) -> Result<Program> {
     let flags = &options.flags;
-    fuse(&mut module, machine, options, watch)?;
+    optimize(&mut module, machine, options, watch)?;
     let schedules = tune::choose_schedules(&module, machine, options, watch)?;
     watch(Event::Stage("lower"));
     let lowered = lower_all(&module, machine, flags, &schedules, watch)?;
@@ -180,59 +181,42 @@ fn program(
     Ok(program)
 }
 
-/// Leaves the fusions as they will be lowered.
-fn fuse(module: &mut Module, machine: Machine, options: &CompileOptions, watch: Watch) -> Result<()> {
-    optimize(module, machine, &options.flags, evaluator(options), watch)?;
-    if machine.is_gpu {
-        note_counters(module);
-    } else {
-        watch(Event::Stage("prepack"));
-        prepack(module, machine, &options.flags);
-    }
+/// Runs the passes, which leave the fusions as they will be lowered.
+fn optimize(module: &mut Module, machine: Machine, options: &CompileOptions, watch: Watch) -> Result<()> {
+    passes::optimize(module, &machine, &options.flags, evaluator(options), &|pass| watch(Event::Pass(pass)))?;
+    watch(Event::Optimized(module));
     Ok(())
 }
 
-/// The fused computations that the host program runs. One that is nested in another is lowered as a part of that.
-fn fusions(module: &Module) -> Vec<ComputationId> {
-    let (mut fused, mut seen, mut pending) = (BTreeSet::new(), BTreeSet::new(), vec![module.entry]);
+/// The distinct fusions that the host program runs. One that is nested in another is lowered as a part of that.
+fn fusions(module: &Module) -> Vec<&FusionSpec> {
+    let (mut fusions, mut seen, mut pending) = (BTreeSet::new(), BTreeSet::new(), vec![module.entry]);
     while let Some(caller) = pending.pop() {
         for inst in &module[caller].insts {
-            match inst.op {
-                Op::Fusion(id) => fused.extend([id]),
-                _ => pending.extend(inst.op.callees().into_iter().filter(|&callee| seen.insert(callee))),
+            match &inst.op {
+                Op::Fusion(spec) => fusions.extend([&**spec]),
+                op => pending.extend(op.callees().into_iter().filter(|&callee| seen.insert(callee))),
             }
         }
     }
-    Vec::from_iter(fused)
-}
-
-fn optimize(
-    module: &mut Module,
-    machine: Machine,
-    flags: &Flags,
-    evaluator: Option<Evaluator>,
-    watch: Watch,
-) -> Result<()> {
-    passes::optimize(module, &machine, flags, evaluator, &|pass| watch(Event::Pass(pass)))?;
-    watch(Event::Optimized(module));
-    Ok(())
+    Vec::from_iter(fusions)
 }
 
 fn lower_all(
     module: &Module,
     machine: Machine,
     flags: &Flags,
-    schedules: &FxHashMap<ComputationId, Schedule>,
+    schedules: &FxHashMap<FusionSpec, Schedule>,
     watch: Watch,
-) -> Result<FxHashMap<ComputationId, Lowered>> {
+) -> Result<FxHashMap<FusionSpec, Lowered>> {
     let fused = fusions(module);
     let count = parallel::counter(|done| watch(Event::Progress { done, total: fused.len() }));
-    let lower = |&id: &ComputationId| {
-        let lowered = lower_fusion(module, &module[id], machine, flags, schedules.get(&id).copied());
+    let lower = |&spec: &&FusionSpec| {
+        let lowered = Fusion::new(module, spec, machine, flags).lower(schedules.get(spec).copied());
         count();
-        Ok((id, lowered))
+        Ok((spec.clone(), lowered))
     };
-    Ok(parallel::map(&fused, |&id| module[id].insts.len(), || Ok(lower))?.into_iter().collect())
+    Ok(parallel::map(&fused, |spec| module[spec.body].insts.len(), || Ok(lower))?.into_iter().collect())
 }
 
 #[cfg(test)]

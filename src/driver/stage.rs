@@ -7,7 +7,8 @@ use crate::artifact::Artifact;
 use crate::emit::cpu::CpuTarget;
 use crate::emit::{LlvmIr, cuda};
 use crate::hlo::Module;
-use crate::options::{CompileOptions, EmitKind, Machine, Target, spelling};
+use crate::machine::Machine;
+use crate::options::{CompileOptions, EmitKind, Target, spelling};
 use crate::passes;
 use crate::plan::Survey;
 use anyhow::{Result, ensure};
@@ -73,7 +74,7 @@ pub fn reach_stage(
         Stage::Input => return Ok(Printed::Module(module)),
         Stage::Hlo => {
             let work = |mut module, watch: Watch| {
-                optimize(&mut module, machine(options)?, &options.flags, evaluator(options), watch)?;
+                optimize(&mut module, machine(options)?, options, watch)?;
                 Ok(Printed::Module(module))
             };
             return with_dumps(module, options, watch, work, |_| None);

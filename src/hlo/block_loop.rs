@@ -1,6 +1,6 @@
 //! A fusion whose result is computed a block at a time, by a counted loop whose trips are independent.
 
-use super::{Computation, ComputationId, InstId, Module, Op, splat_value, trip_count};
+use super::{Computation, ComputationId, FusionKind, FusionSpec, InstId, Module, Op};
 
 /// The loop's state is an s32 counter from zero, the result, and operands of the fusion, which it only reads.
 /// A trip does not read the result, and writes one block of it. Blocks cover the result, and agree where they overlap.
@@ -13,14 +13,16 @@ pub struct BlockLoop<'a> {
 }
 
 impl<'a> BlockLoop<'a> {
-    /// No other fusion holds a loop.
-    pub fn of(module: &Module, fused: &'a Computation) -> Option<Self> {
+    /// `None` for a fusion of another kind, or before `fuse` has counted the trips.
+    pub fn of(module: &'a Module, spec: &FusionSpec) -> Option<Self> {
+        (spec.kind == FusionKind::BlockLoop).then(|| Self::in_body(&module[spec.body]))?
+    }
+
+    /// Given the body of a fusion of this kind.
+    pub fn in_body(fused: &'a Computation) -> Option<Self> {
         let looped = &fused[*fused[fused.root].operands.first()?];
-        let Op::While { condition, body } = looped.op else { return None };
-        let state = &fused[looped.operands[0]].operands;
-        let initial = |position: usize| splat_value(fused, state[position]);
-        let trips = module[body].known_trips.or_else(|| trip_count(&module[condition], &module[body], initial))?;
-        Some(Self { body, trips, inputs: &state[2..] })
+        let Op::While { body, trip_count: Some(trips), .. } = looped.op else { return None };
+        Some(Self { body, trips, inputs: &fused[looped.operands[0]].operands[2..] })
     }
 
     /// The fused computations of a trip.
@@ -33,9 +35,9 @@ impl<'a> BlockLoop<'a> {
         let (mut kernels, mut bodies) = (Vec::new(), vec![(self.body, self.trips)]);
         while let Some((body, runs)) = bodies.pop() {
             for inst in &module[body].insts {
-                match inst.op {
-                    Op::Fusion(fused) => kernels.push((&module[fused], runs)),
-                    Op::While { body, .. } => bodies.push((body, runs * module[body].known_trips.unwrap_or(1))),
+                match &inst.op {
+                    Op::Fusion(spec) => kernels.push((&module[spec.body], runs)),
+                    Op::While { body, trip_count, .. } => bodies.push((*body, runs * trip_count.unwrap_or(1))),
                     _ => {}
                 }
             }

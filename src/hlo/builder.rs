@@ -45,15 +45,7 @@ impl<'m> Builder<'m> {
     pub fn finish(mut self, name: impl Into<String>, root: InstId) -> Computation {
         self.parameters.sort_unstable();
         let parameters = self.parameters.into_iter().map(|(_, id)| id).collect();
-        Computation {
-            name: name.into(),
-            insts: self.insts,
-            parameters,
-            root,
-            known_trips: None,
-            panels: None,
-            counters: None,
-        }
+        Computation { name: name.into(), insts: self.insts, parameters, root }
     }
 
     /// Adds a computation to the module, for an instruction of this one to call.
@@ -315,7 +307,7 @@ impl<'m> Builder<'m> {
             let next = body(b, &state);
             b.tuple(&next)
         });
-        let last = self.apply(Op::While { condition, body }, &[initial]);
+        let last = self.apply(Op::while_loop(condition, body), &[initial]);
         self.elements(last)
     }
 

@@ -4,22 +4,122 @@ use super::indexing::{GuardedIndex, other_dims, pick, place};
 use super::*;
 use crate::array::{ArrayShape, ElementType};
 use crate::index::Expr;
+use std::ops::{Index, IndexMut};
 
-/// `result[batch, row, column] = Σ lhs[batch, row, depth] × rhs[batch, depth, column]`, where each is a list of coordinates.
+/// `result[batch, m, n] = Σ lhs[batch, m, k] × rhs[batch, k, n]`, where each of the four is a list of coordinates.
+/// M counts the rows, N the columns, and K the depth.
 ///
 /// A convolution's batch is its groups, its rows are its output's images and pixels, and its columns its output features.
 #[derive(Clone, Debug)]
 pub struct Contraction<'a> {
     pub batch: Vec<i64>,
-    /// The rows' sizes and the columns'.
-    pub free: [Vec<i64>; 2],
+    /// The sizes of the dimensions that only one operand has: the left one's make up M, and the right one's N.
+    pub free: Operands<Vec<i64>>,
+    /// The sizes of the dimensions that make up K.
     pub depth: Vec<i64>,
-    pub operands: [InstId; 2],
+    pub operands: Operands<InstId>,
     pub result: &'a ArrayShape,
-    shapes: [&'a ArrayShape; 2],
+    pub shapes: Operands<&'a ArrayShape>,
     /// The dimensions of each operand that the depth's coordinates stand for.
-    contracted: [Vec<usize>; 2],
+    contracted: Operands<Vec<usize>>,
     form: Form<'a>,
+}
+
+/// A dot or a convolution, and the instruction that it is.
+#[derive(Clone, Debug)]
+pub struct Dot<'a> {
+    pub id: InstId,
+    pub contraction: Contraction<'a>,
+}
+
+impl<'a> Dot<'a> {
+    pub fn of(computation: &'a Computation, id: InstId) -> Option<Self> {
+        Some(Self { id, contraction: Contraction::of(computation, id)? })
+    }
+
+    pub fn first_in(computation: &'a Computation) -> Option<Self> {
+        computation.ids().find_map(|id| Self::of(computation, id))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Operand {
+    Lhs,
+    Rhs,
+}
+
+impl Operand {
+    pub const BOTH: [Self; 2] = [Self::Lhs, Self::Rhs];
+
+    pub fn other(self) -> Self {
+        if self == Self::Lhs { Self::Rhs } else { Self::Lhs }
+    }
+}
+
+/// Something for each operand of a contraction.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Operands<T> {
+    pub lhs: T,
+    pub rhs: T,
+}
+
+impl<T> Operands<T> {
+    pub fn from_fn(mut make: impl FnMut(Operand) -> T) -> Self {
+        Self { lhs: make(Operand::Lhs), rhs: make(Operand::Rhs) }
+    }
+
+    pub fn map<U>(self, mut change: impl FnMut(T) -> U) -> Operands<U> {
+        Operands { lhs: change(self.lhs), rhs: change(self.rhs) }
+    }
+}
+
+impl<T> Index<Operand> for Operands<T> {
+    type Output = T;
+
+    fn index(&self, operand: Operand) -> &T {
+        if operand == Operand::Lhs { &self.lhs } else { &self.rhs }
+    }
+}
+
+impl<T> IndexMut<Operand> for Operands<T> {
+    fn index_mut(&mut self, operand: Operand) -> &mut T {
+        if operand == Operand::Lhs { &mut self.lhs } else { &mut self.rhs }
+    }
+}
+
+/// `batch` products of an M×K matrix and a K×N one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GemmSizes {
+    pub batch: i64,
+    pub m: i64,
+    pub n: i64,
+    pub k: i64,
+}
+
+impl GemmSizes {
+    pub fn multiply_adds(self) -> i64 {
+        [self.m, self.n, self.k].into_iter().fold(self.batch, i64::saturating_mul)
+    }
+
+    /// M for the left operand, and N for the right.
+    pub fn free(self, operand: Operand) -> i64 {
+        Operands { lhs: self.m, rhs: self.n }[operand]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tiles {
+    Matrices,
+    /// A matrix times a vector, where a loop for each result would read the matrix across its memory.
+    MatrixVector,
+}
+
+/// The dimensions of an operand that is just a batch of matrices.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct MatrixDims {
+    pub batch: Vec<usize>,
+    pub free: Vec<usize>,
+    pub contracted: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -35,15 +135,15 @@ impl<'a> Contraction<'a> {
             Op::Convolution(spec) => Form::Convolution(spec),
             _ => return None,
         };
-        let operands = [0, 1].map(|side| computation[id].operands[side]);
+        let operands = Operands::from_fn(|side| computation[id].operands[side as usize]);
         let (shapes, result) = (operands.map(|operand| computation.array(operand)), computation.array(id));
         let (batch, free, mut pairs): (_, _, Vec<(usize, usize)>) = match form {
             Form::Dot(spec) => (
-                pick(&shapes[0].dims, &spec.lhs_batch),
-                [
-                    pick(&shapes[0].dims, &spec.lhs_free(shapes[0].rank())),
-                    pick(&shapes[1].dims, &spec.rhs_free(shapes[1].rank())),
-                ],
+                pick(&shapes.lhs.dims, &spec.lhs_batch),
+                Operands {
+                    lhs: pick(&shapes.lhs.dims, &spec.lhs_free(shapes.lhs.rank())),
+                    rhs: pick(&shapes.rhs.dims, &spec.rhs_free(shapes.rhs.rank())),
+                },
                 spec.lhs_contracting.iter().copied().zip(spec.rhs_contracting.iter().copied()).collect(),
             ),
             Form::Convolution(spec) => {
@@ -51,32 +151,35 @@ impl<'a> Contraction<'a> {
                 let spatial = spec.input.spatial.iter().copied().zip(spec.kernel.spatial.iter().copied());
                 (
                     vec![groups],
-                    [pick(&result.dims, &pixel_dims(spec)), vec![result.dims[spec.output.feature] / groups]],
+                    Operands {
+                        lhs: pick(&result.dims, &pixel_dims(spec)),
+                        rhs: vec![result.dims[spec.output.feature] / groups],
+                    },
                     spatial.chain([(spec.input.feature, spec.kernel.feature)]).collect(),
                 )
             }
         };
         // The left operand's minor dimension goes last, and those of one element first.
-        pairs.sort_by_key(|&(lhs, rhs)| (shapes[1].dims[rhs] > 1, lhs));
+        pairs.sort_by_key(|&(lhs, rhs)| (shapes.rhs.dims[rhs] > 1, lhs));
         let (lhs, rhs): (Vec<usize>, Vec<usize>) = pairs.into_iter().unzip();
         Some(Self {
             batch,
             free,
-            depth: pick(&shapes[1].dims, &rhs),
+            depth: pick(&shapes.rhs.dims, &rhs),
             operands,
             result,
             shapes,
-            contracted: [lhs, rhs],
+            contracted: Operands { lhs, rhs },
             form,
         })
     }
 
     /// If a dot's operand is a concatenation along its first free dimension: the dot for each part, and where along that
     /// dimension the part starts.
-    pub fn parts(&self, computation: &'a Computation, side: usize) -> Option<Vec<(Self, i64)>> {
+    pub fn parts(&self, computation: &'a Computation, side: Operand) -> Option<Vec<(Self, i64)>> {
         let whole = &computation[self.operands[side]];
         let Op::Concatenate { dim } = whole.op else { return None };
-        if self.is_convolution() || self.matrix_dims(side)?[1].first() != Some(&dim) {
+        if self.is_convolution() || self.matrix_dims(side)?.free.first() != Some(&dim) {
             return None;
         }
         let mut end = 0;
@@ -100,13 +203,14 @@ impl<'a> Contraction<'a> {
         }
     }
 
-    /// The number of batches, rows, columns and summed terms.
-    pub fn counts(&self) -> [i64; 4] {
-        [&self.batch, &self.free[0], &self.free[1], &self.depth].map(|sizes| sizes.iter().product())
+    pub fn sizes(&self) -> GemmSizes {
+        let [batch, m, n, k] =
+            [&self.batch, &self.free.lhs, &self.free.rhs, &self.depth].map(|dims| dims.iter().product());
+        GemmSizes { batch, m, n, k }
     }
 
     /// Whether the last dimension of an operand that has several elements is a contracted one.
-    pub fn contracts_minor_dim(&self, side: usize) -> bool {
+    pub fn contracts_minor_dim(&self, side: Operand) -> bool {
         self.shapes[side]
             .dims
             .iter()
@@ -114,30 +218,31 @@ impl<'a> Contraction<'a> {
             .is_some_and(|dim| self.contracted[side].contains(&dim))
     }
 
-    /// An operand's batch, free and contracted dimensions, if it is just a batch of matrices. A convolution's input is not.
-    pub fn matrix_dims(&self, side: usize) -> Option<[Vec<usize>; 3]> {
+    /// `None` for a convolution's input, which is no batch of matrices, and for its filter if it has groups.
+    pub fn matrix_dims(&self, side: Operand) -> Option<MatrixDims> {
         let batch = match self.form {
-            Form::Dot(spec) => [&spec.lhs_batch, &spec.rhs_batch][side].clone(),
-            Form::Convolution(_) if side == 1 && self.batch == [1] => Vec::new(),
+            Form::Dot(spec) => Operands { lhs: &spec.lhs_batch, rhs: &spec.rhs_batch }[side].clone(),
+            Form::Convolution(_) if side == Operand::Rhs && self.batch == [1] => Vec::new(),
             Form::Convolution(_) => return None,
         };
         let contracted = self.contracted[side].clone();
         let free = other_dims(self.shapes[side].rank(), &[&batch[..], &contracted].concat());
-        Some([batch, free, contracted])
+        Some(MatrixDims { batch, free, contracted })
     }
 
-    /// Whether the rows (0) or the columns (1) give the result its last dimension of several elements.
-    pub fn minor_side(&self) -> usize {
+    /// The operand that gives the result its last dimension of several elements.
+    pub fn minor_operand(&self) -> Operand {
         let minor = self.result.dims.iter().rposition(|&size| size > 1);
-        usize::from(match self.form {
-            Form::Dot(_) => self.counts()[2] > 1,
+        let is_rhs = match self.form {
+            Form::Dot(_) => self.sizes().n > 1,
             Form::Convolution(spec) => minor == Some(spec.output.feature),
-        })
+        };
+        if is_rhs { Operand::Rhs } else { Operand::Lhs }
     }
 
     /// The type in which products are formed and summed. Integers wrap, so a wider one changes nothing.
     pub fn accumulator(&self) -> ElementType {
-        let is_wide = [self.shapes[0], self.shapes[1], self.result].iter().any(|shape| shape.ty.bits() == 64);
+        let is_wide = [self.shapes.lhs, self.shapes.rhs, self.result].iter().any(|shape| shape.ty.bits() == 64);
         match (self.result.ty.is_float(), is_wide) {
             (true, true) => ElementType::F64,
             (true, false) => ElementType::F32,
@@ -146,13 +251,13 @@ impl<'a> Contraction<'a> {
         }
     }
 
-    /// The element of the left (0) or right (1) operand at a row or column. Where it does not exist, it counts as zero.
-    pub fn operand_index(&self, side: usize, batch: &[Expr], free: &[Expr], depth: &[Expr]) -> GuardedIndex {
+    /// The element of an operand at a row or column. Where it does not exist, it counts as zero.
+    pub fn operand_index(&self, side: Operand, batch: &[Expr], free: &[Expr], depth: &[Expr]) -> GuardedIndex {
         let (rank, contracted) = (self.shapes[side].rank(), &self.contracted[side]);
         let spec = match self.form {
             Form::Convolution(spec) => spec,
             Form::Dot(spec) => {
-                let batch_dims = [&spec.lhs_batch, &spec.rhs_batch][side];
+                let batch_dims = Operands { lhs: &spec.lhs_batch, rhs: &spec.rhs_batch }[side];
                 let free_dims = other_dims(rank, &[&batch_dims[..], contracted].concat());
                 return GuardedIndex::unguarded(place(
                     rank,
@@ -163,8 +268,8 @@ impl<'a> Contraction<'a> {
         let (group, dims) = (&batch[0], &self.shapes[side].dims);
         let mut index = place(rank, [(contracted, depth)]);
         let mut read = GuardedIndex::default();
-        if side == 1 {
-            index[spec.kernel.batch] = group * self.free[1][0] + &free[0];
+        if side == Operand::Rhs {
+            index[spec.kernel.batch] = group * self.free.rhs[0] + &free[0];
             for (window, &dim) in spec.window.iter().zip(&spec.kernel.spatial).filter(|(window, _)| window.reversed) {
                 index[dim] = &index[dim] * -1 + (window.size - 1);
             }
@@ -183,37 +288,42 @@ impl<'a> Contraction<'a> {
     pub fn result_index(&self, batch: &[Expr], row: &[Expr], column: &[Expr]) -> Vec<Expr> {
         let Form::Convolution(spec) = self.form else { return [batch, row, column].concat() };
         let mut index = place(self.result.rank(), [(pixel_dims(spec), row)]);
-        index[spec.output.feature] = &batch[0] * self.free[1][0] + &column[0];
+        index[spec.output.feature] = &batch[0] * self.free.rhs[0] + &column[0];
         index
     }
 
     /// The batch, and the row and column, of an element of the result.
-    pub fn split_result_index(&self, index: &[Expr]) -> (Vec<Expr>, [Vec<Expr>; 2]) {
+    pub fn split_result_index(&self, index: &[Expr]) -> (Vec<Expr>, Operands<Vec<Expr>>) {
         let Form::Convolution(spec) = self.form else {
             let (batch, free) = index.split_at(self.batch.len());
-            let (row, column) = free.split_at(self.free[0].len());
-            return (batch.to_vec(), [row.to_vec(), column.to_vec()]);
+            let (row, column) = free.split_at(self.free.lhs.len());
+            return (batch.to_vec(), Operands { lhs: row.to_vec(), rhs: column.to_vec() });
         };
-        let (feature, per_group) = (&index[spec.output.feature], self.free[1][0]);
-        (vec![feature.floor_div(per_group)], [pick(index, &pixel_dims(spec)), vec![feature.modulo(per_group)]])
+        let (feature, per_group) = (&index[spec.output.feature], self.free.rhs[0]);
+        (
+            vec![feature.floor_div(per_group)],
+            Operands { lhs: pick(index, &pixel_dims(spec)), rhs: vec![feature.modulo(per_group)] },
+        )
     }
 
-    /// Whether it is worth a kernel of tiles. Otherwise each element is a loop of its own, wherever it is used.
-    pub fn is_tiled(&self, on_gpu: bool) -> bool {
+    /// The kind of tiles that would pay. With none, each element is a loop of its own, wherever it is used.
+    pub fn tiles(&self) -> Option<Tiles> {
+        // These three were tuned on the benchmarks. Below them, packing costs more than tiles save.
         const LEAST_SIDE: i64 = 4;
-        const LEAST_PRODUCTS: f64 = 16384.0;
-        let counts @ [batch, rows, columns, depth] = self.counts();
-        if depth < LEAST_SIDE || counts.iter().map(|&count| count as f64).product::<f64>() < LEAST_PRODUCTS {
-            return false;
+        const LEAST_VECTOR: i64 = 16;
+        const LEAST_MULTIPLY_ADDS: i64 = 16384;
+        let sizes @ GemmSizes { batch, m, n, k } = self.sizes();
+        if k < LEAST_SIDE || sizes.multiply_adds() < LEAST_MULTIPLY_ADDS {
+            return None;
         }
-        if rows.min(columns) >= LEAST_SIDE {
-            return true;
+        if m.min(n) >= LEAST_SIDE {
+            return Some(Tiles::Matrices);
         }
         if self.is_convolution() {
-            return batch == 1;
+            return (batch == 1).then_some(Tiles::Matrices);
         }
-        // A matrix times a vector, best read in the order that it lies in memory.
-        !on_gpu && rows.max(columns) >= 16 && !self.contracts_minor_dim(usize::from(columns > rows))
+        let matrix = if n > m { Operand::Rhs } else { Operand::Lhs };
+        (m.max(n) >= LEAST_VECTOR && !self.contracts_minor_dim(matrix)).then_some(Tiles::MatrixVector)
     }
 }
 

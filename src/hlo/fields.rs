@@ -19,141 +19,6 @@ fn optional<'a>(name: &'static str, field: impl Field + 'a) -> Slot<'a> {
 }
 
 impl Op {
-    /// The operation of that name, with default attributes. A constant has no blank form.
-    pub fn blank(opcode: &str) -> Option<Self> {
-        let callee = ComputationId(0);
-        let dot = || DotSpec {
-            lhs_batch: Vec::new(),
-            rhs_batch: Vec::new(),
-            lhs_contracting: Vec::new(),
-            rhs_contracting: Vec::new(),
-            precision: Precision::Default,
-            algorithm: None,
-        };
-        let indexing = || SliceIndexing {
-            window_dims: Vec::new(),
-            collapsed_dims: Vec::new(),
-            indexed_dims: Vec::new(),
-            operand_batch_dims: Vec::new(),
-            indices_batch_dims: Vec::new(),
-            index_vector_dim: 0,
-            indices_are_sorted: false,
-        };
-        let labels = || ConvDims { batch: 0, feature: 1, spatial: Vec::new() };
-        let norm = BatchNormSpec { epsilon_bits: 0, feature_dim: 0 };
-        let channel = Channel { id: None, is_host: false };
-        Some(match opcode {
-            "parameter" => Self::Parameter(0),
-            "iota" => Self::Iota { dim: 0 },
-            "compare" => Self::Compare { direction: Direction::Eq, order: CompareOrder::Partial },
-            "convert" => Self::Convert,
-            "bitcast-convert" => Self::BitcastConvert,
-            "stochastic-convert" => Self::StochasticConvert,
-            "reduce-precision" => Self::ReducePrecision { exponent_bits: 0, mantissa_bits: 0 },
-            "map" => Self::Map(callee),
-            "broadcast" => Self::Broadcast { dims: Vec::new() },
-            "reshape" => Self::Reshape,
-            "transpose" => Self::Transpose { permutation: Vec::new() },
-            "reverse" => Self::Reverse { dims: Vec::new() },
-            "slice" => Self::Slice(Vec::new()),
-            "pad" => Self::Pad(Vec::new()),
-            "concatenate" => Self::Concatenate { dim: 0 },
-            "dynamic-slice" => Self::DynamicSlice,
-            "dynamic-update-slice" => Self::DynamicUpdateSlice,
-            "gather" => Self::Gather(Box::new(GatherSpec { indexing: indexing(), slice_sizes: Vec::new() })),
-            "scatter" => {
-                Self::Scatter(Box::new(ScatterSpec { indexing: indexing(), unique_indices: false, combiner: callee }))
-            }
-            "reduce" => Self::Reduce { dims: Vec::new(), combiner: callee },
-            "reduce-window" => Self::ReduceWindow { window: Vec::new(), combiner: callee },
-            "select-and-scatter" => Self::SelectAndScatter { window: Vec::new(), select: callee, scatter: callee },
-            "scan" => Self::Scan { dim: 0, carry_count: 0, reverse: false, body: callee },
-            "sort" => Self::Sort { dim: 0, stable: false, comparator: callee },
-            "topk" => Self::TopK { k: 0, largest: true },
-            "dot" => Self::Dot(Box::new(dot())),
-            "ragged-dot" => {
-                Self::RaggedDot(Box::new(RaggedDotSpec { dot: dot(), lhs_ragged: Vec::new(), rhs_group: Vec::new() }))
-            }
-            "scaled-dot" => Self::ScaledDot(Box::new(dot())),
-            "convolution" => Self::Convolution(Box::new(ConvSpec {
-                window: Vec::new(),
-                input: labels(),
-                kernel: labels(),
-                output: labels(),
-                feature_groups: 1,
-                batch_groups: 1,
-                precision: Precision::Default,
-            })),
-            "batch-norm-inference" => Self::BatchNormInference(norm),
-            "batch-norm-training" => Self::BatchNormTraining(norm),
-            "batch-norm-grad" => Self::BatchNormGrad(norm),
-            "fft" => Self::Fft { kind: FftKind::Forward, lengths: Vec::new() },
-            "cholesky" => Self::Cholesky { lower: false },
-            "triangular-solve" => Self::TriangularSolve(TriangularSolveSpec {
-                left_side: false,
-                lower: false,
-                unit_diagonal: false,
-                transpose: MatrixTranspose::None,
-            }),
-            "rng" => Self::Rng(RngDistribution::Uniform),
-            "rng-bit-generator" => Self::RngBitGenerator(RngAlgorithm::Default),
-            "rng-get-and-update-state" => Self::RngGetAndUpdateState { delta: 0 },
-            "get-dimension-size" => Self::GetDimensionSize { dim: 0 },
-            "set-dimension-size" => Self::SetDimensionSize { dim: 0 },
-            "dynamic-reshape" => Self::DynamicReshape,
-            "tuple" => Self::Tuple,
-            "get-tuple-element" => Self::GetTupleElement(0),
-            "copy" => Self::Copy,
-            "opt-barrier" => Self::OptimizationBarrier,
-            "add-dependency" => Self::AddDependency,
-            "after-all" => Self::AfterAll,
-            "call" => Self::Call(callee),
-            "fusion" => Self::Fusion(callee),
-            "while" => Self::While { condition: callee, body: callee },
-            "conditional" => Self::Conditional(Vec::new()),
-            "custom-call" => Self::CustomCall(Box::new(CustomCallSpec {
-                target: String::new(),
-                api: CustomCallApi::Original,
-                config: Vec::new(),
-                has_side_effect: false,
-                callees: Vec::new(),
-            })),
-            "infeed" => Self::Infeed,
-            "outfeed" => Self::Outfeed,
-            "send" => Self::Send(channel),
-            "recv" => Self::Recv(channel),
-            "replica-id" => Self::ReplicaId,
-            "partition-id" => Self::PartitionId,
-            _ => {
-                let collective = |kind| {
-                    let groups = Vec::new();
-                    let spec = CollectiveSpec {
-                        kind,
-                        groups,
-                        dim: None,
-                        combiner: None,
-                        channel: None,
-                        global_device_ids: false,
-                    };
-                    Self::Collective(Box::new(spec))
-                };
-                let exchange = |kind| {
-                    Self::Exchange(Box::new(ExchangeSpec {
-                        kind,
-                        groups: Vec::new(),
-                        channel: None,
-                        purpose: String::new(),
-                    }))
-                };
-                return (BinaryOp::from_name(opcode).map(Self::Binary))
-                    .or_else(|| UnaryOp::from_name(opcode).map(Self::Unary))
-                    .or_else(|| TernaryOp::from_name(opcode).map(Self::Ternary))
-                    .or_else(|| CollectiveKind::from_name(opcode).map(collective))
-                    .or_else(|| ExchangeKind::from_name(opcode).map(exchange));
-            }
-        })
-    }
-
     /// The attributes, to be read or set. A parameter's number and a constant's value are not attributes.
     pub fn slots(&mut self) -> Vec<Slot<'_>> {
         match self {
@@ -165,7 +30,7 @@ impl Op {
                 vec![required("exponent_bits", exponent_bits), required("mantissa_bits", mantissa_bits)]
             }
             Self::Map(callee) | Self::Call(callee) => vec![required("to_apply", callee)],
-            Self::Fusion(callee) => vec![required("calls", callee)],
+            Self::Fusion(spec) => vec![required("calls", &mut spec.body)],
             Self::Broadcast { dims } => vec![optional("dimensions", dims)],
             Self::Transpose { permutation: dims } | Self::Reverse { dims } => vec![required("dimensions", dims)],
             Self::Slice(slice) => vec![required("slice", slice)],
@@ -244,7 +109,9 @@ impl Op {
             Self::RngBitGenerator(algorithm) => vec![required("algorithm", algorithm)],
             Self::RngGetAndUpdateState { delta } => vec![required("delta", delta)],
             Self::GetTupleElement(position) => vec![required("index", position)],
-            Self::While { condition, body } => vec![required("condition", condition), required("body", body)],
+            Self::While { condition, body, trip_count: _ } => {
+                vec![required("condition", condition), required("body", body)]
+            }
             Self::Conditional(branches) => vec![optional("branch_computations", branches)],
             Self::CustomCall(spec) => {
                 let CustomCallSpec { target, api, config, has_side_effect, callees } = &mut **spec;
@@ -295,6 +162,7 @@ impl Op {
             | Self::DynamicReshape
             | Self::Tuple
             | Self::Copy
+            | Self::KeptRow
             | Self::OptimizationBarrier
             | Self::AddDependency
             | Self::AfterAll

@@ -148,14 +148,21 @@ fn attributes(mut op: Op, inst: &Inst, computation: &Computation) -> Vec<ListedA
         Op::Fusion(_) => attributes.push(given("kind", Value::Word("kLoop".into()))),
         _ => {}
     }
-    if let Some(mut blank) = Op::blank(op.name()) {
-        for (slot, default) in op.slots().into_iter().zip(blank.slots()) {
+    attributes.extend(op.attributes());
+    attributes
+}
+
+impl Op {
+    /// The values of its [slots](Op::slots).
+    pub fn attributes(&mut self) -> Vec<ListedAttribute> {
+        let Some(mut blank) = Op::blank(self.name()) else { return Vec::new() };
+        let listed = self.slots().into_iter().zip(blank.slots()).filter_map(|(slot, default)| {
             let value = slot.field.get();
             let is_default = !slot.required && value == default.field.get();
-            attributes.extend(value.map(|value| ListedAttribute { name: slot.name, value, is_default }));
-        }
+            Some(ListedAttribute { name: slot.name, value: value?, is_default })
+        });
+        listed.collect()
     }
-    attributes
 }
 
 /// The names given so far, each with the last suffix that was tried for it.

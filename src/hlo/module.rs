@@ -1,6 +1,6 @@
 //! Modules, computations and instructions.
 
-use super::{BinaryOp, Counters, FrontendAttributes, Op, Origin};
+use super::{BinaryOp, FrontendAttributes, Op, Origin};
 use crate::array::{ArrayShape, Shape};
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
@@ -42,19 +42,6 @@ pub struct Computation {
     /// The `parameter` instructions, by number.
     pub parameters: Vec<InstId>,
     pub root: InstId,
-    /// For a loop's body, how often it runs, if that was found before fusion hid the counter.
-    pub known_trips: Option<u64>,
-    /// For a fused contraction, the operand that was packed when compiling.
-    pub panels: Option<Panels>,
-    /// For a fused dot in a counted loop, the operands that the host can work out.
-    pub counters: Option<Counters>,
-}
-
-/// The left (0) or right (1) operand of a contraction lies in memory as panels of `width` columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Panels {
-    pub operand: usize,
-    pub width: i64,
 }
 
 impl Computation {

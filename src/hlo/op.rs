@@ -6,6 +6,9 @@ use crate::array::Array;
 /// An operation with its attributes. Operands stand in XLA's order, and sizes and types that
 /// the operands do not determine are those of the instruction's shape.
 ///
+/// A new variant fails to compile wherever it needs work, starting with its row in `opcodes.rs` and its class in
+/// `class.rs`.
+///
 /// Layouts, `bitcast` and the start and done halves of asynchronous operations are resolved on import.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Op {
@@ -119,17 +122,21 @@ pub enum Op {
 
     Tuple,
     GetTupleElement(usize),
-    /// The identity. In a fusion, it marks a value that is computed a row at a time and kept for several reads.
     Copy,
+    /// Ours, within a fusion: the identity, on a value that the kernel computes a row at a time into its workspace,
+    /// and then reads several times.
+    KeptRow,
     OptimizationBarrier,
     AddDependency,
     AfterAll,
 
     Call(ComputationId),
-    Fusion(ComputationId),
+    Fusion(Box<FusionSpec>),
     While {
         condition: ComputationId,
         body: ComputationId,
+        /// How often the body runs, if the condition need never run. `fuse` sets it, before fusions hide the counter.
+        trip_count: Option<u64>,
     },
     /// With a `pred` selector, the true branch is first.
     Conditional(Vec<ComputationId>),
@@ -148,105 +155,14 @@ pub enum Op {
     PartitionId,
 }
 
-/// The callees of an operation, by shared or mutable reference as `$op` is.
-macro_rules! callees {
-    ($op:expr, $iter:ident $(, $mutable:tt)?) => {
-        match $op {
-            Op::Map(callee) | Op::Call(callee) | Op::Fusion(callee) => vec![callee],
-            Op::Reduce { combiner, .. } | Op::ReduceWindow { combiner, .. } => vec![combiner],
-            Op::Scatter(spec) => vec![&$($mutable)? spec.combiner],
-            Op::SelectAndScatter { select, scatter, .. } => vec![select, scatter],
-            Op::Scan { body, .. } => vec![body],
-            Op::Sort { comparator, .. } => vec![comparator],
-            Op::While { condition, body } => vec![condition, body],
-            Op::Conditional(branches) => branches.$iter().collect(),
-            Op::CustomCall(spec) => spec.callees.$iter().collect(),
-            Op::Collective(spec) => spec.combiner.$iter().collect(),
-            _ => Vec::new(),
-        }
-    };
-}
-
 impl Op {
-    /// The opcode, as HLO text spells it.
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Parameter(_) => "parameter",
-            Self::Constant(_) => "constant",
-            Self::Iota { .. } => "iota",
-            Self::Unary(op) => op.name(),
-            Self::Binary(op) => op.name(),
-            Self::Ternary(op) => op.name(),
-            Self::Compare { .. } => "compare",
-            Self::Convert => "convert",
-            Self::BitcastConvert => "bitcast-convert",
-            Self::StochasticConvert => "stochastic-convert",
-            Self::ReducePrecision { .. } => "reduce-precision",
-            Self::Map(_) => "map",
-            Self::Broadcast { .. } => "broadcast",
-            Self::Reshape => "reshape",
-            Self::Transpose { .. } => "transpose",
-            Self::Reverse { .. } => "reverse",
-            Self::Slice(_) => "slice",
-            Self::Pad(_) => "pad",
-            Self::Concatenate { .. } => "concatenate",
-            Self::DynamicSlice => "dynamic-slice",
-            Self::DynamicUpdateSlice => "dynamic-update-slice",
-            Self::Gather(_) => "gather",
-            Self::Scatter(_) => "scatter",
-            Self::Reduce { .. } => "reduce",
-            Self::ReduceWindow { .. } => "reduce-window",
-            Self::SelectAndScatter { .. } => "select-and-scatter",
-            Self::Scan { .. } => "scan",
-            Self::Sort { .. } => "sort",
-            Self::TopK { .. } => "topk",
-            Self::Dot(_) => "dot",
-            Self::RaggedDot(_) => "ragged-dot",
-            Self::ScaledDot(_) => "scaled-dot",
-            Self::Convolution(_) => "convolution",
-            Self::BatchNormInference(_) => "batch-norm-inference",
-            Self::BatchNormTraining(_) => "batch-norm-training",
-            Self::BatchNormGrad(_) => "batch-norm-grad",
-            Self::Fft { .. } => "fft",
-            Self::Dft(_) => "dft",
-            Self::Cholesky { .. } => "cholesky",
-            Self::TriangularSolve(_) => "triangular-solve",
-            Self::Rng(_) => "rng",
-            Self::RngBitGenerator(_) => "rng-bit-generator",
-            Self::RngGetAndUpdateState { .. } => "rng-get-and-update-state",
-            Self::GetDimensionSize { .. } => "get-dimension-size",
-            Self::SetDimensionSize { .. } => "set-dimension-size",
-            Self::DynamicReshape => "dynamic-reshape",
-            Self::Tuple => "tuple",
-            Self::GetTupleElement(_) => "get-tuple-element",
-            Self::Copy => "copy",
-            Self::OptimizationBarrier => "opt-barrier",
-            Self::AddDependency => "add-dependency",
-            Self::AfterAll => "after-all",
-            Self::Call(_) => "call",
-            Self::Fusion(_) => "fusion",
-            Self::While { .. } => "while",
-            Self::Conditional(_) => "conditional",
-            Self::CustomCall(_) => "custom-call",
-            Self::Infeed => "infeed",
-            Self::Outfeed => "outfeed",
-            Self::Send(_) => "send",
-            Self::Recv(_) => "recv",
-            Self::Collective(spec) => spec.kind.name(),
-            Self::Exchange(spec) => spec.kind.name(),
-            Self::ReplicaId => "replica-id",
-            Self::PartitionId => "partition-id",
-        }
+    /// A loop whose trip count is not known.
+    pub fn while_loop(condition: ComputationId, body: ComputationId) -> Self {
+        Self::While { condition, body, trip_count: None }
     }
 
-    /// The computations that this operation calls.
-    pub fn callees(&self) -> Vec<ComputationId> {
-        let callees: Vec<&ComputationId> = callees!(self, iter);
-        callees.into_iter().copied().collect()
-    }
-
-    pub fn callees_mut(&mut self) -> Vec<&mut ComputationId> {
-        callees!(self, iter_mut, mut)
+    pub fn fusion(kind: FusionKind, body: ComputationId) -> Self {
+        Self::Fusion(Box::new(FusionSpec { body, kind }))
     }
 
     /// Whether running it matters apart from its result. Callees are not looked into.
@@ -255,7 +171,14 @@ impl Op {
             Self::Infeed | Self::Outfeed | Self::Send(_) | Self::Recv(_) | Self::Exchange(_) => true,
             Self::Rng(_) | Self::RngGetAndUpdateState { .. } => true,
             Self::CustomCall(spec) => spec.has_side_effect,
-            _ => false,
+            Self::PartitionId => false,
+            Self::Map(_) | Self::Scan { .. } | Self::SelectAndScatter { .. } | Self::Copy | Self::AddDependency => {
+                false
+            }
+            Self::RaggedDot(_) | Self::ScaledDot(_) | Self::Fft { .. } | Self::RngBitGenerator(_) => false,
+            Self::BatchNormInference(_) | Self::BatchNormTraining(_) | Self::BatchNormGrad(_) => false,
+            Self::Cholesky { .. } | Self::TriangularSolve(_) => false,
+            ops!(InKernel | Plumbing | ControlFlow | Fusion | Call | DynamicSize | Barrier | Collective) => false,
         }
     }
 
@@ -270,15 +193,6 @@ impl Op {
     /// Whether each element of the result depends only on the operands' elements at the same index.
     /// A `bitcast-convert` is so only between types of one width, and is not counted.
     pub fn is_elementwise(&self) -> bool {
-        matches!(
-            self,
-            Self::Unary(_)
-                | Self::Binary(_)
-                | Self::Ternary(_)
-                | Self::Compare { .. }
-                | Self::Convert
-                | Self::StochasticConvert
-                | Self::ReducePrecision { .. }
-        )
+        matches!(self, ops!(Elementwise))
     }
 }

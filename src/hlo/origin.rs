@@ -1,6 +1,6 @@
 //! What an instruction remembers of its source.
 
-use super::{Sharding, Span};
+use super::{Reason, Sharding, Span};
 use crate::array::ArrayShape;
 use std::collections::BTreeMap;
 
@@ -20,4 +20,6 @@ pub struct Origin {
     pub frontend_attributes: FrontendAttributes,
     /// The arrays of a transfer as the source declares them, and so as the host sees them. `note-transfers` fills it.
     pub transferred: Vec<ArrayShape>,
+    /// For a fusion, why each array of its result is stored. `fuse` fills it.
+    pub stored_because: Vec<Reason>,
 }

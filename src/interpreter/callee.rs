@@ -99,9 +99,9 @@ impl<'m> StraightLine<'m> {
             held.push(match &inst.op {
                 Op::Parameter(number) => arguments[*number].clone(),
                 Op::Constant(array) => vec![self.register(Element::at(array, 0).convert(wide(array.shape().ty)))],
-                Op::Tuple | Op::Copy | Op::Reshape | Op::Broadcast { .. } => operands,
-                Op::Call(callee) | Op::Fusion(callee) => {
-                    self.inline(module, &module[*callee], &arguments_here, wide)?
+                Op::Tuple | Op::Copy | Op::KeptRow | Op::Reshape | Op::Broadcast { .. } => operands,
+                op if let Some(callee) = op.called_body() => {
+                    self.inline(module, &module[callee], &arguments_here, wide)?
                 }
                 // It works on the bits of its own types.
                 Op::StochasticConvert => return None,

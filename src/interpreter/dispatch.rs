@@ -18,7 +18,7 @@ pub fn apply(machine: &mut Machine, op: &Op, mut operands: Vec<Array>, results: 
             bail!("{} is not an operation on arrays", op.name())
         }
         Op::GetTupleElement(_) => bail!("{} takes a tuple", op.name()),
-        Op::Copy | Op::OptimizationBarrier | Op::AddDependency | Op::AfterAll => operands,
+        Op::Copy | Op::KeptRow | Op::OptimizationBarrier | Op::AddDependency | Op::AfterAll => operands,
 
         Op::Constant(array) => vec![array.clone()],
         Op::Iota { dim } => {

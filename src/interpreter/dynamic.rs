@@ -232,6 +232,7 @@ pub fn apply(
         | Op::Tuple
         | Op::GetTupleElement(_)
         | Op::Copy
+        | Op::KeptRow
         | Op::OptimizationBarrier
         | Op::AddDependency
         | Op::AfterAll

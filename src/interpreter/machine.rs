@@ -84,8 +84,9 @@ impl<'a> Machine<'a> {
     pub fn execute(&mut self, op: &Op, mut operands: Vec<Value>, declared: &[&Shape], shape: &Shape) -> Result<Value> {
         match op {
             Op::Tuple => Ok(Value::Tuple(operands)),
-            Op::Call(callee) | Op::Fusion(callee) => self.call(*callee, operands),
-            Op::While { condition, body } => {
+            Op::Call(callee) => self.call(*callee, operands),
+            Op::Fusion(spec) => self.call(spec.body, operands),
+            Op::While { condition, body, .. } => {
                 while self.call(*condition, operands.clone())?.array().bits(0) != 0 {
                     operands = vec![self.call(*body, operands)?];
                 }

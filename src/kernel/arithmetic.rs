@@ -117,7 +117,7 @@ impl Builder {
 
     /// `a × b + c` for any type, fused where the machine can.
     pub fn mul_add(&mut self, a: Value, b: impl Operand, c: impl Operand) -> Value {
-        if self.machine.has_fma && self.prim(a).is_float() {
+        if self.machine.instructions.has_fma && self.prim(a).is_float() {
             return self.fma(a, b, c);
         }
         let product = self.mul(a, b);

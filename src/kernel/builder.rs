@@ -1,7 +1,7 @@
 //! Places values in a kernel: once each, and as far out of loops as their operands allow.
 
 use super::*;
-use crate::options::Machine;
+use crate::machine::Machine;
 use rustc_hash::FxHashMap;
 
 /// A block that is still being filled.

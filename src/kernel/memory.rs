@@ -46,7 +46,7 @@ impl Builder {
         let mask = mask.filter(|_| !offset.is_within(len));
         let (varying, uniform) = offset.split_lanes();
         let lanes = offset.lanes();
-        if lanes > 1 && varying == Expr::lane(lanes) && !(self.machine.is_gpu && mask.is_some()) {
+        if lanes > 1 && varying == Expr::lane(lanes) && (mask.is_none() || self.machine.instructions.has_masked_loads) {
             let mask = mask.map(|mask| self.splat(mask, lanes));
             return self.load_run(buffer, &uniform, lanes, mask);
         }

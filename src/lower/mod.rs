@@ -9,14 +9,15 @@ mod schedule;
 mod skeleton;
 mod summation;
 
-pub use cpu::prepack;
-pub use cuda::note_counters;
-pub use schedule::{Schedule, schedules};
+pub use cpu::{contraction_cycles, panel_width};
+pub use schedule::Schedule;
 
 use crate::artifact::Gemm;
-use crate::hlo::{Attention, BlockLoop, Computation, Contraction, Cumulative, InstId, Module, Op, updated_operands};
+use crate::hlo::{Computation, Dot, FusionKind, FusionSpec, Module, updated_operands};
 use crate::kernel::Kernel;
-use crate::options::{Flags, Machine};
+use crate::machine::{Machine, Processor};
+use crate::options::Flags;
+use product::Product;
 
 /// The kernels that compute a fusion, and what they need of memory.
 #[derive(Clone, Debug, Default)]
@@ -53,79 +54,57 @@ pub enum Argument {
     Temporary(usize),
 }
 
-/// A fused computation, and what it is compiled for.
+/// A fusion, and what it is compiled for.
 #[derive(Clone, Copy)]
-struct Fusion<'a> {
+pub struct Fusion<'a> {
     module: &'a Module,
     computation: &'a Computation,
+    kind: &'a FusionKind,
     machine: Machine,
     flags: &'a Flags,
 }
 
+/// The skeletons of one kind of processor.
+trait Backend {
+    /// `schedule` is as for [`Fusion::lower`].
+    fn lower(&self, fusion: Fusion, schedule: Option<Schedule>) -> Lowered;
+
+    /// Every legal schedule of a contraction, the one that looks quickest first.
+    fn schedules(&self, product: &Product) -> Vec<Schedule>;
+}
+
 impl<'a> Fusion<'a> {
-    fn tiled_contraction(&self) -> Option<(InstId, Contraction<'a>)> {
-        let tiled = |id| Contraction::of(self.computation, id).filter(|c| c.is_tiled(self.machine.is_gpu));
-        self.computation.ids().find_map(|id| Some(id).zip(tiled(id)))
+    pub fn new(module: &'a Module, spec: &'a FusionSpec, machine: Machine, flags: &'a Flags) -> Self {
+        Self { module, computation: &module[spec.body], kind: &spec.kind, machine, flags }
     }
 
-    /// No other fusion has two contractions that are worth tiles.
-    fn attention(&self) -> Option<Attention<'a>> {
-        let attention = Attention::ending_at(self.module, self.computation, self.computation.root)?;
-        [&attention.first, &attention.last]
-            .iter()
-            .all(|(_, dot)| dot.is_tiled(self.machine.is_gpu))
-            .then_some(attention)
+    fn backend(&self) -> &'static dyn Backend {
+        match self.machine.processor {
+            Processor::Cpu(_) => &cpu::Cpu,
+            Processor::Gpu(_) => &cuda::Cuda,
+        }
     }
 
-    fn product(self) -> Option<product::Product<'a>> {
-        self.tiled_contraction()
-            .filter(|_| self.attention().is_none())
-            .map(|(id, contraction)| product::Product::new(self, id, contraction))
+    /// `schedule` is one of [`Self::schedules`]. Without it, the first of them is taken.
+    pub fn lower(self, schedule: Option<Schedule>) -> Lowered {
+        self.backend().lower(self, schedule)
     }
 
+    /// The schedules among which a tuner chooses, the one that looks quickest first. Only a contraction has any.
+    pub fn schedules(self) -> Vec<Schedule> {
+        let is_contraction = matches!(self.kind, FusionKind::Contraction(_));
+        if is_contraction { self.backend().schedules(&Product::of(self)) } else { Vec::new() }
+    }
+
+    /// The one dot or convolution of a fusion of kind [`FusionKind::Contraction`].
+    pub fn contraction(&self) -> Dot<'a> {
+        Dot::first_in(self.computation).expect("a contraction")
+    }
+
+    /// How many of its operands, from the first, it updates in place.
     fn updated_count(&self) -> usize {
         updated_operands(&self.computation[self.computation.root]).len()
     }
-}
-
-/// `schedule` is one of the fusion's [`schedules`]. Without it, the first of them is taken.
-pub fn lower_fusion(
-    module: &Module,
-    computation: &Computation,
-    machine: Machine,
-    flags: &Flags,
-    schedule: Option<Schedule>,
-) -> Lowered {
-    let fusion = Fusion { module, computation, machine, flags };
-    if let Some(product) = fusion.product() {
-        return schedule::lower_product(&product, schedule);
-    }
-    if let Some(attention) = fusion.attention() {
-        return cuda::attention(fusion, &attention);
-    }
-    if let Some(looped) = BlockLoop::of(module, computation) {
-        return cpu::blocks(fusion, &looped);
-    }
-    if let Op::Sort { .. } = computation[computation.root].op {
-        let sort = skeleton::Sort::of(fusion);
-        return if machine.is_gpu { cuda::sort(&sort) } else { cpu::sort(&sort) };
-    }
-    match computation[computation.root].op {
-        Op::Dft(_) => return cpu::fourier(fusion),
-        Op::TopK { .. } => return cpu::top_k(fusion),
-        _ => {}
-    }
-    if let Some(cumulative) = Cumulative::scanned(computation, computation.root) {
-        let scan = skeleton::Scan::of(fusion, cumulative);
-        return if machine.is_gpu { cuda::scan(&scan) } else { cpu::scan(&scan) };
-    }
-    lower_untiled(module, computation, machine, flags)
-}
-
-/// As loops over the elements, of which even a large contraction's are each a plain sum.
-pub fn lower_untiled(module: &Module, computation: &Computation, machine: Machine, flags: &Flags) -> Lowered {
-    let loops = skeleton::Loops::of(Fusion { module, computation, machine, flags });
-    if machine.is_gpu { cuda::loops(&loops) } else { cpu::loops(&loops) }
 }
 
 fn ceil_div(dividend: i64, divisor: i64) -> i64 {

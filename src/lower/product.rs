@@ -6,7 +6,7 @@ use super::math;
 use super::summation::Blocks;
 use crate::array::ElementType;
 use crate::hlo::indexing::GuardedIndex;
-use crate::hlo::{Contraction, InstId, Precision};
+use crate::hlo::{Contraction, Dot, InstId, Operand, Operands};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Cast, Prim, Value};
 
@@ -27,12 +27,17 @@ pub struct Product<'a> {
     /// How many neighbours along the depth each factor is, as the equal parts of one 32-bit word.
     group: i64,
     /// Where its first row and column are in the result, along the first free dimension of each operand.
-    starts: [i64; 2],
+    starts: Operands<i64>,
 }
 
 impl<'a> Product<'a> {
-    pub fn new(fusion: Fusion<'a>, id: InstId, contraction: Contraction<'a>) -> Self {
-        Self { fusion, id, contraction, is_swapped: false, group: 1, starts: [0; 2] }
+    pub fn new(fusion: Fusion<'a>, Dot { id, contraction }: Dot<'a>) -> Self {
+        Self { fusion, id, contraction, is_swapped: false, group: 1, starts: Operands::default() }
+    }
+
+    /// For a fusion of kind [`Contraction`](crate::hlo::FusionKind::Contraction).
+    pub fn of(fusion: Fusion<'a>) -> Self {
+        Self::new(fusion, fusion.contraction())
     }
 
     /// The same product, computed as its transpose.
@@ -42,7 +47,7 @@ impl<'a> Product<'a> {
 
     /// If the columns' operand is a concatenation of columns, the product for each part. Each reads plain memory.
     pub fn column_parts(&self) -> Option<Vec<Self>> {
-        let number = self.operand_number(Side::Columns);
+        let number = self.operand_on(Side::Columns);
         let part = |(contraction, start)| {
             let mut part = Self { contraction, ..self.clone() };
             part.starts[number] += start;
@@ -53,7 +58,7 @@ impl<'a> Product<'a> {
 
     /// The way round in which the columns run along the result's memory.
     pub fn along_result(&self) -> Self {
-        Self { is_swapped: self.contraction.minor_side() == 0, ..self.clone() }
+        Self { is_swapped: self.contraction.minor_operand() == Operand::Lhs, ..self.clone() }
     }
 
     /// Takes small integers two or four at a time if it can, as CPUs multiply and add such groups in one instruction.
@@ -62,11 +67,12 @@ impl<'a> Product<'a> {
         const FEWEST_ROWS_FOR_BYTES: i64 = 16;
         let types = [Side::Rows, Side::Columns].map(|side| self.element_type(side));
         let fit_halves = types.iter().all(|ty| ty.is_integer() && ty.integer_range().1 <= i16::MAX.into());
-        let takes_bytes = self.fusion.machine.has_byte_products
+        let has_depth = |depth| self.fusion.machine.dots_for(&self.contraction).any(|dot| dot.depth == depth);
+        let takes_bytes = has_depth(4)
             && types.iter().all(|ty| ty.bytes() == 1)
             && self.size(Side::Rows).min(self.size(Side::Columns)) >= FEWEST_ROWS_FOR_BYTES;
         let group = match self.run_length() {
-            _ if self.prim() != Prim::I32 || !fit_halves => 1,
+            _ if !has_depth(2) || !fit_halves => 1,
             3.. if takes_bytes => 4,
             length => length.min(2),
         };
@@ -89,22 +95,22 @@ impl<'a> Product<'a> {
         *self.contraction.depth.last().expect("a contracted dimension")
     }
 
-    fn operand_number(&self, side: Side) -> usize {
-        usize::from((side == Side::Columns) != self.is_swapped)
+    fn operand_on(&self, side: Side) -> Operand {
+        if (side == Side::Columns) == self.is_swapped { Operand::Lhs } else { Operand::Rhs }
     }
 
     /// The width of the panels in which the columns' operand lies, if it was packed when compiling.
     pub fn panel_width(&self) -> Option<i64> {
-        let panels = self.fusion.computation.panels?;
-        (panels.operand == self.operand_number(Side::Columns)).then_some(panels.width)
+        let panels = self.fusion.kind.panels()?;
+        (panels.operand == self.operand_on(Side::Columns)).then_some(panels.width)
     }
 
     pub fn batches(&self) -> i64 {
-        self.contraction.counts()[0]
+        self.contraction.sizes().batch
     }
 
     pub fn size(&self, side: Side) -> i64 {
-        self.contraction.counts()[1 + self.operand_number(side)]
+        self.contraction.sizes().free(self.operand_on(side))
     }
 
     pub fn depth(&self) -> i64 {
@@ -114,7 +120,7 @@ impl<'a> Product<'a> {
     /// The depth as a number of runs and their length: that of its last dimension, along which operands may be contiguous.
     pub fn depth_runs(&self) -> [i64; 2] {
         let length = self.run_length();
-        [self.contraction.counts()[3] / length, (length + self.group - 1) / self.group]
+        [self.contraction.sizes().k / length, (length + self.group - 1) / self.group]
     }
 
     pub fn element_bytes(&self, side: Side) -> i64 {
@@ -125,8 +131,8 @@ impl<'a> Product<'a> {
         math::register_prim(self.accumulator())
     }
 
-    pub fn precision(&self) -> Precision {
-        self.contraction.precision()
+    pub fn contraction(&self) -> &Contraction<'a> {
+        &self.contraction
     }
 
     pub fn accumulator(&self) -> ElementType {
@@ -138,17 +144,17 @@ impl<'a> Product<'a> {
     }
 
     pub fn operand(&self, side: Side) -> InstId {
-        self.contraction.operands[self.operand_number(side)]
+        self.contraction.operands[self.operand_on(side)]
     }
 
     /// The size of the last of the dimensions that make up the rows or columns, but for those of one element.
     pub fn minor_size(&self, side: Side) -> i64 {
-        self.contraction.free[self.operand_number(side)].iter().copied().rfind(|&size| size > 1).unwrap_or(1)
+        self.contraction.free[self.operand_on(side)].iter().copied().rfind(|&size| size > 1).unwrap_or(1)
     }
 
     /// Where an operand has the factor of a row or column, for one term of the sum.
     pub fn operand_index(&self, side: Side, batch: &Expr, free: &Expr, term: &Expr) -> GuardedIndex {
-        let (contraction, number) = (&self.contraction, self.operand_number(side));
+        let (contraction, number) = (&self.contraction, self.operand_on(side));
         let (batch, free) = (delinearize(batch, &contraction.batch), delinearize(free, &contraction.free[number]));
         contraction.operand_index(number, &batch, &free, &delinearize(term, &contraction.depth))
     }
@@ -163,7 +169,7 @@ impl<'a> Product<'a> {
         free: &Expr,
         [run, place]: [&Expr; 2],
     ) -> Value {
-        let (contraction, number) = (&self.contraction, self.operand_number(side));
+        let (contraction, number) = (&self.contraction, self.operand_on(side));
         let run = delinearize(run, &contraction.depth[..contraction.depth.len() - 1]);
         let (batch, free) = (delinearize(batch, &contraction.batch), delinearize(free, &contraction.free[number]));
         let mut element = |b: &mut Builder, place: Expr, may_be_past_end: bool| {
@@ -218,8 +224,9 @@ impl<'a> Product<'a> {
     /// Computes and stores the fusion's outputs from a finished sum.
     pub fn finish(&self, e: &mut Elements, b: &mut Builder, batch: &Expr, row: &Expr, column: &Expr, sum: Value) {
         let contraction = &self.contraction;
-        let free = if self.is_swapped { [column, row] } else { [row, column] };
-        let [lhs, rhs] = [0, 1].map(|number| {
+        let free =
+            if self.is_swapped { Operands { lhs: column, rhs: row } } else { Operands { lhs: row, rhs: column } };
+        let Operands { lhs, rhs } = Operands::from_fn(|number| {
             let mut index = delinearize(free[number], &contraction.free[number]);
             index.iter_mut().take(1).for_each(|first| *first = &*first + self.starts[number]);
             index

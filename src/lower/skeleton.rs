@@ -206,8 +206,10 @@ pub struct Scan<'a> {
 }
 
 impl<'a> Scan<'a> {
-    pub fn of(fusion: Fusion<'a>, Cumulative { dim, reverse }: Cumulative) -> Self {
+    pub fn of(fusion: Fusion<'a>) -> Self {
         let root = &fusion.computation[fusion.computation.root];
+        let Cumulative { dim, reverse } =
+            Cumulative::scanned(fusion.computation, fusion.computation.root).expect("the root is a scan");
         let Op::ReduceWindow { combiner, .. } = root.op else { unreachable!("the root is a reduce-window") };
         let (inputs, inits) = root.operands.split_at(root.operands.len() / 2);
         let dims = &fusion.computation.array(inputs[0]).dims;

@@ -2,11 +2,9 @@
 
 mod environment;
 mod flags;
-mod machine;
 
 pub use environment::{CompileArguments, Environment};
 pub use flags::{FLAGS, Flag, FlagSettings, Flags, NOTE, Pattern, Pipelining, ignored_flags};
-pub use machine::Machine;
 
 use clap::ValueEnum;
 use std::path::PathBuf;

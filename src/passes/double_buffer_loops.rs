@@ -11,7 +11,7 @@ use crate::hlo::{Builder, Computation, Effects, InstId, Module, Op, splat_value,
 pub fn double_buffer_loops(module: &mut Module) {
     let effects = Effects::of(module);
     rewrite_module(module, |b, inst, operands| {
-        let Op::While { condition, body } = inst.op else { return None };
+        let Op::While { condition, body, .. } = inst.op else { return None };
         let initial = |position: usize| splat_value(b, *b[operands[0]].operands.get(position)?);
         let trips = trip_count(&b.module[condition], &b.module[body], initial)?;
         // The new loop counts in s32.

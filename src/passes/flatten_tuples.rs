@@ -35,11 +35,11 @@ fn copy_flattened(b: &mut Builder, id: ComputationId, arguments: &[InstId]) -> I
         values.push(match inst.op {
             Op::Parameter(number) => arguments[number],
             Op::GetTupleElement(position) => b.element(operands[0], position),
-            Op::While { condition, body } => {
+            Op::While { condition, body, .. } => {
                 let state = flat_tuple(b, operands[0]);
                 let condition = flat_callee(b, condition, state, |_, root| root);
                 let body = flat_callee(b, body, state, flat_tuple);
-                let last = b.apply(Op::While { condition, body }, &[state]);
+                let last = b.apply(Op::while_loop(condition, body), &[state]);
                 renest(b, last, &inst.shape)
             }
             Op::Conditional(branches) => {

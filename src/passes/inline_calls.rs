@@ -1,7 +1,7 @@
 //! Replaces each `call`, and each `fusion` of the input, with its callee's instructions.
 
 use super::rewrite::rewrite_computation;
-use crate::hlo::{Builder, Inst, InstId, Module, Op};
+use crate::hlo::{Builder, Inst, InstId, Module};
 
 /// Callers go first, and what only they call is never rewritten, so the work is linear in the result.
 pub fn inline_calls(module: &mut Module) {
@@ -15,7 +15,6 @@ pub fn inline_calls(module: &mut Module) {
 }
 
 fn inline(b: &mut Builder, inst: &Inst, operands: &[InstId]) -> Option<InstId> {
-    let (Op::Call(callee) | Op::Fusion(callee)) = inst.op else { return None };
-    let callee = b.module[callee].clone();
+    let callee = b.module[inst.op.called_body()?].clone();
     Some(b.inline_with(&callee, operands, inline))
 }

@@ -2,8 +2,9 @@
 
 use super::pipeline::pipeline;
 use super::{Evaluator, remove_dead_code, support};
-use crate::hlo::{self, Module, Op};
-use crate::options::{Flags, Machine, suggestion};
+use crate::hlo::{self, HloStage, Module, Op};
+use crate::machine::Machine;
+use crate::options::{Flags, suggestion};
 use anyhow::{Context, Error, Result, bail, ensure};
 
 /// XLA's passes whose work one of ours does, for `opt --passes`.
@@ -31,6 +32,8 @@ pub struct Pass<'a> {
     is_enabled: bool,
     is_for_control_flow: bool,
     is_for_devices: bool,
+    /// What holds of the module from this pass on, if that is more than before.
+    stage: HloStage,
 }
 
 /// What a pass returns: nothing, unless it can fail.
@@ -61,6 +64,7 @@ pub fn optional<'a, R: Outcome>(name: &'static str, work: impl Fn(&mut Module) -
         is_enabled: true,
         is_for_control_flow: false,
         is_for_devices: false,
+        stage: HloStage::Imported,
     }
 }
 
@@ -97,8 +101,13 @@ impl Pass<'_> {
         Self { is_for_devices: true, ..self }
     }
 
+    /// The verifier holds this pass, and all that follow it, to the promises of `stage`.
+    pub fn reaching(self, stage: HloStage) -> Self {
+        Self { stage, ..self }
+    }
+
     /// Passes leave dead code behind them, and this removes it.
-    fn run(&self, module: &mut Module, watch: &dyn Fn(NextPass)) -> Result<()> {
+    fn run(&self, module: &mut Module, stage: &mut HloStage, watch: &dyn Fn(NextPass)) -> Result<()> {
         if self.is_for_devices && hlo::Grid::declared(module).count() == 1 {
             return Ok(());
         }
@@ -107,8 +116,9 @@ impl Pass<'_> {
         (self.work)(module)?;
         remove_dead_code(module);
         log::debug!("after {name}:\n{}", hlo::print(module));
+        *stage = self.stage.max(*stage);
         if cfg!(debug_assertions) {
-            let verified = hlo::verify(module).map_err(|faults| anyhow::anyhow!("{faults}"));
+            let verified = hlo::verify_stage(module, *stage).map_err(|faults| anyhow::anyhow!("{faults}"));
             verified.with_context(|| format!("internal error: {name} broke the module"))?;
         }
         Ok(())
@@ -125,11 +135,11 @@ pub fn optimize(
 ) -> Result<()> {
     let passes = pipeline(machine, flags, evaluator);
     let chosen = chosen_by_flags(&passes, flags)?;
-    support::check_support(module, machine.is_gpu)?;
-    let mut had_control_flow = None;
+    support::check_support(module, machine)?;
+    let (mut had_control_flow, mut stage) = (None, HloStage::Imported);
     for pass in chosen {
         if !pass.is_for_control_flow || *had_control_flow.get_or_insert_with(|| has_control_flow(module)) {
-            pass.run(module, watch)?;
+            pass.run(module, &mut stage, watch)?;
         }
     }
     Ok(())
@@ -146,9 +156,10 @@ pub fn run_passes(
 ) -> Result<()> {
     let passes = pipeline(machine, flags, evaluator);
     let chosen = chosen_by_name(&passes, names)?;
-    support::check_support(module, machine.is_gpu)?;
+    support::check_support(module, machine)?;
     remove_dead_code(module);
-    chosen.into_iter().try_for_each(|pass| pass.run(module, watch))
+    let mut stage = HloStage::Imported;
+    chosen.into_iter().try_for_each(|pass| pass.run(module, &mut stage, watch))
 }
 
 /// The passes that can run, once each in the pipeline's order, with whether they are needed.

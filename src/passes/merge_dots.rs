@@ -4,7 +4,7 @@
 
 use crate::array::{ArrayShape, ElementType};
 use crate::hlo::{Builder, Computation, ComputationId, DotSpec, Effects, InstId, Module, Op};
-use crate::options::Machine;
+use crate::machine::Machine;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -71,10 +71,9 @@ fn joined_dims(computation: &Computation, dot: InstId, side: usize) -> Option<[u
 /// tiles, and elementwise work that would have run in those tiles costs a pass over the result instead.
 fn is_better_alone(computation: &Computation, dot: InstId, side: usize, users: &[InstId], machine: &Machine) -> bool {
     let [own, shared] = [side, 1 - side].map(|number| computation[dot].operands[number]);
-    let bytes_in_a_launch = if machine.is_gpu { 4 << 20 } else { 64 << 10 };
     let has_epilogue = users.iter().all(|&user| computation[user].op.is_elementwise());
-    let saved_bytes = computation.array(shared).byte_size() + bytes_in_a_launch;
-    (!machine.is_gpu && matches!(computation[own].op, Op::Constant(_)))
+    let saved_bytes = computation.array(shared).byte_size() + machine.costs.launch_bytes;
+    (machine.skeletons.prepacked_operands && matches!(computation[own].op, Op::Constant(_)))
         || (has_epilogue && computation.array(dot).byte_size() > saved_bytes)
 }
 

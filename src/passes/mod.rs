@@ -1,25 +1,25 @@
 //! Transformations of a module, one file a pass. `pipeline` gives their order, and `manager` runs them.
 
+mod attention;
 mod barriers;
 mod bind;
 mod collectives;
-#[cfg(test)]
-mod differential;
 mod double_buffer_loops;
 mod dynamic_dims;
 mod expand;
 mod flatten_tuples;
 mod fold_weights;
-mod fuse_attention;
 mod fusion;
 mod inline_calls;
 mod local_updates;
 mod manager;
 mod merge_branch_operands;
 mod merge_dots;
+mod note_counters;
 mod note_transfers;
 mod orient_dots;
 mod pipeline;
+mod prepack;
 mod remove_dead_code;
 mod rewrite;
 mod share_computations;
@@ -29,7 +29,8 @@ mod split_phases;
 mod split_reductions;
 mod split_scatters;
 mod support;
-mod tile_attention;
+#[cfg(test)]
+mod tests;
 mod trim_loops;
 mod unroll_control_flow;
 mod widen_floats;
@@ -40,4 +41,3 @@ pub use collectives::devices;
 pub use fold_weights::Evaluator;
 pub use manager::{NextPass, list_passes, optimize, run_passes};
 pub use remove_dead_code::remove_dead_code;
-pub use rewrite::rewrite_computation;

@@ -4,7 +4,9 @@ use super::collectives::{combine, decompose_permutes, pipeline_loops};
 use super::manager::{Pass, needed, optional};
 use super::*;
 use crate::hlo::CollectiveKind::{AllGather, AllReduce, ReduceScatter};
-use crate::options::{Flags, Machine, Pipelining};
+use crate::hlo::HloStage;
+use crate::machine::Machine;
+use crate::options::{Flags, Pipelining};
 
 /// Takes a verified module to one whose every kernel is a fusion.
 /// Work on large constants is folded only if there is an `evaluator` to do it.
@@ -22,9 +24,9 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("inline-calls", inline_calls::inline_calls),
         needed("remove-dynamic-dims", dynamic_dims::remove_dynamic_dims),
         needed("number-devices", collectives::number_devices).with_devices(),
-        needed("expand", |module| expand::expand(module, machine.is_gpu)),
+        needed("expand", |module| expand::expand(module, machine)),
         needed("inline-expansions", inline_calls::inline_calls),
-        needed("split-complex", split_complex::split_complex),
+        needed("split-complex", split_complex::split_complex).reaching(HloStage::Core),
         needed("flatten-tuples", flatten_tuples::flatten_tuples),
         optional("share-computations", share_computations::share_computations),
         needed("simplify", simplify::simplify),
@@ -61,15 +63,19 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         optional("merge-dots", |module| merge_dots::merge_dots(module, machine, flags.xla_gpu_dot_merger_threshold_mb)),
         needed("simplify", simplify::simplify),
         // Before reductions are split, which would hide a long softmax.
-        optional("fuse-attention", |module| fuse_attention::fuse_attention(module, machine))
-            .only_if(machine.is_gpu)
+        optional("fuse-attention", |module| attention::fuse_attention(module, machine))
+            .only_if(machine.skeletons.fused_attention)
             .enabled_by(flags.xla_gpu_enable_triton_gemm),
-        optional("tile-attention", |module| tile_attention::tile_attention(module, machine)),
+        optional("tile-attention", |module| attention::tile_attention(module, machine)),
         optional("split-reductions", |module| split_reductions::split_reductions(module, machine)),
         optional("split-scatters", split_scatters::split_scatters),
         needed("simplify", simplify::simplify),
         needed("drop-barriers", barriers::drop_barriers),
-        needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion)),
+        needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion))
+            .reaching(HloStage::Fused),
         optional("share-computations", share_computations::share_computations),
+        optional("prepack", |module| prepack::prepack(module, machine, flags))
+            .only_if(machine.skeletons.prepacked_operands),
+        optional("note-counters", note_counters::note_counters).only_if(machine.skeletons.library_gemm),
     ]
 }

@@ -37,7 +37,7 @@ pub fn unfused_computations(module: &Module) -> Vec<ComputationId> {
     let mut order = module.post_order();
     let insts = order.iter().flat_map(|&id| &module[id].insts);
     let fused: FxHashSet<ComputationId> =
-        insts.filter_map(|inst| if let Op::Fusion(fused) = inst.op { Some(fused) } else { None }).collect();
+        insts.filter_map(|inst| if let Op::Fusion(spec) = &inst.op { Some(spec.body) } else { None }).collect();
     order.retain(|id| !fused.contains(id));
     order
 }

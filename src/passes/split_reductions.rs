@@ -3,7 +3,10 @@
 use super::rewrite::{rewrite_computation, unfused_computations};
 use crate::hlo::indexing::{other_dims, pick};
 use crate::hlo::{Builder, Inst, InstId, Module, Op, PlainCombiner};
-use crate::options::Machine;
+use crate::machine::Machine;
+
+/// Where there are rows enough, only very long ones are split, to even out the work. Tuned on the benchmarks.
+const LONGEST_ROW_PART: i64 = 1 << 16;
 
 pub fn split_reductions(module: &mut Module, machine: &Machine) {
     let split = |b: &mut Builder, inst: &Inst, operands: &[InstId]| {
@@ -26,13 +29,11 @@ fn part_length(sizes: &[i64], dims: &[usize], machine: &Machine) -> Option<i64> 
     let results: i64 = pick(sizes, &other_dims(sizes.len(), dims)).iter().product();
     // Along rows, the lanes of a vector or the threads of a team each keep a sum of their own.
     let along_rows = sizes.iter().rposition(|&size| size > 1).is_some_and(|minor| dims.contains(&minor));
-    let longest = match (along_rows, machine.is_gpu) {
-        (true, false) if results >= 16 => 1 << 16,
-        (true, false) => 1 << 14,
-        (true, true) if results >= 64 => 1 << 16,
-        (true, true) => 1 << 12,
-        (false, false) => ((1 << 15) / results.max(1)).clamp(64, 2048),
-        (false, true) => 512,
+    let parts = &machine.costs.reductions;
+    let longest = match along_rows {
+        true if results >= parts.enough_rows => LONGEST_ROW_PART,
+        true => parts.row_terms,
+        false => (parts.column_elements / results.max(1)).clamp(parts.least_column_terms, parts.most_column_terms),
     };
     (terms > 2 * longest).then(|| longest.max(terms.isqrt()))
 }

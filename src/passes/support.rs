@@ -4,12 +4,13 @@ use super::expand::is_scalar_code;
 use crate::array::Shape;
 use crate::hlo::custom_call::{CustomCallKind, Foreign, classify};
 use crate::hlo::{Computation, CustomCallApi, CustomCallSpec, Diagnostic, Diagnostics, Grid, Inst, Module, Op};
+use crate::machine::Machine;
 
 /// Why an instruction cannot be compiled, and what to do about it.
 struct Refusal(String, Option<&'static str>);
 
 /// Runs on a verified module, before any pass.
-pub fn check_support(module: &Module, cuda: bool) -> Result<(), Diagnostics> {
+pub fn check_support(module: &Module, machine: &Machine) -> Result<(), Diagnostics> {
     let order = module.post_order();
     let mut found = Vec::new();
     // For each computation, the first instruction within it that a combiner or comparator could not hold.
@@ -18,7 +19,8 @@ pub fn check_support(module: &Module, cuda: bool) -> Result<(), Diagnostics> {
         let computation = &module[id];
         for inst in &computation.insts {
             let operands: Vec<&Shape> = inst.operands.iter().map(|&operand| &computation[operand].shape).collect();
-            let checked = check_operation(module, inst, &operands, cuda).and_then(|()| check_callees(inst, &unscalar));
+            let checked =
+                check_operation(module, inst, &operands, machine).and_then(|()| check_callees(inst, &unscalar));
             if let Err(Refusal(why, help)) = checked {
                 let diagnostic = Diagnostic::about(inst.op.name(), &inst.origin, &computation.name, why);
                 found.push(Diagnostic { help: help.map(String::from), ..diagnostic });
@@ -31,9 +33,9 @@ pub fn check_support(module: &Module, cuda: bool) -> Result<(), Diagnostics> {
     Diagnostics::check(found)
 }
 
-fn check_operation(module: &Module, inst: &Inst, operands: &[&Shape], cuda: bool) -> Result<(), Refusal> {
+fn check_operation(module: &Module, inst: &Inst, operands: &[&Shape], machine: &Machine) -> Result<(), Refusal> {
     match &inst.op {
-        Op::CustomCall(spec) => check_custom_call(module, spec, operands, &inst.shape, cuda),
+        Op::CustomCall(spec) => check_custom_call(module, spec, operands, &inst.shape, machine),
         _ => Ok(()),
     }
 }
@@ -43,7 +45,7 @@ fn check_custom_call(
     spec: &CustomCallSpec,
     operands: &[&Shape],
     result: &Shape,
-    cuda: bool,
+    machine: &Machine,
 ) -> Result<(), Refusal> {
     let target = spec.target.escape_debug();
     let refuse = |why: &str, help| Err(Refusal(format!("`{target}` {why}"), help));
@@ -77,7 +79,7 @@ fn check_custom_call(
         CustomCallKind::User if !is_c_identifier(&spec.target) => {
             refuse("is unknown, and cannot name a C function", None)
         }
-        CustomCallKind::User if cuda => {
+        CustomCallKind::User if !machine.skeletons.custom_calls => {
             refuse("is unknown, and functions of your own can be called only on the CPU", None)
         }
         _ => fits.map_err(|why| Refusal(why, None)),

@@ -21,7 +21,7 @@ pub fn unroll_control_flow(module: &mut Module) {
 }
 
 fn unroll(b: &mut Builder, op: &Op, initial: InstId) -> Option<InstId> {
-    let &Op::While { condition, body } = op else { return None };
+    let &Op::While { condition, body, .. } = op else { return None };
     let body = &b.module[body];
     let trips = trip_count(&b.module[condition], body, |position| splat_value(b, b[initial].operands[position]))?;
     // Only elementwise work gains, as its trips fuse into one pass over memory.

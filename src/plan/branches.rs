@@ -1,12 +1,12 @@
 //! Finds the results of a `conditional` that can take over the memory of an operand.
 
-use crate::hlo::{Computation, ComputationId, InstId, Module, Op, state_position};
+use crate::hlo::{Computation, FusionSpec, InstId, Module, Op, state_position};
 use crate::lower::Lowered;
 use rustc_hash::FxHashMap;
 
 pub struct Origins<'a> {
     pub module: &'a Module,
-    pub lowered: &'a FxHashMap<ComputationId, Lowered>,
+    pub lowered: &'a FxHashMap<FusionSpec, Lowered>,
 }
 
 impl Origins<'_> {
@@ -32,7 +32,7 @@ impl Origins<'_> {
             let inst = &branch[producer];
             id = match inst.op {
                 Op::Reshape => inst.operands[0],
-                Op::Fusion(fused) if result < self.lowered[&fused].updated => inst.operands[result],
+                Op::Fusion(ref spec) if result < self.lowered[spec].updated => inst.operands[result],
                 Op::While { .. } => branch[inst.operands[0]].operands[result],
                 Op::Conditional(_) => self.of_result(branch, producer, result)?,
                 _ => return None,

@@ -2,7 +2,7 @@
 
 use super::audit::Tag;
 use super::branches::Origins;
-use crate::hlo::{Computation, ComputationId, InstId, Module, Op, invariant_state};
+use crate::hlo::{Computation, FusionSpec, InstId, Module, Op, invariant_state};
 use crate::lower::Lowered;
 use rustc_hash::FxHashMap;
 
@@ -45,7 +45,7 @@ impl Graph {
     pub fn of(
         module: &Module,
         computation: &Computation,
-        lowered: &FxHashMap<ComputationId, Lowered>,
+        lowered: &FxHashMap<FusionSpec, Lowered>,
         tags: &[Tag],
     ) -> Self {
         let (mut bytes, mut nodes) = (Vec::new(), Vec::new());
@@ -68,7 +68,7 @@ impl Graph {
             let mut results: Vec<ArrayId> = (first..bytes.len()).collect();
             let mut node = Node::new(id, reads, results.clone());
             match inst.op {
-                Op::Fusion(fused) => node.share_as(&lowered[&fused]),
+                Op::Fusion(ref spec) => node.share_as(&lowered[spec]),
                 Op::While { body, .. } => {
                     for (position, is_invariant) in invariant_state(&module[body]).into_iter().enumerate() {
                         if is_invariant {

@@ -3,7 +3,7 @@
 use crate::array::Shape;
 use crate::artifact::{Argument, CustomCall, Slice, Step, Transfer};
 use crate::hlo::custom_call::SEED_TARGET;
-use crate::hlo::{Computation, CustomCallApi, Inst, Op};
+use crate::hlo::{Computation, CustomCallApi, Inst, Op, ops};
 
 /// `reads` and `writes` hold the arrays of the operands and of the result, depth first.
 pub fn host_step(computation: &Computation, inst: &Inst, reads: &[Slice], writes: &[Slice]) -> Step {
@@ -36,7 +36,9 @@ pub fn host_step(computation: &Computation, inst: &Inst, reads: &[Slice], writes
                 result: argument(&inst.shape, &mut writes.iter().copied()),
             }))
         }
-        op => unreachable!("{} is expanded or fused before planning", op.name()),
+        op @ (Op::Exchange(_) | ops!(Plumbing | InKernel | Fusion | ControlFlow | Removed)) => {
+            unreachable!("{} is no call of one step", op.name())
+        }
     }
 }
 

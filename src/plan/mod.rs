@@ -16,7 +16,7 @@ mod survey;
 pub use survey::{Buffer, Survey, kernel_work};
 
 use crate::artifact::{KernelWork, Site, Slice, Space, Step};
-use crate::hlo::{ComputationId, Effects, Module};
+use crate::hlo::{Effects, FusionSpec, Module};
 use crate::kernel::Kernel;
 use crate::lower::Lowered;
 use crate::options::Flags;
@@ -42,7 +42,7 @@ pub struct Program {
 /// Plans a fused module, given the kernels of each fused computation. With `sites`, it marks and lists them for a profile.
 pub fn plan(
     module: &Module,
-    lowered: &FxHashMap<ComputationId, Lowered>,
+    lowered: &FxHashMap<FusionSpec, Lowered>,
     flags: &Flags,
     sites: Option<&mut Vec<Site>>,
 ) -> Result<Program> {

@@ -27,8 +27,8 @@ fn named_after(inst: &Inst, flops: u64, bytes: u64) -> Site {
 }
 
 pub fn instruction_site(module: &Module, inst: &Inst) -> Site {
-    let Op::Fusion(fused) = inst.op else { return named_after(inst, 0, 0) };
-    let fused = &module[fused];
+    let Op::Fusion(spec) = &inst.op else { return named_after(inst, 0, 0) };
+    let fused = &module[spec.body];
     named_after(super::steps::main_instruction(module, fused), kernel_flops(module, fused), traffic(fused))
 }
 
@@ -38,7 +38,7 @@ pub fn copies_site(computation: &Computation, bytes: u64) -> Site {
 }
 
 fn kernel_flops(module: &Module, fused: &Computation) -> u64 {
-    let Some(looped) = BlockLoop::of(module, fused) else {
+    let Some(looped) = BlockLoop::in_body(fused) else {
         return fused.ids().zip(elements_read(fused)).map(|(id, read)| flops(fused, id, read)).sum();
     };
     looped.kernel_runs(module).into_iter().map(|(kernel, runs)| runs * kernel_flops(module, kernel)).sum()
@@ -65,7 +65,7 @@ fn elements_read(fused: &Computation) -> Vec<u64> {
 /// Two for each term of a contraction, and one for each element that is computed or combined.
 fn flops(fused: &Computation, id: InstId, read: u64) -> u64 {
     if let Some(contraction) = Contraction::of(fused, id) {
-        return 2 * contraction.counts().iter().product::<i64>() as u64;
+        return 2 * contraction.sizes().multiply_adds() as u64;
     }
     let inst = &fused[id];
     let elements = |shape: &Shape| shape.arrays().iter().map(|array| array.element_count() as u64).sum::<u64>();

@@ -11,7 +11,7 @@ use super::survey::kernel_work;
 use super::{exchange, overlap, profile};
 use crate::array::Array;
 use crate::artifact::{Matmul, Site, Slice, Space, Step};
-use crate::hlo::{BlockLoop, Computation, ComputationId, Effects, Grid, Inst, InstId, Module, Op};
+use crate::hlo::{BlockLoop, Computation, ComputationId, Effects, FusionSpec, Grid, Inst, InstId, Module, Op};
 use crate::kernel::Kernel;
 use crate::lower::{Argument, LibraryCall, Lowered};
 use crate::options::Flags;
@@ -20,7 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub struct Planner<'a> {
     module: &'a Module,
-    lowered: &'a FxHashMap<ComputationId, Lowered>,
+    lowered: &'a FxHashMap<FusionSpec, Lowered>,
     flags: &'a Flags,
     effects: Effects,
     arena: Arena,
@@ -45,7 +45,7 @@ struct InFlight {
 impl<'a> Planner<'a> {
     pub fn new(
         module: &'a Module,
-        lowered: &'a FxHashMap<ComputationId, Lowered>,
+        lowered: &'a FxHashMap<FusionSpec, Lowered>,
         flags: &'a Flags,
         effects: Effects,
         sites: Option<&'a mut Vec<Site>>,
@@ -266,14 +266,14 @@ impl<'a> Planner<'a> {
         self.expect(reads.iter().copied());
         let slices = |bindings: &[Binding]| bindings.iter().map(|binding| binding.slice).collect::<Vec<_>>();
         match &inst.op {
-            Op::Fusion(fused) => self.launch(steps, *fused, &slices(&reads), &slices(&writes)),
-            Op::While { condition, body } => {
+            Op::Fusion(fused) => self.launch(steps, fused, &slices(&reads), &slices(&writes)),
+            Op::While { condition, body, trip_count } => {
                 let mut state = reads.clone();
                 node.updates.iter().for_each(|&(written, position)| {
                     state[position] = Binding { is_writable: true, ..arrays[written] }
                 });
                 self.define(writes.iter().copied());
-                steps.push(self.while_loop(*condition, *body, &state));
+                steps.push(self.while_loop(*condition, *body, *trip_count, &state));
             }
             Op::Conditional(branches) => {
                 let branch = |(&id, operand): (&ComputationId, &InstId)| {
@@ -296,8 +296,8 @@ impl<'a> Planner<'a> {
         self.expect(reads.into_iter().zip(is_consumed).filter(|&(_, is_consumed)| !is_consumed).map(|(read, _)| read));
     }
 
-    fn launch(&mut self, steps: &mut Vec<Step>, fused: ComputationId, operands: &[Slice], outputs: &[Slice]) {
-        let lowered = &self.lowered[&fused];
+    fn launch(&mut self, steps: &mut Vec<Step>, fused: &FusionSpec, operands: &[Slice], outputs: &[Slice]) {
+        let lowered = &self.lowered[fused];
         let temporaries: Vec<Slice> = lowered.temporaries.iter().map(|&bytes| self.arena.buffer(bytes)).collect();
         let slice = |argument: &Argument| match *argument {
             Argument::Operand(number) => operands[number],
@@ -307,7 +307,7 @@ impl<'a> Planner<'a> {
         let first = steps.len();
         for launch in &lowered.launches {
             let kernel = *self.kernel_numbers.entry(&launch.kernel).or_insert_with(|| {
-                self.kernels.push((kernel_name(self.module, &self.module[fused]), launch.kernel.clone()));
+                self.kernels.push((kernel_name(self.module, &self.module[fused.body]), launch.kernel.clone()));
                 self.kernels.len() - 1
             });
             steps.push(Step::Launch { kernel, args: launch.arguments.iter().map(slice).collect() });
@@ -320,9 +320,15 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn while_loop(&mut self, condition: ComputationId, body: ComputationId, state: &[Binding]) -> Step {
+    fn while_loop(
+        &mut self,
+        condition: ComputationId,
+        body: ComputationId,
+        trip_count: Option<u64>,
+        state: &[Binding],
+    ) -> Step {
         let targets: Vec<Slice> = state.iter().map(|binding| binding.slice).collect();
-        if let Some(count) = self.module[body].known_trips {
+        if let Some(count) = trip_count {
             return Step::Repeat { count, body: self.computation(body, state, &targets) };
         }
         let predicate = self.arena.buffer(1);
@@ -338,7 +344,7 @@ fn kernel_name(module: &Module, fused: &Computation) -> String {
 
 /// The one that does the most to shape a fusion's kernel.
 pub fn main_instruction<'m>(module: &'m Module, fused: &'m Computation) -> &'m Inst {
-    let fused = BlockLoop::of(module, fused)
+    let fused = BlockLoop::in_body(fused)
         .and_then(|looped| looped.kernels(module).max_by_key(|kernel| kernel.insts.iter().map(weight).max()))
         .unwrap_or(fused);
     fused.insts.iter().max_by_key(|inst| weight(inst)).expect("a root")

@@ -3,7 +3,7 @@
 use super::profile::instruction_site;
 use super::steps::Planner;
 use crate::artifact::{KernelWork, Site};
-use crate::hlo::{ComputationId, Effects, Module, Op};
+use crate::hlo::{Effects, FusionSpec, Module, Op};
 use crate::lower::Lowered;
 use crate::options::Flags;
 use rustc_hash::FxHashMap;
@@ -28,7 +28,7 @@ pub struct Buffer {
 
 impl Survey {
     /// Plans the module as [`super::plan`] does.
-    pub fn of(module: &Module, lowered: &FxHashMap<ComputationId, Lowered>, flags: &Flags) -> Self {
+    pub fn of(module: &Module, lowered: &FxHashMap<FusionSpec, Lowered>, flags: &Flags) -> Self {
         let mut schedule = Vec::new();
         let mut planner = Planner::new(module, lowered, flags, Effects::of(module), Some(&mut schedule));
         let steps = super::entry_steps(&mut planner, module);
@@ -54,7 +54,7 @@ impl Survey {
 }
 
 /// The work of each fused computation, with how often one call of the model runs it.
-pub fn kernel_work(module: &Module) -> BTreeMap<ComputationId, KernelWork> {
+pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
     let mut kernels = BTreeMap::new();
     // How often each computation runs, and whether that depends on the data.
     let mut counts = vec![(0u64, false); module.computations.len()];
@@ -62,15 +62,15 @@ pub fn kernel_work(module: &Module) -> BTreeMap<ComputationId, KernelWork> {
     for caller in module.post_order().into_iter().rev() {
         let (runs, varies) = counts[caller.index()];
         for inst in module[caller].insts.iter().filter(|_| runs > 0) {
-            let callees = match inst.op {
+            let callees = match &inst.op {
                 Op::Fusion(fused) => {
                     let unused = || KernelWork { site: instruction_site(module, inst), runs: 0, runs_vary: false };
-                    let work = kernels.entry(fused).or_insert_with(unused);
+                    let work = kernels.entry(&**fused).or_insert_with(unused);
                     work.runs = work.runs.saturating_add(runs);
                     work.runs_vary |= varies;
                     continue;
                 }
-                Op::While { body, .. } if module[body].known_trips.is_some() => vec![(body, module[body].known_trips)],
+                &Op::While { body, trip_count: trips @ Some(_), .. } => vec![(body, trips)],
                 _ => inst.op.callees().into_iter().map(|callee| (callee, None)).collect(),
             };
             for (callee, trips) in callees {

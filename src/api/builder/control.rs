@@ -159,11 +159,7 @@ impl<'b> Value<'b> {
     /// Replaces this state by `body` of it for as long as `condition` of it holds, and gives the last.
     #[track_caller]
     pub fn while_loop(self, condition: &Computation, body: &Computation) -> Self {
-        self.apply(
-            "while_loop",
-            Op::While { condition: self.builder.callee(condition), body: self.builder.callee(body) },
-            &[],
-        )
+        self.apply("while_loop", Op::while_loop(self.builder.callee(condition), self.builder.callee(body)), &[])
     }
 
     /// Runs one computation on its operand. If this is a `pred`, true chooses the first of two. If it is an `s32`, it

@@ -15,7 +15,7 @@ impl Inspection {
             let mut position = vec![0; module.computations.len()];
             order.iter().enumerate().for_each(|(listed, id)| position[id.index()] = listed);
             data["computations"] = computations(module);
-            data["kernelComputations"] = kernel_work(module).keys().map(|id| position[id.index()]).collect();
+            data["kernelComputations"] = kernel_work(module).keys().map(|spec| position[spec.body.index()]).collect();
             data["memory"] = json!({
                 "schedule": Value::from_iter(survey.schedule.iter().map(label)),
                 "live": survey.live_bytes(),

@@ -7,7 +7,7 @@ use crate::emit::cpu::CpuTarget;
 use crate::emit::parallel;
 use crate::import::parse_text;
 use crate::interpreter;
-use crate::options::Machine;
+use crate::machine::Machine;
 use crate::runtime::HostIo;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -52,7 +52,7 @@ fn is_taken(text: &str, ty: ElementType, cpu: Machine) -> [bool; 3] {
         host.feed(channel, Array::zeroed(ArrayShape::new(ty, [2, 2])));
     }
     let lowers_for = |machine| program(module.clone(), machine, &Default::default(), None, &|_| {}).is_ok();
-    [interpreter::run(&module, &arguments, &mut host).is_ok(), lowers_for(cpu), lowers_for(Machine::GPU)]
+    [interpreter::run(&module, &arguments, &mut host).is_ok(), lowers_for(cpu), lowers_for(Machine::for_gpu(80, true))]
 }
 
 /// Names whole classes of types where it can.

@@ -3,20 +3,10 @@
 use super::{in_repository, read_module};
 use crate::artifact::Step;
 use crate::driver::program;
-use crate::options::Machine;
+use crate::machine::{Machine, VectorUnit};
 use crate::plan::Program;
 
-const AVX2: Machine = Machine {
-    is_gpu: false,
-    vector_bytes: 32,
-    vector_registers: 16,
-    has_fma: true,
-    has_f16_conversion: true,
-    has_tensor_cores: false,
-    allows_tf32: false,
-    has_byte_products: false,
-    has_threads: true,
-};
+const AVX2: Machine = Machine::for_cpu(VectorUnit::AVX2);
 
 fn planned(name: &str) -> Program {
     program(

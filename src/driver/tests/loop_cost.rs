@@ -6,7 +6,8 @@ use crate::driver::program;
 use crate::emit::cpu::CpuTarget;
 use crate::hlo::Module;
 use crate::import::parse_text;
-use crate::options::{Flags, Machine};
+use crate::machine::Machine;
+use crate::options::Flags;
 use crate::plan::Program;
 
 /// `A` is the large array's shape. Each branch takes the array and the counter, and gives an array.
@@ -73,7 +74,7 @@ fn cost(program: &Program, steps: &[Step], machine: &Machine) -> f64 {
 fn check(body: &str) {
     const SIZE: i64 = 1_000_003;
     compare(&looped(body, 301), &Flags::default()).unwrap_or_else(|fault| panic!("{fault:#}\n{body}"));
-    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::GPU] {
+    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(80, true)] {
         let program = program(looped(body, SIZE), machine, &Default::default(), None, &|_| {}).unwrap();
         let trip = program.steps.iter().rfind(|step| matches!(step, Step::Repeat { count: 11, .. })).expect("the loop");
         let cost = cost(&program, std::slice::from_ref(trip), &machine);
@@ -152,7 +153,7 @@ fn a_network_of_selects_does_not_multiply_its_updates() {
         body += &format!("a{next} = select(everywhere, a{n}, b{n})  b{next} = select(everywhere, b{n}, a{n})\n");
     }
     let module = looped(&(body + "next = add(a40, b40)"), 1 << 20);
-    let kernels = program(module, Machine::GPU, &Default::default(), None, &|_| {}).unwrap().work.len();
+    let kernels = program(module, Machine::for_gpu(80, true), &Default::default(), None, &|_| {}).unwrap().work.len();
     assert!(kernels < 200, "{kernels}");
 }
 
@@ -225,7 +226,7 @@ fn a_barrier_keeps_recomputed_values_apart() {
         text += &product(&format!("g{n}"), "16", &format!("e{n}"), "w", 1);
     }
     let module = parse_text(&(text + &last + "ROOT all = tuple(g0, total0) }")).unwrap();
-    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::GPU] {
+    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(80, true)] {
         let bytes = program(module.clone(), machine, &Default::default(), None, &|_| {}).unwrap().scratch_bytes;
         assert!(bytes <= 6 * WIDE_BYTES, "{bytes}");
     }

@@ -3,12 +3,12 @@
 use super::generator::whole_numbers;
 use crate::array::{Array, Scalar, Tolerance};
 use crate::artifact::{Artifact, TargetManifest};
-use crate::driver::{compile, fuse, fusions, make_artifact, signature};
+use crate::driver::{compile, fusions, make_artifact, optimize, signature};
 use crate::emit::cuda::{gpu_machine, ptxas};
 use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::interpreter;
-use crate::lower::{Schedule, lower_fusion, schedules};
+use crate::lower::{Fusion, Schedule};
 use crate::options::{CompileOptions, EmitKind, MatmulPrecision, Target};
 use crate::plan::plan;
 use crate::runtime::{Executable, HostIo, LoadOptions};
@@ -27,8 +27,8 @@ fn emulate(artifact: &Artifact, arguments: &[Array]) -> Array {
 /// Compiles a module that is one fusion.
 fn with_schedule(module: &Module, options: &CompileOptions, schedule: Schedule) -> Artifact {
     let (fused, machine) = (fusions(module)[0], gpu_machine(options).unwrap());
-    let lowered = lower_fusion(module, &module[fused], machine, &options.flags, Some(schedule));
-    let lowered = FromIterator::from_iter([(fused, lowered)]);
+    let lowered = Fusion::new(module, fused, machine, &options.flags).lower(Some(schedule));
+    let lowered = FromIterator::from_iter([(fused.clone(), lowered)]);
     let program = |module: Module, _, _: Option<&mut _>| plan(&module, &lowered, &options.flags, None);
     make_artifact(module.clone(), options, "m", &|_| {}, program).unwrap()
 }
@@ -40,9 +40,9 @@ fn check_tilings(text: &str, options: &CompileOptions) {
     let arguments =
         Vec::from_iter(signature(&module).parameters.iter().map(|array| whole_numbers(&array.shape, &mut rng)));
     let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap().remove(0);
-    fuse(&mut module, machine, options, &|_| {}).unwrap();
+    optimize(&mut module, machine, options, &|_| {}).unwrap();
     let [fused] = fusions(&module)[..] else { panic!("more than one kernel") };
-    let mut all = schedules(&module, &module[fused], machine, &options.flags);
+    let mut all = Fusion::new(&module, fused, machine, &options.flags).schedules();
     rng.shuffle(&mut all);
     let mut seen = BTreeSet::new();
     for schedule in all {
@@ -119,8 +119,8 @@ fn a_long_depth_within_one_block_keeps_its_precision() {
         let shape = signature(&module).parameters[0].shape.clone();
         let tenths = Array::from_values(shape, std::iter::repeat_n(Scalar::Float(0.1), 9 * DEPTH as usize));
         let expected = tenths.get(0).to_f64().powi(2) * DEPTH as f64;
-        fuse(&mut module, machine, &options, &|_| {}).unwrap();
-        let mut all = schedules(&module, &module[fusions(&module)[0]], machine, &options.flags).into_iter();
+        optimize(&mut module, machine, &options, &|_| {}).unwrap();
+        let mut all = Fusion::new(&module, fusions(&module)[0], machine, &options.flags).schedules().into_iter();
         let unsplit = all.find(|schedule| matches!(schedule, Schedule::Cuda(tiling) if tiling.split_k == 1)).unwrap();
         let sums = emulate(&with_schedule(&module, &options, unsplit), &[tenths]);
         sums.values().for_each(|sum| assert!((sum.to_f64() / expected - 1.0).abs() < 5e-6, "{ty}: {sum:?}"));

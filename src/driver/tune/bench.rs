@@ -7,8 +7,9 @@ use crate::driver::{compile, make_artifact};
 use crate::emit::cpu::CpuTarget;
 use crate::emit::parallel;
 use crate::hlo::{Builder, Module};
-use crate::lower::{Lowered, Schedule, lower_untiled};
-use crate::options::{CompileOptions, EmitKind, Flags, Machine};
+use crate::lower::{Lowered, Schedule};
+use crate::machine::Machine;
+use crate::options::{CompileOptions, EmitKind, Flags, Target};
 use crate::plan::plan;
 use crate::runtime::{self, Executable, HostIo, LoadOptions};
 use anyhow::{Context, Result};
@@ -92,10 +93,10 @@ impl Bench {
         let entry = b.finish("main", nothing);
         empty.add(entry);
         Executable::load(&compile(empty, &options, "empty", &|_| {})?, &load)?.run(&[], &mut HostIo::default())?;
-        let device = match (machine.is_gpu, load.emulate) {
-            (true, true) => "emulator".into(),
-            (true, false) => runtime::cuda::gpu_name()?,
-            (false, _) => {
+        let device = match options.checked_target()? {
+            Target::Cuda if load.emulate => "emulator".into(),
+            Target::Cuda => runtime::cuda::gpu_name()?,
+            Target::Cpu => {
                 let threads = load.threads.or(std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get);
                 format!("{} x {threads}", CpuTarget::new(None, None)?.cpu)
             }
@@ -128,7 +129,7 @@ impl Bench {
                 Verdict::Unavailable(_) => log::Level::Warn,
                 _ => log::Level::Info,
             };
-            log::log!(level, "{}: {schedule} {verdict}", problem.description());
+            log::log!(level, "{}: {schedule} {verdict}", problem.key.contraction);
             verdicts.push(verdict);
         }
 
@@ -146,11 +147,11 @@ impl Bench {
     }
 
     fn repeats(&self) -> u32 {
-        if self.machine.is_gpu && !self.load.emulate { GPU_REPEATS } else { 1 }
+        if self.options.target == Some(Target::Cuda) && !self.load.emulate { GPU_REPEATS } else { 1 }
     }
 
     fn build(&self, problem: &Problem, lowered: &Lowered, repeats: u32) -> Result<Artifact> {
-        let lowered = FxHashMap::from_iter([(problem.fused, lowered.clone())]);
+        let lowered = FxHashMap::from_iter([(problem.fusion.clone(), lowered.clone())]);
         make_artifact(problem.module.clone(), &self.options, "candidate", &|_| {}, |module, _, _| {
             let mut program = plan(&module, &lowered, &self.flags, None)?;
             // The copies that fill the results are not part of the work.
@@ -161,9 +162,8 @@ impl Bench {
         })
     }
 
-    /// From a plain loop for each element, which shares no tiling with any candidate.
     fn untiled_results(&self, problem: &Problem, arguments: &[Array]) -> Result<Vec<Array>> {
-        let lowered = lower_untiled(&problem.module, problem.computation(), self.machine, &self.flags);
+        let lowered = problem.lower_as_loops(self.machine, &self.flags);
         Executable::load(&self.build(problem, &lowered, 1)?, &self.load)?.run(arguments, &mut HostIo::default())
     }
 

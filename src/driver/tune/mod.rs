@@ -1,6 +1,7 @@
 //! Chooses each contraction's schedule from a file of results, or by timing the candidates.
 
 mod bench;
+mod key;
 mod problem;
 mod results;
 #[cfg(test)]
@@ -11,9 +12,10 @@ use super::{Event, Watch};
 use crate::emit::cpu::CpuTarget;
 use crate::emit::{cuda, parallel};
 use crate::error::MachineLacks;
-use crate::hlo::{ComputationId, Module};
+use crate::hlo::{FusionSpec, Module};
 use crate::lower::Schedule;
-use crate::options::{CompileOptions, Machine};
+use crate::machine::Machine;
+use crate::options::{CompileOptions, Target};
 use crate::runtime::LoadOptions;
 use anyhow::{Context, Result, ensure};
 use bench::{Bench, Verdict, winner};
@@ -28,7 +30,7 @@ pub fn choose_schedules(
     machine: Machine,
     options: &CompileOptions,
     watch: Watch,
-) -> Result<FxHashMap<ComputationId, Schedule>> {
+) -> Result<FxHashMap<FusionSpec, Schedule>> {
     let flags = &options.flags;
     let times = flags.xla_gpu_autotune_level.is_given && flags.xla_gpu_autotune_level.level > 0;
     let has_file =
@@ -47,8 +49,8 @@ pub fn choose_schedules(
              with these options, and name its file with --xla_gpu_load_autotune_results_from",
             tuner.target,
             untuned.len(),
-            first.description(),
-            first.fingerprint
+            first.key.contraction,
+            first.key.fusion
         );
         match times.then(|| Bench::open(options, machine, LoadOptions::default())).transpose() {
             Ok(None) => {}
@@ -59,13 +61,13 @@ pub fn choose_schedules(
             Err(error) => return Err(error),
         }
     }
-    Ok(problems.iter().filter_map(|(id, problem)| Some((*id, tuner.known(problem)?))).collect())
+    Ok(problems.into_iter().filter_map(|(spec, problem)| Some((spec, tuner.known(&problem)?))).collect())
 }
 
 /// The candidates that a session would time, each as the line of results that chooses it.
 pub fn list_candidates(mut module: Module, options: &CompileOptions, watch: Watch) -> Result<Vec<String>> {
     let tuner = Tuner::new(options, machine(options)?)?;
-    super::fuse(&mut module, tuner.machine, options, watch)?;
+    super::optimize(&mut module, tuner.machine, options, watch)?;
     let mut lines = Vec::new();
     for problem in tuner.untuned(&tuner.problems(&module)?) {
         for candidate in problem.candidates(tuner.machine, &options.flags) {
@@ -97,7 +99,7 @@ impl<'a> Session<'a> {
         watch: Watch,
         report: &mut dyn FnMut(&Outcome) -> Result<()>,
     ) -> Result<()> {
-        super::fuse(&mut module, self.tuner.machine, self.tuner.options, watch)?;
+        super::optimize(&mut module, self.tuner.machine, self.tuner.options, watch)?;
         let problems = self.tuner.problems(&module)?;
         self.tuner.time(&self.bench, &self.tuner.untuned(&problems), watch, report)
     }
@@ -134,10 +136,9 @@ struct Tuner<'a> {
 
 impl<'a> Tuner<'a> {
     fn new(options: &'a CompileOptions, machine: Machine) -> Result<Self> {
-        let target = if machine.is_gpu {
-            Vec::from_iter(cuda::architectures(options)?.iter().map(ToString::to_string)).join(",")
-        } else {
-            [&[CpuTarget::of(options)?.cpu], &options.features[..]].concat().join(",")
+        let target = match options.checked_target()? {
+            Target::Cpu => [&[CpuTarget::of(options)?.cpu], &options.features[..]].concat().join(","),
+            Target::Cuda => Vec::from_iter(cuda::architectures(options)?.iter().map(ToString::to_string)).join(","),
         };
         let loaded = options.flags.xla_gpu_load_autotune_results_from.as_deref().map(Results::read).transpose()?;
         let tuner = Self { options, machine, target, results: loaded.unwrap_or_default() };
@@ -150,24 +151,27 @@ impl<'a> Tuner<'a> {
         self.options.flags.xla_gpu_dump_autotune_results_to.iter().try_for_each(|path| self.results.merge_into(path))
     }
 
-    fn problems(&self, module: &Module) -> Result<Vec<(ComputationId, Problem)>> {
+    fn problems(&self, module: &Module) -> Result<Vec<(FusionSpec, Problem)>> {
         let (machine, flags) = (self.machine, &self.options.flags);
-        let isolate = |&id: &ComputationId| Ok(Problem::of(module, id, machine, flags).map(|problem| (id, problem)));
+        let isolate =
+            |&spec: &&FusionSpec| Ok(Problem::of(module, spec, machine, flags).map(|problem| (spec.clone(), problem)));
         Ok(parallel::map(&super::fusions(module), |_| 0, || Ok(isolate))?.into_iter().flatten().collect())
     }
 
     /// Only ever one of the problem's own schedules, whatever a file says.
     fn known(&self, problem: &Problem) -> Option<Schedule> {
-        let entry = self.results.get(&self.target, &problem.fingerprint)?;
-        serde_json::from_value(entry.schedule.clone()).ok().filter(|schedule| problem.schedules.contains(schedule))
+        let entries = self.results.matching(&self.target, &problem.key);
+        let mut schedules = entries.filter_map(|entry| serde_json::from_value(entry.schedule.clone()).ok());
+        schedules.find(|schedule| problem.schedules.contains(schedule))
     }
 
     /// One of each kind.
-    fn untuned<'p>(&self, problems: &'p [(ComputationId, Problem)]) -> Vec<&'p Problem> {
+    fn untuned<'p>(&self, problems: &'p [(FusionSpec, Problem)]) -> Vec<&'p Problem> {
         let mut untuned: Vec<&Problem> = Vec::new();
         for (_, problem) in problems {
-            if self.known(problem).is_none() && untuned.iter().all(|other| other.fingerprint != problem.fingerprint) {
-                if let Some(Entry { schedule, contraction, .. }) = self.results.get(&self.target, &problem.fingerprint)
+            if self.known(problem).is_none() && untuned.iter().all(|other| other.key.fusion != problem.key.fusion) {
+                if let Some(Entry { schedule, contraction, .. }) =
+                    self.results.matching(&self.target, &problem.key).next()
                 {
                     log::warn!(
                         "the tuning result {schedule} is passed over: these options do not allow it for {contraction}"
@@ -183,8 +187,8 @@ impl<'a> Tuner<'a> {
         Ok(Entry {
             version: results::VERSION,
             target: self.target.clone(),
-            fusion: problem.fingerprint.clone(),
-            contraction: problem.description(),
+            fusion: problem.key.fusion.clone(),
+            contraction: problem.key.contraction.clone(),
             schedule: serde_json::to_value(schedule)?,
             device: device.to_owned(),
         })
@@ -200,7 +204,7 @@ impl<'a> Tuner<'a> {
     ) -> Result<()> {
         watch(Event::Stage("tune"));
         for (done, problem) in problems.iter().enumerate() {
-            let contraction = problem.description();
+            let contraction = problem.key.contraction.clone();
             watch(Event::Progress { done, total: problems.len() });
             let candidates = problem.candidates(self.machine, &self.options.flags);
             let verdicts = bench.judge(problem, &candidates).with_context(|| format!("cannot time {contraction}"))?;

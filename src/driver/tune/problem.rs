@@ -1,13 +1,17 @@
 //! A fusion that can be scheduled in several ways, as a module of its own with inputs to time it on.
 
+use super::key::Key;
 use crate::array::{Array, ArrayShape, Scalar, Shape, random_array};
-use crate::hlo::{self, Alias, Builder, Computation, ComputationId, Contraction, Module, Op, updated_operands};
-use crate::lower::{Lowered, Schedule, lower_fusion, schedules};
-use crate::options::{Flags, Machine};
+use crate::hlo::{
+    Alias, Builder, Computation, ComputationId, ContractionFusion, Dot, FusionKind, FusionSpec, Module, Op, Operands,
+    updated_operands,
+};
+use crate::lower::{Fusion, Lowered, Schedule};
+use crate::machine::Machine;
+use crate::options::Flags;
 use crate::runtime::POISON;
 use fastrand::Rng;
 use rustc_hash::FxHashSet;
-use sha2::{Digest, Sha256};
 
 const SHORTLIST: usize = 12;
 
@@ -17,47 +21,47 @@ pub struct Candidate {
 }
 
 pub struct Problem {
-    /// Its entry only calls `fused`. Each result starts as a parameter, so that one that is never written shows.
+    /// Its entry only calls `fusion`. Each result starts as a parameter, so that one that is never written shows.
     pub module: Module,
-    pub fused: ComputationId,
-    /// Depends on all that the schedules do, and on no name.
-    pub fingerprint: String,
+    pub fusion: FusionSpec,
+    pub key: Key,
     /// At least two. The first is the one that is taken without tuning.
     pub schedules: Vec<Schedule>,
 }
 
 impl Problem {
-    pub fn of(whole: &Module, id: ComputationId, machine: Machine, flags: &Flags) -> Option<Self> {
-        let schedules = Some(schedules(whole, &whole[id], machine, flags)).filter(|schedules| schedules.len() > 1)?;
+    pub fn of(whole: &Module, spec: &FusionSpec, machine: Machine, flags: &Flags) -> Option<Self> {
+        let schedules = Some(Fusion::new(whole, spec, machine, flags).schedules()).filter(|all| all.len() > 1)?;
         let mut module = Module::new("fusion");
-        let fused = copy_unnamed(whole, id, &mut module);
-        // Timing repeats the first trip.
-        let operands = module[fused].counters.iter_mut().flat_map(|counters| &mut counters.operands);
-        operands.flatten().for_each(|operand| operand.step = 0);
-
-        module.entry = fused;
-        let mut text = hlo::print(&module);
-        if let Some(panels) = module[fused].panels {
-            text += &format!("operand {} in panels of {}\n", panels.operand, panels.width);
+        let mut fusion = FusionSpec { body: copy_unnamed(whole, spec.body, &mut module), kind: spec.kind.clone() };
+        if let FusionKind::Contraction(ContractionFusion { counters: Some(counters), .. }) = &mut fusion.kind {
+            // Timing repeats the first trip.
+            counters.operands.iter_mut().flatten().for_each(|operand| operand.step = 0);
         }
-        if machine.allows_tf32 {
-            text += "tf32\n";
-        }
-        let fingerprint = Sha256::digest(text)[..8].iter().map(|byte| format!("{byte:02x}")).collect();
-        add_caller(&mut module, fused);
-        Some(Self { module, fused, fingerprint, schedules })
+        module.entry = fusion.body;
+        let key = Key::of(&module, &fusion, &machine);
+        add_caller(&mut module, &fusion);
+        Some(Self { module, fusion, key, schedules })
     }
 
-    pub fn computation(&self) -> &Computation {
-        &self.module[self.fused]
+    fn computation(&self) -> &Computation {
+        &self.module[self.fusion.body]
+    }
+
+    /// As one of its schedules, or by default.
+    pub fn lower(&self, machine: Machine, flags: &Flags, schedule: Option<Schedule>) -> Lowered {
+        Fusion::new(&self.module, &self.fusion, machine, flags).lower(schedule)
+    }
+
+    /// As a plain loop for each element, which shares no tiling with any schedule.
+    pub fn lower_as_loops(&self, machine: Machine, flags: &Flags) -> Lowered {
+        let spec = FusionSpec { body: self.fusion.body, kind: FusionKind::Loop };
+        Fusion::new(&self.module, &spec, machine, flags).lower(None)
     }
 
     /// The shortlist, or all. Of schedules that come to the same kernels, only the first.
     pub fn candidates(&self, machine: Machine, flags: &Flags) -> Vec<Candidate> {
-        let lower = |&schedule: &Schedule| Candidate {
-            schedule,
-            lowered: lower_fusion(&self.module, self.computation(), machine, flags, Some(schedule)),
-        };
+        let lower = |&schedule: &Schedule| Candidate { schedule, lowered: self.lower(machine, flags, Some(schedule)) };
         let mut seen = FxHashSet::default();
         let is_new = |Candidate { lowered, .. }: &Candidate| {
             seen.insert(Vec::from_iter(lowered.launches.iter().map(|launch| launch.kernel.clone())))
@@ -66,25 +70,12 @@ impl Problem {
         self.schedules.iter().map(lower).filter(is_new).take(most).collect()
     }
 
-    /// The one with the most products, and its opcode.
-    fn contraction(&self) -> (Contraction<'_>, &'static str) {
-        let fused = self.computation();
-        let all = fused.iter().filter_map(|(id, inst)| Some((Contraction::of(fused, id)?, inst.op.name())));
-        all.max_by_key(|(contraction, _)| contraction.counts().iter().product::<i64>()).expect("a contraction")
-    }
-
-    pub fn description(&self) -> String {
-        let (contraction, opcode) = self.contraction();
-        let [lhs, rhs] = contraction.operands.map(|operand| self.computation().array(operand));
-        format!("{} {opcode}({lhs}, {rhs})", contraction.result)
-    }
-
     /// Zeros, unless they are to be `random`.
     pub fn arguments(&self, random: bool) -> Vec<Array> {
         let (fused, mut rng) = (self.computation(), Rng::with_seed(0));
         let argument = |(number, shape): (usize, &Shape)| {
             let shape = shape.array().clone();
-            let counter = fused.counters.as_ref().and_then(|counters| *counters.operands.get(number)?);
+            let counter = self.fusion.kind.counters().and_then(|counters| *counters.operands.get(number)?);
             match counter {
                 Some(counter) => Array::from_values(shape, [Scalar::Int(counter.start.into())]),
                 None if number >= fused.parameters.len() => {
@@ -103,11 +94,11 @@ impl Problem {
         if shape.ty.float_format().is_none_or(|format| format.sign_bit() == 0 || shape.ty.bits() < 8) {
             return random_array(&shape, rng);
         }
-        let (contraction, _) = self.contraction();
-        let [lhs, rhs] = contraction.operands.map(|operand| self.computation().array(operand).element_count());
+        let contraction = Dot::first_in(self.computation()).expect("a contraction").contraction;
+        let Operands { lhs, rhs } = contraction.shapes.map(ArrayShape::element_count);
         // Scales and variances, which must not make NaN of everything.
         let is_small = shape.element_count() < lhs.min(rhs).min(contraction.result.element_count());
-        let scale = 0.5_f64.powi((contraction.counts()[3].ilog2() / 4) as i32);
+        let scale = 0.5_f64.powi((contraction.sizes().k.ilog2() / 4) as i32);
         let values =
             if is_small { vec![0.5, 1.0, 2.0] } else { [-3.0, -2.0, -1.0, 1.0, 2.0, 3.0].map(|x| x * scale).into() };
         let count = shape.element_count();
@@ -124,8 +115,8 @@ fn copy_unnamed(from: &Module, id: ComputationId, to: &mut Module) -> Computatio
     to.add(computation)
 }
 
-fn add_caller(module: &mut Module, fused: ComputationId) {
-    let callee = module[fused].clone();
+fn add_caller(module: &mut Module, fusion: &FusionSpec) {
+    let callee = module[fusion.body].clone();
     let updated = updated_operands(&callee[callee.root]).len();
     let mut b = Builder::new(module);
     let operands = Vec::from_iter(callee.parameter_shapes().map(|shape| b.parameter(shape.clone())));
@@ -135,7 +126,7 @@ fn add_caller(module: &mut Module, fused: ComputationId) {
         let parameter = if result < updated { result } else { b.parameter(shape.clone()).index() };
         aliases.push(Alias { result, parameter });
     }
-    let root = b.push(Op::Fusion(fused), &operands, callee.result_shape().clone());
+    let root = b.push(Op::Fusion(Box::new(fusion.clone())), &operands, callee.result_shape().clone());
     let entry = b.finish("main", root);
     (module.entry, module.aliases) = (module.add(entry), aliases);
 }

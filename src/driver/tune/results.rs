@@ -1,5 +1,6 @@
 //! The file of tuning results: a JSON object a line, each complete in itself, so that files merge by concatenation.
 
+use super::key::Key;
 use crate::files::{self, stage_file};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-pub const VERSION: u32 = 1;
+/// Version 1 differs only in its key, `fusion`.
+pub const VERSION: u32 = 2;
 
 /// It holds no times, so that tuning again changes only the lines whose winner changed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,12 +20,12 @@ pub struct Entry {
     pub version: u32,
     /// The `--cpu` or the `--arch` that it applies to.
     pub target: String,
-    /// The fingerprint of the fusion.
+    /// These two are a [`Key`]'s.
     pub fusion: String,
-    /// For readers only, like `device`.
     pub contraction: String,
     /// Not yet parsed, since an entry that no compilation looks up must not stop one.
     pub schedule: Value,
+    /// For readers only.
     pub device: String,
 }
 
@@ -55,8 +57,16 @@ impl Results {
         Ok(results)
     }
 
-    pub fn get(&self, target: &str, fusion: &str) -> Option<&Entry> {
+    fn get(&self, target: &str, fusion: &str) -> Option<&Entry> {
         self.0.get(&(target.to_owned(), fusion.to_owned()))
+    }
+
+    /// The lines that apply to a fusion, the closest first: its own, and then any of an older version that is for the
+    /// same contraction, since the digest in such a line need not be one that is still computed.
+    pub fn matching<'a>(&'a self, target: &'a str, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
+        let own = [&key.fusion, &key.printed].into_iter().filter_map(|fusion| self.get(target, fusion));
+        let is_alike = move |entry: &&Entry| entry.target == target && entry.contraction == key.contraction;
+        own.chain(self.0.values().filter(|entry| entry.version < VERSION).filter(is_alike))
     }
 
     pub fn insert(&mut self, entry: Entry) {
@@ -85,8 +95,8 @@ impl Results {
 fn parse_entry(fields: Value) -> Result<Entry> {
     let version = fields["version"].as_u64().context("it has no version, so it is not a tuning result")?;
     ensure!(
-        version == u64::from(VERSION),
-        "its version is {version}, but this xla-aot reads version {VERSION}; tune again"
+        (1..=u64::from(VERSION)).contains(&version),
+        "its version is {version}, but this xla-aot reads versions 1 to {VERSION}; tune again"
     );
     Ok(serde_json::from_value(fields)?)
 }
@@ -121,11 +131,25 @@ mod tests {
     }
 
     #[test]
+    fn only_a_line_of_version_1_applies_to_other_fusions_of_its_contraction() {
+        let current = |fusion, device| line(fusion, device).replace(r#""version":1"#, r#""version":2"#);
+        let lines = [line("a", "alike"), line("printed", "printed"), current("own", "own"), current("b", "other")];
+        let results = Results::parse(lines.join("\n").as_bytes()).unwrap();
+        let devices = |target, contraction: &str| {
+            let key = Key { fusion: "own".into(), contraction: contraction.into(), printed: "printed".into() };
+            Vec::from_iter(results.matching(target, &key).take(3).map(|entry| entry.device.clone()))
+        };
+        assert_eq!(devices("sm_80", "dot"), ["own", "printed", "alike"]);
+        assert_eq!(devices("sm_80", "convolution"), ["own", "printed"]);
+        assert_eq!(devices("sm_90", "dot"), [""; 0]);
+    }
+
+    #[test]
     fn a_bad_line_is_named() {
         for (bad, message) in [
             ("<<<<<<< HEAD", "line 2: it is not JSON"),
             ("version: 3", "XLA's own results do not apply"),
-            (r#"{"version":2}"#, "line 2: its version is 2, but this xla-aot reads version 1"),
+            (r#"{"version":3}"#, "line 2: its version is 3, but this xla-aot reads versions 1 to 2"),
             (r#"{"version":1}"#, "line 2: missing field `target`"),
             ("[]", "line 2: it has no version"),
         ] {

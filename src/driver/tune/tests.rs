@@ -4,10 +4,10 @@ use super::bench::{Bench, Verdict, difference, winner};
 use super::problem::{Candidate, Problem};
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::driver::stage::machine;
-use crate::driver::{fuse, fusions, make_artifact};
+use crate::driver::{fusions, make_artifact, optimize};
 use crate::hlo::BlockLoop;
 use crate::import::parse_text;
-use crate::lower::{Lowered, Schedule, lower_fusion};
+use crate::lower::{Lowered, Schedule};
 use crate::options::{CompileOptions, MatmulPrecision, Target};
 use crate::plan::plan;
 use crate::runtime::LoadOptions;
@@ -28,7 +28,7 @@ fn options(target: Target) -> CompileOptions {
 
 fn problem(text: &str, options: &CompileOptions) -> Problem {
     let (mut module, machine) = (parse_text(text).unwrap(), machine(options).unwrap());
-    fuse(&mut module, machine, options, &|_| {}).unwrap();
+    optimize(&mut module, machine, options, &|_| {}).unwrap();
     fusions(&module).into_iter().find_map(|id| Problem::of(&module, id, machine, &options.flags)).unwrap()
 }
 
@@ -57,7 +57,7 @@ fn kinds(verdicts: &[Verdict]) -> Vec<&'static str> {
 fn a_wrong_candidate_never_wins_once_results_are_checked() {
     let options = options(Target::Cpu);
     let (problem, other) = (problem(&layer(0), &options), problem(&layer(1), &options));
-    let transposed = lower_fusion(&other.module, other.computation(), machine(&options).unwrap(), &options.flags, None);
+    let transposed = other.lower(machine(&options).unwrap(), &options.flags, None);
     let mut candidates = candidates_of(&problem, &options);
     candidates.truncate(1);
     // One computes another product, and one is unbeatably quick because it computes nothing.
@@ -86,8 +86,8 @@ fn the_first_schedule_is_the_one_that_an_untuned_compilation_takes() {
     for (text, target) in [(&layer(0)[..], Target::Cpu), (narrow, Target::Cpu), (&layer(0), Target::Cuda)] {
         let options = options(target);
         let (problem, machine) = (problem(text, &options), machine(&options).unwrap());
-        let [first, untuned] = [Some(problem.schedules[0]), None]
-            .map(|schedule| lower_fusion(&problem.module, problem.computation(), machine, &options.flags, schedule));
+        let [first, untuned] =
+            [Some(problem.schedules[0]), None].map(|schedule| problem.lower(machine, &options.flags, schedule));
         assert!(first.launches[0].kernel == untuned.launches[0].kernel, "{text}");
     }
 }
@@ -148,7 +148,7 @@ fn a_candidate_that_spills_is_left_out_unless_all_do() {
 
     options.flags.xla_gpu_fail_ptx_compilation_on_register_spilling = true;
     let [spilling, usual] = [0, 1].map(|position| {
-        let lowered = FromIterator::from_iter([(problem.fused, candidates[position].lowered.clone())]);
+        let lowered = FromIterator::from_iter([(problem.fusion.clone(), candidates[position].lowered.clone())]);
         make_artifact(problem.module.clone(), &options, "m", &|_| {}, |module, _, _| {
             plan(&module, &lowered, &options.flags, None)
         })
@@ -161,15 +161,15 @@ fn a_contraction_within_blocks_of_attention_is_no_problem_of_its_own() {
     let options = options(Target::Cpu);
     let text = include_str!("../../../testdata/hlo/exact/attention_of_grouped_heads.hlo");
     let mut module = parse_text(text).unwrap();
-    fuse(&mut module, machine(&options).unwrap(), &options, &|_| {}).unwrap();
+    optimize(&mut module, machine(&options).unwrap(), &options, &|_| {}).unwrap();
     let outer = fusions(&module);
-    let looped = outer.iter().find_map(|&id| BlockLoop::of(&module, &module[id])).unwrap();
-    assert!(looped.kernels(&module).all(|nested| outer.iter().all(|&id| module[id].name != nested.name)));
+    let looped = outer.iter().find_map(|spec| BlockLoop::of(&module, spec)).unwrap();
+    assert!(looped.kernels(&module).all(|nested| outer.iter().all(|spec| module[spec.body].name != nested.name)));
 }
 
 #[test]
 fn a_fingerprint_depends_on_the_work_and_on_no_name() {
-    let fingerprint = |text: &str, options: &CompileOptions| problem(text, options).fingerprint;
+    let fingerprint = |text: &str, options: &CompileOptions| problem(text, options).key.fusion;
     let cuda = options(Target::Cuda);
     let usual = fingerprint(&layer(0), &cuda);
     assert_eq!(fingerprint(&layer(0).replace("bias", "shift").replace("main", "other"), &cuda), usual);

@@ -1,7 +1,8 @@
 //! Which CPU to compile for, and LLVM's code generator for it.
 
 use super::processors::{self, Level};
-use crate::options::{CompileOptions, Machine, NOTE};
+use crate::machine::{Machine, VectorUnit};
+use crate::options::{CompileOptions, NOTE};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use inkwell::OptimizationLevel;
 use inkwell::attributes::AttributeLoc;
@@ -22,24 +23,14 @@ pub(super) enum Instructions {
 
 impl Instructions {
     fn machine(self) -> Machine {
-        let (vector_bytes, vector_registers, is_modern) = match self {
-            Self::X86_64(Level::Sse2 | Level::Sse4) => (16, 16, false),
-            Self::X86_64(Level::Avx) => (32, 16, false),
-            Self::X86_64(Level::Avx2) => (32, 16, true),
-            Self::X86_64(Level::Avx512 | Level::Avx512Vnni) => (64, 32, true),
-            Self::Aarch64 => (16, 32, true),
-        };
-        Machine {
-            is_gpu: false,
-            vector_bytes,
-            vector_registers,
-            has_fma: is_modern,
-            has_f16_conversion: is_modern,
-            has_tensor_cores: false,
-            allows_tf32: false,
-            has_byte_products: self == Self::X86_64(Level::Avx512Vnni),
-            has_threads: true,
-        }
+        Machine::for_cpu(match self {
+            Self::X86_64(Level::Sse2 | Level::Sse4) => VectorUnit::SSE,
+            Self::X86_64(Level::Avx) => VectorUnit::AVX,
+            Self::X86_64(Level::Avx2) => VectorUnit::AVX2,
+            Self::X86_64(Level::Avx512) => VectorUnit::AVX512,
+            Self::X86_64(Level::Avx512Vnni) => VectorUnit::AVX512_VNNI,
+            Self::Aarch64 => VectorUnit::NEON,
+        })
     }
 }
 

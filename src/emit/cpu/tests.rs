@@ -196,7 +196,7 @@ fn a_damaged_object_is_refused() {
 fn targets_are_resolved_or_refused() {
     let resolve = |triple, cpu| {
         let CpuTarget { triple, machine, .. } = CpuTarget::new(Some(triple), Some(cpu)).unwrap();
-        (triple, machine.vector_bytes, machine.vector_registers, machine.has_fma)
+        (triple, machine.vector_bytes, machine.cpu().vector_registers, machine.instructions.has_fma)
     };
     assert_eq!(resolve("x86_64-linux-gnu", "x86-64"), ("x86_64-unknown-linux-gnu".into(), 16, 16, false));
     assert_eq!(resolve("x86_64-pc-linux", "znver3"), ("x86_64-unknown-linux-gnu".into(), 32, 16, true));

@@ -15,7 +15,8 @@ use super::merge::Merger;
 use super::parallel;
 use crate::artifact::{Architecture, CudaKernel, CudaManifest};
 use crate::kernel::Node;
-use crate::options::{CompileOptions, EmitKind, Flags, Machine, MatmulPrecision};
+use crate::machine::Machine;
+use crate::options::{CompileOptions, EmitKind, Flags, MatmulPrecision};
 use crate::plan::Program;
 use crate::runtime::cuda::emulator::abi;
 use anyhow::{Result, ensure};
@@ -100,9 +101,8 @@ fn with_spills(launches: &[CudaKernel], cubins: &[Assembled], flags: &Flags) -> 
 
 /// What the kernels may use. All architectures share them, so the oldest decides.
 pub fn gpu_machine(options: &CompileOptions) -> Result<Machine> {
-    let has_tensor_cores = architectures(options)?[0].capability >= 80;
     let allows_tf32 = options.matmul_precision.unwrap_or_default() == MatmulPrecision::Default;
-    Ok(Machine { has_tensor_cores, allows_tf32, ..Machine::GPU })
+    Ok(Machine::for_gpu(architectures(options)?[0].capability, allows_tf32))
 }
 
 /// None if no cubins are wanted.

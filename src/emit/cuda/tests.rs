@@ -5,7 +5,8 @@ use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::artifact::*;
 use crate::index::Expr;
 use crate::kernel::{Access, BufferId, Builder, Cast, Kernel, Predicate, Prim, Unary, Value};
-use crate::options::{CompileOptions, EmitKind, Machine};
+use crate::machine::Machine;
+use crate::options::{CompileOptions, EmitKind};
 use crate::plan::Program;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::Result;
@@ -35,7 +36,7 @@ fn slice(space: Space, offset: u64, bytes: u64) -> Slice {
 
 /// A kernel from one f32 array to another, each with an element for every thread.
 fn kernel(blocks: i64, threads: i64, body: impl FnOnce(&mut Builder, [BufferId; 2], Expr, Expr)) -> Kernel {
-    let mut b = Builder::new(Machine::GPU);
+    let mut b = Builder::new(Machine::for_gpu(80, true));
     let buffers = [READ, WRITE].map(|access| b.argument(Prim::F32, blocks * threads, access));
     let (block, thread) = (b.tasks(blocks), b.threads(threads));
     body(&mut b, buffers, block * threads + &thread, thread);
@@ -179,7 +180,7 @@ fn shards_that_each_use_libdevice_join_into_the_same_bytes_every_time() {
 
 #[test]
 fn a_kernel_may_have_more_arguments_than_fit_in_4_kb() {
-    let mut b = Builder::new(Machine::GPU);
+    let mut b = Builder::new(Machine::for_gpu(80, true));
     let mut sum = b.float(Prim::F32, 0.0);
     for _ in 0..600 {
         let input = b.argument(Prim::F32, 1, READ);

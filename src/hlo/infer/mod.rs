@@ -102,12 +102,15 @@ pub fn result_shape(module: &Module, op: &Op, operands: &[&Shape], declared: Opt
 
         Op::Tuple => Shape::Tuple(operands.iter().map(|&shape| shape.clone()).collect()),
         Op::GetTupleElement(position) => control::tuple_element(exactly(operands)?, *position)?,
-        Op::Copy | Op::OptimizationBarrier => exactly::<1>(operands)?[0].clone(),
+        Op::Copy | Op::KeptRow | Op::OptimizationBarrier => exactly::<1>(operands)?[0].clone(),
         Op::AddDependency => control::add_dependency(exactly(operands)?)?,
         Op::AfterAll => Shape::Token,
 
-        Op::Call(callee) | Op::Fusion(callee) => control::call(operands, &module[*callee])?,
-        Op::While { condition, body } => control::while_loop(exactly(operands)?, &module[*condition], &module[*body])?,
+        Op::Call(callee) => control::call(operands, &module[*callee])?,
+        Op::Fusion(spec) => control::call(operands, &module[spec.body])?,
+        Op::While { condition, body, .. } => {
+            control::while_loop(exactly(operands)?, &module[*condition], &module[*body])?
+        }
         Op::Conditional(branches) => control::conditional(module, operands, branches)?,
         Op::CustomCall(_) => declared_shape()?.clone(),
 

@@ -152,7 +152,7 @@ impl<'r, 't> Site<'_, 'r, 't> {
         let state: Vec<usize> = self.operands.iter().chain(handed(&captures)).map(|value| value.at).collect();
         let types: Vec<Type> = self.results.iter().chain(handed(&captures).map(|value| &value.ty)).cloned().collect();
         let first = self.scope.tuple(&state);
-        let last = self.scope.add(Op::While { condition, body }, &[first], tuple(&types));
+        let last = self.scope.add(Op::while_loop(condition, body), &[first], tuple(&types));
         Ok(self.scope.elements(last, &self.results))
     }
 

@@ -2,14 +2,15 @@
 
 use super::for_overlapping_vectors;
 use crate::array::{Array, ArrayShape};
-use crate::hlo::{BlockLoop, Computation, Inst, Op, invariant_state};
+use crate::hlo::{BlockLoop, Computation, FusionSpec, Inst, Op, invariant_state};
 use crate::kernel::{BufferId, Builder, Cast, Kernel, Prim};
 use crate::lower::element::{Elements, store};
 use crate::lower::math::{self, memory_prim};
-use crate::lower::{Argument, Fusion, Lowered, lower_fusion};
-use crate::options::Machine;
+use crate::lower::{Argument, Fusion, Lowered};
+use crate::machine::Machine;
 
-pub fn blocks(fusion: Fusion, looped: &BlockLoop) -> Lowered {
+pub fn blocks(fusion: Fusion) -> Lowered {
+    let looped = BlockLoop::in_body(fusion.computation).expect("a loop over blocks");
     let (mut e, mut b) = Elements::start(fusion);
     let (task, counter) = (b.tasks(looped.trips as i64), b.local(Prim::I32, 1));
     let trip = b.index_value(&task);
@@ -70,10 +71,8 @@ impl Planner<'_, '_> {
                 Op::GetTupleElement(position) => vec![operands[*position]],
                 Op::Reshape | Op::Tuple => operands,
                 Op::Constant(array) => vec![self.constant(array)],
-                Op::Fusion(fused) => self.call(inst, &self.fusion.module[*fused], &operands, &mut taken, &mut steps),
-                Op::While { body, .. } => {
-                    self.repeat(inst, &self.fusion.module[*body], operands, &mut taken, &mut steps)
-                }
+                Op::Fusion(spec) => self.call(inst, spec, &operands, &mut taken, &mut steps),
+                Op::While { .. } => self.repeat(inst, operands, &mut taken, &mut steps),
                 op => unreachable!("{} is in no loop over blocks", op.name()),
             });
             let live =
@@ -92,12 +91,12 @@ impl Planner<'_, '_> {
     fn call(
         &mut self,
         inst: &Inst,
-        fused: &Computation,
+        spec: &FusionSpec,
         operands: &[BufferId],
         taken: &mut Vec<BufferId>,
         steps: &mut Vec<Step>,
     ) -> Vec<BufferId> {
-        let lowered = lower_fusion(self.fusion.module, fused, self.fusion.machine, self.fusion.flags, None);
+        let lowered = Fusion::new(self.fusion.module, spec, self.fusion.machine, self.fusion.flags).lower(None);
         let mut outputs = operands[..lowered.updated].to_vec();
         outputs.extend(inst.shape.arrays()[lowered.updated..].iter().map(|shape| self.array(shape, taken)));
         let temporaries: Vec<BufferId> =
@@ -118,18 +117,19 @@ impl Planner<'_, '_> {
     fn repeat(
         &mut self,
         inst: &Inst,
-        body: &Computation,
         mut state: Vec<BufferId>,
         taken: &mut Vec<BufferId>,
         steps: &mut Vec<Step>,
     ) -> Vec<BufferId> {
+        let Op::While { body, trip_count: Some(trips), .. } = inst.op else { unreachable!("a counted loop") };
+        let body = &self.fusion.module[body];
         for ((buffer, shape), is_invariant) in state.iter_mut().zip(inst.shape.arrays()).zip(invariant_state(body)) {
             if !is_invariant {
                 let from = std::mem::replace(buffer, self.array(shape, taken));
                 steps.push(Step::Copy { from, to: *buffer, elements: shape.element_count() });
             }
         }
-        steps.push(Step::Repeat(body.known_trips.expect("a counted loop"), self.trip(body, &state)));
+        steps.push(Step::Repeat(trips, self.trip(body, &state)));
         state
     }
 

@@ -60,7 +60,7 @@ pub fn loops(loops: &Loops) -> Lowered {
         }
     }
 
-    let tasks = if machine.has_threads { task_count(best.cycles) } else { 1 };
+    let tasks = if machine.has_threads { task_count(&machine, best.cycles) } else { 1 };
     // Each task repeats what was lifted out of the loops, which can be most of the work.
     let parallel = (tasks > 1).then(|| build(Schedule { tasks, ..best.schedule.clone() }));
     let lowered = parallel.filter(|parallel| parallel.cycles < 1.5 * best.cycles).unwrap_or(best).lowered;

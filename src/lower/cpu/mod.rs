@@ -12,26 +12,48 @@ mod sort;
 mod top_k;
 mod transposing;
 
-pub use blocks::blocks;
-pub use contraction::{Choice, choices, contraction, prepack};
-pub use fourier::fourier;
-pub use loops::loops;
-pub use scan::scan;
-pub use sort::sort;
-pub use top_k::top_k;
+pub use contraction::{Choice, contraction_cycles, panel_width};
 
-use super::Lowered;
+use super::product::Product;
+use super::skeleton::{Loops, Scan, Sort};
+use super::{Backend, Fusion, Lowered, Schedule};
+use crate::hlo::FusionKind;
 use crate::index::Expr;
 use crate::kernel::Builder;
-use crate::options::Machine;
+use crate::machine::Machine;
 
-/// Work shorter than this, in cycles, is not worth a task of its own.
-const CYCLES_PER_TASK: f64 = 6000.0;
+pub struct Cpu;
+
+impl Backend for Cpu {
+    fn lower(&self, fusion: Fusion, schedule: Option<Schedule>) -> Lowered {
+        match fusion.kind {
+            FusionKind::Loop => loops::loops(&Loops::of(fusion)),
+            FusionKind::Contraction(_) => {
+                let choice = schedule.map(|schedule| match schedule {
+                    Schedule::Cpu(choice) => choice,
+                    Schedule::Cuda(_) | Schedule::Cublas => unreachable!("{schedule} is not for the CPU"),
+                });
+                contraction::contraction(&Product::of(fusion), choice)
+            }
+            FusionKind::BlockLoop => blocks::blocks(fusion),
+            FusionKind::Sort => sort::sort(&Sort::of(fusion)),
+            FusionKind::TopK => top_k::top_k(fusion),
+            FusionKind::Scan => scan::scan(&Scan::of(fusion)),
+            FusionKind::Fourier => fourier::fourier(fusion),
+            FusionKind::Attention => unreachable!("the CPU's model has no such skeleton"),
+        }
+    }
+
+    fn schedules(&self, product: &Product) -> Vec<Schedule> {
+        contraction::choices(product).into_iter().map(Schedule::Cpu).collect()
+    }
+}
+
 const MOST_TASKS: f64 = 64.0;
 
 /// A power of two.
-fn task_count(cycles: f64) -> i64 {
-    1 << (cycles / CYCLES_PER_TASK).clamp(1.0, MOST_TASKS).log2() as u32
+fn task_count(machine: &Machine, cycles: f64) -> i64 {
+    1 << (cycles / machine.cpu().least_task_cycles).clamp(1.0, MOST_TASKS).log2() as u32
 }
 
 /// The bounds of one of `parts` nearly equal parts of `0..size`.

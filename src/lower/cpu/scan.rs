@@ -14,7 +14,10 @@ const STRIP_VECTORS: std::ops::RangeInclusive<i64> = 16..=256;
 
 pub fn scan(scan: &Scan) -> Lowered {
     let (mut e, mut b) = Elements::start(scan.fusion);
-    let tasks = task_count(scan.dims.iter().product::<i64>() as f64 * scan.fusion.computation.insts.len() as f64 / 8.0);
+    let tasks = task_count(
+        &scan.fusion.machine,
+        scan.dims.iter().product::<i64>() as f64 * scan.fusion.computation.insts.len() as f64 / 8.0,
+    );
     match scan.column_dims.iter().product() {
         1 => scan.along_rows(&mut e, &mut b, tasks),
         columns => scan.down_columns(&mut e, &mut b, tasks, columns),

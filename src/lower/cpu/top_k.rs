@@ -25,7 +25,7 @@ pub fn top_k(fusion: Fusion) -> Lowered {
 
     let (mut e, mut b) = Elements::start(fusion);
     let (items, leaders) = (b.local(Prim::F64, depth * columns), b.local(Prim::F64, columns));
-    let tasks = task_count((rows * (length + k * (CYCLES_PER_WINNER + columns))) as f64).min(rows);
+    let tasks = task_count(&fusion.machine, (rows * (length + k * (CYCLES_PER_WINNER + columns))) as f64).min(rows);
     let (first, last) = share(&b.tasks(tasks), tasks, rows);
     let absent = b.float(Prim::F64, f64::INFINITY);
     b.for_range(&length.into(), &(depth * columns).into(), |b, spare| b.store(items, &spare, absent));

@@ -22,7 +22,7 @@ const WORTH_OF_BLOCKS: f64 = 1.3;
 /// `None` unless some operand is transposed, and this looks better than `plain_cycles`.
 pub fn transposing(loops: &Loops, plain_cycles: f64) -> Option<Lowered> {
     let squares = Squares::of(loops)?;
-    let lowered = squares.build(task_count(plain_cycles));
+    let lowered = squares.build(task_count(&loops.fusion.machine, plain_cycles));
     (cycles(&lowered, &loops.fusion.machine) < WORTH_OF_BLOCKS * plain_cycles).then_some(lowered)
 }
 

@@ -10,16 +10,54 @@ mod scatter;
 mod sort;
 mod transposing;
 
-pub use contraction::{Tiling, attention, contraction, tilings};
-pub use library::{Library, note_counters};
-pub use loops::loops;
-pub use scan::scan;
-pub use sort::sort;
+pub use contraction::Tiling;
 
-use super::ceil_div;
 use super::element::{Team, WARP};
+use super::product::Product;
+use super::skeleton::{Loops, Scan, Sort};
+use super::{Backend, Fusion, Lowered, Schedule, ceil_div};
+use crate::hlo::FusionKind;
 use crate::index::Expr;
 use crate::kernel::{Builder, Value};
+use library::Library;
+
+pub struct Cuda;
+
+impl Backend for Cuda {
+    fn lower(&self, fusion: Fusion, schedule: Option<Schedule>) -> Lowered {
+        match fusion.kind {
+            FusionKind::Loop => loops::loops(&Loops::of(fusion)),
+            FusionKind::Contraction(_) => {
+                let product = Product::of(fusion);
+                match schedule.unwrap_or_else(|| self.schedules(&product)[0]) {
+                    Schedule::Cuda(tiling) => contraction::contraction(&product.along_result(), tiling),
+                    Schedule::Cublas => Library::of(fusion).expect("a legal schedule").lower(),
+                    schedule @ Schedule::Cpu(_) => unreachable!("{schedule} is not for CUDA"),
+                }
+            }
+            FusionKind::Attention => contraction::attention(fusion),
+            FusionKind::Sort => sort::sort(&Sort::of(fusion)),
+            FusionKind::Scan => scan::scan(&Scan::of(fusion)),
+            FusionKind::BlockLoop | FusionKind::TopK | FusionKind::Fourier => {
+                unreachable!("the GPU's model has no such skeleton")
+            }
+        }
+    }
+
+    /// The library comes second, so that it is on every shortlist.
+    fn schedules(&self, product: &Product) -> Vec<Schedule> {
+        let (flags, suits_library) = (product.fusion.flags, Library::of(product.fusion).is_some());
+        if suits_library && !flags.xla_gpu_enable_triton_gemm {
+            return vec![Schedule::Cublas];
+        }
+        let mut schedules =
+            Vec::from_iter(contraction::tilings(&product.along_result()).into_iter().map(Schedule::Cuda));
+        if suits_library && flags.xla_gpu_cublas_fallback {
+            schedules.insert(1, Schedule::Cublas);
+        }
+        schedules
+    }
+}
 
 const BLOCK_THREADS: i64 = 256;
 

@@ -2,8 +2,9 @@
 //! those of one target in their order. So nothing needs atomics, and the bits are those of one pass over the updates.
 
 use super::access::{vector_at, widest};
+use super::for_threads;
 use super::loops::most_trailing_lanes;
-use super::{for_threads, sort};
+use super::sort::sort;
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::{self, Direction, Module, Op};
 use crate::index::{Expr, delinearize};
@@ -86,7 +87,7 @@ fn sort_keys(like: Fusion, count: i64) -> Lowered {
     let comparator = b.computation("less", &pair, |b, pair| b.compare(Direction::Lt, pair[0], pair[1]));
     let sorted = b.apply(Op::Sort { dim: 0, stable: true, comparator }, &[keys]);
     let computation = b.finish("sort", sorted);
-    sort(&Sort::of(Fusion { module: &module, computation: &computation, ..like }))
+    sort(&Sort::of(Fusion { module: &module, computation: &computation, kind: &hlo::FusionKind::Sort, ..like }))
 }
 
 struct SortedKeys {

@@ -181,7 +181,7 @@ impl<'a> Elements<'a> {
         if self.mask.is_some() {
             let dims = &self.fusion.computation[id].shape.arrays()[0].dims;
             // A kept row is filled and read without a mask.
-            let is_kept = self.fusion.computation[id].op == Op::Copy;
+            let is_kept = self.fusion.computation[id].op == Op::KeptRow;
             if is_kept || lanes_of(index) == 1 || index.iter().zip(dims).all(|(at, &size)| at.is_within(size)) {
                 let index: Vec<Expr> = index.iter().zip(dims).map(|(at, &size)| b.clamp_index(at, size)).collect();
                 return self.with_mask(None, |e| e.values(b, id, &index));
@@ -212,7 +212,7 @@ impl<'a> Elements<'a> {
                 let from = if b.prim(count).bits() == 32 { ElementType::S32 } else { ElementType::S64 };
                 math::convert(b, from, inst.shape.array().ty, count)
             }
-            Op::Copy => self.read_kept_row(b, id, index),
+            Op::KeptRow => self.read_kept_row(b, id, index),
             Op::DynamicSlice => self.dynamic_slice(b, inst, index),
             Op::Gather(spec) => self.gather(b, inst, spec, index),
             op if op.is_elementwise() || *op == Op::BitcastConvert => {

@@ -7,7 +7,7 @@
 use super::{Combiner, Elements, Team, WARP, select_all};
 use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
-use crate::hlo::{BinaryOp, ComputationId, Contraction, Inst, InstId, PlainCombiner};
+use crate::hlo::{BinaryOp, ComputationId, Contraction, Inst, InstId, Operand, Operands, PlainCombiner};
 use crate::index::{Atom, Expr, delinearize, lanes_of, linearize};
 use crate::kernel::{Builder, Value, vector_runs};
 use crate::lower::summation::{Blocks, LONGEST_CHAIN, fold_nest};
@@ -79,12 +79,16 @@ impl<'a> Elements<'a> {
         let ((batch, free), ty) = (contraction.split_result_index(index), contraction.accumulator());
         let initial = vec![zero(b, ty)];
         let step = |e: &mut Self, b: &mut Builder, at: &[Expr], sum: &[Value]| {
-            let [lhs, rhs] = [0, 1].map(|side| contraction.operand_index(side, &batch, &free[side], at));
+            let Operands { lhs, rhs } =
+                Operands::from_fn(|side| contraction.operand_index(side, &batch, &free[side], at));
             e.guarded(b, &lhs.guards, |e, b, inside| {
                 if !inside {
                     return sum.to_vec();
                 }
-                let (lhs, rhs) = (e.factor(b, &contraction, 0, &lhs.index), e.factor(b, &contraction, 1, &rhs.index));
+                let (lhs, rhs) = (
+                    e.factor(b, &contraction, Operand::Lhs, &lhs.index),
+                    e.factor(b, &contraction, Operand::Rhs, &rhs.index),
+                );
                 vec![b.mul_add(lhs, rhs, sum[0])]
             })
         };
@@ -99,7 +103,7 @@ impl<'a> Elements<'a> {
     }
 
     /// An element of a contraction's operand, in its accumulator's type.
-    pub fn factor(&mut self, b: &mut Builder, contraction: &Contraction, side: usize, index: &[Expr]) -> Value {
+    pub fn factor(&mut self, b: &mut Builder, contraction: &Contraction, side: Operand, index: &[Expr]) -> Value {
         let operand = contraction.operands[side];
         let value = self.value(b, operand, index);
         math::convert(b, self.fusion.computation.array(operand).ty, contraction.accumulator(), value)
@@ -108,13 +112,14 @@ impl<'a> Elements<'a> {
     pub(super) fn run(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>, index: &[Expr]) -> Vec<Value> {
         let (terms, lanes): (i64, u32) = (reduction.extents.iter().product(), lanes_of(index));
         // A short reduction goes from left to right, as XLA's does, even if a custom combiner is not associative.
-        let fewest_spread = if reduction.combiner.is_plain() && !b.machine.is_gpu { 8 } else { WARP };
+        let fewest_spread =
+            if reduction.combiner.is_plain() && b.machine.instructions.has_parallel_lanes { 8 } else { WARP };
         let partial = match self.team.clone() {
             _ if terms < fewest_spread => None,
             Some(team) if b.depth() == 0 && !b.may_depend(index, &team.member) => {
                 self.spread_over_team(b, reduction, &team, lanes)
             }
-            _ if lanes > 1 || b.machine.is_gpu => None,
+            _ if lanes > 1 || !b.machine.instructions.has_parallel_lanes => None,
             _ => Some(self.spread_over_lanes(b, reduction)),
         };
         if let Some(partial) = partial {

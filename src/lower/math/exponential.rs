@@ -140,7 +140,7 @@ pub fn erf(x: Term<'_>) -> Term<'_> {
     let x = x.within(5.0);
     let excess = (x * x).polynomial(ERF_F32);
     // Unfused, the product with the excess alone would flush for the least arguments.
-    let w = if x.machine().has_fma { x.mul_add(excess, x) } else { x * (excess + 1.0) };
+    let w = if x.machine().instructions.has_fma { x.mul_add(excess, x) } else { x * (excess + 1.0) };
     w / w.mul_add(w, 1.0).sqrt()
 }
 

@@ -11,8 +11,8 @@ type Routine = fn(Term<'_>) -> Term<'_>;
 
 pub fn unary(op: UnaryOp, ty: ElementType, operand: Term<'_>) -> Term<'_> {
     let x = narrow::widen(operand, ty);
-    // Our routines count on denormals being flushed, which a GPU's f64 are not.
-    let is_flushed = x.prim() == Prim::F32 || !x.machine().is_gpu;
+    // Our routines count on denormals being flushed.
+    let is_flushed = x.prim() == Prim::F32 || x.machine().instructions.flushes_f64_denormals;
     let any_width = |name, routine: Routine| if is_flushed { routine(x) } else { x.library(name, &[]) };
     let single = |name, routine: Routine| if x.prim() == Prim::F32 { routine(x) } else { x.library(name, &[]) };
     let result = match op {
@@ -100,7 +100,7 @@ fn round_away_from_zero(x: Term<'_>) -> Term<'_> {
 
 /// IEEE's maximum or minimum: NaN wins, and -0 is below +0.
 fn extremum<'b>(op: Binary, x: Term<'b>, y: Term<'b>) -> Term<'b> {
-    if x.machine().is_gpu {
+    if x.machine().instructions.has_ieee_min_max {
         return x.binary(op, y);
     }
     // One x86 instruction, which gives `other` on a tie or a NaN.

@@ -17,7 +17,7 @@ mod tests;
 mod trigonometry;
 
 use crate::array::{Array, ElementType, TypeClass};
-use crate::hlo::{BinaryOp, CompareOrder, Direction, Op, TernaryOp};
+use crate::hlo::{BinaryOp, CompareOrder, Direction, Op, TernaryOp, ops};
 use crate::kernel::{Builder, Cast, Predicate, Prim, Value};
 use term::{Term, formula};
 
@@ -86,7 +86,15 @@ pub fn elementwise(
             Op::ReducePrecision { exponent_bits, mantissa_bits } => {
                 conversion::reduce_precision(x, ty, exponent_bits, mantissa_bits)
             }
-            _ => unreachable!("{} is not elementwise", op.name()),
+            Op::Iota { .. }
+            | Op::Pad(_)
+            | Op::Concatenate { .. }
+            | Op::DynamicSlice
+            | Op::Gather(_)
+            | Op::KeptRow
+            | ops!(View | Reduction | Contraction | Root | Plumbing | Fusion | ControlFlow | HostCall | Removed) => {
+                unreachable!("{} is not elementwise", op.name())
+            }
         }
     })
 }

@@ -31,7 +31,9 @@ pub fn widen_to(x: Term<'_>, ty: ElementType, prim: Prim) -> Term<'_> {
     }
     match ty {
         ElementType::Bf16 => (x.unsigned_to(Prim::I32) << 16).to_float_bits().signed_to(prim),
-        ElementType::F16 if x.machine().has_f16_conversion => x.bits_as(Prim::F16).signed_to(Prim::F32).signed_to(prim),
+        ElementType::F16 if x.machine().instructions.has_f16_conversion => {
+            x.bits_as(Prim::F16).signed_to(Prim::F32).signed_to(prim)
+        }
         _ => decode(x.unsigned_to(Prim::integer(prim.bits())), Formats::new(ty, prim)),
     }
 }
@@ -41,12 +43,16 @@ pub fn round(x: Term<'_>, ty: ElementType) -> Term<'_> {
     match (x.prim(), ty) {
         (_, ElementType::F32) => x.signed_to(Prim::F32),
         (_, ElementType::F64) => x.signed_to(Prim::F64),
-        (Prim::F32, ElementType::Bf16) if x.machine().has_tensor_cores => x.build(|b, x| b.round_to_bf16(x)),
+        (Prim::F32, ElementType::Bf16) if x.machine().instructions.has_bf16_rounding => {
+            x.build(|b, x| b.round_to_bf16(x))
+        }
         (Prim::F32, ElementType::Bf16) => {
             let bits = x.to_bits();
             top_half(carry_to_nearest(bits, 16).unless(x.is_nan(), bits | 0x40_0000))
         }
-        (Prim::F32, ElementType::F16) if x.machine().has_f16_conversion => x.signed_to(Prim::F16).to_bits(),
+        (Prim::F32, ElementType::F16) if x.machine().instructions.has_f16_conversion => {
+            x.signed_to(Prim::F16).to_bits()
+        }
         (prim, _) => encode(x, Formats::new(ty, prim)).unsigned_to(Prim::integer(ty.bits())),
     }
 }
@@ -66,10 +72,10 @@ pub fn round_result(x: Term<'_>, ty: ElementType) -> Term<'_> {
     round(if through == ty { x } else { widen(round(x, through), through) }, ty)
 }
 
-/// [`round_result`] for one instruction on values of `ty`. A CPU's NaN is then an operand's or its default,
-/// whose low halves are zero, so bf16 needs no test for it.
+/// [`round_result`] for one instruction on values of `ty`. Where a NaN result is an operand's or the default
+/// one, its low half is zero, so bf16 needs no test for it.
 pub fn round_arithmetic(x: Term<'_>, ty: ElementType) -> Term<'_> {
-    if ty == ElementType::Bf16 && !x.machine().is_gpu {
+    if ty == ElementType::Bf16 && x.machine().instructions.propagates_nan_payloads {
         top_half(carry_to_nearest(x.to_bits(), 16))
     } else {
         round_result(x, ty)

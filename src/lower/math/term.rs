@@ -2,7 +2,7 @@
 
 use crate::array::{ElementType, FloatFormat};
 use crate::kernel::{Binary, Builder, Cast, Operand, Predicate, Prim, Unary, Value};
-use crate::options::Machine;
+use crate::machine::Machine;
 use std::cell::{RefCell, RefMut};
 use std::ops;
 

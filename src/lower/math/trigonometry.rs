@@ -19,7 +19,7 @@ const HALF_PI_DOUBLES: [f64; 2] = [1.5707963267341256, 6.077100506506192e-11];
 fn reduce(x: Term<'_>) -> (Term<'_>, Term<'_>) {
     let n = Rounded::product(x, FRAC_2_PI, 0);
     let (prim, parts): (Prim, &[f64]) =
-        if x.machine().has_fma { (Prim::F32, &HALF_PI_SINGLES) } else { (Prim::F64, &HALF_PI_DOUBLES) };
+        if x.machine().instructions.has_fma { (Prim::F32, &HALF_PI_SINGLES) } else { (Prim::F64, &HALF_PI_DOUBLES) };
     let r = parts.iter().fold(x.signed_to(prim), |rest, part| n.number().signed_to(prim).mul_add(-part, rest));
     (n.low_bits(), r.signed_to(Prim::F32))
 }

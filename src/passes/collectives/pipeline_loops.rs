@@ -17,7 +17,7 @@ pub fn pipeline_loops(module: &mut Module, kind: CollectiveKind, only_marked: bo
     };
     let (effects, mut is_changed) = (Effects::of(module), false);
     rewrite_module(module, |b, inst, operands| {
-        let Op::While { condition, body } = inst.op else { return None };
+        let Op::While { condition, body, .. } = inst.op else { return None };
         let chosen: Vec<InstId> = b.module[body].iter().filter(|(_, inst)| is_chosen(inst)).map(|(id, _)| id).collect();
         if chosen.is_empty() || effects.has(&Op::Call(condition)) {
             return None;

@@ -1,4 +1,4 @@
-use crate::passes::differential::{CLOSE, check, check_sized, module, reduced_to_core};
+use crate::passes::tests::{CLOSE, check, check_sized, module, reduced_to_core};
 
 /// Checks one operation on `x`, which is `f32[<=5,<=4]`, at several sizes down to none.
 #[track_caller]

@@ -6,14 +6,15 @@
 use super::map::{is_all_scalar_code, vectorise};
 use crate::array::Scalar;
 use crate::hlo::{BinaryOp, Builder, ComputationId, Cumulative, InstId, Op, PadDim, WindowDim};
+use crate::machine::Machine;
 
-/// The length of a block, and the longest axis that is left whole. Each line is scanned in one pass, on a GPU by a warp
-/// if it is a row and by a thread if not. Blocks are needed only for precision, and to make enough lines.
-fn lengths(dims: &[i64], dim: usize, is_gpu: bool) -> (i64, i64) {
+/// The length of a block, and the longest axis that is left whole. Each line is scanned in one pass, so blocks
+/// are needed only to make enough lines, and for precision.
+fn lengths(dims: &[i64], dim: usize, machine: &Machine) -> (i64, i64) {
     let lines = dims.iter().product::<i64>() / dims[dim].max(1);
     match dims[dim + 1..].iter().product() {
-        1 if is_gpu && lines < 512 => (1024, 2048),
-        2.. if is_gpu && lines < 16384 => (64, 128),
+        1 if lines < machine.costs.enough_scan_rows => (1024, 2048),
+        2.. if lines < machine.costs.enough_scan_columns => (64, 128),
         _ => (4096, 16384),
     }
 }
@@ -24,12 +25,12 @@ pub fn in_blocks(
     window: &[WindowDim],
     combiner: ComputationId,
     operands: &[InstId],
-    is_gpu: bool,
+    machine: &Machine,
 ) -> Option<InstId> {
     let (arrays, inits) = operands.split_at(operands.len() / 2);
     let dims = b.dims(arrays[0]);
     let Cumulative { dim, reverse } = Cumulative::of(window, &dims)?;
-    let (rank, length, (block, longest)) = (dims.len(), dims[dim], lengths(&dims, dim, is_gpu));
+    let (rank, length, (block, longest)) = (dims.len(), dims[dim], lengths(&dims, dim, machine));
     if length <= longest
         || !is_all_scalar_code(&b.module[combiner])
         || !inits.iter().all(|&init| may_repeat(b, combiner, init))

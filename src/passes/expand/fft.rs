@@ -34,7 +34,7 @@ pub fn fft(
     lengths: &[i64],
     operand: InstId,
     result: &ArrayShape,
-    is_gpu: bool,
+    has_kernel: bool,
 ) -> InstId {
     if result.element_count() == 0 {
         return b.full(result, 0.0);
@@ -49,7 +49,7 @@ pub fn fft(
     let planes = if x.ty.is_complex() { Term::concatenate(&[x.real(), x.imag()], 0) } else { x };
 
     let inverse = matches!(kind, FftKind::Inverse | FftKind::RealInverse);
-    let dft = Dft { inverse, has_kernel: !is_gpu };
+    let dft = Dft { inverse, has_kernel };
     let along_others = |planes| others.iter().rev().fold(planes, |planes, &n| dft.complex(lines(planes, n)));
     let planes = match kind {
         FftKind::Forward | FftKind::Inverse => along_others(dft.complex(planes)),

@@ -22,10 +22,11 @@ use super::rewrite::rewrite_computation;
 use crate::array::Shape;
 use crate::hlo::custom_call::{CustomCallKind, classify};
 use crate::hlo::linalg::Routine;
-use crate::hlo::{Builder, ComputationId, CustomCallSpec, Diagnostic, Diagnostics, Inst, InstId, Module, Op};
+use crate::hlo::{Builder, ComputationId, CustomCallSpec, Diagnostic, Diagnostics, Inst, InstId, Module, Op, ops};
+use crate::machine::Machine;
 
 /// What this adds may hold `call`s, tuples and complex numbers, which later passes remove.
-pub fn expand(module: &mut Module, is_gpu: bool) -> Result<(), Diagnostics> {
+pub fn expand(module: &mut Module, machine: &Machine) -> Result<(), Diagnostics> {
     super::barriers::drop_barriers_in_scalar_code(module);
     let mut faults = Vec::new();
     let mut pending = module.post_order();
@@ -35,7 +36,7 @@ pub fn expand(module: &mut Module, is_gpu: bool) -> Result<(), Diagnostics> {
         pending.retain(|&id| {
             let (name, mut changed) = (module[id].name.clone(), false);
             rewrite_computation(module, id, |b, inst, operands| {
-                let replacement = expansion(b, inst, operands, is_gpu).unwrap_or_else(|message| {
+                let replacement = expansion(b, inst, operands, machine).unwrap_or_else(|message| {
                     faults.push(Diagnostic::about(inst.op.name(), &inst.origin, &name, message));
                     None
                 });
@@ -52,7 +53,7 @@ pub fn expand(module: &mut Module, is_gpu: bool) -> Result<(), Diagnostics> {
 }
 
 /// The value that replaces `inst`, or `None` for an operation of the core.
-fn expansion(b: &mut Builder, inst: &Inst, operands: &[InstId], is_gpu: bool) -> Result<Option<InstId>, String> {
+fn expansion(b: &mut Builder, inst: &Inst, operands: &[InstId], machine: &Machine) -> Result<Option<InstId>, String> {
     Ok(Some(match &inst.op {
         Op::BatchNormInference(spec) => batch_norm::inference(b, *spec, operands),
         Op::BatchNormTraining(spec) => batch_norm::training(b, *spec, operands, None),
@@ -61,35 +62,50 @@ fn expansion(b: &mut Builder, inst: &Inst, operands: &[InstId], is_gpu: bool) ->
         &Op::Scan { dim, carry_count, reverse, body } => {
             map::Scan { dim, carry_count, reverse, body }.expand(b, operands, &inst.shape)
         }
-        Op::Conditional(branches) => return Ok(map::select_branch(b, branches, operands, &inst.shape)),
-        Op::ReduceWindow { window, combiner } => {
-            return Ok(cumulative::in_blocks(b, window, *combiner, operands, is_gpu));
-        }
         Op::SelectAndScatter { window, select, scatter } => {
             select_and_scatter::select_and_scatter(b, window, *select, *scatter, operands)
         }
-        Op::TopK { k, .. } if !is_gpu && top_k::suits_kernel(b.array(operands[0]), *k) => return Ok(None),
-        Op::TopK { k, largest } => top_k::top_k(b, operands[0], *k, *largest),
-        Op::Dot(spec) => match &spec.algorithm {
-            Some(algorithm) => dot::with_algorithm(b, spec, algorithm, operands, inst.shape.array()),
-            None => return Ok(None),
-        },
         Op::RaggedDot(spec) => dot::ragged(b, spec, operands, inst.shape.array()),
         Op::ScaledDot(spec) => dot::scaled(b, spec, operands, inst.shape.array()),
-        Op::Fft { kind, lengths } => fft::fft(b, *kind, lengths, operands[0], inst.shape.array(), is_gpu),
+        Op::Fft { kind, lengths } => {
+            fft::fft(b, *kind, lengths, operands[0], inst.shape.array(), machine.skeletons.fourier)
+        }
         Op::Cholesky { lower } => linalg::cholesky(b, operands[0], *lower),
         Op::TriangularSolve(spec) => linalg::call(b, Routine::TriangularSolve(*spec), operands, &inst.shape),
-        Op::BitcastConvert if b.ty(operands[0]).bits() != inst.shape.array().ty.bits() => {
-            bitcast::between_widths(b, operands[0], inst.shape.array())
-        }
         Op::RngBitGenerator(algorithm) => random_bits::generate(b, *algorithm, operands[0], inst.shape.arrays()[1]),
-        op if op.addresses_devices() && b.module.partition_count > 1 => return Ok(None),
-        Op::Collective(spec) => collective::on_one_device(b, spec, operands, &inst.shape),
-        Op::ReplicaId | Op::PartitionId => b.full(inst.shape.array(), 0.0),
-        Op::CustomCall(spec) => return custom_call(b, spec, operands, &inst.shape),
         Op::Copy | Op::AddDependency => operands[0],
-        _ => return Ok(None),
+        // `thread_state` expands these, once every computation that draws numbers is known.
+        Op::Rng(_) | Op::RngGetAndUpdateState { .. } => return Ok(None),
+        ops!(Plumbing | InKernel | Fusion | ControlFlow | HostCall | Call | DynamicSize | Collective | Barrier) => {
+            return expansion_of_some_forms(b, inst, operands, machine);
+        }
     }))
+}
+
+/// For the operations that stay, in their usual forms.
+fn expansion_of_some_forms(
+    b: &mut Builder,
+    inst: &Inst,
+    operands: &[InstId],
+    machine: &Machine,
+) -> Result<Option<InstId>, String> {
+    Ok(match &inst.op {
+        Op::Conditional(branches) => map::select_branch(b, branches, operands, &inst.shape),
+        Op::ReduceWindow { window, combiner } => cumulative::in_blocks(b, window, *combiner, operands, machine),
+        Op::TopK { k, .. } if machine.skeletons.top_k && top_k::suits_kernel(b.array(operands[0]), *k) => None,
+        Op::TopK { k, largest } => Some(top_k::top_k(b, operands[0], *k, *largest)),
+        Op::Dot(spec) if let Some(algorithm) = &spec.algorithm => {
+            Some(dot::with_algorithm(b, spec, algorithm, operands, inst.shape.array()))
+        }
+        Op::BitcastConvert if b.ty(operands[0]).bits() != inst.shape.array().ty.bits() => {
+            Some(bitcast::between_widths(b, operands[0], inst.shape.array()))
+        }
+        op if op.addresses_devices() && b.module.partition_count > 1 => None,
+        Op::Collective(spec) => Some(collective::on_one_device(b, spec, operands, &inst.shape)),
+        Op::ReplicaId | Op::PartitionId => Some(b.full(inst.shape.array(), 0.0)),
+        Op::CustomCall(spec) => custom_call(b, spec, operands, &inst.shape)?,
+        _ => None,
+    })
 }
 
 fn custom_call(

@@ -58,7 +58,7 @@ impl State<'_> {
                 b.stack(&words)
             }
             Op::Call(callee) => self.call(b, *callee, operands),
-            Op::While { condition, body } if uses_state(inst, self.draws) => {
+            Op::While { condition, body, .. } if uses_state(inst, self.draws) => {
                 // A condition cannot change a loop's state, so it runs before the loop and at the end of the body.
                 let proceed = self.call(b, *condition, operands);
                 let last = b.while_loop(

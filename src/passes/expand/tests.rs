@@ -1,6 +1,6 @@
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Tolerance};
 use crate::hlo::Op;
-use crate::passes::differential::{check, check_on, check_sized, module, reduced_to_core};
+use crate::passes::tests::{check, check_on, check_sized, module, reduced_to_core};
 
 const EXACT: Tolerance = Tolerance { rtol: 0.0, atol: 0.0 };
 
@@ -84,7 +84,7 @@ fn top_k_keeps_the_earlier_of_equal_values() {
 #[test]
 fn top_k_sorts_only_a_part_of_a_long_row() {
     let whole = module("", "x = f32[1000000] parameter(0)  ROOT r = (f32[31250], s32[31250]) topk(x), k=31250");
-    let reduced = crate::passes::differential::reduced_to_core(&whole).unwrap();
+    let reduced = crate::passes::tests::reduced_to_core(&whole).unwrap();
     let sorts = reduced.entry().insts.iter().filter(|inst| matches!(inst.op, Op::Sort { .. }));
     let sorted: i64 = sorts.map(|sort| sort.shape.arrays()[0].element_count()).sum();
     assert!((31250..400_000).contains(&sorted), "{sorted}");

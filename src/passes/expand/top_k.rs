@@ -10,7 +10,7 @@ const SHORTEST_BLOCK: i64 = 8;
 /// Beside the sort of a row that is too long for the CPU's kernel, the further kernels cost nothing.
 const SHORTEST_BLOCK_OF_LONG_ROW: i64 = 4;
 
-/// Whether the CPU selects the values one by one, which is quicker than sorting for a small part of a row.
+/// Whether the top-k skeleton selects the values one by one, which is quicker than sorting for a small part of a row.
 pub fn suits_kernel(operand: &ArrayShape, k: i64) -> bool {
     let length = operand.dims[operand.rank() - 1];
     operand.element_count() > 0

@@ -1,22 +1,25 @@
 //! What it costs to compute a value again, against storing it.
+//!
+//! The unit is the time of a simple operation on one element. The thresholds were tuned on the benchmarks.
 
-use super::Role;
 use super::reads::{Read, terms};
+use super::role::Role;
 use crate::array::ArrayShape;
 use crate::hlo::{Computation, InstId, Op, arithmetic_cost};
-use crate::options::Machine;
+use crate::machine::Machine;
 
 /// What one element of a value takes, back to the values that are likely to be stored.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Estimate {
+    /// As [`arithmetic_cost`] counts them.
     operations: f64,
     bytes_read: f64,
-    /// Whether it could be computed in the tiles of a contraction, at no cost in memory traffic.
-    pub follows_contraction: bool,
+    /// Whether it could be computed in the epilogue of a contraction, at no cost in memory traffic.
+    pub is_epilogue: bool,
     /// Whether it is also all that becomes of the contraction, so that storing it takes the place of storing that.
-    pub is_sole_follower: bool,
+    pub is_sole_epilogue: bool,
     /// Whether it is a concatenation that only a dot reads, as the parts of a merged dot are.
-    pub is_joined_factor: bool,
+    pub is_merged_dot_operand: bool,
 }
 
 pub fn estimate_all(computation: &Computation, roles: &[Role]) -> Vec<Estimate> {
@@ -24,9 +27,9 @@ pub fn estimate_all(computation: &Computation, roles: &[Role]) -> Vec<Estimate> 
     let mut estimates: Vec<Estimate> = Vec::with_capacity(roles.len());
     let keeps_order = |id: InstId| matches!(&computation[id].op, op if op.is_elementwise() || *op == Op::Reshape);
     for (id, inst) in computation.iter() {
-        let is_joined_factor = matches!(inst.op, Op::Concatenate { .. })
+        let is_merged_dot_operand = matches!(inst.op, Op::Concatenate { .. })
             && matches!(users[id.index()][..], [user] if matches!(computation[user].op, Op::Dot(_)));
-        let mut estimate = Estimate { is_joined_factor, ..Estimate::default() };
+        let mut estimate = Estimate { is_merged_dot_operand, ..Estimate::default() };
         if let (Some(shape), Role::Free | Role::Element | Role::Reduction) = (inst.shape.as_array(), roles[id.index()])
         {
             let repeats = terms(computation, id);
@@ -46,10 +49,10 @@ pub fn estimate_all(computation: &Computation, roles: &[Role]) -> Vec<Estimate> 
                 } else {
                     estimate.bytes_read += source.ty.bytes() as f64 * share;
                 }
-                let is_last_in_tiles = role == Role::Tiled || estimates[operand.index()].is_sole_follower;
-                estimate.is_sole_follower |= is_last_in_tiles && users.len() == 1 && keeps_order(id);
-                let is_in_tiles = role == Role::Tiled || estimates[operand.index()].follows_contraction;
-                estimate.follows_contraction |= is_in_tiles && users.iter().all(|&user| keeps_order(user));
+                let is_last_in_tiles = role == Role::Tiled || estimates[operand.index()].is_sole_epilogue;
+                estimate.is_sole_epilogue |= is_last_in_tiles && users.len() == 1 && keeps_order(id);
+                let is_in_tiles = role == Role::Tiled || estimates[operand.index()].is_epilogue;
+                estimate.is_epilogue |= is_in_tiles && users.iter().all(|&user| keeps_order(user));
             }
         }
         estimates.push(estimate);
@@ -72,6 +75,7 @@ impl Estimate {
     pub fn suits_packing(&self, shape: &ArrayShape) -> bool {
         self.operations <= 2.0 || self.bytes_read < 0.75 * shape.ty.bytes() as f64
     }
+
     /// Whether evaluating a value at each of `reads` takes no longer than storing it and loading it there.
     pub fn is_cheaper_than_storing(
         &self,
@@ -83,8 +87,8 @@ impl Estimate {
         let (count, bytes) = (shape.element_count() as f64, shape.ty.bytes() as f64);
         let repeated = reads.iter().map(|read| read.evaluations).sum::<f64>() - count;
         let extra_passes = (kernels as f64 - 1.0).min(repeated / count);
-        // In the time of a simple operation on one element. Reads within a kernel hit the cache.
-        let (per_byte, per_kernel) = if machine.is_gpu { (6.0, 1e6) } else { (1.5, 300.0) };
+        let (per_byte, per_kernel) = (machine.costs.memory_byte, machine.costs.kernel);
+        // Reads within a kernel hit the cache, where four bytes cost as much as an operation.
         let recomputing =
             repeated * (self.operations + self.bytes_read / 4.0) + extra_passes * count * self.bytes_read * per_byte;
         let storing = count * bytes * (2.0 + extra_passes) * per_byte + repeated + per_kernel;

@@ -4,14 +4,16 @@ use crate::hlo::indexing::{pick, rearranged_index, reduced_index};
 use crate::hlo::{Computation, Contraction, InstId, Op};
 use crate::index::{Expr, Var};
 
-/// One place where a kernel evaluates an instruction.
+/// One evaluation of an instruction in a kernel's code.
 #[derive(Clone, Debug)]
 pub struct Read {
+    /// The kernel.
     pub group: usize,
+    /// In terms of the variables of the kernel's loops.
     pub index: Vec<Expr>,
-    /// The branch that it is in, or 0. Branches share no values, and nothing is lifted out of one.
+    /// The branch that it is in, or 0. Branches share no values, and nothing is hoisted out of one.
     pub branch: u32,
-    /// How often it runs, once lifted out of the loops that it does not depend on.
+    /// How often it runs, once hoisted out of the loops that it does not depend on.
     pub evaluations: f64,
     /// Whether a reduction's loop is round it.
     pub in_reduction: bool,
@@ -20,12 +22,17 @@ pub struct Read {
 }
 
 impl Read {
-    pub fn is_same_place(&self, other: &Self) -> bool {
+    pub fn is_same_element(&self, other: &Self) -> bool {
         self.group == other.group && self.branch == other.branch && self.index == other.index
     }
 }
 
-/// The loops of every kernel. A variable's id is its place here.
+/// Splits reads that are sorted by their groups into those of each kernel. The kernel that runs first comes last.
+pub fn by_kernel(reads: &[Read]) -> impl DoubleEndedIterator<Item = &[Read]> {
+    reads.chunk_by(|a, b| a.group == b.group)
+}
+
+/// The loops of every kernel. A variable's id is its position here.
 #[derive(Default)]
 pub struct Loops {
     /// How often each variable takes a value, counting the loops round it.
@@ -61,10 +68,11 @@ impl Loops {
         deepest
     }
 
-    fn lifted(&self, from: &Read, index: Vec<Expr>, evaluations: f64) -> Read {
+    /// A read at `index`, hoisted out of the loops that this does not depend on.
+    fn hoisted(&self, from: &Read, index: Vec<Expr>, evaluations: f64) -> Read {
         let deepest = self.deepest_trips(&index);
-        let is_lifted = from.branch == 0 || index.is_empty();
-        Read { index, evaluations: if is_lifted { evaluations.min(deepest) } else { evaluations }, ..*from }
+        let is_hoisted = from.branch == 0 || index.is_empty();
+        Read { index, evaluations: if is_hoisted { evaluations.min(deepest) } else { evaluations }, ..*from }
     }
 
     /// Where `read` of an instruction reads its operand number `position`.
@@ -72,17 +80,17 @@ impl Loops {
         let inst = &computation[id];
         let operand = computation.array(inst.operands[position]);
         if let Some(index) = rearranged_index(inst, &operand.dims, &read.index) {
-            return self.lifted(read, index, read.evaluations);
+            return self.hoisted(read, index, read.evaluations);
         }
         let looped = Read { in_reduction: true, index: Vec::new(), ..*read };
         let share = || operand.element_count() as f64 / inst.shape.array().element_count() as f64;
         match &inst.op {
             op if op.is_elementwise() || *op == Op::BitcastConvert => read.clone(),
-            _ if operand.rank() == 0 => self.lifted(read, Vec::new(), read.evaluations),
+            _ if operand.rank() == 0 => self.hoisted(read, Vec::new(), read.evaluations),
             Op::Reduce { dims, .. } => {
                 let sizes = pick(&operand.dims, dims);
                 let index = reduced_index(dims, &read.index, &self.nest(&sizes, read.evaluations));
-                self.lifted(&looped, index, read.evaluations * sizes.iter().product::<i64>() as f64)
+                self.hoisted(&looped, index, read.evaluations * sizes.iter().product::<i64>() as f64)
             }
             Op::Pad(_) | Op::Concatenate { .. } => {
                 self.branch_count += 1;
@@ -92,7 +100,7 @@ impl Loops {
             Op::Gather(spec) if position == 1 => {
                 let index = spec.indexing.start_index(operand.rank(), &read.index, 0);
                 let evaluations =
-                    self.lifted(read, index, read.evaluations).evaluations * spec.indexing.indexed_dims.len() as f64;
+                    self.hoisted(read, index, read.evaluations).evaluations * spec.indexing.indexed_dims.len() as f64;
                 self.anywhere(read, &operand.dims, evaluations)
             }
             Op::DynamicSlice | Op::Gather(_) => self.anywhere(read, &operand.dims, read.evaluations),
@@ -109,6 +117,6 @@ pub fn terms(computation: &Computation, id: InstId) -> f64 {
             dims.iter().map(|&dim| computation.array(inst.operands[0]).dims[dim] as f64).product()
         }
         Op::ReduceWindow { window, .. } => window.iter().map(|dim| dim.size as f64).product(),
-        _ => Contraction::of(computation, id).map_or(1.0, |contraction| contraction.counts()[3] as f64),
+        _ => Contraction::of(computation, id).map_or(1.0, |contraction| contraction.sizes().k as f64),
     }
 }

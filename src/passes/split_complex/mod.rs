@@ -10,7 +10,7 @@ mod functions;
 use super::rewrite::rewrite_computation;
 use super::wrap_entry::wrap_entry;
 use crate::array::{Array, ArrayShape, Shape};
-use crate::hlo::{BinaryOp, Builder, Diagnostic, Diagnostics, Inst, InstId, Module, Op, UnaryOp};
+use crate::hlo::{BinaryOp, Builder, Diagnostic, Diagnostics, Inst, InstId, Module, Op, UnaryOp, ops};
 use callees::Separable;
 
 /// Runs after `expand`, on operations of the core.
@@ -125,8 +125,11 @@ fn split(
             let incoming = b.push(op.clone(), &outgoing, interleaved(shape));
             separate(b, incoming, shape)
         }
-        _ if op.is_elementwise() => elementwise::split(b, op, operands, shape.array().ty)?,
-        _ => return None,
+        Op::Unary(_) | Op::Binary(_) | Op::Ternary(_) | Op::Compare { .. } | Op::Convert | Op::StochasticConvert => {
+            elementwise::split(b, op, operands, shape.array().ty)?
+        }
+        Op::TopK { .. } | Op::Dft(_) | Op::KeptRow | Op::PartitionId => return None,
+        ops!(Fusion | DynamicSize | Expanded | Collective) => return None,
     })
 }
 

@@ -1,5 +1,5 @@
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Tolerance};
-use crate::passes::differential::{check, check_on, module, run_reduced};
+use crate::passes::tests::{check, check_on, module, run_reduced};
 use crate::runtime::HostIo;
 use num_complex::Complex64;
 

@@ -108,7 +108,7 @@ fn work_after_the_pass(entry: &str) -> (usize, i64) {
         Op::ReduceWindow { window, .. } => {
             Some(window.iter().fold(inst.shape.array().element_count(), |terms, dim| terms * dim.size))
         }
-        _ => Some(Contraction::of(entry, id)?.counts().iter().product()),
+        _ => Some(Contraction::of(entry, id)?.sizes().multiply_adds()),
     });
     terms.fold((0, 0), |(count, sum), terms| (count + 1, sum + terms))
 }

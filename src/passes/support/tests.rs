@@ -1,5 +1,5 @@
 use super::check_support;
-use crate::passes::differential::module;
+use crate::passes::tests::{CPU, GPU, module};
 
 #[test]
 fn everything_is_listed_at_once_in_source_order() {
@@ -31,7 +31,7 @@ fn everything_is_listed_at_once_in_source_order() {
         "it talks to another device",
         "it applies the broadcast `v`",
     ];
-    let faults = check_support(&module, false).unwrap_err();
+    let faults = check_support(&module, &CPU).unwrap_err();
     assert_eq!(faults.0.len(), expected.len(), "{faults}");
     for (fault, expected) in faults.0.iter().zip(expected) {
         assert!(fault.span.is_some() && fault.message.contains(expected), "{}", fault.message);
@@ -41,12 +41,12 @@ fn everything_is_listed_at_once_in_source_order() {
 #[test]
 fn functions_of_the_users_are_for_the_cpu() {
     let module = module("", r#"x = f32[4] parameter(0)  ROOT r = f32[4] custom-call(x), custom_call_target="mine""#);
-    assert!(check_support(&module, false).is_ok());
-    assert!(check_support(&module, true).unwrap_err().to_string().contains("only on the CPU"));
+    assert!(check_support(&module, &CPU).is_ok());
+    assert!(check_support(&module, &GPU).unwrap_err().to_string().contains("only on the CPU"));
 }
 
 #[test]
 fn what_the_entry_does_not_reach_is_ignored() {
     let unused = r#"unused { ROOT r = f32[] custom-call(), custom_call_target="xla_python_cpu_callback" }"#;
-    assert!(check_support(&module(unused, "ROOT x = f32[] parameter(0)"), true).is_ok());
+    assert!(check_support(&module(unused, "ROOT x = f32[] parameter(0)"), &GPU).is_ok());
 }

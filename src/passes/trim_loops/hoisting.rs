@@ -110,7 +110,7 @@ fn is_stored(code: &Computation, id: InstId) -> bool {
             dims.iter().map(|&dim| code.array(inst.operands[0]).dims[dim]).product::<i64>() > FEW_TERMS
         }
         op => match Contraction::of(code, id) {
-            Some(contraction) => contraction.is_tiled(false) || contraction.counts()[3] > FEW_TERMS,
+            Some(contraction) => contraction.tiles().is_some() || contraction.sizes().k > FEW_TERMS,
             None => !op.is_elementwise() && *op != Op::BitcastConvert,
         },
     }

@@ -14,7 +14,7 @@ pub fn trim_loops(module: &mut Module) {
         let mut used_results = used_elements(&module[id]).into_iter();
         rewrite_computation(module, id, |b, inst, operands| {
             let used = used_results.next().expect("an entry for each instruction");
-            let Op::While { condition, body } = inst.op else { return None };
+            let Op::While { condition, body, .. } = inst.op else { return None };
             let (condition, body) = (b.module[condition].clone(), b.module[body].clone());
             let looped = Loop {
                 invariant: invariant_state(&body),

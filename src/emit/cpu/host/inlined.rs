@@ -7,7 +7,7 @@ use super::{Emitter, Host};
 use crate::artifact::{SCRATCH_ALIGNMENT, Slice, Space, Step};
 use crate::emit::cpu::kernel_symbol;
 use crate::emit::function::{Convention, define_kernel};
-use crate::options::Machine;
+use crate::machine::Machine;
 use crate::plan::Program;
 use anyhow::Result;
 use inkwell::GlobalVisibility;

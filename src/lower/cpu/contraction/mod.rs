@@ -10,14 +10,13 @@
 //! ```
 
 mod choice;
-mod hoisting;
 mod packing;
 mod panels;
 mod parts;
 mod tiling;
 
 pub use choice::{Choice, choices, contraction};
-pub use panels::prepack;
+pub use panels::{contraction_cycles, panel_width};
 
 use super::cycles;
 use crate::index::{Expr, delinearize};

@@ -6,7 +6,6 @@ use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::product::Side;
 
-const CACHE_LINE: i64 = 64;
 /// Each step of the depth is a short run in another page, which the hardware's prefetchers do not follow.
 const STEPS_AHEAD: i64 = 8;
 
@@ -54,7 +53,10 @@ impl Gemm<'_, '_> {
         panel: &Expr,
         step: &Expr,
     ) {
-        let (tiling, per_line) = (self.tiling, CACHE_LINE / self.product.element_bytes(Side::Columns));
+        let (tiling, per_line) = (
+            self.tiling,
+            self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::Columns),
+        );
         let strips = tiling.task_rows / tiling.tile_rows;
         let (columns, depth): (Vec<Expr>, Expr) = if tiling.columns == Source::AlongDepth {
             let share = ceil_div(tiling.tile_columns, strips);
@@ -76,7 +78,9 @@ impl Gemm<'_, '_> {
     /// How many steps of the depth go by between prefetches.
     pub(super) fn prefetch_pace(&self) -> i64 {
         match self.tiling.columns {
-            Source::AlongDepth => CACHE_LINE / self.product.element_bytes(Side::Columns),
+            Source::AlongDepth => {
+                self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::Columns)
+            }
             _ => 1 << (self.tiling.task_rows / self.tiling.tile_rows).ilog2(),
         }
     }
@@ -85,7 +89,7 @@ impl Gemm<'_, '_> {
         let lanes = if side == Side::Columns { self.tiling.tile_columns } else { self.tiling.lanes };
         let (looks_ahead, per_line) = (
             self.tiling.looks_ahead[usize::from(side == Side::Columns)],
-            CACHE_LINE / self.product.element_bytes(side),
+            self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(side),
         );
         b.repeat(&depth.runs.count, |b, run| {
             b.repeat(&depth.places.count, |b, place| {

@@ -5,22 +5,21 @@ use crate::index::Expr;
 use crate::kernel::{Binary, Kernel, Node};
 use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side};
+use crate::machine::CpuModel;
 use serde::{Deserialize, Serialize};
 
-/// The packed columns take about half of a core's L2 cache, and a task's sums no more.
-const PACKED_COLUMN_BYTES: i64 = 256 << 10;
-const SUM_BYTES: i64 = 384 << 10;
-/// A smaller operand is probably in L2 already.
-const CACHED_BYTES: i64 = 512 << 10;
 const BLOCK_DEPTH: i64 = 512;
 /// With columns read in place, this many of the operand's rows stream from memory at once, for each row of a tile.
 const STREAMED_DEPTH: i64 = 8;
 /// With more rows, fetching the columns is too small a part of the time to pay for prefetching them.
 const MOST_ROWS_TO_PREFETCH: i64 = 256;
-/// Cycles to pack one vector, and to start a task.
+/// Cycles to pack one vector.
 const PACKING_CYCLES: f64 = 3.0;
-const TASK_CYCLES: f64 = 300.0;
-const DISPATCH_CYCLES: f64 = 4000.0;
+
+/// The packed columns take about half of a core's L2 cache.
+fn packed_column_bytes(cpu: &CpuModel) -> i64 {
+    cpu.l2_bytes / 2
+}
 
 /// How tiles get at an operand.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,9 +78,10 @@ pub struct Tilings<'a> {
 
 impl<'a> Tilings<'a> {
     pub fn of(product: &'a Product<'a>) -> Self {
-        let machine = product.fusion.machine;
+        let (machine, cpu) = (product.fusion.machine, product.fusion.machine.cpu());
         let lanes = i64::from(machine.vector_bytes / product.prim().bytes());
-        let registers = i64::from(machine.vector_registers) - i64::from(!machine.has_fma || !product.prim().is_float());
+        let registers =
+            i64::from(cpu.vector_registers) - i64::from(!machine.instructions.has_fma || !product.prim().is_float());
         let (rows, columns) = (product.size(Side::Rows), product.size(Side::Columns));
         let [mut row_source, mut column_source] = [Side::Rows, Side::Columns].map(|side| packing(product, side, lanes));
 
@@ -93,8 +93,8 @@ impl<'a> Tilings<'a> {
                 && panel_width.is_none_or(|width| width == vectors * lanes)
         };
         let tile_cycles = |&(tile_rows, vectors): &(i64, i64)| {
-            // Fewer sums would wait on the latency of the FMA.
-            let per_step = (tile_rows * vectors).max(9) as f64 / 2.0 + 0.04 * (tile_rows + 3 * vectors) as f64;
+            let per_step = (tile_rows * vectors).max(cpu.sums_to_hide_latency) as f64 / cpu.fmas_per_cycle
+                + 0.04 * (tile_rows + 3 * vectors) as f64;
             (ceil_div(rows, tile_rows) * ceil_div(columns, vectors * lanes)) as f64 * per_step
         };
         let heights = if is_skinny { rows..=rows } else { 1..=8 };
@@ -135,7 +135,7 @@ impl<'a> Tilings<'a> {
     pub fn with(&self, sizes: Sizes) -> Tiling {
         let &Self { product, rows: row_source, columns: column_source, lanes, is_skinny, .. } = self;
         let Sizes { tile_rows, tile_columns, block_depth: depth, least_tasks } = sizes;
-        let rows = product.size(Side::Rows);
+        let (rows, cpu) = (product.size(Side::Rows), product.fusion.machine.cpu());
         let ([runs, run_length], panel_width) = (product.depth_runs(), product.panel_width());
         let (block_runs, block_places) = if run_length > depth {
             (1, ceil_div(ceil_div(run_length, ceil_div(run_length, depth)), lanes) * lanes)
@@ -149,10 +149,11 @@ impl<'a> Tilings<'a> {
         };
         let bytes = |side| product.batches() * product.size(side) * product.depth() * product.element_bytes(side);
         let is_predictable = |side| is_linear(&sample(product, side, [product.size(side), 1], [run_length, 1]));
-        let prefetches = bytes(Side::Columns) >= if is_skinny && rows > 2 { 4 } else { 1 } * PACKED_COLUMN_BYTES
+        let prefetches = bytes(Side::Columns) >= if is_skinny && rows > 2 { 4 } else { 1 } * packed_column_bytes(cpu)
             && rows <= MOST_ROWS_TO_PREFETCH
             && (panel_width.is_some() || is_predictable(Side::Columns));
-        let is_far = |side, source| source == Source::AlongFree && bytes(side) >= CACHED_BYTES && is_predictable(side);
+        // A smaller operand is probably in L2 already.
+        let is_far = |side, source| source == Source::AlongFree && bytes(side) >= cpu.l2_bytes && is_predictable(side);
         let unsplit = Tiling {
             prefetches,
             looks_ahead: [is_far(Side::Rows, row_source), !prefetches && is_far(Side::Columns, column_source)],
@@ -190,14 +191,15 @@ impl Tiling {
             sizes
         };
         let (bytes, is_one_block) = (i64::from(product.prim().bytes()), self.block_depth() >= product.depth());
+        let cpu = product.fusion.machine.cpu();
         let mut best = Self { task_rows: self.block_rows, task_columns: self.tile_columns, ..self };
         let mut least = best.time(product);
         for task_columns in sizes(product.size(Side::Columns), self.tile_columns) {
             for task_rows in sizes(product.size(Side::Rows), self.block_rows) {
                 let held_rows = if is_one_block { self.tile_rows } else { task_rows };
                 let is_streamed = self.columns == Source::InPlace && product.panel_width().is_none();
-                let sum_bytes = if is_streamed { 16 << 10 } else { SUM_BYTES };
-                if task_columns * self.block_depth() * bytes <= PACKED_COLUMN_BYTES
+                let sum_bytes = if is_streamed { cpu.l1_bytes / 2 } else { cpu.l2_bytes * 3 / 4 };
+                if task_columns * self.block_depth() * bytes <= packed_column_bytes(cpu)
                     && held_rows * task_columns * bytes <= sum_bytes
                 {
                     let other = Self { task_rows, task_columns, ..self };
@@ -227,12 +229,14 @@ impl Tiling {
         let row_reading = if self.rows == Source::InPlace { 1.0 } else { PACKING_CYCLES } / self.lanes as f64;
         // Each new stretch of memory costs a few vectors' worth before the prefetcher follows it.
         let column_reading = (vectors + 6.0) * if self.columns == Source::InPlace { 1.0 } else { PACKING_CYCLES };
-        let task = depth * (rows * vectors / 2.0 + rows * row_reading + column_reading) + TASK_CYCLES;
+        let cpu = product.fusion.machine.cpu();
+        let task =
+            depth * (rows * vectors / cpu.fmas_per_cycle + rows * row_reading + column_reading) + cpu.task_cycles;
         if !product.fusion.machine.has_threads {
             return tasks as f64 * task;
         }
-        let rounds = 0.95 * ceil_div(tasks, 2) as f64 + 0.05 * ceil_div(tasks, 16) as f64;
-        rounds * task + if tasks > 1 { DISPATCH_CYCLES } else { 0.0 }
+        let rounds: f64 = cpu.threads.iter().map(|count| count.weight * ceil_div(tasks, count.threads) as f64).sum();
+        rounds * task + if tasks > 1 { cpu.dispatch_cycles } else { 0.0 }
     }
 
     pub fn block_depth(&self) -> i64 {

@@ -68,7 +68,7 @@ pub fn fourier(fusion: Fusion) -> Lowered {
     let mut groups = lines;
     groups[axis] = (lines[axis] + lanes - 1) / lanes;
     let count: i64 = groups.iter().product();
-    let tasks = task_count((count * size * (2 * i64::from(size.ilog2()) + 16)) as f64).min(count);
+    let tasks = task_count(&fusion.machine, (count * size * (2 * i64::from(size.ilog2()) + 16)) as f64).min(count);
 
     let (e, mut b) = Elements::start(fusion);
     let in_squares = [lines[2], lines[1] * lines[2]].map(|stride| stride == 1 && lanes.count_ones() == 1);

@@ -16,7 +16,8 @@ pub fn sort(sort: &Sort) -> Lowered {
     // A run that is used up is still read, one element past its end.
     let halves: Vec<BufferId> = sort.types.iter().map(|&ty| b.local(memory_prim(ty), 2 * length + 1)).collect();
     let outputs: Vec<BufferId> = (0..sort.types.len()).map(|number| e.output(number)).collect();
-    let tasks = task_count((sort.rows * length * passes) as f64 * CYCLES_PER_MERGED_ELEMENT).min(sort.rows);
+    let tasks = task_count(&sort.fusion.machine, (sort.rows * length * passes) as f64 * CYCLES_PER_MERGED_ELEMENT)
+        .min(sort.rows);
     let (first, last) = share(&b.tasks(tasks), tasks, sort.rows);
     b.for_range(&first, &last, |b, row| {
         b.repeat(length, |b, place| {

@@ -24,7 +24,7 @@ pub fn sort(sort: &Sort) -> Lowered {
     }
     let (mut e, mut b) = Elements::start(sort.fusion);
     let [by_ranks, by_digits] = [ranks::cycles(sort, &keys), radix::cycles(sort, &keys)];
-    let tasks = task_count(sort.rows as f64 * by_ranks.min(by_digits)).min(sort.rows);
+    let tasks = task_count(&sort.fusion.machine, sort.rows as f64 * by_ranks.min(by_digits)).min(sort.rows);
     let (first, last) = share(&b.tasks(tasks), tasks, sort.rows);
     b.for_range(&first, &last, |b, row| {
         let order_row = if by_ranks < by_digits { ranks::order_row } else { radix::order_row };

@@ -12,7 +12,7 @@ use super::slab::{Fetch, Matrix, Pipeline};
 use super::tensor::{self, FRAGMENT, Fragments, round_to_tf32};
 use crate::array::ElementType::F32;
 use crate::hlo::indexing::GuardedIndex;
-use crate::hlo::{Attention, Op, UnaryOp};
+use crate::hlo::{Attention, GemmSizes, Op, Operand, Softmax, UnaryOp};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Binary, Builder, Predicate, Prim, TensorType, Value};
 use crate::lower::cuda::access::lanes_dividing;
@@ -127,29 +127,31 @@ fn as_fragments(b: &mut Builder, cores: Cores, sums: &[[Value; 4]]) -> Vec<Value
 }
 
 /// The queries and the keys.
-fn first_factors<'a>(fusion: Fusion<'a>, attention: &'a Attention<'a>, cores: Cores) -> [Matrix<'a>; 2] {
-    let first = Product::new(fusion, attention.first.0, attention.first.1.clone());
-    let [batches, rows, _, keys] = attention.last.1.counts();
-    [(1 - attention.key_side, rows), (attention.key_side, keys)].map(|(side, size)| {
-        Matrix::new(&first, super::SIDES[side], cores, [batches, size, first.depth()], move |[batch, free, term]| {
+fn first_factors<'a>(fusion: Fusion<'a>, softmax: &'a Softmax<'a>, sizes: GemmSizes, cores: Cores) -> [Matrix<'a>; 2] {
+    let first = Product::new(fusion, softmax.first.clone());
+    [(softmax.keys.other(), sizes.m), (softmax.keys, sizes.k)].map(|(operand, size)| {
+        let side = if operand == Operand::Lhs { Side::Rows } else { Side::Columns };
+        Matrix::new(&first, side, cores, [sizes.batch, size, first.depth()], move |[batch, free, term]| {
             let none = Expr::from(0);
-            let at = if side == attention.key_side { [batch, &none, free] } else { [batch, free, &none] };
-            GuardedIndex::unguarded(attention.factor_index(side, at, term))
+            let at = if operand == softmax.keys { [batch, &none, free] } else { [batch, free, &none] };
+            GuardedIndex::unguarded(softmax.factor_index(operand, at, term))
         })
     })
 }
 
-pub fn attention(fusion: Fusion, attention: &Attention) -> Lowered {
-    let [first, last] = [&attention.first, &attention.last].map(|(id, dot)| Product::new(fusion, *id, dot.clone()));
+pub fn attention(fusion: Fusion) -> Lowered {
+    let attention = Attention::ending_at(fusion.module, fusion.computation, fusion.computation.root);
+    let Some(Attention { last, softmax: Some(softmax), .. }) = &attention else { unreachable!("a fused attention") };
+    let sizes @ GemmSizes { batch: batches, m: row_count, n: width, k: key_count } = last.contraction.sizes();
+    let [first, last] = [&softmax.first, last].map(|dot| Product::new(fusion, dot.clone()));
     let (mut first_cores, last_cores) = (Cores::of(&first), Cores::of(&last));
     let is_dealt = last_cores == TF32;
     // `ldmatrix` cannot both transpose and deal. TF32 holds the narrower types exactly.
-    if is_dealt && !first_factors(fusion, attention, first_cores)[1].along_depth {
+    if is_dealt && !first_factors(fusion, softmax, sizes, first_cores)[1].along_depth {
         first_cores = TF32;
     }
-    let [queries, keys] = first_factors(fusion, attention, first_cores);
+    let [queries, keys] = first_factors(fusion, softmax, sizes, first_cores);
     let values = Matrix::of(&last, Side::Columns, last_cores);
-    let [batches, row_count, width, key_count] = attention.last.1.counts();
     let [head, padded_width, padded_keys] =
         [first.depth(), width, key_count].map(|size| power_of_two_from(size).max(FRAGMENT));
     let slab_keys = padded_keys.min(SLAB_BYTES / first_cores.factor_bytes().max(last_cores.factor_bytes()));
@@ -209,13 +211,13 @@ pub fn attention(fusion: Fusion, attention: &Attention) -> Lowered {
                         let [down, across] = tensor::sum_position([&of_queries, &of_keys], number % 2, lane);
                         let (row, key) = (&top + &warp_top + down, step * slab_keys + number / 2 * FRAGMENT + across);
                         let (product, exists) = (b.lane(products, lane as u32), b.is_within(&key, key_count));
-                        let product = round_sum(b, &attention.first.1, product);
-                        let (id, index) = attention.score([
+                        let product = round_sum(b, &softmax.first.contraction, product);
+                        let (id, index) = softmax.score([
                             batch,
                             &b.index_min(&row, row_count - 1),
                             &b.index_min(&key, key_count - 1),
                         ]);
-                        let score = e.value_given(b, id, &index, (attention.first.0, product));
+                        let score = e.value_given(b, id, &index, (softmax.first.id, product));
                         let score = math::convert(b, fusion.computation.array(id).ty, F32, score);
                         b.select(exists, score, masked)
                     })

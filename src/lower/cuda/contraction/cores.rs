@@ -1,7 +1,7 @@
 //! Which units multiply a contraction's factors, and in what type.
 
 use crate::array::ElementType;
-use crate::hlo::{Computation, InstId, Op, Precision};
+use crate::hlo::{Computation, InstId, Op};
 use crate::kernel::TensorType;
 use crate::lower::product::{Product, Side};
 
@@ -22,14 +22,14 @@ impl Cores {
         let types =
             [Side::Rows, Side::Columns].map(|side| computation.array(narrowest(computation, product.operand(side))).ty);
         let are_within = |ty| types.iter().all(|&factor| holds(ty, factor));
-        let may_round = machine.allows_tf32 && product.precision() == Precision::Default;
-        match sums {
-            _ if !machine.has_tensor_cores => Self::Scalar(sums),
-            ElementType::S32 if are_within(ElementType::S8) => Self::Tensor(TensorType::S8),
-            ElementType::F32 if are_within(ElementType::Bf16) => Self::Tensor(TensorType::Bf16),
-            ElementType::F32 if are_within(ElementType::F16) => Self::Tensor(TensorType::F16),
-            ElementType::F32 if may_round => Self::Tensor(TensorType::Tf32),
-            _ => Self::Scalar(sums),
+        let mut dots = machine.dots_for(product.contraction());
+        match dots.find(|dot| dot.rounds_to_tf32 || are_within(dot.factors.lhs)).map(|dot| dot.factors.lhs) {
+            None => Self::Scalar(sums),
+            Some(ElementType::S8) => Self::Tensor(TensorType::S8),
+            Some(ElementType::Bf16) => Self::Tensor(TensorType::Bf16),
+            Some(ElementType::F16) => Self::Tensor(TensorType::F16),
+            Some(ElementType::F32) => Self::Tensor(TensorType::Tf32),
+            Some(ty) => unreachable!("no `mma` takes {ty}"),
         }
     }
 

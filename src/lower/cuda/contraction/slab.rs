@@ -89,7 +89,7 @@ impl<'a> Matrix<'a> {
         }
         let is_plain = |(_, offset): (BufferId, Expr)| i64::from(offset.lanes()) == lanes && is_aligned_run(&offset);
         Some(
-            self.fusion.machine.has_tensor_cores
+            self.fusion.machine.gpu().has_async_copy
                 && self.fusion.computation.array(self.id).ty == self.cores.factor_type()
                 && lanes * self.cores.factor_bytes() >= SHORTEST_COPY_BYTES
                 && e.location(&mut b, self.id, &read.index).is_some_and(is_plain),
@@ -205,7 +205,7 @@ impl Pipeline<'_> {
         fetch: impl Fn(&mut Elements<'a>, &mut Builder, &Fetch, &Expr) -> Vec<Held>,
         compute: impl FnOnce(&mut Elements<'a>, &mut Builder, &Expr, &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
-        let (has_copies, ahead) = (b.machine.has_tensor_cores, (self.stages - 1).max(1));
+        let (has_copies, ahead) = (b.machine.gpu().has_async_copy, (self.stages - 1).max(1));
         let start_fetch = |e: &mut Elements<'a>, b: &mut Builder, step: Expr| {
             let is_wanted = b.is_within(&step, self.steps);
             let wanted = Fetch { thread: self.thread, stage: step.modulo(self.stages), is_wanted };

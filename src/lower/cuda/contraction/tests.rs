@@ -9,7 +9,7 @@ use super::warp_tile::WarpTile;
 use crate::array::ElementType;
 use crate::index::Expr;
 use crate::kernel::{Binary, Builder, Kernel, Node, Prim, TensorType, Value};
-use crate::options::Machine;
+use crate::machine::Machine;
 use std::collections::{BTreeMap, BTreeSet};
 
 fn layouts() -> Vec<Layout> {
@@ -55,7 +55,7 @@ fn has_conflict(starts: &[u64], bytes: u64) -> bool {
 #[test]
 fn warps_read_slabs_without_bank_conflicts() {
     for layout in layouts() {
-        let mut b = Builder::new(Machine::GPU);
+        let mut b = Builder::new(Machine::for_gpu(80, true));
         let prim = crate::lower::math::memory_prim(layout.cores.factor_type());
         let (lane, slabs) = (b.threads(32), Slabs { layout, buffer: b.local(prim, layout.element_count()) });
         let (size, stage) = (layout.width.min(64), Expr::from(0));

@@ -5,16 +5,13 @@ use super::cores::{Cores, TENSOR_DEPTH_BYTES};
 use super::slab::Matrix;
 use super::tensor::FRAGMENT;
 use super::warp_tile::THREAD_GRID;
-use crate::artifact::MAX_SHARED_BYTES;
-use crate::kernel::TensorType;
 use crate::lower::cuda::ceil_div;
 use crate::lower::element::WARP;
 use crate::lower::product::Product;
 use crate::lower::summation::Blocks;
+use crate::machine::GpuModel;
 use serde::{Deserialize, Serialize};
 
-/// What a block may have on sm_75.
-const LEAST_SHARED_BYTES: i64 = 64 << 10;
 const MOST_STAGES: i64 = 4;
 /// The sums of the parts of a split depth take no more memory than this.
 const MOST_PART_BYTES: i64 = 64 << 20;
@@ -38,7 +35,12 @@ pub struct Tiling {
 /// Every legal tiling, and at least one. The one that looks quickest is first.
 pub fn tilings(product: &Product) -> Vec<Tiling> {
     let cores = Cores::of(product);
-    let model = Model { product, cores, matrices: SIDES.map(|side| Matrix::of(product, side, cores)) };
+    let model = Model {
+        product,
+        gpu: product.fusion.machine.gpu(),
+        cores,
+        matrices: SIDES.map(|side| Matrix::of(product, side, cores)),
+    };
     // From `least` to `most`, but no further than covers `size`.
     let powers = |least: i64, most: i64, size: i64| {
         std::iter::successors(Some(least), move |&power| (power < most.min(size)).then_some(2 * power))
@@ -112,24 +114,14 @@ impl Tiling {
     }
 }
 
-/// An A100, roughly. Rates are for one multiprocessor and one cycle.
-const MULTIPROCESSORS: i64 = 108;
-const SCHEDULERS: f64 = 4.0;
-const REGISTERS: i64 = 1 << 16;
-const THREAD_REGISTERS: i64 = 255;
 /// Enough to rank a tiling whose sums do not fit in registers after those whose do.
 const SPILLING_FACTOR: f64 = 4.0;
-const SHARED_BYTES: i64 = 164 << 10;
-const SHARED_BYTES_PER_CYCLE: f64 = 128.0;
-const GLOBAL_BYTES_PER_CYCLE: f64 = 40.0;
-const FETCH_CYCLES: f64 = 1000.0;
-const BARRIER_CYCLES: f64 = 100.0;
-const LAUNCH_CYCLES: f64 = 4000.0;
 /// How much of the work that could overlap the slowest does not.
 const EXPOSED: f64 = 0.15;
 
 struct Model<'a> {
     product: &'a Product<'a>,
+    gpu: &'a GpuModel,
     cores: Cores,
     matrices: [Matrix<'a>; 2],
 }
@@ -147,7 +139,6 @@ impl Model<'_> {
 
     fn allows(&self, tiling: Tiling) -> bool {
         let (product, steps, [rows, columns]) = (self.product, tiling.steps(self.product), tiling.warp_sizes());
-        let is_recent = product.fusion.machine.has_tensor_cores;
         // Operands that threads compute wait in registers too, and so do the offsets of narrow copies.
         let is_lean =
             self.matrices.iter().all(|matrix| matrix.is_copied && matrix.lanes * self.cores.factor_bytes() == 16);
@@ -157,19 +148,20 @@ impl Model<'_> {
             && rows.max(columns) <= 64
             && self.sum_registers(tiling) <= most_sums
             && if steps == 1 { tiling.stages == 1 } else { (2..=most_stages).contains(&tiling.stages) }
-            && tiling.shared_bytes(product, self.cores)
-                <= if is_recent { MAX_SHARED_BYTES.into() } else { LEAST_SHARED_BYTES }
+            && tiling.shared_bytes(product, self.cores) <= self.gpu.block_shared_bytes
             && (tiling.split_k - 1) * steps * tiling.block_k < product.depth()
             && (tiling.split_k == 1 || self.part_bytes(tiling) <= MOST_PART_BYTES)
     }
 
     fn products_per_cycle(&self) -> f64 {
-        match self.cores {
-            Cores::Tensor(TensorType::S8) => 2048.0,
-            Cores::Tensor(TensorType::F16 | TensorType::Bf16) => 1024.0,
-            Cores::Tensor(TensorType::Tf32) => 512.0,
-            Cores::Scalar(ty) => 256.0 / ty.bytes() as f64,
-        }
+        let dots = self.product.fusion.machine.dots;
+        let speedup = match self.cores {
+            Cores::Tensor(_) => {
+                dots.iter().find(|dot| dot.factors.lhs == self.cores.factor_type()).expect("an instruction").speedup
+            }
+            Cores::Scalar(ty) => 4.0 / ty.bytes() as f64,
+        };
+        speedup * self.gpu.f32_fmas_per_cycle
     }
 
     /// The cycles for which a block's step occupies its multiprocessor, and those that it takes if it is alone there.
@@ -182,33 +174,37 @@ impl Model<'_> {
             Cores::Scalar(_) => (rows / THREAD_GRID[0] + columns / THREAD_GRID[1]) * WARP / 2,
         };
         let shared = (tiling.warps * read * tiling.block_k * bytes + tiling.slab_bytes(self.cores)) as f64
-            / SHARED_BYTES_PER_CYCLE;
-        let (mut global, mut issue, mut wait) = (0.0, 0.0, FETCH_CYCLES / (tiling.stages - 1).max(1) as f64);
+            / self.gpu.shared_bytes_per_cycle;
+        let (mut global, mut issue, mut wait) = (0.0, 0.0, self.gpu.fetch_cycles / (tiling.stages - 1).max(1) as f64);
         for (matrix, width) in self.matrices.iter().zip(tiling.widths()) {
             let line = bytes * if matrix.along_depth { tiling.block_k } else { width };
-            global += (width * tiling.block_k * bytes) as f64 * (1.0 + 16.0 / line as f64) / GLOBAL_BYTES_PER_CYCLE;
+            global +=
+                (width * tiling.block_k * bytes) as f64 * (1.0 + 16.0 / line as f64) / self.gpu.global_bytes_per_cycle;
             let fetches = (width * tiling.block_k) as f64 / (matrix.lanes * WARP) as f64;
             issue += fetches * if matrix.is_copied { 2.0 } else { 6.0 };
-            wait = if matrix.is_copied { wait } else { FETCH_CYCLES };
+            wait = if matrix.is_copied { wait } else { self.gpu.fetch_cycles };
         }
-        let alone = (arithmetic + issue) * (SCHEDULERS / tiling.warps as f64).max(1.0);
-        (overlapped(&[arithmetic + issue, shared, global]), overlapped(&[alone + BARRIER_CYCLES, wait]))
+        let alone = (arithmetic + issue) * (self.gpu.schedulers as f64 / tiling.warps as f64).max(1.0);
+        (overlapped(&[arithmetic + issue, shared, global]), overlapped(&[alone + self.gpu.barrier_cycles, wait]))
     }
 
     fn cycles(&self, tiling: Tiling) -> f64 {
         let (product, threads) = (self.product, tiling.warps * WARP);
         let tiles = [0, 1].map(|side| ceil_div(product.size(SIDES[side]), tiling.widths()[side]));
-        let blocks = ceil_div(product.batches() * tiles[0] * tiles[1] * tiling.split_k, MULTIPROCESSORS);
+        let blocks = ceil_div(product.batches() * tiles[0] * tiles[1] * tiling.split_k, self.gpu.multiprocessors);
         let levels = tiling.summation(product, self.cores).levels() as i64;
         let wanted = self.sum_registers(tiling) * (3 + 2 * levels) / 2 + 48;
-        let registers = threads * wanted.min(THREAD_REGISTERS);
-        let resident = (REGISTERS / registers).min(SHARED_BYTES / tiling.shared_bytes(product, self.cores)).min(16);
+        let registers = threads * wanted.min(self.gpu.thread_registers);
+        let resident = (self.gpu.registers / registers)
+            .min(self.gpu.shared_bytes / tiling.shared_bytes(product, self.cores))
+            .min(16);
         let ((busy, alone), steps) = (self.step_cycles(tiling), tiling.steps(product) as f64);
-        let epilogue = tiling.band_bytes(product, tiling.block_m) as f64 / GLOBAL_BYTES_PER_CYCLE;
+        let epilogue = tiling.band_bytes(product, tiling.block_m) as f64 / self.gpu.global_bytes_per_cycle;
         let throughput = blocks as f64 * (steps * busy + epilogue);
-        let latency = ceil_div(blocks, resident) as f64 * (FETCH_CYCLES + steps * alone + epilogue);
-        let adding = LAUNCH_CYCLES + self.part_bytes(tiling) as f64 / (GLOBAL_BYTES_PER_CYCLE * MULTIPROCESSORS as f64);
-        let spilling = if wanted > THREAD_REGISTERS { SPILLING_FACTOR } else { 1.0 };
+        let latency = ceil_div(blocks, resident) as f64 * (self.gpu.fetch_cycles + steps * alone + epilogue);
+        let adding = self.gpu.launch_cycles
+            + self.part_bytes(tiling) as f64 / (self.gpu.global_bytes_per_cycle * self.gpu.multiprocessors as f64);
+        let spilling = if wanted > self.gpu.thread_registers { SPILLING_FACTOR } else { 1.0 };
         spilling * overlapped(&[throughput, latency]) + if tiling.split_k > 1 { adding } else { 0.0 }
     }
 }

@@ -3,16 +3,13 @@
 //! The library reads and writes strided matrices where they lie. Whatever else was fused with the dot becomes a kernel
 //! before or after the call, with a temporary in between.
 
-mod counters;
 mod stage;
 mod view;
-
-pub use counters::note_counters;
 
 use crate::array::{ArrayShape, ElementType};
 use crate::artifact::{Compute, Gemm, Matrix};
 use crate::hlo::indexing::pick;
-use crate::hlo::{Contraction, InstId, Precision};
+use crate::hlo::{Contraction, Dot, GemmSizes, InstId, MatrixDims, Operand, Operands};
 use crate::lower::{Argument, Fusion, LibraryCall, Lowered};
 use view::{View, Views};
 
@@ -21,8 +18,8 @@ pub struct Library<'a> {
     fusion: Fusion<'a>,
     dot: InstId,
     gemm: Gemm,
-    /// Where the library finds the left and the right operand.
-    factors: [Factor; 2],
+    /// Where the library finds each operand.
+    factors: Operands<Factor>,
     /// Whether it writes the fusion's output itself.
     writes_output: bool,
 }
@@ -37,21 +34,24 @@ enum Factor {
 impl<'a> Library<'a> {
     /// Unless the library cannot compute it.
     pub fn of(fusion: Fusion<'a>) -> Option<Self> {
-        let (dot, contraction) = fusion.tiled_contraction().filter(|(_, contraction)| !contraction.is_convolution())?;
+        let Dot { id: dot, contraction } =
+            Some(fusion.contraction()).filter(|dot| !dot.contraction.is_convolution())?;
         // Integers are only taken in some layouts, which copies can give them.
         [false, true].into_iter().find_map(|stages_all| Self::arranged(fusion, dot, &contraction, stages_all))
     }
 
     fn arranged(fusion: Fusion<'a>, dot: InstId, contraction: &Contraction, stages_all: bool) -> Option<Self> {
         let (compute, factor_type, sum_type) = types(fusion, contraction)?;
-        let ([batches, rows, columns, depth], views) = (contraction.counts(), Views::of(fusion));
+        let (sizes, views) = (contraction.sizes(), Views::of(fusion));
+        let GemmSizes { batch: batches, m: rows, n: columns, k: depth } = sizes;
         // Column-major, a row-major product is its transpose: A is the right operand, and B the left.
-        let factor = |side: usize| {
-            let (operand, order) = (contraction.operands[side], contraction.matrix_dims(side)?.concat());
+        let factor = |side: Operand| {
+            let MatrixDims { batch, free, contracted } = contraction.matrix_dims(side)?;
+            let (operand, order) = (contraction.operands[side], [batch, free, contracted].concat());
             let shape = fusion.computation.array(operand);
             let as_matrix = |view: View| {
-                let view = view.transposed(&order).reshaped(&[batches, [rows, columns][side], depth])?;
-                view.transposed(if side == 0 { &[0, 2, 1] } else { &[0, 1, 2] }).matrix(factor_type)
+                let view = view.transposed(&order).reshaped(&[batches, sizes.free(side), depth])?;
+                view.transposed(if side == Operand::Lhs { &[0, 2, 1] } else { &[0, 1, 2] }).matrix(factor_type)
             };
             let in_place = views.read(operand).filter(|_| shape.ty == factor_type);
             let in_place = in_place.and_then(|(number, view)| Some((Factor::InPlace(number), as_matrix(view)?)));
@@ -62,7 +62,7 @@ impl<'a> Library<'a> {
             let unmoved = in_place.or_else(|| staged((0..shape.rank()).collect()));
             unmoved.filter(|_| !stages_all).or_else(|| staged(order.clone()))
         };
-        let ((lhs, b), (rhs, a)) = (factor(0)?, factor(1)?);
+        let ((lhs, b), (rhs, a)) = (factor(Operand::Lhs)?, factor(Operand::Rhs)?);
         let as_result = |view: View| -> Option<Matrix> {
             let matrix = view.reshaped(&[batches, rows, columns])?.transposed(&[0, 2, 1]).matrix(sum_type);
             matrix.filter(|matrix| !matrix.transposed)
@@ -72,7 +72,13 @@ impl<'a> Library<'a> {
         let d = written.or_else(|| as_result(View::dense(&contraction.result.dims)))?;
         let [batches, m, n, k] = [batches, columns, rows, depth].map(|size| i32::try_from(size).ok());
         let gemm = Gemm { batches: batches?, m: m?, n: n?, k: k?, compute, a, b, d };
-        gemm.is_supported().then_some(Self { fusion, dot, gemm, factors: [lhs, rhs], writes_output: written.is_some() })
+        gemm.is_supported().then_some(Self {
+            fusion,
+            dot,
+            gemm,
+            factors: Operands { lhs, rhs },
+            writes_output: written.is_some(),
+        })
     }
 
     pub fn lower(&self) -> Lowered {
@@ -82,10 +88,10 @@ impl<'a> Library<'a> {
             lowered.temporaries.push(shape.byte_size() as u64);
             Argument::Temporary(lowered.temporaries.len() - 1)
         };
-        let [lhs, rhs] = [0, 1].map(|side| match &self.factors[side] {
+        let [lhs, rhs] = Operand::BOTH.map(|side| match &self.factors[side] {
             Factor::InPlace(number) => Argument::Operand(*number),
             Factor::Staged(order) => {
-                let (operand, ty) = (dot.operands[side], self.gemm.a.ty);
+                let (operand, ty) = (dot.operands[side as usize], self.gemm.a.ty);
                 let staged = temporary(&mut lowered, fusion.computation.array(operand).with_type(ty));
                 stage::prologue(fusion, operand, order, ty).add_to(&mut lowered, &[staged]);
                 staged
@@ -106,8 +112,8 @@ impl<'a> Library<'a> {
 /// How the library sums, and the types that it reads and writes.
 fn types(fusion: Fusion, contraction: &Contraction) -> Option<(Compute, ElementType, ElementType)> {
     use ElementType::{Bf16, F16, F32, F64, S8, S32};
-    let [lhs, rhs] = contraction.operands.map(|operand| fusion.computation.array(operand).ty);
-    let may_round = fusion.machine.allows_tf32 && contraction.precision() == Precision::Default;
+    let Operands { lhs, rhs } = contraction.shapes.map(|shape| shape.ty);
+    let may_round = fusion.machine.may_round_to_tf32(contraction.precision());
     Some(match contraction.accumulator() {
         F32 if lhs == rhs && matches!(lhs, F16 | Bf16) => {
             (Compute::F32, lhs, if contraction.result.ty == lhs { lhs } else { F32 })

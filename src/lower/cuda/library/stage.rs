@@ -1,8 +1,8 @@
 //! The parts of a fusion that come before and after its dot, as kernels of their own.
 
 use crate::array::{ArrayShape, ElementType};
-use crate::hlo::{Builder, Computation, InstId, Module, Op};
-use crate::lower::{Argument, Fusion, Lowered, lower_fusion};
+use crate::hlo::{Builder, Computation, FusionKind, InstId, Module, Op};
+use crate::lower::{Argument, Fusion, Lowered};
 use std::sync::Arc;
 
 pub struct Stage<'a> {
@@ -67,9 +67,8 @@ impl<'a> Stage<'a> {
     }
 
     pub fn add_to(self, lowered: &mut Lowered, outputs: &[Argument]) {
-        let Fusion { module, machine, flags, .. } = self.whole;
         let Lowered { mut launches, temporaries, may_share, .. } =
-            lower_fusion(module, &self.computation, machine, flags, None);
+            Fusion { computation: &self.computation, kind: &FusionKind::Loop, ..self.whole }.lower(None);
         for argument in launches.iter_mut().flat_map(|launch| &mut launch.arguments) {
             *argument = match *argument {
                 Argument::Operand(number) => self.operands[number],

@@ -1,9 +1,9 @@
 //! Finds the values of a fusion that are only its operands or its output, seen through other strides.
 
-use super::counters::{Values, follow};
 use crate::array::{ElementType, row_major_strides};
 use crate::artifact::Matrix;
 use crate::hlo::indexing::pick;
+use crate::hlo::progression::{Progressions, follow};
 use crate::hlo::{InstId, Op, Progression};
 use crate::lower::Fusion;
 
@@ -74,13 +74,13 @@ impl View {
 
 pub struct Views<'a> {
     fusion: Fusion<'a>,
-    integers: Values,
+    integers: Progressions,
     trips: u64,
 }
 
 impl<'a> Views<'a> {
     pub fn of(fusion: Fusion<'a>) -> Self {
-        let counters = fusion.computation.counters.as_ref();
+        let counters = fusion.kind.counters();
         let trips = counters.map_or(1, |counters| counters.trips);
         let operand = |number: usize| vec![counters.and_then(|counters| counters.operands[number])];
         Self { fusion, integers: follow(fusion.module, fusion.computation, trips, &operand), trips }

@@ -25,7 +25,7 @@ pub fn both_ways(op: Op, arguments: &[Array], results: &[ArrayShape]) -> [Vec<Ar
     let computation = b.finish("main", root);
     module.entry = module.add(computation);
     let interpreted = interpreter::run(&module, arguments, &mut Default::default()).unwrap();
-    passes::expand::expand(&mut module, true).unwrap();
+    passes::expand::expand(&mut module, &passes::tests::GPU).unwrap();
     assert!(module.entry().insts.iter().all(|inst| inst.op != op), "{op:?} is not expanded");
     let expanded = interpreter::run(&module, arguments, &mut Default::default()).unwrap();
     assert!(expanded.iter().map(Array::shape).eq(results));

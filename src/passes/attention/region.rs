@@ -1,11 +1,11 @@
-//! Finds the instructions of an attention, and which part of each a block needs.
+//! Finds which part of each instruction of an attention a block needs.
 
 use super::sources::{MOST_STEPS, is_generated, sources};
 use crate::hlo::indexing::other_dims;
-use crate::hlo::{Computation, DotSpec, InstId, Module, Op, PlainCombiner};
+use crate::hlo::{Computation, DotSpec, Extent, InstId, Module, Op, PlainCombiner};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Bounds the search, and the code of a block.
+/// Bounds the code of a block.
 const MOST_INSTRUCTIONS: usize = 1000;
 
 /// A dimension of the result that is cut into blocks.
@@ -46,13 +46,13 @@ pub struct Region {
 }
 
 impl Region {
-    /// `tail` is the last dot, and then any transposes and elementwise work that lead from it to the region's result.
+    /// `None` if some instruction mixes the blocks, or if anything else needs its work.
     /// With `chunk`, a block takes at most so many keys at a time.
-    pub fn ending_at(
+    pub fn of(
         module: &Module,
         computation: &Computation,
         users: &[Vec<InstId>],
-        tail: &[InstId],
+        Extent { tail, members }: &Extent,
         cuts: Vec<Cut>,
         chunk: Option<i64>,
     ) -> Option<Self> {
@@ -65,8 +65,7 @@ impl Region {
         let chunks = chunk.map(|most| Chunks { keys, length: even(most).unwrap_or(most).min(keys) });
 
         let is_large = |id: InstId| computation.array(id).element_count() >= scores.element_count();
-        let followers = followers(computation, dot, root, is_large)?;
-        let is_wanted = |id: InstId| followers.contains(&id) && !is_generated(computation, id, MOST_STEPS);
+        let is_wanted = |id: InstId| members.contains(&id) && !is_generated(computation, id, MOST_STEPS);
         let mut inside = BTreeMap::new();
         let in_root = |cut: &Cut| {
             tail[1..].iter().try_fold(cut.dim, |dim, &id| match &computation[id].op {
@@ -98,10 +97,10 @@ impl Region {
             }
         }
         // If anything else needed the work, it would be done twice.
-        let members: BTreeSet<InstId> = inside.keys().map(|part| part.id).collect();
+        let computed: BTreeSet<InstId> = inside.keys().map(|part| part.id).collect();
         let is_work = |id: &InstId| *id != root && !matches!(computation[*id].op, Op::Broadcast { .. });
-        let work: BTreeSet<InstId> = members.iter().copied().filter(is_work).collect();
-        let is_private = |id: &InstId| users[id.index()].iter().all(|user| members.contains(user));
+        let work: BTreeSet<InstId> = computed.iter().copied().filter(is_work).collect();
+        let is_private = |id: &InstId| users[id.index()].iter().all(|user| computed.contains(user));
         let outside = || inside.values().flatten().filter(|part| !inside.contains_key(part)).map(|part| part.id);
         if outside().any(|id| work.contains(&id)) || !work.iter().all(is_private) {
             return None;
@@ -144,39 +143,6 @@ fn cut_summed_keys(
         _ => return None,
     }
     Some(())
-}
-
-/// Of the values that `root` is made from, back through the scores of `dot` to other dots: those that are large, and those, such as a row's
-/// maximum, that are made from a large one. `None` if there are too many to look through.
-fn followers(
-    computation: &Computation,
-    dot: InstId,
-    root: InstId,
-    is_large: impl Fn(InstId) -> bool,
-) -> Option<BTreeSet<InstId>> {
-    let sources = |id: InstId| {
-        let operands = match computation[id].op {
-            Op::Dot(_) => &computation[id].operands[..usize::from(id == dot)],
-            _ => &computation[id].operands[..],
-        };
-        operands.iter().copied().filter(|&operand| computation[operand].shape.as_array().is_some())
-    };
-    let (mut pending, mut earlier) = (vec![root], BTreeSet::new());
-    while let Some(id) = pending.pop() {
-        if earlier.insert(id) {
-            pending.extend(sources(id));
-        }
-        if earlier.len() > MOST_INSTRUCTIONS {
-            return None;
-        }
-    }
-    let mut followers = BTreeSet::new();
-    for id in earlier {
-        if is_large(id) || sources(id).any(|source| followers.contains(&source)) {
-            followers.insert(id);
-        }
-    }
-    Some(followers)
 }
 
 /// The parts of its operands that give a part of a value, if there are such.

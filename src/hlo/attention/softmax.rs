@@ -1,20 +1,24 @@
-//! `softmax(scores) · values`, where the scores are a dot of queries and keys and any elementwise work on that.
+//! Matches `softmax(scores) · values`, where the scores are a dot of queries and keys and any elementwise work on that.
+//!
+//! The match follows one element back through the instructions by its index, so transposes and reshapes do not hide it.
 
-use super::indexing::{pick, rearranged_index};
-use super::{BinaryOp, Computation, Contraction, InstId, Module, Op, UnaryOp, splat_value};
 use crate::array::ElementType;
+use crate::hlo::indexing::{pick, rearranged_index};
+use crate::hlo::{BinaryOp, Computation, Dot, InstId, Module, Op, Operand, UnaryOp, splat_value};
 use crate::index::{Expr, Var, delinearize, linearize};
 
 /// How far we look through the work on the scores.
 const MOST_VISITS: usize = 200;
 
 /// Its batches, rows and keys are the batches, rows and depth of the last dot.
-pub struct Attention<'a> {
+pub struct Softmax<'a> {
     /// The dot of queries and keys.
-    pub first: (InstId, Contraction<'a>),
+    pub first: Dot<'a>,
     /// Which of its operands the keys are.
-    pub key_side: usize,
-    pub last: (InstId, Contraction<'a>),
+    pub keys: Operand,
+    /// The sizes of the last dot's batch dimensions, and of those that make up its rows.
+    batch_sizes: Vec<i64>,
+    row_sizes: Vec<i64>,
     /// What the softmax is taken of.
     scores: Element,
     /// The reductions that give a row's maximum and its sum.
@@ -125,32 +129,34 @@ fn mentions(index: &[Expr], other: &Expr) -> bool {
     is_found
 }
 
-impl<'a> Attention<'a> {
-    pub fn ending_at(module: &Module, computation: &'a Computation, id: InstId) -> Option<Self> {
-        let last = Contraction::of(computation, id).filter(|last| !last.is_convolution() && last.depth.len() == 1)?;
+impl<'a> Softmax<'a> {
+    pub(super) fn of(module: &Module, computation: &'a Computation, last: &Dot) -> Option<Self> {
+        let last = Some(&last.contraction).filter(|last| last.depth.len() == 1)?;
         let mut numbers = 0..;
-        let [batch, row, key] = [&last.batch, &last.free[0], &last.depth].map(|sizes| {
+        let [batch, row, key] = [&last.batch, &last.free.lhs, &last.depth].map(|sizes| {
             let coordinate = |(&size, id): (&i64, u32)| {
                 if size > 1 { Var { id, low: 0, high: size - 1, lanes: 1 }.into() } else { 0.into() }
             };
             sizes.iter().zip(&mut numbers).map(coordinate).collect::<Vec<Expr>>()
         });
         let matcher = Matcher { module, computation, key: key[0].clone() };
-        let weights = Element { id: last.operands[0], index: last.operand_index(0, &batch, &row, &key).index };
+        let weights =
+            Element { id: last.operands.lhs, index: last.operand_index(Operand::Lhs, &batch, &row, &key).index };
         let (scores, statistics) = matcher.scores_of(&weights)?;
         let rows = [&batch[..], &row].concat();
         let product = matcher.product_in(&scores, computation.array(weights.id).element_count())?;
 
-        let first = Contraction::of(computation, product.id)?;
-        let (first_batch, free) = first.split_result_index(&product.index);
+        let first = Dot::of(computation, product.id)?;
+        let (first_batch, free) = first.contraction.split_result_index(&product.index);
         let (row, key) = (Expr::sum(row), &key[0]);
-        let key_side = free.iter().position(|index| mentions(index, key))?;
-        let is_apart = !mentions(&[&first_batch[..], &free[key_side]].concat(), &row)
-            && !mentions(&[&first_batch[..], &free[1 - key_side]].concat(), key);
+        let keys = Operand::BOTH.into_iter().find(|&operand| mentions(&free[operand], key))?;
+        let is_apart = !mentions(&[&first_batch[..], &free[keys]].concat(), &row)
+            && !mentions(&[&first_batch[..], &free[keys.other()]].concat(), key);
         is_apart.then_some(Self {
-            first: (product.id, first),
-            key_side,
-            last: (id, last),
+            first,
+            keys,
+            batch_sizes: last.batch.clone(),
+            row_sizes: last.free.lhs.clone(),
             scores,
             statistics,
             rows,
@@ -161,7 +167,7 @@ impl<'a> Attention<'a> {
     /// The reductions that give the softmax's maximum and sum, each with the order in which it has the last dot's
     /// dimensions of batches and rows. `None` if one has them in no plain order.
     pub fn row_statistics(&self, computation: &Computation) -> Option<[(InstId, Vec<usize>); 2]> {
-        let sizes = &self.last.1.result.dims[..self.rows.len()];
+        let sizes = &[&self.batch_sizes[..], &self.row_sizes].concat();
         let [largest, sum] = self.statistics.each_ref().map(|Element { id, index }| {
             let shape = computation.array(*id);
             let position = linearize(index, &shape.dims);
@@ -175,9 +181,8 @@ impl<'a> Attention<'a> {
     }
 
     fn at(&self, index: &[Expr], [batch, row, key]: [&Expr; 3]) -> Vec<Expr> {
-        let last = &self.last.1;
         let coordinates =
-            [delinearize(batch, &last.batch), delinearize(row, &last.free[0]), vec![key.clone()]].concat();
+            [delinearize(batch, &self.batch_sizes), delinearize(row, &self.row_sizes), vec![key.clone()]].concat();
         index.iter().map(|at| at.substitute(&|var| coordinates[var.id as usize].clone())).collect()
     }
 
@@ -187,8 +192,8 @@ impl<'a> Attention<'a> {
     }
 
     /// Where an operand of the first dot has the factor for that score and one term.
-    pub fn factor_index(&self, side: usize, at: [&Expr; 3], term: &Expr) -> Vec<Expr> {
-        let first = &self.first.1;
+    pub fn factor_index(&self, side: Operand, at: [&Expr; 3], term: &Expr) -> Vec<Expr> {
+        let first = &self.first.contraction;
         let (batch, free) = first.split_result_index(&self.at(&self.product_index, at));
         first.operand_index(side, &batch, &free[side], &delinearize(term, &first.depth)).index
     }

@@ -1,12 +1,13 @@
-//! Tests that a module reduced to the core still gives what the interpreter gives for the original.
+//! For the tests of the passes that lead to the core: checks that a module reduced to the core still gives what the interpreter gives for the original.
 
 use super::dynamic_dims::remove_dynamic_dims;
 use super::expand::expand;
+use super::inline_calls::inline_calls;
 use super::split_complex::split_complex;
 use super::support::check_support;
 use crate::array::{Array, ArrayShape, Scalar, Shape, Tolerance, TypeClass};
-use crate::hlo::custom_call::{CustomCallKind, classify};
-use crate::hlo::{BinaryOp, Computation, Diagnostics, Inst, Module, Op, UnaryOp, verify};
+use crate::hlo::{Diagnostics, HloStage, Module, verify, verify_stage};
+use crate::machine::{Machine, VectorUnit};
 use crate::runtime::{HostIo, buffer};
 use crate::{import, interpreter};
 use fastrand::Rng;
@@ -27,36 +28,20 @@ pub fn module(computations: &str, entry: &str) -> Module {
     module.unwrap_or_else(|faults| panic!("{faults}\n{entry}"))
 }
 
+pub const CPU: Machine = Machine::for_cpu(VectorUnit::AVX2);
+/// The target for which the most is expanded.
+pub const GPU: Machine = Machine::for_gpu(80, true);
+
 pub fn reduced_to_core(module: &Module) -> Result<Module, Diagnostics> {
-    check_support(module, false)?;
+    check_support(module, &CPU)?;
     let mut module = module.clone();
-    // More is expanded for a GPU.
-    for pass in [remove_dynamic_dims, |module: &mut Module| expand(module, true), split_complex] {
+    let expand_and_inline = |module: &mut Module| expand(module, &GPU).map(|()| inline_calls(module));
+    for pass in [remove_dynamic_dims, expand_and_inline, split_complex] {
         pass(&mut module)?;
         verify(&module).expect("a valid module after the pass");
     }
-    for computation in module.post_order().into_iter().map(|id| &module[id]) {
-        computation.insts.iter().for_each(|inst| assert!(is_core(computation, inst), "{inst:?} remains"));
-    }
+    verify_stage(&module, HloStage::Core).unwrap_or_else(|faults| panic!("{faults}"));
     Ok(module)
-}
-
-/// With `call`, which is inlined later.
-fn is_core(computation: &Computation, inst: &Inst) -> bool {
-    let plain = inst.shape.arrays().iter().all(|array| !array.ty.is_complex() && array.dynamic_dims.is_empty());
-    plain
-        && match &inst.op {
-            Op::Unary(UnaryOp::Real | UnaryOp::Imag) | Op::Binary(BinaryOp::Complex) => false,
-            Op::BitcastConvert => computation.array(inst.operands[0]).ty.bits() == inst.shape.array().ty.bits(),
-            Op::CustomCall(spec) => matches!(classify(spec), Ok(CustomCallKind::Seed | CustomCallKind::User)),
-            Op::Dot(spec) => spec.algorithm.is_none(),
-            op => {
-                let others = "parameter constant iota broadcast reshape transpose reverse slice pad concatenate \
-                    dynamic-slice dynamic-update-slice gather scatter reduce reduce-window sort \
-                    convolution tuple get-tuple-element while conditional call opt-barrier after-all infeed outfeed send recv";
-                op.is_elementwise() || others.split_whitespace().any(|name| name == op.name())
-            }
-        }
 }
 
 /// Numbers of either sign. Every dynamic dimension gets the same share of its bound, so that those of one bound agree.

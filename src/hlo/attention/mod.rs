@@ -1,0 +1,95 @@
+//! Recognises attention: a dot whose left operand, the weights, is made from the result of another dot.
+//!
+//! ```text
+//! scores  = queries · keys        the first dot         [batch, row, key]
+//! weights = work on the scores    masks, a softmax ...  [batch, row, key]
+//! result  = weights · values      the last dot          [batch, row, column]
+//! ```
+//!
+//! The work may be anything, so an attention's gradients are attention too. Where it is exactly a softmax of one
+//! dot's elements, [`Softmax`] says more, and the keys can be taken in a single pass.
+
+mod softmax;
+
+pub use softmax::Softmax;
+
+use super::{BinaryOp, Computation, Dot, InstId, Module, Op};
+use std::collections::BTreeSet;
+
+/// Bounds the search.
+const MOST_INSTRUCTIONS: usize = 1000;
+
+pub struct Attention<'a> {
+    computation: &'a Computation,
+    /// Its M counts the rows, its K the keys, and its N the columns of the values.
+    pub last: Dot<'a>,
+    /// From the first dots to the last.
+    pub extent: Extent,
+    pub softmax: Option<Softmax<'a>>,
+}
+
+/// The instructions of an attention.
+pub struct Extent {
+    /// The last dot, and then any work on its result that still belongs to the attention.
+    pub tail: Vec<InstId>,
+    /// What the end of the tail is made from, back to other dots: the values that are as large as the weights, and
+    /// those, such as a row's maximum, that are made from one that is.
+    pub members: BTreeSet<InstId>,
+}
+
+impl<'a> Attention<'a> {
+    pub fn ending_at(module: &Module, computation: &'a Computation, id: InstId) -> Option<Self> {
+        let last = Dot::of(computation, id).filter(|last| !last.contraction.is_convolution())?;
+        let extent = Extent::of(computation, vec![id])?;
+        let has_first_dot =
+            extent.members.iter().any(|&other| other != id && matches!(computation[other].op, Op::Dot(_)));
+        has_first_dot.then(|| Self { computation, softmax: Softmax::of(module, computation, &last), last, extent })
+    }
+
+    /// The extent that goes on to where the result's rows are scaled, as they are if a softmax's division is left
+    /// until after the last dot.
+    pub fn extent_to_scaling(&self, users: &[Vec<InstId>]) -> Option<Extent> {
+        let mut tail = vec![self.last.id];
+        loop {
+            let &[user] = &users[tail[tail.len() - 1].index()][..] else { return None };
+            tail.push(user);
+            match self.computation[user].op {
+                Op::Binary(BinaryOp::Divide | BinaryOp::Multiply) => return Extent::of(self.computation, tail),
+                Op::Convert | Op::Transpose { .. } => {}
+                _ => return None,
+            }
+        }
+    }
+}
+
+impl Extent {
+    /// `None` if there are too many instructions to look through.
+    fn of(computation: &Computation, tail: Vec<InstId>) -> Option<Self> {
+        let (last, end) = (tail[0], tail[tail.len() - 1]);
+        // The search goes back through the last dot's weights, and stops at any other dot.
+        let sources = |id: InstId| {
+            let operands = match computation[id].op {
+                Op::Dot(_) => &computation[id].operands[..usize::from(id == last)],
+                _ => &computation[id].operands[..],
+            };
+            operands.iter().copied().filter(|&operand| computation[operand].shape.as_array().is_some())
+        };
+        let (mut pending, mut earlier) = (vec![end], BTreeSet::new());
+        while let Some(id) = pending.pop() {
+            if earlier.insert(id) {
+                pending.extend(sources(id));
+            }
+            if earlier.len() > MOST_INSTRUCTIONS {
+                return None;
+            }
+        }
+        let weights = computation.array(computation[last].operands[0]).element_count();
+        let mut members = BTreeSet::new();
+        for id in earlier {
+            if computation.array(id).element_count() >= weights || sources(id).any(|source| members.contains(&source)) {
+                members.insert(id);
+            }
+        }
+        Some(Self { tail, members })
+    }
+}

@@ -1,0 +1,135 @@
+//! Fusions: the instructions that become kernels.
+
+use super::{ComputationId, Counters, Op, Operand};
+use std::fmt;
+
+/// Fusions with equal specs have the same kernels, so this is also the key of what lowering makes.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FusionSpec {
+    pub body: ComputationId,
+    pub kind: FusionKind,
+}
+
+/// The skeleton that computes a fusion. The pass that makes the fusion decides it, and lowering only follows.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum FusionKind {
+    /// Loops over the elements of the outputs, or over those of a `dynamic-update-slice`'s or a `scatter`'s update.
+    /// A fusion of the input has this kind too, whatever it holds, until `inline-calls` dissolves it.
+    Loop,
+    /// Tiles of the body's one dot or convolution. The work before it is fused into packing its operands, and the work
+    /// after it into the epilogue.
+    Contraction(ContractionFusion),
+    /// The root is the last dot of an [`Attention`](super::Attention) with a softmax, whose scores stay in registers.
+    Attention,
+    /// The body is a [`BlockLoop`](super::BlockLoop), each trip of which is a task.
+    BlockLoop,
+    /// The root is a `sort`.
+    Sort,
+    /// The root is a `topk`.
+    TopK,
+    /// The root is a `reduce-window` that is [`Cumulative`](super::Cumulative).
+    Scan,
+    /// The root is a `dft`.
+    Fourier,
+}
+
+/// What passes have found out about a contraction's operands.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ContractionFusion {
+    /// Set by `prepack`.
+    pub panels: Option<Panels>,
+    /// Set by `note-counters`, for a dot that takes slices in a counted loop.
+    pub counters: Option<Counters>,
+}
+
+/// An operand of a contraction lies in memory already packed, as panels of `width` columns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Panels {
+    pub operand: Operand,
+    pub width: i64,
+}
+
+impl Op {
+    /// The computation whose result is this operation's, if it is a `call` or a `fusion`.
+    pub fn called_body(&self) -> Option<ComputationId> {
+        match self {
+            Self::Call(callee) => Some(*callee),
+            Self::Fusion(spec) => Some(spec.body),
+            _ => None,
+        }
+    }
+}
+
+impl FusionKind {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Loop => "loop",
+            Self::Contraction(_) => "contraction",
+            Self::Attention => "attention",
+            Self::BlockLoop => "block-loop",
+            Self::Sort => "sort",
+            Self::TopK => "top-k",
+            Self::Scan => "scan",
+            Self::Fourier => "fourier",
+        }
+    }
+
+    pub fn panels(&self) -> Option<Panels> {
+        if let Self::Contraction(contraction) = self { contraction.panels } else { None }
+    }
+
+    pub fn counters(&self) -> Option<&Counters> {
+        if let Self::Contraction(contraction) = self { contraction.counters.as_ref() } else { None }
+    }
+}
+
+/// Why an array is stored in memory, and not computed again by each kernel that reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    Result,
+    ControlFlowOperand,
+    HostCallOperand,
+    AttentionOperand,
+    UpdatedInPlace,
+    ReadsUpdatedArray,
+    SlicedBeforeUpdate,
+    SliceFusionDisabled,
+    OwnSkeleton,
+    ContractionReadTwice,
+    ContractionDoesNotFit,
+    ContractionEpilogue,
+    ReductionReadTwice,
+    ReductionDoesNotFit,
+    TooCostlyToPack,
+    TooCostlyToRecompute,
+    TooManyReaders,
+    KernelTooLarge,
+    PackedBeforeLoop,
+}
+
+/// Completes "The array is stored because ...".
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Result => "it is a result of the model, or of a loop's or a branch's body",
+            Self::ControlFlowOperand => "a loop or a branch takes it",
+            Self::HostCallOperand => "a custom call, a transfer or a collective takes it",
+            Self::AttentionOperand => "an attention kernel reads it",
+            Self::UpdatedInPlace => "a later kernel updates it in place",
+            Self::ReadsUpdatedArray => "it is made from an array that its reader updates in place",
+            Self::SlicedBeforeUpdate => "it is a small part of an array that is about to be updated",
+            Self::SliceFusionDisabled => "--xla_gpu_enable_dynamic_slice_fusion is off",
+            Self::OwnSkeleton => "its operation needs a kernel of its own",
+            Self::ContractionReadTwice => "it is a dot or convolution that is read more than once",
+            Self::ContractionDoesNotFit => "it is a dot or convolution whose reader cannot run in its tiles",
+            Self::ContractionEpilogue => "it is the last step that can run in a dot's or convolution's tiles",
+            Self::ReductionReadTwice => "it is a reduction that is read more than once",
+            Self::ReductionDoesNotFit => "it is a reduction whose loop does not fit in its reader's",
+            Self::TooCostlyToPack => "a dot or convolution would compute it again for each tile",
+            Self::TooCostlyToRecompute => "computing it again costs more than storing it",
+            Self::TooManyReaders => "too many kernels read it",
+            Self::KernelTooLarge => "its reader's code would grow too large",
+            Self::PackedBeforeLoop => "it is a matrix packed once for all the trips of a loop",
+        })
+    }
+}

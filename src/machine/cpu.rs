@@ -1,0 +1,143 @@
+//! The model of a CPU.
+//!
+//! An object is compiled for an instruction set, and runs on any processor that has it. So the vectors come from
+//! `--cpu`, while caches and costs are those of one ordinary core, AMD's Zen 3, on which they were tuned.
+
+use super::*;
+use ElementType::{S8, S16, S32, U8};
+
+/// What an instruction set offers.
+#[derive(Clone, Copy, Debug)]
+pub struct VectorUnit {
+    pub bytes: u32,
+    pub registers: u32,
+    pub has_fma: bool,
+    pub has_f16_conversion: bool,
+    /// Whether it has x86's `vpdpbusd`.
+    pub has_vnni: bool,
+}
+
+impl VectorUnit {
+    pub const SSE: Self = Self { bytes: 16, registers: 16, has_fma: false, has_f16_conversion: false, has_vnni: false };
+    pub const AVX: Self = Self { bytes: 32, ..Self::SSE };
+    pub const AVX2: Self = Self { has_fma: true, has_f16_conversion: true, ..Self::AVX };
+    pub const AVX512: Self = Self { bytes: 64, registers: 32, ..Self::AVX2 };
+    pub const AVX512_VNNI: Self = Self { has_vnni: true, ..Self::AVX512 };
+    pub const NEON: Self = Self { bytes: 16, registers: 32, ..Self::AVX2 };
+}
+
+/// The figures that the CPU's skeletons read. Times are in cycles.
+#[derive(Clone, Copy, Debug)]
+pub struct CpuModel {
+    pub vector_registers: u32,
+    pub cache_line_bytes: i64,
+    /// Of one core.
+    pub l1_bytes: i64,
+    pub l2_bytes: i64,
+    /// Simple vector operations that a core finishes in a cycle.
+    pub issue_width: f64,
+    pub fmas_per_cycle: f64,
+    /// The independent sums that keep the FMA units from waiting on their own results.
+    pub sums_to_hide_latency: i64,
+    /// To take a task from the pool and start it.
+    pub task_cycles: f64,
+    /// To hand a kernel to the pool and wait for its end.
+    pub dispatch_cycles: f64,
+    /// Less work than this is not worth a task of its own.
+    pub least_task_cycles: f64,
+    /// The number of threads is not known when compiling, so a schedule is judged by its time on each of these.
+    pub threads: [ThreadCount; 2],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadCount {
+    pub threads: i64,
+    pub weight: f64,
+}
+
+const CORE: CpuModel = CpuModel {
+    vector_registers: 0,
+    // Zen 3's caches. Few other cores of its time have smaller ones.
+    cache_line_bytes: 64,
+    l1_bytes: 32 << 10,
+    l2_bytes: 512 << 10,
+    // Zen 3 has four vector pipes, and recent Intel cores three.
+    issue_width: 3.0,
+    // Two FMA pipes with a latency of four cycles need eight sums, and one more gives slack.
+    fmas_per_cycle: 2.0,
+    sums_to_hide_latency: 9,
+    // Rough figures for our thread pool, tuned on the benchmarks.
+    task_cycles: 300.0,
+    dispatch_cycles: 4000.0,
+    least_task_cycles: 6000.0,
+    // Two cores, as the benchmarks have; and enough weight on many to break ties in favour of more tasks.
+    threads: [ThreadCount { threads: 2, weight: 0.95 }, ThreadCount { threads: 16, weight: 0.05 }],
+};
+
+/// x86's `pmaddwd` and an addition, or Arm's two widening multiplies and a pairwise addition.
+const PAIRS_OF_HALVES: DotInstruction = DotInstruction {
+    factors: Operands { lhs: S16, rhs: S16 },
+    accumulator: S32,
+    rounds_to_tf32: false,
+    depth: 2,
+    speedup: 1.0,
+};
+
+/// x86's `vpdpbusd`.
+const FOURS_OF_BYTES: DotInstruction =
+    DotInstruction { factors: Operands { lhs: U8, rhs: S8 }, depth: 4, speedup: 4.0, ..PAIRS_OF_HALVES };
+
+const SKELETONS: Skeletons = Skeletons {
+    top_k: true,
+    fourier: true,
+    matrix_vector: true,
+    kept_rows: true,
+    prepacked_operands: true,
+    library_gemm: false,
+    fused_attention: false,
+    // The L2 cache holds a block's scores and their exponentials.
+    attention_blocks: AttentionBlocks::Tasks { bytes: CORE.l2_bytes / 2 },
+    custom_calls: true,
+};
+
+/// All tuned on the benchmarks.
+const COSTS: Costs = Costs {
+    memory_byte: 1.5,
+    kernel: 300.0,
+    launch_bytes: 64 << 10,
+    // A part is long enough to be worth a task.
+    reductions: ReductionParts {
+        enough_rows: 16,
+        row_terms: 1 << 14,
+        column_elements: 1 << 15,
+        least_column_terms: 64,
+        most_column_terms: 2048,
+    },
+    // One line keeps a core busy, and blocks would cost a second pass.
+    enough_scan_rows: 0,
+    enough_scan_columns: 0,
+};
+
+impl Machine {
+    pub const fn for_cpu(vectors: VectorUnit) -> Self {
+        Self {
+            processor: Processor::Cpu(CpuModel { vector_registers: vectors.registers, ..CORE }),
+            vector_bytes: vectors.bytes,
+            instructions: Instructions {
+                has_fma: vectors.has_fma,
+                has_f16_conversion: vectors.has_f16_conversion,
+                has_bf16_rounding: false,
+                has_ieee_min_max: false,
+                has_masked_loads: true,
+                has_parallel_lanes: true,
+                flushes_f64_denormals: true,
+                propagates_nan_payloads: true,
+            },
+            dots: if vectors.has_vnni { &[FOURS_OF_BYTES, PAIRS_OF_HALVES] } else { &[PAIRS_OF_HALVES] },
+            skeletons: &SKELETONS,
+            costs: &COSTS,
+            has_threads: true,
+            allows_tf32: false,
+        }
+    }
+}

@@ -1,0 +1,157 @@
+//! A model of each target: its instructions, the skeletons that its back end has, and what work costs on it.
+//!
+//! Passes and the shared lowering ask the model what the target can do, and never which target it is. `cpu.rs` and
+//! `gpu.rs` hold the values, each with its source.
+
+mod cpu;
+mod gpu;
+
+pub use cpu::{CpuModel, VectorUnit};
+pub use gpu::GpuModel;
+
+use crate::array::ElementType;
+use crate::hlo::{Contraction, Operands, Precision, Tiles};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    pub processor: Processor,
+    /// The width of a vector register.
+    pub vector_bytes: u32,
+    pub instructions: Instructions,
+    /// The preferred first.
+    pub dots: &'static [DotInstruction],
+    pub skeletons: &'static Skeletons,
+    pub costs: &'static Costs,
+    /// Whether a kernel's tasks can run at the same time.
+    pub has_threads: bool,
+    /// Whether the user lets f32 contractions of the default precision round their factors to TF32.
+    pub allows_tf32: bool,
+}
+
+/// The back end, with the figures that only its own skeletons read.
+#[derive(Clone, Copy, Debug)]
+pub enum Processor {
+    Cpu(CpuModel),
+    Gpu(&'static GpuModel),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Instructions {
+    pub has_fma: bool,
+    /// Between f16 and f32.
+    pub has_f16_conversion: bool,
+    /// From f32 to bf16, to the nearest.
+    pub has_bf16_rounding: bool,
+    /// A float maximum and minimum in which NaN wins and -0 is below +0.
+    pub has_ieee_min_max: bool,
+    /// A vector load that leaves some lanes out.
+    pub has_masked_loads: bool,
+    /// Whether the lanes of a vector work in parallel, so that it pays to spread one reduction over them.
+    pub has_parallel_lanes: bool,
+    /// Kernels always flush f32 denormals to zero.
+    pub flushes_f64_denormals: bool,
+    /// Whether a NaN result is an operand's, or else has no bits set below the top one of its mantissa.
+    pub propagates_nan_payloads: bool,
+}
+
+/// An instruction that adds several products to each sum.
+#[derive(Clone, Copy, Debug)]
+pub struct DotInstruction {
+    pub factors: Operands<ElementType>,
+    pub accumulator: ElementType,
+    /// Whether it first rounds its f32 factors to TF32.
+    pub rounds_to_tf32: bool,
+    /// The products that it adds to each sum.
+    pub depth: i64,
+    /// Its multiply-adds in the time that f32 FMAs take for one.
+    pub speedup: f64,
+}
+
+/// The kernels that a back end has, beyond loops, contractions, sorts and scans.
+#[derive(Debug)]
+pub struct Skeletons {
+    /// Otherwise `expand` rewrites every `topk` as sorts.
+    pub top_k: bool,
+    /// Otherwise `expand` rewrites an FFT's stages as dots.
+    pub fourier: bool,
+    /// Tiles for [`Tiles::MatrixVector`].
+    pub matrix_vector: bool,
+    /// Loops that keep a row of a value in a workspace, to read it several times.
+    pub kept_rows: bool,
+    /// Contractions that read an operand which was packed ahead of time.
+    pub prepacked_operands: bool,
+    /// Contractions by a library, to which the host passes addresses.
+    pub library_gemm: bool,
+    /// Attention whose scores stay in registers.
+    pub fused_attention: bool,
+    pub attention_blocks: AttentionBlocks,
+    /// Calls of the user's own functions between kernels.
+    pub custom_calls: bool,
+}
+
+/// How an attention that is cut into blocks runs. Each variant gives the usual size of a block's scores.
+#[derive(Clone, Copy, Debug)]
+pub enum AttentionBlocks {
+    /// Each block is a task of one kernel, with its scores in its thread's workspace.
+    Tasks { bytes: i64 },
+    /// The blocks are the trips of an ordinary loop, so each must fill the whole machine.
+    InTurn { bytes: i64 },
+}
+
+/// What the passes weigh.
+#[derive(Debug)]
+pub struct Costs {
+    /// The time to move a byte to or from memory, where a simple operation on one element takes 1.
+    pub memory_byte: f64,
+    /// The time that one more kernel takes, in the same unit.
+    pub kernel: f64,
+    /// The memory traffic that takes as long as launching a contraction does.
+    pub launch_bytes: usize,
+    pub reductions: ReductionParts,
+    /// With fewer rows than this, a scan along rows is cut into short blocks to make more of them.
+    pub enough_scan_rows: i64,
+    /// The same for a scan down columns.
+    pub enough_scan_columns: i64,
+}
+
+/// The number of terms in each partial result, when a long reduction is split to give it more parallelism.
+#[derive(Debug)]
+pub struct ReductionParts {
+    /// So many reductions along rows keep the machine busy as they are.
+    pub enough_rows: i64,
+    /// For reductions along rows, when there are fewer.
+    pub row_terms: i64,
+    /// For reductions down columns: the elements of all the columns in one part.
+    pub column_elements: i64,
+    pub least_column_terms: i64,
+    pub most_column_terms: i64,
+}
+
+impl Machine {
+    /// Whether a contraction gets a kernel of tiles.
+    pub fn tiles(&self, contraction: &Contraction) -> bool {
+        contraction.tiles().is_some_and(|tiles| tiles == Tiles::Matrices || self.skeletons.matrix_vector)
+    }
+
+    pub fn may_round_to_tf32(&self, precision: Precision) -> bool {
+        self.allows_tf32 && precision == Precision::Default
+    }
+
+    /// The instructions that a contraction may use, the preferred first.
+    pub fn dots_for(&self, contraction: &Contraction) -> impl Iterator<Item = &'static DotInstruction> + use<> {
+        let (accumulator, may_round) = (contraction.accumulator(), self.may_round_to_tf32(contraction.precision()));
+        self.dots.iter().filter(move |dot| dot.accumulator == accumulator && (may_round || !dot.rounds_to_tf32))
+    }
+
+    /// For the CPU's back end.
+    pub fn cpu(&self) -> &CpuModel {
+        let Processor::Cpu(cpu) = &self.processor else { panic!("the CPU's back end is given another machine") };
+        cpu
+    }
+
+    /// For the CUDA back end.
+    pub fn gpu(&self) -> &'static GpuModel {
+        let Processor::Gpu(gpu) = self.processor else { panic!("the CUDA back end is given another machine") };
+        gpu
+    }
+}

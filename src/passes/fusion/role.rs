@@ -1,0 +1,45 @@
+//! How each instruction can take part in a kernel.
+
+use crate::hlo::{Computation, Contraction, Cumulative, InstId, Op, OpClass};
+use crate::machine::Machine;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It is in no kernel, and takes its operands from memory.
+    Outside,
+    /// It only changes an index, or is a scalar constant or an iota.
+    Free,
+    /// Each element takes a fixed, small amount of work.
+    Element,
+    /// Each element is a loop.
+    Reduction,
+    /// A contraction that shapes its kernel, with its operands fused into packing and its users into the epilogue.
+    Tiled,
+    /// It shapes its kernel and ends it.
+    Root,
+}
+
+impl Role {
+    pub fn of(computation: &Computation, id: InstId, machine: &Machine) -> Self {
+        let inst = &computation[id];
+        match inst.op.class() {
+            OpClass::Plumbing if matches!(&inst.op, Op::Constant(array) if array.element_count() == 1) => Self::Free,
+            OpClass::View => Self::Free,
+            OpClass::Indexing if matches!(inst.op, Op::Iota { .. } | Op::DynamicSlice) => Self::Free,
+            OpClass::Indexing | OpClass::Elementwise => Self::Element,
+            OpClass::Reduction if Cumulative::scanned(computation, id).is_some() => Self::Root,
+            // A reduction of several arrays gives a tuple, of which no other element can be made.
+            OpClass::Reduction if inst.shape.as_array().is_none() => Self::Root,
+            OpClass::Reduction => Self::Reduction,
+            OpClass::Contraction if Contraction::of(computation, id).is_some_and(|it| machine.tiles(&it)) => {
+                Self::Tiled
+            }
+            OpClass::Contraction => Self::Reduction,
+            OpClass::Root => Self::Root,
+            OpClass::Plumbing | OpClass::Fusion | OpClass::ControlFlow | OpClass::HostCall => Self::Outside,
+            OpClass::Call | OpClass::DynamicSize | OpClass::Expanded | OpClass::Collective | OpClass::Barrier => {
+                unreachable!("{} is removed before fusion", inst.op.name())
+            }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+use super::layout::Layout;
+use crate::array::{Array, ArrayShape, ElementType, Scalar};
+use crate::hlo::{MatrixDims, Module, Op, Reason};
+use crate::import::parse_text;
+use crate::options::Flags;
+use crate::passes::optimize;
+use crate::passes::rewrite::rewrite_computation;
+use crate::passes::tests::CPU;
+
+fn optimized(mut module: Module) -> Module {
+    optimize(&mut module, &CPU, &Flags::default(), None, &|_| {}).unwrap();
+    module
+}
+
+fn has_panels(module: &Module) -> bool {
+    let mut insts = module.computations.iter().flat_map(|computation| &computation.insts);
+    insts.any(|inst| matches!(&inst.op, Op::Fusion(spec) if spec.kind.panels().is_some()))
+}
+
+fn counting(dims: &[i64]) -> Array {
+    let shape = ArrayShape::new(ElementType::F32, dims);
+    Array::from_values(shape.clone(), (1..=shape.element_count().into()).map(Scalar::Int))
+}
+
+#[test]
+fn panels_hold_a_few_columns_at_each_step_of_the_depth() {
+    let layout = Layout {
+        dims: vec![3, 2],
+        matrix: MatrixDims { batch: Vec::new(), free: vec![0], contracted: vec![1] },
+        width: 2,
+    };
+    let values: Vec<f64> = layout.pack(&counting(&[3, 2])).values().map(Scalar::to_f64).collect();
+    assert_eq!(values, [1.0, 3.0, 2.0, 4.0, 5.0, 0.0, 6.0, 0.0]);
+}
+
+#[test]
+fn constant_matrices_and_filters_are_stored_once_and_in_panels() {
+    for (input, weights, operation) in [
+        ("40,300", &[300, 210][..], "dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}"),
+        ("128,1000", &[1000, 1000], "dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}"),
+        ("40,300", &[7, 30, 300], "dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={2}"),
+        ("1,14,14,32", &[3, 3, 32, 64], "convolution(x, w), window={size=3x3}, dim_labels=b01f_01io->b01f"),
+    ] {
+        let weights = counting(weights);
+        let parameters = format!("x = f32[{input}] parameter(0) w = {} parameter(1)", weights.shape());
+        let mut module = parse_text(&format!("ENTRY main {{ {parameters} ROOT y = {operation} }}")).unwrap();
+        let entry = module.entry;
+        rewrite_computation(&mut module, entry, |b, inst, _| {
+            (inst.op == Op::Parameter(1)).then(|| b.constant(weights.clone()))
+        });
+        let module = optimized(module);
+        let constants = module.entry().insts.iter().filter(|inst| matches!(inst.op, Op::Constant(_)));
+        assert_eq!(constants.count(), 1, "{operation}");
+        assert!(has_panels(&module), "{operation}");
+    }
+}
+
+#[test]
+fn a_loops_matrix_is_packed_before_it() {
+    let module = optimized(parse_text(include_str!("../../../testdata/hlo/exact/recurrence.hlo")).unwrap());
+    let packings = module.entry().insts.iter().filter(|inst| inst.origin.stored_because == [Reason::PackedBeforeLoop]);
+    assert_eq!(packings.count(), 1);
+    assert!(has_panels(&module));
+}
