@@ -15,6 +15,18 @@ impl fmt::Display for MachineLacks {
 
 impl std::error::Error for MachineLacks {}
 
+/// A bug in xla-aot: one of its own checks failed on an input that it had accepted.
+#[derive(Debug)]
+pub struct Internal(pub String);
+
+impl fmt::Display for Internal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "internal error: {}", self.0)
+    }
+}
+
+impl std::error::Error for Internal {}
+
 pub fn is_machines_fault(error: &anyhow::Error) -> bool {
     use io::ErrorKind::{FileTooLarge, OutOfMemory, QuotaExceeded, StorageFull};
     error.is::<MachineLacks>()
