@@ -1,37 +1,144 @@
 //! Compiles the support code that every CPU object holds, and sets options for linking the binary.
+//!
+//! The support code is the same for every model, and would take longer to compile than the rest of a small one. So it
+//! is compiled here, once for each triple, and `$OUT_DIR/support.rs` hands the objects to `src/emit/cpu/support/mod.rs`.
 
-use std::env;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-const SUPPORT: &str = "src/emit/cpu/support";
+type Result<T> = std::result::Result<T, String>;
 
-fn run(command: &mut Command) -> String {
-    let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
-    assert!(output.status.success(), "{command:?} failed: {}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8_lossy(&output.stdout).trim_end().into()
+const SOURCES: &str = "src/emit/cpu/support";
+/// The one file that the sources include from another folder.
+const COMMON_HEADER: &str = "src/artifact/common.h";
+
+struct Triple {
+    name: &'static str,
+    /// The C file with what is particular to the architecture.
+    processor: &'static str,
+    flags: &'static [&'static str],
 }
 
-/// It is the same for every model, and would take longer than the rest of a small one. It must run on any processor of
-/// its architecture.
-fn compile_support(llvm_config: &str) {
-    println!("cargo::rerun-if-changed={SUPPORT}");
-    let llc = Path::new(&run(Command::new(llvm_config).arg("--bindir"))).join("llc");
-    let out = env::var("OUT_DIR").expect("cargo sets it");
-    for architecture in ["x86_64", "aarch64"] {
-        for part in ["call", "launch", "pool", "transfer", "exchange", "status", architecture] {
-            let name = if part == architecture { "processor" } else { part };
-            run(Command::new(&llc)
-                .args(["-O2", "-filetype=obj", "-relocation-model=pic", &format!("-mtriple={architecture}-linux-gnu")])
-                .args([&format!("{SUPPORT}/{part}.ll"), "-o", &format!("{out}/{name}.{architecture}.o")]));
-        }
+/// The code for a triple runs on every processor of its architecture, and with either glibc or musl.
+const TRIPLES: &[Triple] = &[
+    Triple { name: "x86_64-linux-gnu", processor: "x86_64", flags: &[] },
+    // Outlined atomics would be calls into libgcc.
+    Triple { name: "aarch64-linux-gnu", processor: "aarch64", flags: &["-mno-outline-atomics"] },
+];
+
+/// The C files that every triple shares.
+const PORTABLE_PARTS: &[&str] = &["call", "launch", "pool", "transfer", "exchange", "status"];
+
+const FLAGS: &[&str] = &[
+    "-std=gnu11",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-O2",
+    "-fPIC",
+    "-fno-strict-aliasing",
+    // Nothing may depend on the building machine's headers or settings, or call a compiler's run-time library.
+    "--no-default-config",
+    "-ffreestanding",
+    "-nostdlibinc",
+    "-fno-stack-protector",
+    // Every object holds a copy, so it is kept small.
+    "-fno-vectorize",
+    "-fno-slp-vectorize",
+    "-fno-unroll-loops",
+    "-fno-asynchronous-unwind-tables",
+    "-fno-unwind-tables",
+    "-fomit-frame-pointer",
+];
+
+/// Gives the command's standard output.
+fn run(command: &mut Command) -> Result<String> {
+    let output = command.output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
+    if !output.status.success() {
+        return Err(format!("{command:?} failed:\n{}", String::from_utf8_lossy(&output.stderr)));
     }
+    Ok(String::from_utf8_lossy(&output.stdout).trim_end().into())
+}
+
+/// The clang of the LLVM that the compiler links.
+fn find_clang() -> Result<PathBuf> {
+    let llvm_config =
+        env::var("DEP_LLVM_22_CONFIG_PATH").map_err(|_| "LLVM 22 is needed; scripts/setup installs it")?;
+    let clang = Path::new(&run(Command::new(llvm_config).arg("--bindir"))?).join("clang");
+    if !clang.is_file() {
+        return Err(format!(
+            "clang 22 is needed to compile the support code, but there is no {}; \
+            scripts/setup installs it (on Debian, the package clang-22)",
+            clang.display()
+        ));
+    }
+    Ok(clang)
+}
+
+fn compile(clang: &Path, triple: &Triple, source: &str, output: &[&str]) -> Result<String> {
+    let mut command = Command::new(clang);
+    command.arg(format!("--target={}", triple.name)).args(FLAGS).args(triple.flags);
+    run(command.arg(format!("{SOURCES}/{source}.c")).args(output))
+}
+
+/// A constant of `layout.c`, as a field of the Rust struct `Layout`.
+struct LayoutField {
+    name: String,
+    ty: &'static str,
+    value: String,
+}
+
+/// Reads the constants of `layout.c` from its LLVM IR, in which they are lines such as
+/// `@model_bytes = constant i64 64, align 8` and `@call_seed = constant [2 x i64] [i64 40, i64 8], align 8`.
+fn read_layout(ir: &str) -> Result<Vec<LayoutField>> {
+    let globals = ir.lines().filter_map(|line| line.strip_prefix('@')?.split_once(" = "));
+    let field = |(name, definition): (&str, &str)| {
+        let numbers = definition.split("i64 ").skip(1).filter_map(|rest| rest.split([',', ']']).next());
+        let (ty, value) = match Vec::from_iter(numbers)[..] {
+            [number] => ("u64", number.to_owned()),
+            [offset, bytes] => ("Member", format!("Member {{ offset: {offset}, bytes: {bytes} }}")),
+            _ => return Err(format!("{name} in layout.c is neither a NUMBER nor a MEMBER: {definition}")),
+        };
+        Ok(LayoutField { name: name.to_owned(), ty, value })
+    };
+    globals.map(field).collect()
+}
+
+/// Writes the objects, and `support.rs`: the struct `Layout`, and for each triple a `static` that is named after it.
+fn compile_support() -> Result<()> {
+    println!("cargo::rerun-if-changed={SOURCES}");
+    println!("cargo::rerun-if-changed={COMMON_HEADER}");
+    let (clang, out) = (find_clang()?, env::var("OUT_DIR").map_err(|error| format!("OUT_DIR: {error}"))?);
+    let mut rust = String::new();
+    for (number, triple) in TRIPLES.iter().enumerate() {
+        let layout = read_layout(&compile(&clang, triple, "layout", &["-S", "-emit-llvm", "-o", "-"])?)?;
+        if number == 0 {
+            rust += "/// What `layout.c` says of the structs that generated code reads and fills.\n";
+            rust += "pub struct Layout {\n";
+            rust.extend(layout.iter().map(|field| format!("    pub {}: {},\n", field.name, field.ty)));
+            rust += "}\n";
+        }
+        rust += &format!("static {}: Support = Support {{\n", triple.name.to_uppercase().replace('-', "_"));
+        for (part, source) in PORTABLE_PARTS.iter().map(|&part| (part, part)).chain([("processor", triple.processor)]) {
+            let object = format!("{part}.{}.o", triple.name);
+            compile(&clang, triple, source, &["-c", "-o", &format!("{out}/{object}")])?;
+            rust += &format!("    {part}: include_bytes!({object:?}),\n");
+        }
+        rust += "    layout: Layout {\n";
+        rust.extend(layout.iter().map(|field| format!("        {}: {},\n", field.name, field.value)));
+        rust += "    },\n};\n";
+    }
+    let file = format!("{out}/support.rs");
+    fs::write(&file, rust).map_err(|error| format!("cannot write {file}: {error}"))
 }
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    if env::var_os("CARGO_FEATURE_COMPILER").is_some() {
-        compile_support(&env::var("DEP_LLVM_22_CONFIG_PATH").expect("LLVM 22 is needed; scripts/setup installs it"));
+    if env::var_os("CARGO_FEATURE_COMPILER").is_some()
+        && let Err(message) = compile_support()
+    {
+        message.lines().for_each(|line| println!("cargo::error={line}"));
     }
     // Relocating LLVM's tables would take a third of the time to start.
     println!("cargo::rustc-link-arg-bins=-no-pie");

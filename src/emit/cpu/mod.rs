@@ -22,6 +22,7 @@ use inkwell::context::Context;
 use inkwell::targets::TargetMachine;
 use needs::Needs;
 use std::collections::{BTreeMap, BTreeSet};
+use support::Support;
 use target::assembly;
 
 /// Kernels share an LLVM module until they have this many values, which take longer to compile than it does to set up.
@@ -81,7 +82,7 @@ impl Compilation<'_> {
         let (module, passes) = match unit {
             Unit::Host => (host::module(&context, program, self.target, self.workspace_bytes, &self.loops)?, None),
             Unit::Loop(number) => {
-                (inlined::module(&context, program, *number, self.loops[*number])?, Some(inlined::PASSES))
+                (inlined::module(&context, program, self.target, *number, self.loops[*number])?, Some(inlined::PASSES))
             }
             Unit::Kernels(numbers) => {
                 let module = context.create_module("kernels");
@@ -151,7 +152,7 @@ pub fn emit_cpu(
         merger.add_object(&code.object)?;
         assembly += &code.assembly;
     }
-    support::add(&mut merger, target.instructions, &needs.support, &entry_points)?;
+    Support::of(target.instructions).add_to(&mut merger, &needs.support, &entry_points)?;
     merger.add_constants(CONSTANTS_SYMBOL, &program.constants, SCRATCH_ALIGNMENT);
     for symbol in merger.undefined() {
         ensure!(

@@ -1,6 +1,6 @@
 //! The steps that call something: a kernel, the support code or the user's function.
 
-use super::{CallField, Emitter, Host, WORD_BYTES};
+use super::{Emitter, Host, WORD_BYTES};
 use crate::artifact::{Argument, CustomCall, Slice, Transfer};
 use crate::emit::cpu::kernel_symbol;
 use crate::emit::cpu::needs::PARALLEL_COPY_BYTES;
@@ -60,22 +60,23 @@ impl<'c> Host<'c, '_> {
         self.constant(self.context.const_string(bytes, true))
     }
 
-    /// An `xla_aot_transfer`.
+    /// The address of an `xla_aot_transfer`.
     fn describe(self, channel: i64, arrays: &[Transfer], index: usize) -> BasicValueEnum<'c> {
         let Transfer { shape, slice } = &arrays[index];
         let dims: Vec<_> = shape.dims.iter().map(|&size| self.word(size as u64)).collect();
         let is_dynamic: Vec<u8> = (0..shape.rank()).map(|dim| shape.dynamic_dims.contains(&dim).into()).collect();
-        let members = [
-            self.word(channel as u64).into(),
-            self.word(index as u64).into(),
-            self.word(arrays.len() as u64).into(),
-            self.word(slice.bytes).into(),
-            self.c_string(shape.ty.name().as_bytes()),
-            self.word(shape.rank() as u64).into(),
-            self.constant(self.context.i64_type().const_array(&dims)),
-            self.c_string(&is_dynamic),
-        ];
-        self.constant(self.context.const_struct(&members, false))
+        let layout = self.layout;
+        let record = self
+            .record(layout.sizeof_transfer)
+            .integer(layout.transfer_channel, channel as u64)
+            .integer(layout.transfer_index, index as u64)
+            .integer(layout.transfer_count, arrays.len() as u64)
+            .integer(layout.transfer_bytes, slice.bytes)
+            .pointer(layout.transfer_type, self.c_string(shape.ty.name().as_bytes()))
+            .integer(layout.transfer_rank, shape.rank() as u64)
+            .pointer(layout.transfer_dims, self.constant(self.context.i64_type().const_array(&dims)))
+            .pointer(layout.transfer_is_dynamic, self.c_string(&is_dynamic));
+        self.constant(record.finish())
     }
 }
 
@@ -105,7 +106,7 @@ impl<'c> Emitter<'c, '_> {
                 let mut arguments: Vec<BasicMetadataValueEnum> =
                     slices.iter().map(|slice| Ok(self.address(slice)?.into())).collect::<Result<_>>()?;
                 arguments.push(self.host.word(0).into());
-                arguments.push(self.field(CallField::Workspace)?.into());
+                arguments.push(self.call_member(self.host.layout.call_workspace)?.into());
                 self.builder.build_call(self.host.kernel(kernel), &arguments, "")?;
                 Ok(())
             }
@@ -122,7 +123,7 @@ impl<'c> Emitter<'c, '_> {
         if to.bytes >= PARALLEL_COPY_BYTES {
             return self.try_support("xla_aot_parallel_copy", &[destination.into(), source.into(), bytes.into()]);
         }
-        if to.bytes <= INLINE_COPY_BYTES || !self.places.is_empty() {
+        if to.bytes <= INLINE_COPY_BYTES || !self.range_addresses.is_empty() {
             // LLVM's memcpy allows both addresses to be the same.
             self.builder.build_memcpy(destination, 1, source, 1, bytes)?;
         } else {

@@ -1,63 +1,88 @@
-//! The steps of an exchange between devices, and the tables of `support/exchange.c` that describe it.
+//! The steps of an exchange between devices, and the tables that describe it to `support/exchange.c`.
 
 use super::{Emitter, Host};
 use crate::artifact::{Exchange, Route, Slice, Space};
 use anyhow::Result;
-use inkwell::values::BasicValueEnum;
+use inkwell::values::{BasicValueEnum, StructValue};
 use rustc_hash::FxHashMap;
 
-/// The addresses of each route's `struct route`s and of its peers. Many exchanges have the same.
-pub type RouteTables<'c> = FxHashMap<Route, [BasicValueEnum<'c>; 2]>;
+/// The addresses of the two tables that describe a [`Route`].
+#[derive(Clone, Copy)]
+pub struct RouteTables<'c> {
+    /// A `struct route` for each device.
+    routes: BasicValueEnum<'c>,
+    /// The lists of devices that those point into, one after another.
+    peers: BasicValueEnum<'c>,
+}
 
 impl<'c> Host<'c, '_> {
-    fn half_words(self, values: impl IntoIterator<Item = usize>) -> BasicValueEnum<'c> {
-        let ty = self.context.i32_type();
-        self.constant(
-            ty.const_array(&values.into_iter().map(|value| ty.const_int(value as u64, false)).collect::<Vec<_>>()),
-        )
+    /// The address of a constant C array of structs.
+    fn array_of(self, records: impl Iterator<Item = StructValue<'c>>) -> BasicValueEnum<'c> {
+        self.constant(self.context.const_struct(&Vec::from_iter(records.map(BasicValueEnum::from)), false))
     }
 
-    fn route_tables(self, route: &Route) -> [BasicValueEnum<'c>; 2] {
-        let (mut ranges, mut peers, mut starts) = (Vec::new(), Vec::new(), FxHashMap::default());
-        for list in (0..self.program.devices).flat_map(|device| [route.targets(device), route.sources(device)]) {
-            let length = list.len();
-            let start = *starts.entry(list).or_insert_with_key(|list| {
-                peers.extend_from_slice(list);
-                peers.len() - length
-            });
-            ranges.extend([start, length]);
-        }
-        [self.half_words(ranges), self.half_words(peers)]
-    }
-
-    /// A `struct exchange`.
-    fn describe_exchange(self, exchange: &Exchange) -> BasicValueEnum<'c> {
-        let Exchange { name, signature, id, channel, route, is_split, overlaps, part_bytes, sent, received, .. } =
-            exchange;
-        let words = |values: &[u64]| values.iter().map(|&value| self.word(value)).collect::<Vec<_>>();
-        let place = |&Slice { space, offset, .. }: &Slice| {
-            let (space, index) = match space {
-                Space::Parameter(index) => (0, index),
-                Space::Result(index) => (1, index),
-                Space::Scratch => (2, 0),
-                Space::Constants => (3, 0),
-            };
-            [space | (index as u64) << 32, offset]
+    fn route_tables(self, route: &Route) -> RouteTables<'c> {
+        let (layout, peer_type) = (self.layout, self.context.i32_type());
+        // Equal lists are stored once, since all members of a group have the same.
+        let (mut peers, mut starts) = (Vec::new(), FxHashMap::default());
+        let mut start_of = |list: Vec<usize>| {
+            *starts.entry(list).or_insert_with_key(|list| {
+                let start = peers.len() as u64;
+                peers.extend(list.iter().map(|&peer| peer_type.const_int(peer as u64, false)));
+                start
+            })
         };
-        let places: Vec<u64> = sent.iter().chain(received).flat_map(place).collect();
-        let [places, sizes] =
-            [&places, part_bytes].map(|values| self.constant(self.context.i64_type().const_array(&words(values))));
-        let [routes, peers] =
-            *self.routes.borrow_mut().entry(route.clone()).or_insert_with(|| self.route_tables(route));
-        let mut members = vec![routes, peers, places];
-        members.extend([sent.len(), received.len()].map(|count| BasicValueEnum::from(self.word(count as u64))));
-        members.push(self.c_string(name.as_bytes()));
-        let numbers =
-            [*signature, *id, (*channel).into(), (*overlaps).into(), (*is_split).into(), part_bytes.len() as u64];
-        members.extend(words(&numbers).into_iter().map(BasicValueEnum::from));
-        members.push(sizes);
-        members.push(self.context.i64_type().array_type(6).const_zero().into());
-        self.constant(self.context.const_struct(&members, false))
+        let routes = self.array_of((0..self.program.devices).map(|device| {
+            let (targets, sources) = (route.targets(device), route.sources(device));
+            self.record(layout.sizeof_route)
+                .integer(layout.route_target_count, targets.len() as u64)
+                .integer(layout.route_source_count, sources.len() as u64)
+                .integer(layout.route_first_target, start_of(targets))
+                .integer(layout.route_first_source, start_of(sources))
+                .finish()
+        }));
+        RouteTables { routes, peers: self.constant(peer_type.const_array(&peers)) }
+    }
+
+    /// A `struct location`.
+    fn location(self, slice: &Slice) -> StructValue<'c> {
+        let layout = self.layout;
+        let (space, index) = match slice.space {
+            Space::Parameter(index) => (layout.space_parameter, index),
+            Space::Result(index) => (layout.space_result, index),
+            Space::Scratch => (layout.space_scratch, 0),
+            Space::Constants => (layout.space_constants, 0),
+        };
+        self.record(layout.sizeof_location)
+            .integer(layout.location_space, space)
+            .integer(layout.location_index, index as u64)
+            .integer(layout.location_offset, slice.offset)
+            .finish()
+    }
+
+    /// The address of a `struct exchange`.
+    fn describe_exchange(self, exchange: &Exchange) -> BasicValueEnum<'c> {
+        let (layout, route) = (self.layout, &exchange.route);
+        let locations = self.array_of(exchange.sent.iter().chain(&exchange.received).map(|slice| self.location(slice)));
+        let part_bytes = Vec::from_iter(exchange.part_bytes.iter().map(|&bytes| self.word(bytes)));
+        let part_bytes = self.constant(self.context.i64_type().const_array(&part_bytes));
+        let tables = *self.routes.borrow_mut().entry(route.clone()).or_insert_with(|| self.route_tables(route));
+        let record = self
+            .record(layout.sizeof_exchange)
+            .pointer(layout.exchange_routes, tables.routes)
+            .pointer(layout.exchange_peers, tables.peers)
+            .pointer(layout.exchange_locations, locations)
+            .integer(layout.exchange_sent_count, exchange.sent.len() as u64)
+            .integer(layout.exchange_received_count, exchange.received.len() as u64)
+            .pointer(layout.exchange_name, self.c_string(exchange.name.as_bytes()))
+            .integer(layout.exchange_signature, exchange.signature)
+            .integer(layout.exchange_id, exchange.id)
+            .integer(layout.exchange_channel, exchange.channel.into())
+            .integer(layout.exchange_overlaps, exchange.overlaps.into())
+            .integer(layout.exchange_is_split, exchange.is_split.into())
+            .integer(layout.exchange_array_count, exchange.part_bytes.len() as u64)
+            .pointer(layout.exchange_part_bytes, part_bytes);
+        self.constant(record.finish())
     }
 }
 

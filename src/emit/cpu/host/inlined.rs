@@ -5,7 +5,8 @@
 
 use super::{Emitter, Host};
 use crate::artifact::{SCRATCH_ALIGNMENT, Slice, Space, Step};
-use crate::emit::cpu::kernel_symbol;
+use crate::emit::cpu::support::Support;
+use crate::emit::cpu::{CpuTarget, kernel_symbol};
 use crate::emit::function::{Convention, define_kernel};
 use crate::machine::Machine;
 use crate::plan::Program;
@@ -93,7 +94,13 @@ fn ranges(looped: &Step, program: &Program) -> Vec<(Slice, bool)> {
 }
 
 /// Defines the loop of that number as an `int loop(struct call *)`, which returns 0.
-pub fn module<'c>(context: &'c Context, program: &Program, number: usize, looped: &Step) -> Result<Module<'c>> {
+pub fn module<'c>(
+    context: &'c Context,
+    program: &Program,
+    target: &CpuTarget,
+    number: usize,
+    looped: &Step,
+) -> Result<Module<'c>> {
     let module = context.create_module("loop");
     for step in Step::all(std::slice::from_ref(looped)) {
         let &Step::Launch { kernel, .. } = step else { continue };
@@ -105,7 +112,9 @@ pub fn module<'c>(context: &'c Context, program: &Program, number: usize, looped
             function.set_linkage(Linkage::Internal);
         }
     }
-    let host = Host { context, module: &module, program, routes: &RefCell::default(), inlined: &Default::default() };
+    let layout = &Support::of(target.instructions).layout;
+    let host =
+        Host { context, module: &module, program, layout, routes: &RefCell::default(), inlined: &Default::default() };
     let function = host.define_steps(|emitter| emitter.inlined_loop(looped))?;
     function.as_global_value().set_name(&symbol(number));
     function.set_linkage(Linkage::External);
@@ -119,14 +128,14 @@ impl Emitter<'_, '_> {
         for (range, is_written) in ranges(looped, self.host.program) {
             let (home, bytes) = (self.address(&range)?, self.host.word(range.bytes));
             if range.bytes > MOST_LOCAL_BYTES || locals == MOST_LOCALS {
-                self.places.push((range, home));
+                self.range_addresses.push((range, home));
                 continue;
             }
             let local = self.builder.build_alloca(self.host.context.i8_type().array_type(range.bytes as u32), "")?;
             let alignment = range.bytes.next_power_of_two().min(SCRATCH_ALIGNMENT) as u32;
             local.as_instruction().expect("an alloca").set_alignment(alignment)?;
             self.builder.build_memcpy(local, 1, home, 1, bytes)?;
-            self.places.push((range, local));
+            self.range_addresses.push((range, local));
             locals += 1;
             debug_assert!(!is_written || matches!(range.space, Space::Scratch | Space::Result(_)));
             written_back.extend(is_written.then_some((home, local, bytes)));

@@ -6,10 +6,12 @@
 mod calls;
 mod exchange;
 pub mod inlined;
+mod record;
 
+use super::support::{Layout, Member, Support};
 use super::target::Instructions;
 use super::{CONSTANTS_SYMBOL, CpuTarget};
-use crate::artifact::{Argument, Slice, Space, Step};
+use crate::artifact::{Argument, Route, Slice, Space, Step};
 use crate::plan::Program;
 use anyhow::Result;
 use exchange::RouteTables;
@@ -21,6 +23,7 @@ use inkwell::module::{Linkage, Module};
 use inkwell::types::{BasicType, FunctionType, PointerType};
 use inkwell::values::{BasicValue, BasicValueEnum, FunctionValue, IntValue, PointerValue};
 use inkwell::{AddressSpace, GlobalVisibility, IntPredicate};
+use record::Record;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 
@@ -28,18 +31,6 @@ use std::cell::RefCell;
 const FUNCTION_WEIGHT: usize = 128;
 
 const WORD_BYTES: u64 = 8;
-
-/// The first words of `struct call` in `support/support.h`.
-#[derive(Clone, Copy)]
-enum CallField {
-    Args,
-    Results,
-    Scratch,
-    Constants,
-    Workspace,
-    Seed,
-    Device,
-}
 
 /// About how many addresses a step handles, without the steps within it.
 fn own_weight(step: &Step) -> usize {
@@ -73,7 +64,8 @@ pub fn module<'c>(
 ) -> Result<Module<'c>> {
     let module = context.create_module("host");
     let inlined = &inlined.iter().map(|&looped| std::ptr::from_ref(looped)).zip(0..).collect();
-    let host = Host { context, module: &module, program, routes: &RefCell::default(), inlined };
+    let layout = &Support::of(target.instructions).layout;
+    let host = Host { context, module: &module, program, layout, routes: &RefCell::default(), inlined };
     let entry = host.define_steps(|emitter| emitter.steps(&program.steps))?;
     let constants = module.add_global(context.i8_type(), None, CONSTANTS_SYMBOL);
     constants.set_visibility(GlobalVisibility::Hidden);
@@ -81,16 +73,15 @@ pub fn module<'c>(
         Instructions::X86_64(level) => level.required_bits(),
         Instructions::Aarch64 => [0; 5],
     };
-    let features = features.map(|bits| context.i32_type().const_int(bits.into(), false));
-    let members = [
-        host.word(program.scratch_bytes).into(),
-        host.word(workspace_bytes).into(),
-        host.word(program.devices as u64).into(),
-        constants.as_pointer_value().into(),
-        entry.as_global_value().as_pointer_value().into(),
-        context.i32_type().const_array(&features).into(),
-    ];
-    let value = context.const_struct(&members, false);
+    let value = host
+        .record(layout.sizeof_model)
+        .integer(layout.model_arena_bytes, program.scratch_bytes)
+        .integer(layout.model_workspace_bytes, workspace_bytes)
+        .integer(layout.model_devices, program.devices as u64)
+        .pointer(layout.model_constants, constants.as_pointer_value())
+        .pointer(layout.model_program, entry.as_global_value().as_pointer_value())
+        .integers(layout.model_cpu_features, &features.map(u64::from))
+        .finish();
     let model = module.add_global(value.get_type(), None, "xla_aot_model");
     model.set_initializer(&value);
     model.set_constant(true);
@@ -102,7 +93,9 @@ struct Host<'c, 'a> {
     context: &'c Context,
     module: &'a Module<'c>,
     program: &'a Program,
-    routes: &'a RefCell<RouteTables<'c>>,
+    layout: &'a Layout,
+    /// Many exchanges have the same route, and share its tables.
+    routes: &'a RefCell<FxHashMap<Route, RouteTables<'c>>>,
     /// The number of each loop that another unit defines.
     inlined: &'a FxHashMap<*const Step, usize>,
 }
@@ -116,6 +109,10 @@ impl<'c, 'a> Host<'c, 'a> {
         self.context.i64_type().const_int(value, false)
     }
 
+    fn record(self, bytes: u64) -> Record<'c> {
+        Record::new(self.context, bytes)
+    }
+
     /// Starts a local function, whose first parameter is a pointer.
     fn start_function(self, name: &str, ty: FunctionType<'c>) -> Emitter<'c, 'a> {
         let function = self.module.add_function(name, ty, Some(Linkage::Internal));
@@ -123,7 +120,7 @@ impl<'c, 'a> Host<'c, 'a> {
         function.add_attribute(AttributeLoc::Function, nounwind);
         let builder = self.context.create_builder();
         builder.position_at_end(self.context.append_basic_block(function, ""));
-        Emitter { host: self, builder, function, failure: None, room: FUNCTION_WEIGHT, places: Vec::new() }
+        Emitter { host: self, builder, function, failure: None, room: FUNCTION_WEIGHT, range_addresses: Vec::new() }
     }
 
     /// Defines an `int steps(struct call *)`, which returns 0 unless a step has failed.
@@ -148,8 +145,8 @@ struct Emitter<'c, 'a> {
     failure: Option<BasicBlock<'c>>,
     /// The weight that the function can still take.
     room: usize,
-    /// In an inlined loop, where each range of memory is kept.
-    places: Vec<(Slice, PointerValue<'c>)>,
+    /// In an inlined loop, the address at which each range of memory is kept: its own, or that of a copy on the stack.
+    range_addresses: Vec<(Slice, PointerValue<'c>)>,
 }
 
 impl<'c> Emitter<'c, '_> {
@@ -181,13 +178,17 @@ impl<'c> Emitter<'c, '_> {
         Ok(unsafe { self.builder.build_gep(self.host.context.i8_type(), pointer, &[self.host.word(bytes)], "") }?)
     }
 
-    fn pointer_at(&self, table: PointerValue<'c>, index: usize) -> Result<PointerValue<'c>> {
-        let place = self.advance(table, index as u64 * WORD_BYTES)?;
-        Ok(self.builder.build_load(self.host.pointer_type(), place, "")?.into_pointer_value())
+    fn load_pointer(&self, base: PointerValue<'c>, offset: u64) -> Result<PointerValue<'c>> {
+        Ok(self.builder.build_load(self.host.pointer_type(), self.advance(base, offset)?, "")?.into_pointer_value())
     }
 
-    fn field(&self, field: CallField) -> Result<PointerValue<'c>> {
-        self.pointer_at(self.call(), field as usize)
+    fn pointer_at(&self, table: PointerValue<'c>, index: usize) -> Result<PointerValue<'c>> {
+        self.load_pointer(table, index as u64 * WORD_BYTES)
+    }
+
+    /// Loads a member of `struct call` that is a pointer.
+    fn call_member(&self, member: Member) -> Result<PointerValue<'c>> {
+        self.load_pointer(self.call(), member.offset)
     }
 
     fn address(&self, slice: &Slice) -> Result<PointerValue<'c>> {
@@ -196,14 +197,15 @@ impl<'c> Emitter<'c, '_> {
                 && range.offset <= slice.offset
                 && slice.offset + slice.bytes <= range.offset + range.bytes
         };
-        if let Some(&(range, start)) = self.places.iter().find(|(range, _)| holds(range)) {
+        if let Some(&(range, start)) = self.range_addresses.iter().find(|(range, _)| holds(range)) {
             return self.advance(start, slice.offset - range.offset);
         }
+        let layout = self.host.layout;
         let base = match slice.space {
-            Space::Parameter(index) => self.pointer_at(self.field(CallField::Args)?, index)?,
-            Space::Result(index) => self.pointer_at(self.field(CallField::Results)?, index)?,
-            Space::Constants => self.field(CallField::Constants)?,
-            Space::Scratch => self.field(CallField::Scratch)?,
+            Space::Parameter(index) => self.pointer_at(self.call_member(layout.call_args)?, index)?,
+            Space::Result(index) => self.pointer_at(self.call_member(layout.call_results)?, index)?,
+            Space::Constants => self.call_member(layout.call_constants)?,
+            Space::Scratch => self.call_member(layout.call_scratch)?,
         };
         self.advance(base, slice.offset)
     }
@@ -280,8 +282,8 @@ impl<'c> Emitter<'c, '_> {
                 self.repeat_while(test, body)
             }
             Step::Branch { selector, branches } => self.branch(selector, branches),
-            Step::Seed { to } => self.copy_field(CallField::Seed, to),
-            Step::DeviceNumber { to } => self.copy_field(CallField::Device, to),
+            Step::Seed { to } => self.copy_call_member(self.host.layout.call_seed, to),
+            Step::DeviceNumber { to } => self.copy_call_member(self.host.layout.call_device, to),
             Step::StartExchange(exchange) => self.start_exchange(exchange),
             Step::EndExchange { id } => self.end_exchange(*id),
             Step::Receive { channel, arrays } => self.transfer("xla_aot_receive", *channel, arrays),
@@ -291,10 +293,10 @@ impl<'c> Emitter<'c, '_> {
         }
     }
 
-    /// Fills the slice with the low bytes of a word of the call.
-    fn copy_field(&self, field: CallField, to: &Slice) -> Result<()> {
-        let word = self.advance(self.call(), field as u64 * WORD_BYTES)?;
-        self.builder.build_memcpy(self.address(to)?, 1, word, 1, self.host.word(to.bytes.min(WORD_BYTES)))?;
+    /// Fills the slice with the low bytes of a member of `struct call` that is an integer.
+    fn copy_call_member(&self, member: Member, to: &Slice) -> Result<()> {
+        let from = self.advance(self.call(), member.offset)?;
+        self.builder.build_memcpy(self.address(to)?, 1, from, 1, self.host.word(to.bytes.min(member.bytes)))?;
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The hand-written part of each object: the C in this folder, through the LLVM IR beside it, which `build.rs` compiles.
+//! The hand-written part of each object: the C in this folder, which `build.rs` compiles for each triple.
 
 use super::target::Instructions;
 use crate::artifact::EntryPoints;
@@ -19,62 +19,55 @@ pub enum Part {
     Status,
 }
 
-impl Part {
-    fn object(self, instructions: Instructions) -> &'static [u8] {
-        macro_rules! compiled {
-            ($name:literal) => {
-                match instructions {
-                    Instructions::X86_64(_) => include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".x86_64.o")),
-                    Instructions::Aarch64 => include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".aarch64.o")),
-                }
-            };
-        }
-        match self {
-            Self::Call => compiled!("call"),
-            Self::Processor => compiled!("processor"),
-            Self::Launch => compiled!("launch"),
-            Self::Pool => compiled!("pool"),
-            Self::Transfer => compiled!("transfer"),
-            Self::Exchange => compiled!("exchange"),
-            Self::Status => compiled!("status"),
-        }
-    }
+/// Where a member lies in its C struct.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub offset: u64,
+    pub bytes: u64,
 }
 
-/// Adds the entry points, under the model's names for them, and the `optional` parts.
-pub fn add(
-    merger: &mut Merger,
-    instructions: Instructions,
-    optional: &BTreeSet<Part>,
-    entry_points: &EntryPoints,
-) -> Result<()> {
-    for part in [Part::Call, Part::Processor].iter().chain(optional) {
-        merger.add_object(part.object(instructions))?;
-    }
-    merger.rename("xla_aot_run", &entry_points.run);
-    merger.rename("xla_aot_scratch_bytes", &entry_points.scratch_bytes);
-    Ok(())
+/// The support code of one triple: an object for each [`Part`], and the layout of its structs.
+pub struct Support {
+    call: &'static [u8],
+    processor: &'static [u8],
+    launch: &'static [u8],
+    pool: &'static [u8],
+    transfer: &'static [u8],
+    exchange: &'static [u8],
+    status: &'static [u8],
+    pub layout: Layout,
 }
 
-#[cfg(test)]
-mod tests {
-    use sha2::{Digest, Sha256};
-    use std::fs;
-    use std::path::Path;
+// Defines `Layout`, with a field for each constant of `layout.c`, and a `static Support` for each triple in `build.rs`.
+include!(concat!(env!("OUT_DIR"), "/support.rs"));
 
-    #[test]
-    fn the_ir_is_that_of_the_sources() {
-        let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/emit/cpu/support");
-        let headers = ["../../../artifact/common.h", "support.h"].map(|name| fs::read(folder.join(name)).unwrap());
-        let files = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-        let sources: Vec<_> = files.filter(|path| path.extension().is_some_and(|extension| extension == "c")).collect();
-        assert!(!sources.is_empty());
-        for source in sources {
-            let digest = Sha256::digest([headers.concat(), fs::read(&source).unwrap()].concat());
-            let checksum: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-            let ir = fs::read_to_string(source.with_extension("ll")).unwrap();
-            assert!(ir.lines().next().unwrap().ends_with(&checksum), "run scripts/regenerate-support for {source:?}");
-            assert!(!ir.contains("target-cpu") && !ir.contains("target triple"));
+impl Support {
+    pub fn of(instructions: Instructions) -> &'static Self {
+        match instructions {
+            Instructions::X86_64(_) => &X86_64_LINUX_GNU,
+            Instructions::Aarch64 => &AARCH64_LINUX_GNU,
         }
+    }
+
+    fn object(&self, part: Part) -> &'static [u8] {
+        match part {
+            Part::Call => self.call,
+            Part::Processor => self.processor,
+            Part::Launch => self.launch,
+            Part::Pool => self.pool,
+            Part::Transfer => self.transfer,
+            Part::Exchange => self.exchange,
+            Part::Status => self.status,
+        }
+    }
+
+    /// Adds the entry points, under the model's names for them, and the `optional` parts.
+    pub fn add_to(&self, merger: &mut Merger, optional: &BTreeSet<Part>, entry_points: &EntryPoints) -> Result<()> {
+        for &part in [Part::Call, Part::Processor].iter().chain(optional) {
+            merger.add_object(self.object(part))?;
+        }
+        merger.rename("xla_aot_run", &entry_points.run);
+        merger.rename("xla_aot_scratch_bytes", &entry_points.scratch_bytes);
+        Ok(())
     }
 }

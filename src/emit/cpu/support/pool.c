@@ -39,10 +39,10 @@ enum { TASK_BITS = 24, MAX_TASKS = (1 << TASK_BITS) - 1 };
 #define THREADS(range) ((range) >> 2 * TASK_BITS)
 #define STOP (~(uint64_t)0)
 
-struct seat {
+struct thread {
   uint64_t range;
   uint32_t is_parked;
-  pthread_t thread;
+  pthread_t handle;
 } OWN_CACHE_LINE;
 
 // Objects from different versions of the compiler meet here: change the number with the layout or the protocol.
@@ -53,7 +53,7 @@ __attribute__((weak)) struct {
   struct job job OWN_CACHE_LINE;
   uint32_t unfinished OWN_CACHE_LINE;
   uint32_t owner_is_parked;
-  struct seat seats[XLA_AOT_MAX_THREADS];  // The first is the owner's.
+  struct thread threads[XLA_AOT_MAX_THREADS];  // The first is the owner's.
 } xla_aot_pool_v1;
 #define pool xla_aot_pool_v1
 
@@ -77,14 +77,14 @@ OUTLINED void unpark(uint32_t *is_parked) {
   syscall(xla_aot_futex_syscall, is_parked, (long)FUTEX_WAKE_PRIVATE, 1L);
 }
 
-// Runs tasks of one seat on the thread of seat `self` until there are none.
-OUTLINED void drain(size_t seat, size_t self) {
-  uint64_t *place = &pool.seats[seat].range;
+// On thread `self`, runs the tasks of thread `victim`, which may be the same, until there are none.
+OUTLINED void drain(size_t victim, size_t self) {
+  uint64_t *queue = &pool.threads[victim].range;
   uint32_t finished = 0;
-  for (uint64_t range = LOAD(*place, RELAXED); NEXT(range) < END(range) && self < THREADS(range);) {
-    uint64_t rest = seat == self ? range + 1 : range - (1 << TASK_BITS);
-    if (!__atomic_compare_exchange_n(place, &range, rest, 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
-    uint64_t task = pool.job.first + (seat == self ? NEXT(range) : END(rest));
+  for (uint64_t range = LOAD(*queue, RELAXED); NEXT(range) < END(range) && self < THREADS(range);) {
+    uint64_t rest = victim == self ? range + 1 : range - (1 << TASK_BITS);
+    if (!__atomic_compare_exchange_n(queue, &range, rest, 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) continue;
+    uint64_t task = pool.job.first + (victim == self ? NEXT(range) : END(rest));
     pool.job.run(pool.job.arguments, task, pool.job.workspaces + self * pool.job.workspace_bytes);
     finished++;
     range = rest;
@@ -94,40 +94,40 @@ OUTLINED void drain(size_t seat, size_t self) {
 
 OUTLINED void take_part(size_t self, size_t threads) {
   for (size_t step = 0; step < threads && LOAD(pool.unfinished, RELAXED); step++) {
-    size_t seat = self + step;
-    drain(seat < threads ? seat : seat - threads, self);
+    size_t victim = self + step;
+    drain(victim < threads ? victim : victim - threads, self);
   }
 }
 
 static void *work(void *argument) {
   size_t self = (size_t)argument;
-  struct seat *seat = &pool.seats[self];
+  struct thread *worker = &pool.threads[self];
   xla_aot_enter_float_mode();
   for (int64_t since = 0;;) {
-    uint64_t range = LOAD(seat->range, ACQUIRE);
+    uint64_t range = LOAD(worker->range, ACQUIRE);
     if (range == STOP) return 0;
     if (NEXT(range) < END(range)) {
       take_part(self, THREADS(range));
       since = 0;
     } else if (!keep_spinning(&since, 1)) {
-      STORE(seat->is_parked, 1, SEQ_CST);
-      if (LOAD(seat->range, SEQ_CST) == range) park(&seat->is_parked);
-      STORE(seat->is_parked, 0, RELAXED);
+      STORE(worker->is_parked, 1, SEQ_CST);
+      if (LOAD(worker->range, SEQ_CST) == range) park(&worker->is_parked);
+      STORE(worker->is_parked, 0, RELAXED);
       since = 0;
     }
   }
 }
 
-// If the system refuses a thread, the others steal the tasks of its seat.
+// If the system refuses a thread, the others steal its tasks.
 OUTLINED void start_workers(size_t wanted) {
   // The program's signals are not for these threads.
   sigset_t all, old;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &old);
   while (pool.workers < wanted) {
-    size_t seat = pool.workers + 1;
-    if (pthread_create(&pool.seats[seat].thread, 0, work, (void *)seat)) break;
-    pool.workers = seat;
+    size_t thread = pool.workers + 1;
+    if (pthread_create(&pool.threads[thread].handle, 0, work, (void *)thread)) break;
+    pool.workers = thread;
   }
   pthread_sigmask(SIG_SETMASK, &old, 0);
 }
@@ -137,7 +137,7 @@ OUTLINED void start_afresh(int process) {
   int seen = LOAD(pool.process, RELAXED);
   if (seen == process || seen == -process) return;
   if (!__atomic_compare_exchange_n(&pool.process, &seen, -process, 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) return;
-  if (seen) __builtin_memset(pool.seats, 0, sizeof pool.seats);
+  if (seen) __builtin_memset(pool.threads, 0, sizeof pool.threads);
   pool.owner = pool.workers = pool.owner_is_parked = 0;
   STORE(pool.process, process, RELEASE);
 }
@@ -153,13 +153,13 @@ static void run_round(const struct job *job, uint64_t tasks, uint64_t threads) {
   if (pool.workers < threads - 1) start_workers(threads - 1);
   pool.job = *job;
   STORE(pool.unfinished, tasks, RELAXED);
-  for (uint64_t seat = 0, start = 0; seat < threads; seat++) {
-    uint64_t end = (seat + 1) * tasks / threads;
-    STORE(pool.seats[seat].range, start | end << TASK_BITS | threads << 2 * TASK_BITS, RELEASE);
+  for (uint64_t thread = 0, start = 0; thread < threads; thread++) {
+    uint64_t end = (thread + 1) * tasks / threads;
+    STORE(pool.threads[thread].range, start | end << TASK_BITS | threads << 2 * TASK_BITS, RELEASE);
     start = end;
   }
   __atomic_thread_fence(__ATOMIC_SEQ_CST);
-  for (size_t seat = 1; seat < threads; seat++) unpark(&pool.seats[seat].is_parked);
+  for (size_t thread = 1; thread < threads; thread++) unpark(&pool.threads[thread].is_parked);
 
   take_part(0, threads);
   // To yield here could cost a whole time slice, where a parked thread is woken at once.
@@ -186,19 +186,16 @@ void xla_aot_share_job(struct job *job, size_t threads, int process) {
 }
 
 // Workers may be running this object's code, so they end before it is unloaded. The next job starts new ones.
-static void stop_workers(void) {
+__attribute__((destructor)) static void stop_workers(void) {
   // A signal handler has called exit in the middle of a job.
   if (LOAD(pool.owner, RELAXED) == pthread_self()) return;
   for (int process = getpid(); !try_to_own(process);) sched_yield();
   for (; pool.workers; pool.workers--) {
-    struct seat *seat = &pool.seats[pool.workers];
-    STORE(seat->range, STOP, SEQ_CST);
-    unpark(&seat->is_parked);
-    pthread_join(seat->thread, 0);
-    STORE(seat->range, 0, RELAXED);
+    struct thread *worker = &pool.threads[pool.workers];
+    STORE(worker->range, STOP, SEQ_CST);
+    unpark(&worker->is_parked);
+    pthread_join(worker->handle, 0);
+    STORE(worker->range, 0, RELAXED);
   }
   STORE(pool.owner, 0, RELEASE);
 }
-
-// Through LLVM's C interface, the destructor attribute gives the obsolete .dtors, which some linkers ignore.
-__attribute__((used, section(".fini_array"))) static void (*destructor)(void) = stop_workers;

@@ -1,7 +1,7 @@
 // What the support code in each object shares with itself and with the generated host program.
 //
-// It includes no header of the C library, so that one LLVM IR serves every 64-bit Linux.
-// After a change here or in a .c file, run scripts/regenerate-support.
+// It includes no header of the C library, so that clang compiles it for any triple without that system's headers.
+// The compiler learns from layout.c where the members of these structs lie.
 
 #include "../../../artifact/common.h"
 
@@ -10,7 +10,7 @@
 #define STORE(place, value, order) __atomic_store_n(&(place), value, __ATOMIC_##order)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 
-// One call of a model. The host program reads the members down to `device`, as `CallField` in host/mod.rs lists them.
+// One call of a model.
 struct call {
   const void *const *args;
   void *const *results;
@@ -37,9 +37,31 @@ struct model {
 };
 INTERNAL extern const struct model xla_aot_model;
 
+// Where an array lies.
+struct location {
+  enum { PARAMETER, RESULT, SCRATCH, CONSTANTS } space;
+  uint32_t index;  // Of the parameter or the result.
+  uint64_t offset;
+};
+
+// For one device, where its targets and its sources lie in an exchange's `peers`.
+struct route {
+  uint32_t first_target, target_count, first_source, source_count;
+};
+
+// Generated for each exchange between devices.
+struct exchange {
+  const struct route *routes;  // One for each device.
+  const uint32_t *peers;
+  const struct location *locations;  // Of the arrays that are sent, then of those that are received.
+  uint64_t sent_count, received_count;
+  xla_aot_exchange fixed;  // Only the members that are the same for every device and call are set.
+};
+
 static inline int fail(struct call *call, int error) { return call->error = error; }
 
 // Tasks that may run in any order, each with the workspace of the thread that runs it.
+// The pool holds one, so a change here needs a new version of the pool.
 struct job {
   void (*run)(void *const *arguments, uint64_t task, char *workspace);
   void *const *arguments;

@@ -1,0 +1,40 @@
+// Tells the compiler how the structs that generated code reads and fills are laid out, so that the headers are the only
+// place that says so. No object holds this file: build.rs compiles it for each triple, and makes each constant a field
+// of the Rust struct `Layout`.
+
+#include "support.h"
+
+#define NUMBER(name, value) const uint64_t name = value;
+// Its offset and its size.
+#define MEMBER(prefix, type, member) \
+  const uint64_t prefix##_##member[2] = {offsetof(type, member), sizeof(((type *)0)->member)};
+
+#define CALL(member) MEMBER(call, struct call, member)
+CALL(args) CALL(results) CALL(scratch) CALL(constants) CALL(workspace) CALL(seed) CALL(device)
+
+#define MODEL(member) MEMBER(model, struct model, member)
+NUMBER(sizeof_model, sizeof(struct model))
+MODEL(arena_bytes) MODEL(workspace_bytes) MODEL(devices) MODEL(constants) MODEL(program) MODEL(cpu_features)
+
+#define TRANSFER(member) MEMBER(transfer, xla_aot_transfer, member)
+NUMBER(sizeof_transfer, sizeof(xla_aot_transfer))
+TRANSFER(channel) TRANSFER(index) TRANSFER(count) TRANSFER(bytes)
+TRANSFER(type) TRANSFER(rank) TRANSFER(dims) TRANSFER(is_dynamic)
+
+#define LOCATION(member) MEMBER(location, struct location, member)
+NUMBER(sizeof_location, sizeof(struct location))
+LOCATION(space) LOCATION(index) LOCATION(offset)
+NUMBER(space_parameter, PARAMETER) NUMBER(space_result, RESULT)
+NUMBER(space_scratch, SCRATCH) NUMBER(space_constants, CONSTANTS)
+
+#define ROUTE(member) MEMBER(route, struct route, member)
+NUMBER(sizeof_route, sizeof(struct route))
+ROUTE(first_target) ROUTE(target_count) ROUTE(first_source) ROUTE(source_count)
+
+#define EXCHANGE(member) MEMBER(exchange, struct exchange, member)
+NUMBER(sizeof_exchange, sizeof(struct exchange))
+EXCHANGE(routes) EXCHANGE(peers) EXCHANGE(locations) EXCHANGE(sent_count) EXCHANGE(received_count)
+// The members of `fixed`, with their offsets in the whole of `struct exchange`.
+#define FIXED(member) \
+  const uint64_t exchange_##member[2] = {offsetof(struct exchange, fixed.member), sizeof(((xla_aot_exchange *)0)->member)};
+FIXED(name) FIXED(signature) FIXED(id) FIXED(channel) FIXED(overlaps) FIXED(is_split) FIXED(array_count) FIXED(part_bytes)
