@@ -7,6 +7,7 @@ mod common;
 use common::{Outcome, Sandbox, testdata};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use xla_aot::{CompileOptions, ErrorKind, Module};
 
 const BINARY: &str = env!("CARGO_BIN_EXE_xla-aot");
 
@@ -112,9 +113,12 @@ fn without_ptxas_the_fix_is_given() {
     assert!(!sandbox.path("m.aot").exists());
 }
 
-fn install_ptxas(sandbox: &Sandbox, release: &str) {
+/// A ptxas that reports `release`, and runs the shell command `assemble` when it is given PTX.
+fn install_ptxas(sandbox: &Sandbox, release: &str, assemble: &str) {
     fs::create_dir_all(sandbox.path("toolkit/bin")).unwrap();
-    let script = format!("#!/bin/sh\necho 'Cuda compilation tools, release {release}, V0'\n");
+    let script = format!(
+        "#!/bin/sh\n[ \"$1\" = --version ] || {{ {assemble}; }}\necho 'Cuda compilation tools, release {release}, V0'\n"
+    );
     // Through another process: a test that forks meanwhile would hold the file open for writing.
     fs::write(sandbox.path("script"), script).unwrap();
     Outcome::of(sandbox.command("cp").args(["script", "toolkit/bin/ptxas"])).succeeds();
@@ -127,15 +131,37 @@ fn a_tool_that_is_named_is_never_passed_over() {
     compile(&sandbox, &["--xla_ptxas_path=ptxas"]).fails(3, "correct --xla_ptxas_path");
     compile(&sandbox, &["--xla_cuda_data_dir=toolkit"]).fails(3, "toolkit, which is not a folder");
     compile(&sandbox, &["--xla_cuda_data_dir=."]).fails(3, "correct --xla_cuda_data_dir");
-    install_ptxas(&sandbox, "11.8");
+    install_ptxas(&sandbox, "11.8", "true");
     compile(&sandbox, &["--xla_cuda_data_dir=toolkit"]).fails(3, "is from CUDA 11.8, but 12.1 or later is needed");
 
-    install_ptxas(&sandbox, "13.0");
+    install_ptxas(&sandbox, "13.0", "true");
     let compile_tan = || sandbox.xla_aot(&["compile", "tan.hlo", "--target=cuda", "--xla_cuda_data_dir=toolkit"]);
     compile_tan().fails(3, "cannot read toolkit/nvvm/libdevice/libdevice.10.bc");
     fs::create_dir_all(sandbox.path("toolkit/nvvm/libdevice")).unwrap();
     fs::write(sandbox.path("toolkit/nvvm/libdevice/libdevice.10.bc"), "a failed download").unwrap();
     compile_tan().fails(3, "is not libdevice");
+}
+
+#[test]
+fn ptx_that_ptxas_refuses_is_an_internal_error() {
+    let sandbox = sandbox();
+    install_ptxas(&sandbox, "13.0", "echo 'Parsing error near add' >&2; exit 255");
+    let message = "internal error: ptxas failed for sm_80 (exit status: 255): Parsing error near add\n\
+        note: this is a bug in xla-aot";
+    compile(&sandbox, &["--xla_cuda_data_dir=toolkit"]).fails(4, message);
+    assert!(!sandbox.path("m.aot").exists());
+
+    let options = CompileOptions::cuda().flag("xla_gpu_cuda_data_dir", sandbox.path("toolkit").display());
+    let error = Module::read(sandbox.path("m.hlo")).unwrap().compile(&options).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Internal);
+    assert!(error.to_string().starts_with(message), "{error}");
+}
+
+#[test]
+fn a_ptxas_that_is_killed_is_the_machines_fault() {
+    let sandbox = sandbox();
+    install_ptxas(&sandbox, "13.0", "kill -KILL $$");
+    compile(&sandbox, &["--xla_cuda_data_dir=toolkit"]).fails(3, "ptxas failed for sm_80 (signal: 9");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! The one error type.
 
-use crate::error::is_machines_fault;
+use crate::error::{ErrorKind, message};
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,16 +9,6 @@ use std::sync::Arc;
 pub struct Error {
     kind: ErrorKind,
     message: Arc<str>,
-}
-
-/// Whose fault an [`Error`] is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum ErrorKind {
-    /// A module, an artifact, an option or an argument is wrong.
-    Invalid,
-    /// This machine lacks something: `ptxas`, a GPU, an instruction set, memory or disk.
-    Unavailable,
 }
 
 /// A result whose error is an [`Error`].
@@ -30,8 +20,7 @@ impl Error {
     }
 
     pub(crate) fn of(error: anyhow::Error) -> Self {
-        let kind = if is_machines_fault(&error) { ErrorKind::Unavailable } else { ErrorKind::Invalid };
-        Self { kind, message: format!("{error:#}").into() }
+        Self { kind: ErrorKind::of(&error), message: message(&error).into() }
     }
 
     /// Whose fault it is.

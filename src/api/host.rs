@@ -2,7 +2,7 @@
 
 use super::{Array, Shape};
 use crate::array::{self, ArrayShape};
-use crate::error::catching_panics;
+use crate::error::catch_panic;
 use crate::runtime::Callbacks;
 use anyhow::anyhow;
 use std::fmt;
@@ -64,7 +64,7 @@ pub(super) struct HostCallbacks<H>(pub H);
 
 /// Compiled code is on the stack, and cannot be unwound.
 fn call<T>(callback: impl FnOnce() -> Result<T, HostError>) -> anyhow::Result<T> {
-    catching_panics("the host", || callback().map_err(|error| anyhow!(error)))
+    catch_panic(callback).map_err(|message| anyhow!("the host panicked: {message}"))?.map_err(|error| anyhow!(error))
 }
 
 impl<H: Host> Callbacks for HostCallbacks<H> {

@@ -12,12 +12,13 @@ mod module;
 mod shape;
 
 pub use crate::array::ElementType;
+pub use crate::error::ErrorKind;
 pub use crate::runtime::{CustomOption, ExecuteOptions};
 pub use array::{Array, Element};
 pub use artifact::Artifact;
 #[cfg(feature = "compiler")]
 pub use builder::{Builder, Computation, Operand, Value, attributes};
-pub use error::{Error, ErrorKind, Result};
+pub use error::{Error, Result};
 pub use executable::{Buffer, Executable, Execution, LoadOptions};
 pub use host::{Host, HostError, Port};
 #[cfg(feature = "compiler")]

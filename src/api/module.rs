@@ -1,6 +1,7 @@
 //! Modules, and compiling them.
 
 use super::{Array, Artifact, Error, Result, Shape};
+use crate::error::panics_as_internal;
 use crate::hlo::{self, Diagnostics};
 use crate::import::{self, ImportOptions, Source};
 use crate::options::{self, EmitKind, HoistedConstants, MatmulPrecision, Target};
@@ -88,7 +89,8 @@ impl Module {
         for (name, value) in &options.flags {
             resolved.flags.set(name, Some(value)).map_err(Error::of)?;
         }
-        let artifact = driver::compile_to_keep(self.hlo.clone(), &resolved, &self.hlo.name, &|_| {});
+        let artifact =
+            panics_as_internal(|| driver::compile_to_keep(self.hlo.clone(), &resolved, &self.hlo.name, &|_| {}));
         artifact.map(Artifact).map_err(|error| self.locate(error))
     }
 
@@ -187,5 +189,22 @@ impl CompileOptions {
     pub fn flag(mut self, name: &str, value: impl fmt::Display) -> Self {
         self.flags.push((name.into(), value.to_string()));
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ErrorKind;
+
+    #[test]
+    fn a_panic_in_the_compiler_is_an_internal_error() {
+        let mut module = Module::parse("HloModule m\nENTRY e {\n ROOT x = f32[] parameter(0)\n}").unwrap();
+        // No verified module is like this, so the compiler does not expect it.
+        module.hlo.entry = hlo::ComputationId(7);
+        let error = module.compile(&CompileOptions::cpu()).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Internal);
+        assert!(error.to_string().starts_with("internal error: xla-aot panicked: index out of bounds"), "{error}");
+        assert!(error.to_string().contains("this is a bug in xla-aot"), "{error}");
     }
 }

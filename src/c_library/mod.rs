@@ -2,7 +2,7 @@
 
 mod model;
 
-use crate::error::{catching_panics, is_machines_fault};
+use crate::error::{ErrorKind, message, panics_as_internal};
 use crate::runtime::{Addresses, HostIo, LoadOptions};
 use anyhow::{Context, Result, ensure};
 use model::{ArrayInfo, Model, c_text};
@@ -36,10 +36,10 @@ thread_local! {
 
 /// Turns an error or a panic into a status.
 fn status(work: impl FnOnce() -> Result<()>) -> c_int {
-    let Err(error) = catching_panics("xla-aot", work) else { return 0 };
+    let Err(error) = panics_as_internal(work) else { return 0 };
     // A thread that is ending may have lost its message already.
-    LAST_ERROR.try_with(|last| last.replace(c_text(&format!("{error:#}")))).ok();
-    if is_machines_fault(&error) { 3 } else { 2 }
+    LAST_ERROR.try_with(|last| last.replace(c_text(&message(&error)))).ok();
+    ErrorKind::of(&error).status().into()
 }
 
 /// Members that the caller's header lacks are zero.

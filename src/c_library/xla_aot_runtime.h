@@ -13,8 +13,9 @@ extern "C" {
 /* What each function returns that can fail. These are the exit statuses of the xla-aot command too. */
 enum {
   XLA_AOT_SUCCESS = 0,
-  XLA_AOT_INVALID = 2,    /* The artifact or an argument is wrong, or the model failed. */
-  XLA_AOT_UNAVAILABLE = 3 /* This machine lacks something: a driver, a GPU, an instruction set or memory. */
+  XLA_AOT_INVALID = 2,     /* The artifact or an argument is wrong, or the model failed. */
+  XLA_AOT_UNAVAILABLE = 3, /* This machine lacks something: a driver, a GPU, an instruction set or memory. */
+  XLA_AOT_INTERNAL = 4     /* A bug in xla-aot. */
 };
 
 /* Why this thread's last failure happened. The text lasts until its next. */

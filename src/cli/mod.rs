@@ -120,7 +120,7 @@ impl Command {
 /// Does what this process's arguments say.
 pub fn main() -> ExitCode {
     crate::files::start_recording();
-    report::finish(response::arguments().and_then(run))
+    report::exit_code_of(|| response::arguments().and_then(run))
 }
 
 fn run(arguments: Vec<OsString>) -> anyhow::Result<()> {

@@ -1,19 +1,19 @@
 //! What the user sees, and the exit status.
 
 use super::progress;
-use crate::error::{io_kinds, is_machines_fault};
+use crate::error::{ErrorKind, io_kinds, message, panics_as_internal};
 use crate::files::{self, stage_file};
 use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
 use log::Level;
 use std::fmt;
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::process::ExitCode;
 
 pub const EXIT_STATUSES: &str = "Exit status: 0 success; 1 results differ; 2 bad usage or input; \
-    3 the machine lacks something (ptxas, a GPU, memory, disk).";
+    3 the machine lacks something (ptxas, a GPU, memory, disk); 4 a bug in xla-aot.";
 
 /// The command did its work, and found results other than those expected.
 #[derive(Debug)]
@@ -74,17 +74,18 @@ pub fn append(file: &Path, text: &str) -> anyhow::Result<()> {
 pub fn print(error: &anyhow::Error) {
     let text = match error.downcast_ref::<Rendered>() {
         Some(Rendered(text)) => text.trim_end().to_owned(),
-        None => format!("{}: {error:#}", heading(Level::Error)),
+        None => format!("{}: {}", heading(Level::Error), message(error)),
     };
     // If standard error is closed, the exit status is all that can be said.
     writeln!(progress::Stderr, "{text}").ok();
 }
 
-pub fn finish(outcome: anyhow::Result<()>) -> ExitCode {
-    match outcome {
+/// Runs a command, and reports how it ended.
+pub fn exit_code_of(command: impl FnOnce() -> anyhow::Result<()>) -> ExitCode {
+    match panics_as_internal(command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader has seen all that it wants, as with `| head`.
-        Err(error) if io_kinds(&error).any(|kind| kind == ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
+        Err(error) if io_kinds(&error).any(|kind| kind == io::ErrorKind::BrokenPipe) => ExitCode::SUCCESS,
         Err(error) => {
             print(&error);
             ExitCode::from(exit_status(&error))
@@ -93,19 +94,13 @@ pub fn finish(outcome: anyhow::Result<()>) -> ExitCode {
 }
 
 fn exit_status(error: &anyhow::Error) -> u8 {
-    if error.is::<ResultsDiffer>() {
-        1
-    } else if is_machines_fault(error) {
-        3
-    } else {
-        2
-    }
+    if error.is::<ResultsDiffer>() { 1 } else { ErrorKind::of(error).status() }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::MachineLacks;
+    use crate::error::{Internal, MachineLacks};
     use anyhow::anyhow;
 
     #[test]
@@ -118,5 +113,12 @@ mod tests {
         assert_eq!(status(io::Error::from_raw_os_error(libc::ENOMEM).into()), 3);
         assert_eq!(status(MachineLacks("no ptxas".into()).into()), 3);
         assert_eq!(status(anyhow!("dlopen failed").context(MachineLacks("no driver".into()))), 3);
+        assert_eq!(status(Internal("a bad plan".into()).into()), 4);
+        assert_eq!(status(anyhow!("a bad shape").context(Internal("fuse broke the module".into()))), 4);
+    }
+
+    #[test]
+    fn a_panic_has_the_status_of_an_internal_error() {
+        assert_eq!(exit_code_of(|| panic!("on purpose, in a test")), ExitCode::from(4));
     }
 }

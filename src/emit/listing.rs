@@ -1,6 +1,7 @@
 //! What emission shows of its work, and the LLVM IR of all its parts as one text.
 
-use anyhow::{Result, anyhow};
+use crate::error::Internal;
+use anyhow::Result;
 use inkwell::context::Context;
 use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
@@ -48,7 +49,7 @@ impl LlvmIr {
             let buffer = MemoryBuffer::create_from_memory_range(bitcode, "part");
             let linked =
                 Module::parse_bitcode_from_buffer(&buffer, &context).and_then(|part| whole.link_in_module(part));
-            linked.map_err(|fault| anyhow!("LLVM: {fault}"))?;
+            linked.map_err(|fault| Internal(format!("LLVM: {fault}")))?;
         }
         Ok(whole.print_to_string().to_string())
     }

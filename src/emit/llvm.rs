@@ -1,5 +1,6 @@
 //! What both targets ask of LLVM once their modules are built.
 
+use crate::error::Internal;
 use anyhow::{Result, anyhow};
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
@@ -14,7 +15,7 @@ pub fn retarget(module: &Module, generator: &TargetMachine) {
 /// Only in debug builds.
 pub fn verify(module: &Module) -> Result<()> {
     if cfg!(debug_assertions) {
-        module.verify().map_err(|fault| anyhow!("internal error: invalid LLVM IR: {fault}"))?;
+        module.verify().map_err(|fault| Internal(format!("invalid LLVM IR: {fault}")))?;
     }
     Ok(())
 }

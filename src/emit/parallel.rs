@@ -1,5 +1,6 @@
 //! Spreads code generation over the cores. Nothing that comes out depends on their number.
 
+use crate::error::MachineLacks;
 use crate::plan::Program;
 use anyhow::Result;
 use std::collections::BTreeMap;
@@ -68,7 +69,8 @@ pub fn map_on<T: Sync, R: Send, W: FnMut(&T) -> Result<R>>(
     std::thread::scope(|scope| {
         let spawn = |_| std::thread::Builder::new().stack_size(LLVM_STACK_BYTES).spawn_scoped(scope, work);
         let mut results = BTreeMap::new();
-        for thread in (0..threads).map(spawn).collect::<Result<Vec<_>, _>>()? {
+        let started = (0..threads).map(spawn).collect::<Result<Vec<_>, _>>();
+        for thread in started.map_err(|error| MachineLacks(format!("cannot start a thread: {error}")))? {
             results.extend(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }
         Ok(results.into_values().collect())

@@ -14,6 +14,7 @@ use super::llvm::{retarget, run_passes, verify};
 use super::merge::Merger;
 use super::parallel;
 use crate::artifact::{CpuManifest, EntryPoints, Header, SCRATCH_ALIGNMENT, Signature, Step};
+use crate::error::{Internal, into_internal};
 use crate::plan::Program;
 use crate::runtime::loader::is_system_symbol;
 use anyhow::{Result, ensure};
@@ -122,6 +123,25 @@ impl Compilation<'_> {
             Ok(move |&(position, unit): &(usize, &Unit)| self.compile(position, unit, &generators).inspect(|_| count()))
         })
     }
+
+    /// One object of the units' code, the support code that it needs, and the constants.
+    fn merge(&self, code: &[Code], needs: &Needs, entry_points: &EntryPoints) -> Result<Vec<u8>> {
+        let mut merger = Merger::new(self.target.architecture());
+        code.iter().try_for_each(|unit| merger.add_object(&unit.object))?;
+        Support::of(self.target.instructions).add_to(&mut merger, &needs.support, entry_points)?;
+        merger.add_constants(CONSTANTS_SYMBOL, &self.program.constants, SCRATCH_ALIGNMENT);
+        for symbol in merger.undefined() {
+            ensure!(
+                is_system_symbol(symbol) || needs.custom_calls.contains(symbol),
+                Internal(format!("the generated code calls {symbol}, which it may not ask of the C library"))
+            );
+        }
+        merger.finish(|symbol| is_entry_point(entry_points, symbol))
+    }
+}
+
+fn is_entry_point(entry_points: &EntryPoints, symbol: &str) -> bool {
+    symbol == entry_points.run || symbol == entry_points.scratch_bytes
 }
 
 /// `NAME.o`, `NAME.h` and perhaps `NAME.s`, for a `name` that is a C identifier.
@@ -139,28 +159,16 @@ pub fn emit_cpu(
     let units = partition(program, &launched, loops.len());
     let compilation = Compilation { program, target, workspace_bytes, loops, wants_assembly, listener };
     let (needs, entry_points) = (Needs::of(program)?, EntryPoints::of(name));
-    let is_entry_point = |symbol: &str| symbol == entry_points.run || symbol == entry_points.scratch_bytes;
     for symbol in &needs.custom_calls {
         ensure!(
-            !is_entry_point(symbol),
+            !is_entry_point(&entry_points, symbol),
             "{symbol} is both a custom call and the model's function; choose another --name"
         );
     }
 
-    let (mut merger, mut assembly) = (Merger::new(target.architecture()), String::new());
-    for code in compilation.compile_all(&units)? {
-        merger.add_object(&code.object)?;
-        assembly += &code.assembly;
-    }
-    Support::of(target.instructions).add_to(&mut merger, &needs.support, &entry_points)?;
-    merger.add_constants(CONSTANTS_SYMBOL, &program.constants, SCRATCH_ALIGNMENT);
-    for symbol in merger.undefined() {
-        ensure!(
-            is_system_symbol(symbol) || needs.custom_calls.contains(symbol),
-            "internal error: the generated code calls {symbol}, which it may not ask of the C library"
-        );
-    }
-    let object = merger.finish(is_entry_point)?;
+    let code = compilation.compile_all(&units).map_err(into_internal)?;
+    let object = compilation.merge(&code, &needs, &entry_points).map_err(into_internal)?;
+    let assembly: String = code.into_iter().map(|unit| unit.assembly).collect();
 
     let manifest = CpuManifest {
         triple: target.triple.clone(),

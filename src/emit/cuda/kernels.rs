@@ -2,6 +2,7 @@
 
 use crate::artifact::{CUDA_ALIGNMENT, CudaArgument, CudaKernel, Step};
 use crate::emit::function::{Convention, define_kernel};
+use crate::error::Internal;
 use crate::kernel::{Access, Block, Buffer, Kernel, Node, Statement, Storage};
 use crate::plan::Program;
 use anyhow::{Result, bail, ensure};
@@ -87,8 +88,7 @@ pub fn define(module: &Module, Entry { kernel, launch }: Entry) -> Result<()> {
         if let Storage::Argument(number) = buffer.storage {
             ensure!(
                 launch.arguments[number].alignment >= buffer.prim.bytes(),
-                "internal error: argument {number} of kernel {} is not aligned for its elements",
-                launch.symbol
+                Internal(format!("argument {number} of kernel {} is not aligned for its elements", launch.symbol))
             );
         }
     }

@@ -67,7 +67,8 @@ impl Libdevice {
         let own: HashSet<_> = definitions(module).map(|symbol| symbol.as_value_ref()).collect();
         self.copy_into(module)?;
         if let Some(function) = missing(module).next() {
-            bail!("{} has no function {}", self.file.display(), function.get_name().to_string_lossy());
+            let name = function.get_name().to_string_lossy();
+            bail!(MachineLacks(format!("{} has no function {name}", self.file.display())));
         }
         let context = module.get_context();
         for symbol in definitions(module).filter(|symbol| !own.contains(&symbol.as_value_ref())) {

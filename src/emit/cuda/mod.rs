@@ -14,6 +14,7 @@ use super::listing::{Emitted, Listener, show};
 use super::merge::Merger;
 use super::parallel;
 use crate::artifact::{Architecture, CudaKernel, CudaManifest};
+use crate::error::into_internal;
 use crate::kernel::Node;
 use crate::machine::Machine;
 use crate::options::{CompileOptions, EmitKind, Flags, MatmulPrecision};
@@ -137,7 +138,7 @@ impl<'a> Shards<'a> {
 
     fn map<R: Send>(&self, compile: impl Fn(&[Entry], usize) -> Result<R> + Sync) -> Result<Vec<R>> {
         let work = |run: &Range<usize>| compile(&self.entries[run.clone()], run.start);
-        parallel::map(&self.runs, |run| parallel::value_count(self.program, run), || Ok(work))
+        parallel::map(&self.runs, |run| parallel::value_count(self.program, run), || Ok(work)).map_err(into_internal)
     }
 
     fn ptx(
@@ -168,8 +169,8 @@ impl<'a> Shards<'a> {
             object_code(&module, &generator)
         })?;
         let mut merger = Merger::new(host.architecture());
-        objects.iter().try_for_each(|object| merger.add_object(object))?;
-        merger.finish(|_| true)
+        objects.iter().try_for_each(|object| merger.add_object(object)).map_err(into_internal)?;
+        merger.finish(|_| true).map_err(into_internal)
     }
 }
 

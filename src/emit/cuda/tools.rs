@@ -1,7 +1,7 @@
 //! Finds ptxas and libdevice, and runs ptxas.
 
 use crate::artifact::Architecture;
-use crate::error::MachineLacks;
+use crate::error::{Internal, MachineLacks};
 use crate::files::{self, TemporaryFolder};
 use crate::options::CompileOptions;
 use anyhow::{Context, Result, bail, ensure};
@@ -115,7 +115,14 @@ impl Ptxas {
         }
         let output = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
         let messages = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "ptxas failed for {architecture} ({}): {}", output.status, messages.trim());
+        let failure = || format!("ptxas failed for {architecture} ({}): {}", output.status, messages.trim());
+        match output.status.code() {
+            Some(0) => {}
+            // It has refused PTX that xla-aot wrote.
+            Some(_) => bail!(Internal(failure())),
+            // A signal has ended it, as when memory runs out.
+            None => bail!(MachineLacks(failure())),
+        }
         let mut spills = BTreeMap::new();
         for line in messages.lines() {
             match parse_spill(line) {

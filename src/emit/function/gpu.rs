@@ -1,6 +1,7 @@
 //! Translates what only GPUs do, mostly to NVVM's intrinsics.
 
 use super::Translator;
+use crate::error::Internal;
 use crate::kernel::{AsyncCopy, Binary, BufferId, Cast, Kernel, Node, Prim, Storage, TensorType, Type, Value};
 use anyhow::{Result, ensure};
 use inkwell::AddressSpace;
@@ -181,7 +182,7 @@ impl<'c> Translator<'c, '_> {
             AsyncCopy::Await { left } => ("wait.group".into(), vec![self.word(left).into()]),
             AsyncCopy::Start { from, to, bytes, exists } => {
                 let is_aligned = self.alignment(from.0, from.1).min(self.alignment(to.0, to.1)) >= bytes;
-                ensure!(is_aligned, "internal error: an asynchronous copy of {bytes} bytes is not aligned");
+                ensure!(is_aligned, Internal(format!("an asynchronous copy of {bytes} bytes is not aligned")));
                 let (b, global) = (&self.builder, self.context.ptr_type(AddressSpace::from(GLOBAL_MEMORY)));
                 let from = b.build_address_space_cast(self.address(from.0, from.1)?, global, "")?;
                 let read = b.build_select(self.get(exists).into_int_value(), self.word(bytes), self.word(0), "")?;
