@@ -12,8 +12,6 @@ mod flags;
 #[cfg(feature = "compiler")]
 mod inspect;
 mod logging;
-#[cfg(all(test, feature = "compiler"))]
-mod manual;
 mod metrics;
 #[cfg(feature = "compiler")]
 mod module;
@@ -137,3 +135,6 @@ fn run(arguments: Vec<OsString>) -> anyhow::Result<()> {
     }
     Ok(())
 }
+
+#[cfg(all(test, feature = "compiler"))]
+mod tests;
