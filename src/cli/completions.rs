@@ -1,7 +1,7 @@
 //! `xla-aot completions`.
 
 use super::Cli;
-use super::report::write_result;
+use super::output::write_result;
 use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::{Generator, Shell};

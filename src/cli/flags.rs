@@ -1,6 +1,6 @@
 //! `xla-aot flags`.
 
-use super::report::write_result;
+use super::output::write_result;
 use crate::options::{FLAGS, Flag, Flags, ignored_flags};
 use anyhow::Result;
 use serde_json::{Value, json};

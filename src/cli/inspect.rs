@@ -1,7 +1,7 @@
 //! `xla-aot inspect`.
 
 use super::module::ModuleFile;
-use super::report::write_result;
+use super::output::write_result;
 use crate::artifact::Artifact;
 use crate::driver::Inspection;
 use crate::import::ImportOptions;

@@ -1,7 +1,7 @@
 //! The log on standard error, as `--verbose` and TensorFlow's variables ask for it.
 
-use super::progress;
 use super::report::heading;
+use super::stderr::Stderr;
 use crate::options::{Environment, NOTE};
 use anyhow::{Context, Result};
 use log::{Level, LevelFilter, Record};
@@ -72,7 +72,7 @@ pub fn start(verbosity: u8, environment: &Environment) -> Result<()> {
             let is_note = record.target() == NOTE && record.level() == Level::Warn;
             writeln!(out, "{}: {}", if is_note { "note".into() } else { heading(record.level()) }, record.args())
         })
-        .target(env_logger::Target::Pipe(Box::new(progress::Stderr)))
+        .target(env_logger::Target::Pipe(Box::new(Stderr)))
         .init();
     if environment.is_on("XLA_DUMP_FATAL_STACK")? {
         std::panic::set_hook(Box::new(|panic| {

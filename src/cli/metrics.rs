@@ -1,7 +1,7 @@
 //! The times that a command's steps took, for `--timings`, `XLA_METRICS_FILE` and `PT_XLA_DEBUG`.
 
-use super::progress::Stderr;
-use super::report::append;
+use super::output::append;
+use super::stderr::Stderr;
 use crate::options::Environment;
 use anyhow::{Context, Result};
 use std::collections::VecDeque;

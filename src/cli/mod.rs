@@ -17,12 +17,14 @@ mod metrics;
 mod module;
 #[cfg(feature = "compiler")]
 mod opt;
+mod output;
 mod progress;
 mod report;
 mod response;
 mod run;
 #[cfg(feature = "compiler")]
 mod saving;
+mod stderr;
 #[cfg(feature = "compiler")]
 mod test;
 #[cfg(feature = "compiler")]

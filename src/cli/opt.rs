@@ -1,7 +1,7 @@
 //! `xla-aot opt`.
 
 use super::module::ModuleFile;
-use super::report::write_result;
+use super::output::write_result;
 use crate::driver::{self, Printed, Stage};
 use crate::hlo::{self, Module};
 use crate::import::{self, ImportOptions, SEPARATOR, Source};

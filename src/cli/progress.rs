@@ -1,12 +1,9 @@
 //! A spinner that names the current step, with a bar where its length is known. It is drawn only on a terminal.
 
-use super::metrics;
-use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use std::io::{self, Write};
-use std::sync::{LazyLock, Mutex};
+use super::{metrics, stderr};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
-
-static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// Times each step, and disappears when dropped.
 pub struct Spinner {
@@ -16,7 +13,7 @@ pub struct Spinner {
 
 impl Spinner {
     pub fn start() -> Self {
-        let bar = BARS.add(ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear));
+        let bar = stderr::show(ProgressBar::new_spinner().with_finish(ProgressFinish::AndClear));
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(100));
         }
@@ -60,23 +57,5 @@ impl Spinner {
 impl Drop for Spinner {
     fn drop(&mut self) {
         self.replace_step(None);
-    }
-}
-
-/// Hides the spinner while something is printed.
-pub fn suspended<T>(print: impl FnOnce() -> T) -> T {
-    BARS.suspend(print)
-}
-
-/// Standard error, written above the spinner.
-pub struct Stderr;
-
-impl Write for Stderr {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        suspended(|| io::stderr().write(bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stderr().flush()
     }
 }

@@ -1,15 +1,11 @@
-//! What the user sees, and the exit status.
+//! How a failure is shown, and the exit status.
 
-use super::progress;
+use super::stderr::Stderr;
 use crate::error::{ErrorKind, io_kinds, message, panics_as_internal};
-use crate::files::{self, stage_file};
-use anyhow::Context;
 use clap::builder::styling::{AnsiColor, Style};
 use log::Level;
 use std::fmt;
-use std::fs::File;
 use std::io::{self, IsTerminal, Write};
-use std::path::Path;
 use std::process::ExitCode;
 
 pub const EXIT_STATUSES: &str = "Exit status: 0 success; 1 results differ; 2 bad usage or input; \
@@ -54,30 +50,13 @@ pub fn heading(level: Level) -> String {
     if colour() { format!("{style}{word}{style:#}") } else { word.to_owned() }
 }
 
-/// Writes a command's result to a file, or else to standard output.
-pub fn write_result(file: Option<&Path>, bytes: &[u8]) -> anyhow::Result<()> {
-    match file {
-        Some(path) => stage_file(path, |file| Ok(file.write_all(bytes)?))?.commit(),
-        None => Ok(io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())?),
-    }
-}
-
-/// Adds to a file, which is created if need be.
-pub fn append(file: &Path, text: &str) -> anyhow::Result<()> {
-    let write = || {
-        files::check_not_input(file)?;
-        anyhow::Ok(File::options().create(true).append(true).open(file)?.write_all(text.as_bytes())?)
-    };
-    write().with_context(|| format!("cannot write {}", file.display()))
-}
-
 pub fn print(error: &anyhow::Error) {
     let text = match error.downcast_ref::<Rendered>() {
         Some(Rendered(text)) => text.trim_end().to_owned(),
         None => format!("{}: {}", heading(Level::Error), message(error)),
     };
     // If standard error is closed, the exit status is all that can be said.
-    writeln!(progress::Stderr, "{text}").ok();
+    writeln!(Stderr, "{text}").ok();
 }
 
 /// Runs a command, and reports how it ended.

@@ -1,6 +1,6 @@
 //! PyTorch/XLA's variables for saving graphs: each one, those that fail, and those that are slow to compile.
 
-use super::report::append;
+use super::output::append;
 use crate::driver::file_name_part;
 use crate::files;
 use crate::hlo::{self, Detail, Module};

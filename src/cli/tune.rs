@@ -1,7 +1,7 @@
 //! `xla-aot tune`.
 
 use super::module::ModuleFile;
-use super::progress::suspended;
+use super::stderr::suspended;
 use crate::driver::tune::{Session, list_candidates};
 use crate::import::ImportOptions;
 use crate::options::{CompileArguments, Environment};
