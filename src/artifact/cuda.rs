@@ -1,12 +1,10 @@
-//! CUDA's architectures and limits, which the compiler and the runtime must agree on.
+//! CUDA's part of the manifest, with the architectures and limits that the compiler and the runtime must agree on.
 
-use super::{CudaKernel, CudaManifest, Matmul, Step};
+use super::{Matmul, Step};
 use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::str::FromStr;
-
-/// The alignment that kernels may assume for the start of every [`super::Space`].
-pub const CUDA_ALIGNMENT: u32 = 16;
 
 const MAX_BLOCKS: u32 = i32::MAX as u32;
 const MAX_THREADS: u32 = 1024;
@@ -83,6 +81,39 @@ impl FromStr for Architecture {
             format!("unknown CUDA architecture {text:?}; the architectures are {}", known.join(", "))
         })
     }
+}
+
+/// Describes `NAME.ARCH.cubin` and `NAME.ARCH.ptx` for each architecture.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CudaManifest {
+    pub architectures: Vec<String>,
+    /// The file with the bytes of `Space::Constants`, if there are any.
+    pub constants: Option<String>,
+    /// The host object that holds the kernels for the emulator, if it was asked for.
+    pub emulator: Option<String>,
+    pub kernels: Vec<CudaKernel>,
+    pub program: Vec<Step>,
+}
+
+/// Grids and blocks are one-dimensional.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CudaKernel {
+    pub symbol: String,
+    pub blocks: u32,
+    pub threads: u32,
+    /// The dynamic shared memory of each block.
+    pub shared_bytes: u32,
+    /// What ptxas reports that it stores to local memory for want of registers, on the architecture with most.
+    pub spilled_bytes: u64,
+    pub arguments: Vec<CudaArgument>,
+}
+
+/// What a kernel needs of the memory behind one of its pointers.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CudaArgument {
+    pub bytes: u64,
+    pub alignment: u32,
+    pub written: bool,
 }
 
 impl CudaManifest {

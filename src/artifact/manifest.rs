@@ -1,7 +1,6 @@
 //! `manifest.json`: all that a runtime needs to know about an artifact.
 
-use super::{Devices, Step};
-use crate::array::ArrayShape;
+use super::{CudaManifest, Devices, Signature};
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -63,29 +62,6 @@ impl Manifest {
     }
 }
 
-/// A model's arrays, with tuples flattened depth first and tokens skipped.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Signature {
-    pub parameters: Vec<Parameter>,
-    pub results: Vec<Output>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Parameter {
-    /// The front end's name for it if the module has one, or else the instruction's.
-    pub name: String,
-    #[serde(flatten)]
-    pub shape: ArrayShape,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Output {
-    #[serde(flatten)]
-    pub shape: ArrayShape,
-    /// The parameter that this result may overwrite.
-    pub alias: Option<usize>,
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "target", rename_all = "snake_case")]
 pub enum TargetManifest {
@@ -132,37 +108,4 @@ pub struct KernelWork {
     pub runs: u64,
     /// Whether it is within such a loop or branch.
     pub runs_vary: bool,
-}
-
-/// Describes `NAME.ARCH.cubin` and `NAME.ARCH.ptx` for each architecture.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CudaManifest {
-    pub architectures: Vec<String>,
-    /// The file with the bytes of `Space::Constants`, if there are any.
-    pub constants: Option<String>,
-    /// The host object that holds the kernels for the emulator, if it was asked for.
-    pub emulator: Option<String>,
-    pub kernels: Vec<CudaKernel>,
-    pub program: Vec<Step>,
-}
-
-/// Grids and blocks are one-dimensional.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CudaKernel {
-    pub symbol: String,
-    pub blocks: u32,
-    pub threads: u32,
-    /// The dynamic shared memory of each block.
-    pub shared_bytes: u32,
-    /// What ptxas reports that it stores to local memory for want of registers, on the architecture with most.
-    pub spilled_bytes: u64,
-    pub arguments: Vec<CudaArgument>,
-}
-
-/// What a kernel needs of the memory behind one of its pointers.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct CudaArgument {
-    pub bytes: u64,
-    pub alignment: u32,
-    pub written: bool,
 }

@@ -8,8 +8,9 @@ mod manifest;
 mod matmul;
 mod program;
 mod signature;
+mod slice;
 
-pub use cuda::{Architecture, CUDA_ALIGNMENT, MAX_SHARED_BYTES};
+pub use cuda::{Architecture, CudaArgument, CudaKernel, CudaManifest, MAX_SHARED_BYTES};
 pub use devices::*;
 #[cfg(any(fuzzing, test))]
 pub use folder::reseal;
@@ -17,7 +18,8 @@ pub use header::{EntryPoints, Header, SCRATCH_ALIGNMENT};
 pub use manifest::*;
 pub use matmul::{Compute, Gemm, Matmul, Matrix};
 pub use program::*;
-pub use signature::Input;
+pub use signature::{Input, Output, Parameter, Signature};
+pub use slice::{CUDA_ALIGNMENT, Slice, Space};
 
 /// A compiled model: its manifest and the files that the manifest lists, by name.
 #[derive(Clone, Debug)]

@@ -2,25 +2,8 @@
 //!
 //! For the CPU it is compiled into the object. For CUDA it is kept in the manifest, and the runtime follows it.
 
+use super::{Exchange, Matmul, Slice};
 use serde::{Deserialize, Serialize};
-
-/// A block of memory that exists for a whole call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Space {
-    /// Never written, unless the caller passes the same pointer for the result that aliases it.
-    Parameter(usize),
-    Result(usize),
-    Constants,
-    Scratch,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Slice {
-    pub space: Space,
-    pub offset: u64,
-    pub bytes: u64,
-}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -31,7 +14,7 @@ pub enum Step {
         args: Vec<Slice>,
     },
     /// Calls cuBLASLt. CUDA only.
-    Matmul(Box<super::Matmul>),
+    Matmul(Box<Matmul>),
     /// The slices are disjoint, or at the same address (a donated parameter), and then nothing is done.
     Copy {
         from: Slice,
@@ -62,7 +45,7 @@ pub enum Step {
     },
     /// Until the end with the same id, which is in the same list of steps, nothing writes what the exchange sends or
     /// touches what it receives.
-    StartExchange(Box<super::Exchange>),
+    StartExchange(Box<Exchange>),
     EndExchange {
         id: u64,
     },

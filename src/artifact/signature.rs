@@ -1,11 +1,34 @@
-//! Matching arrays to a model's parameters.
+//! A model's parameters and results, and matching arrays to them.
 
-use super::{Parameter, Signature};
-use crate::array::{Array, ArraySet, FileFormat, StoredArray, random_array, read_arrays};
+use crate::array::{Array, ArraySet, ArrayShape, FileFormat, StoredArray, random_array, read_arrays};
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::path::Path;
+
+/// A model's arrays, with tuples flattened depth first and tokens skipped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Signature {
+    pub parameters: Vec<Parameter>,
+    pub results: Vec<Output>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parameter {
+    /// The front end's name for it if the module has one, or else the instruction's.
+    pub name: String,
+    #[serde(flatten)]
+    pub shape: ArrayShape,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Output {
+    #[serde(flatten)]
+    pub shape: ArrayShape,
+    /// The parameter that this result may overwrite.
+    pub alias: Option<usize>,
+}
 
 /// Arrays offered for a model's parameters.
 pub struct Input {

@@ -1,15 +1,8 @@
 //! Warns of a module that expects its parameters or results in another order than row-major.
 
-use super::raw::{Action, Declared, Layout, RawModule};
+use super::raw::{Action, Declared, EntryLayout, Layout, RawModule};
 use crate::array::Shape;
 use crate::hlo::Op;
-
-/// The shapes and layouts with which a module is called.
-#[derive(Default)]
-pub struct EntryLayout {
-    pub parameters: Vec<Declared>,
-    pub result: Option<Declared>,
-}
 
 impl EntryLayout {
     /// As the entry's own instructions declare it, for a file that does not state it apart from them.

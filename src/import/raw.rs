@@ -1,6 +1,5 @@
 //! A module as its file gives it: unchecked, with layouts, and with operations that the IR does not have.
 
-use super::layouts::EntryLayout;
 use crate::array::{Array, Shape};
 use crate::hlo::listing::AliasPaths;
 use crate::hlo::{Builder, Channel, ComputationId, Direction, FrontendAttributes, InstId, Op, Origin, Span};
@@ -28,6 +27,13 @@ pub struct RawModule {
     pub partition_count: i64,
     pub frontend_attributes: FrontendAttributes,
     pub random_constant_count: usize,
+}
+
+/// The shapes and layouts with which a module is called.
+#[derive(Default)]
+pub struct EntryLayout {
+    pub parameters: Vec<Declared>,
+    pub result: Option<Declared>,
 }
 
 impl RawModule {

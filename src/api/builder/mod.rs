@@ -2,6 +2,7 @@
 
 pub mod attributes;
 mod collectives;
+mod computation;
 mod contractions;
 mod control;
 mod dynamic;
@@ -11,7 +12,7 @@ mod numerical;
 mod reductions;
 mod value;
 
-pub use control::Computation;
+pub use computation::Computation;
 pub use value::{Operand, Value};
 
 use super::{Array, Element, Error, Module, Result, Shape};

@@ -1,26 +1,10 @@
 //! NumPy's `.npy` format.
 
-use super::StoredArray;
-use crate::array::{Array, ArrayShape, ElementType, TypeClass};
+use super::stored::{StoredArray, is_raw, numpy_kind};
+use crate::array::{Array, ArrayShape, ElementType};
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
 use std::io::{self, Read, Write};
-
-/// The kind that NumPy stores `ty` under.
-fn kind(ty: ElementType) -> TypeChar {
-    match ty.class() {
-        TypeClass::Pred => TypeChar::Bool,
-        TypeClass::Signed if ty.bits() >= 8 => TypeChar::Int,
-        TypeClass::Unsigned if ty.bits() >= 8 => TypeChar::Uint,
-        TypeClass::Float if ty.bits() >= 16 && ty != ElementType::Bf16 => TypeChar::Float,
-        TypeClass::Complex => TypeChar::Complex,
-        TypeClass::Signed | TypeClass::Unsigned | TypeClass::Float => TypeChar::RawData,
-    }
-}
-
-pub fn is_raw(ty: ElementType) -> bool {
-    kind(ty) == TypeChar::RawData
-}
 
 /// `ml_dtypes` calls `float8_e5m2`, alone of its types, a float of one byte, and npyz refuses that as NumPy does.
 /// This makes it raw data at the start of a file, where NumPy writes the dtype, and says whether it was so.
@@ -45,7 +29,7 @@ pub fn read(mut reader: impl Read) -> Result<StoredArray> {
         (true, Some(1)) => ElementType::U8,
         (true, Some(2)) => ElementType::U16,
         (_, width) => (ElementType::ALL.iter().copied())
-            .find(|&ty| kind(ty) == dtype.type_char() && Some(ty.bytes()) == width)
+            .find(|&ty| numpy_kind(ty) == dtype.type_char() && Some(ty.bytes()) == width)
             .with_context(|| format!("its dtype is '{dtype}', and HLO has no such type"))?,
     };
     let shape =
@@ -87,7 +71,7 @@ fn to_row_major(bytes: &[u8], shape: &ArrayShape, strides: &[u64]) -> Vec<u8> {
 /// NumPy's name for the type that holds `ty`, such as `<f4`.
 pub fn numpy_dtype(ty: ElementType) -> String {
     let order = if ty.bytes() == 1 || is_raw(ty) { '|' } else { '<' };
-    format!("{order}{}{}", kind(ty).to_str(), ty.bytes())
+    format!("{order}{}{}", numpy_kind(ty).to_str(), ty.bytes())
 }
 
 pub fn write(mut out: impl Write, array: &Array) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! An array as a file gives it, which may leave its element type open.
 
-use crate::array::{Array, ArrayShape, ElementType};
+use crate::array::{Array, ArrayShape, ElementType, TypeClass};
+use npyz::TypeChar;
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -8,6 +9,23 @@ pub enum StoredArray {
     Typed(Array),
     /// NumPy's `V1` or `V2`, held as `u8` or `u16`: the bits of a type that NumPy lacks.
     Raw(Array),
+}
+
+/// The kind that NumPy stores `ty` under.
+pub fn numpy_kind(ty: ElementType) -> TypeChar {
+    match ty.class() {
+        TypeClass::Pred => TypeChar::Bool,
+        TypeClass::Signed if ty.bits() >= 8 => TypeChar::Int,
+        TypeClass::Unsigned if ty.bits() >= 8 => TypeChar::Uint,
+        TypeClass::Float if ty.bits() >= 16 && ty != ElementType::Bf16 => TypeChar::Float,
+        TypeClass::Complex => TypeChar::Complex,
+        TypeClass::Signed | TypeClass::Unsigned | TypeClass::Float => TypeChar::RawData,
+    }
+}
+
+/// Whether NumPy lacks `ty`, and stores only its bits.
+pub fn is_raw(ty: ElementType) -> bool {
+    numpy_kind(ty) == TypeChar::RawData
 }
 
 impl StoredArray {
@@ -25,7 +43,7 @@ impl StoredArray {
     pub fn value_of(&self, shape: &ArrayShape) -> Option<Array> {
         let mut array = match self {
             Self::Typed(array) => array.clone(),
-            Self::Raw(bits) if super::npy::is_raw(shape.ty) && bits.shape().ty.bytes() == shape.ty.bytes() => {
+            Self::Raw(bits) if is_raw(shape.ty) && bits.shape().ty.bytes() == shape.ty.bytes() => {
                 bits.viewed_as(bits.shape().with_type(shape.ty))
             }
             Self::Raw(_) => return None,

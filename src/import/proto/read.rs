@@ -12,8 +12,7 @@ use crate::import::ElidedConstants;
 use crate::import::decode::{Attributes, Fault, decode};
 use crate::import::findings::Findings;
 use crate::import::groups::{self, AxisPart};
-use crate::import::layouts::EntryLayout;
-use crate::import::raw::{Action, Layout, RawComputation, RawInst, RawModule};
+use crate::import::raw::{Action, EntryLayout, Layout, RawComputation, RawInst, RawModule};
 use prost::Message;
 use rustc_hash::FxHashMap;
 

@@ -1,11 +1,10 @@
 //! Quantized arrays. They are stored as integers; arithmetic dequantizes its operands and quantizes its results.
 
 use super::site::{Site, Translated};
-use super::types::{Type, element_type};
-use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape};
+use super::types::{Quantization, Type};
+use crate::array::{Array, ArrayShape, Scalar, Shape};
 use crate::hlo::{BinaryOp, Builder, InstId, Op, TernaryOp, UnaryOp};
 use crate::import::raw::Action;
-use crate::import::syntax::{integer, quote};
 
 /// The operations that take the stored integers as they are. Regions do their own arithmetic.
 const ON_STORAGE: &[&str] = &[
@@ -36,43 +35,7 @@ const ON_STORAGE: &[&str] = &[
     "tuple",
 ];
 
-#[derive(PartialEq)]
-pub struct Quantization {
-    pub stored: ElementType,
-    range: (i128, i128),
-    expressed: ElementType,
-    /// The dimension that has a scale and a zero point for each position. Otherwise there is one of each.
-    axis: Option<usize>,
-    scales: Vec<f64>,
-    zero_points: Vec<f64>,
-}
-
 impl Quantization {
-    /// Reads `i8:f32, 0.5:-3` or `i8<-127:127>:f32:1, {0.5, 0.25:1}`.
-    pub fn read(text: &str) -> Result<Self, String> {
-        let malformed = || format!("unsupported quantized type {}", quote(text));
-        let (types, parameters) = text.split_once(',').ok_or_else(malformed)?;
-        let (stored, range, rest) = match types.split(['<', '>', ':']).map(str::trim).collect::<Vec<_>>()[..] {
-            [stored, least, greatest, "", ref rest @ ..] => {
-                (stored, Some((integer(least)?, integer(greatest)?)), rest.to_vec())
-            }
-            [stored, ref rest @ ..] => (stored, None, rest.to_vec()),
-            [] => return Err(malformed()),
-        };
-        let (stored, expressed) = (element_type(stored)?, element_type(rest.first().ok_or_else(malformed)?)?);
-        if !stored.is_integer() || !expressed.is_float() {
-            return Err(malformed());
-        }
-        let pair = |pair: &str| {
-            let (scale, zero_point) = pair.split_once(':').unwrap_or((pair, "0"));
-            scale.trim().parse::<f64>().ok().zip(zero_point.trim().parse::<f64>().ok())
-        };
-        let pairs: Option<_> = parameters.trim().trim_matches(['{', '}']).split(',').map(pair).collect();
-        let (scales, zero_points) = pairs.ok_or_else(malformed)?;
-        let axis = rest.get(1).map(|axis| integer(axis)).transpose()?;
-        Ok(Self { stored, range: range.unwrap_or(stored.integer_range()), expressed, axis, scales, zero_points })
-    }
-
     /// Applies `op` to `operand` and the scales or the zero points.
     fn with(&self, b: &mut Builder, op: BinaryOp, operand: InstId, values: &[f64]) -> Result<InstId, String> {
         let dims = if self.axis.is_none() && values.len() == 1 { Vec::new() } else { vec![values.len() as i64] };

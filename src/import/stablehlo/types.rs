@@ -1,6 +1,5 @@
 //! MLIR's types as shapes.
 
-use super::quantized::Quantization;
 use super::syntax::{inside, last_types};
 use super::tree::File;
 use crate::array::{ArrayShape, ElementType, Shape};
@@ -21,6 +20,45 @@ pub struct Type {
 impl From<Shape> for Type {
     fn from(shape: Shape) -> Self {
         Self { shape, quantization: None }
+    }
+}
+
+/// How the integers of a quantized array stand for real numbers.
+#[derive(PartialEq)]
+pub struct Quantization {
+    pub stored: ElementType,
+    pub range: (i128, i128),
+    pub expressed: ElementType,
+    /// The dimension that has a scale and a zero point for each position. Otherwise there is one of each.
+    pub axis: Option<usize>,
+    pub scales: Vec<f64>,
+    pub zero_points: Vec<f64>,
+}
+
+impl Quantization {
+    /// Reads `i8:f32, 0.5:-3` or `i8<-127:127>:f32:1, {0.5, 0.25:1}`.
+    fn read(text: &str) -> Result<Self, String> {
+        let malformed = || format!("unsupported quantized type {}", quote(text));
+        let (types, parameters) = text.split_once(',').ok_or_else(malformed)?;
+        let (stored, range, rest) = match types.split(['<', '>', ':']).map(str::trim).collect::<Vec<_>>()[..] {
+            [stored, least, greatest, "", ref rest @ ..] => {
+                (stored, Some((integer(least)?, integer(greatest)?)), rest.to_vec())
+            }
+            [stored, ref rest @ ..] => (stored, None, rest.to_vec()),
+            [] => return Err(malformed()),
+        };
+        let (stored, expressed) = (element_type(stored)?, element_type(rest.first().ok_or_else(malformed)?)?);
+        if !stored.is_integer() || !expressed.is_float() {
+            return Err(malformed());
+        }
+        let pair = |pair: &str| {
+            let (scale, zero_point) = pair.split_once(':').unwrap_or((pair, "0"));
+            scale.trim().parse::<f64>().ok().zip(zero_point.trim().parse::<f64>().ok())
+        };
+        let pairs: Option<_> = parameters.trim().trim_matches(['{', '}']).split(',').map(pair).collect();
+        let (scales, zero_points) = pairs.ok_or_else(malformed)?;
+        let axis = rest.get(1).map(|axis| integer(axis)).transpose()?;
+        Ok(Self { stored, range: range.unwrap_or(stored.integer_range()), expressed, axis, scales, zero_points })
     }
 }
 

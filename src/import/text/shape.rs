@@ -3,9 +3,8 @@
 use super::syntax::{Pair, Pairs, Rule, fault, integer, next, parse, quote, take};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::{Diagnostic, infer};
-use crate::import::layouts::EntryLayout;
 use crate::import::literal::skip_blanks;
-use crate::import::raw::{DEPTH_LIMIT, Declared, Layout, UNBOUNDED, UNBOUNDED_HELP};
+use crate::import::raw::{DEPTH_LIMIT, Declared, EntryLayout, Layout, UNBOUNDED, UNBOUNDED_HELP};
 
 /// Reads the next pair if it is a shape.
 pub fn take_shape(pairs: &mut Pairs) -> Result<Option<Declared>, Diagnostic> {
