@@ -12,10 +12,18 @@ pub fn testdata(name: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata").join(name).to_str().unwrap().to_owned()
 }
 
-/// `scripts/setup --tests` installs these on Debian.
+/// Whether one of these tools is missing, so that the caller must skip what needs it. This is the only way to skip.
+///
+/// Under `CI=true` nothing may be skipped, and a missing tool fails the test.
+#[track_caller]
 pub fn lacks(tools: &[&str]) -> bool {
-    let missing = tools.iter().find(|tool| Command::new(tool).arg("--version").output().is_err());
-    missing.inspect(|tool| eprintln!("skipped: {tool} is not installed")).is_some()
+    let Some(tool) = tools.iter().find(|tool| Command::new(tool).arg("--version").output().is_err()) else {
+        return false;
+    };
+    let is_ci = std::env::var_os("CI").is_some_and(|value| value == "true");
+    assert!(!is_ci, "{tool} is not installed, and CI=true allows no skipping; `scripts/setup --tests` installs it");
+    eprintln!("skipped: {tool} is not installed");
+    true
 }
 
 /// A temporary working folder.
