@@ -1,51 +1,9 @@
-//! The options of one execution, and IFRT's proto for them (`xla/python/ifrt/execute_options.proto`).
+//! IFRT's proto for the options of an execution (`xla/python/ifrt/execute_options.proto`).
 
-use super::HostIo;
-use anyhow::{Context, Result, bail, ensure};
+use super::{CustomOption, ExecuteOptions};
+use anyhow::{Context, Result, ensure};
 use prost::Message;
-use std::collections::{BTreeMap, BTreeSet};
-
-/// The options of one execution. They are those of IFRT's `ExecuteOptions`.
-///
-/// ```
-/// use xla_aot::{CustomOption, ExecuteOptions};
-///
-/// let mut options = ExecuteOptions::default();
-/// options.non_donatable_input_indices.insert(0);
-/// options.custom_options.insert("seed".into(), CustomOption::Int(7));
-/// assert_eq!(ExecuteOptions::from_proto(&options.to_proto())?, options);
-/// # Ok::<(), xla_aot::Error>(())
-/// ```
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct ExecuteOptions {
-    /// Names a launch on several devices. Those that meet in a collective must have the same.
-    pub launch_id: i32,
-    /// The parameters whose buffers are kept, although a result may overwrite them.
-    pub non_donatable_input_indices: BTreeSet<usize>,
-    /// Whether a failure of the running model goes to the execution's status, and is not an error of the call.
-    pub fill_status: bool,
-    /// `seed` is an integer, the seed of `rng`. Other keys are for other runtimes, and are only carried.
-    pub custom_options: BTreeMap<String, CustomOption>,
-    /// Executions with the same id run one after another, and share their scratch memory. Others may overlap.
-    pub execution_stream_id: i64,
-}
-
-/// A value among [`ExecuteOptions::custom_options`].
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum CustomOption {
-    /// Any bytes.
-    String(Vec<u8>),
-    /// True or false.
-    Bool(bool),
-    /// An integer.
-    Int(i64),
-    /// Several integers.
-    Ints(Vec<i64>),
-    /// A floating-point number.
-    Float(f32),
-}
+use std::collections::BTreeMap;
 
 #[derive(Message)]
 struct OptionsProto {
@@ -73,12 +31,12 @@ struct MapProto {
 
 #[derive(PartialEq, Message)]
 struct ValueProto {
-    #[prost(oneof = "Value", tags = "1, 2, 3, 4, 5")]
-    value: Option<Value>,
+    #[prost(oneof = "CustomOptionProto", tags = "1, 2, 3, 4, 5")]
+    value: Option<CustomOptionProto>,
 }
 
 #[derive(PartialEq, prost::Oneof)]
-enum Value {
+enum CustomOptionProto {
     #[prost(bytes, tag = "1")]
     String(Vec<u8>),
     #[prost(bool, tag = "2")]
@@ -98,40 +56,14 @@ struct ListProto {
 }
 
 impl ExecuteOptions {
-    pub(crate) const SEED: &str = "seed";
-
-    pub(crate) fn seed(&self) -> Result<Option<u64>> {
-        match self.custom_options.get(Self::SEED) {
-            None => Ok(None),
-            Some(&CustomOption::Int(seed)) => Ok(Some(seed as u64)),
-            Some(other) => bail!("the custom option seed must be an integer, but is {other:?}"),
-        }
-    }
-
-    pub(crate) fn set_seed(&mut self, seed: u64) {
-        self.custom_options.insert(Self::SEED.into(), CustomOption::Int(seed as i64));
-    }
-
-    pub(crate) fn apply_to(&self, host: &mut HostIo) -> Result<()> {
-        (host.launch_id, host.seed) = (self.launch_id, self.seed()?.unwrap_or(host.seed));
-        Ok(())
-    }
-
-    pub(crate) fn check(&self, parameters: usize) -> Result<()> {
-        if let Some(index) = self.non_donatable_input_indices.range(parameters..).next() {
-            bail!("parameter {index} is not to be donated, but the number of parameters is {parameters}");
-        }
-        self.seed().map(drop)
-    }
-
     /// The options as a binary `xla.ifrt.ExecuteOptionsProto`.
     pub fn to_proto(&self) -> Vec<u8> {
         let value = |option: &CustomOption| match option.clone() {
-            CustomOption::String(bytes) => Value::String(bytes),
-            CustomOption::Bool(truth) => Value::Bool(truth),
-            CustomOption::Int(number) => Value::Int(number),
-            CustomOption::Ints(elements) => Value::Ints(ListProto { elements }),
-            CustomOption::Float(number) => Value::Float(number),
+            CustomOption::String(bytes) => CustomOptionProto::String(bytes),
+            CustomOption::Bool(truth) => CustomOptionProto::Bool(truth),
+            CustomOption::Int(number) => CustomOptionProto::Int(number),
+            CustomOption::Ints(elements) => CustomOptionProto::Ints(ListProto { elements }),
+            CustomOption::Float(number) => CustomOptionProto::Float(number),
         };
         let entries =
             self.custom_options.iter().map(|(key, option)| (key.clone(), ValueProto { value: Some(value(option)) }));
@@ -156,11 +88,11 @@ impl ExecuteOptions {
         }
         let option = |(key, ValueProto { value })| {
             let option = match value.with_context(|| format!("the custom option {key:?} has no value"))? {
-                Value::String(bytes) => CustomOption::String(bytes),
-                Value::Bool(truth) => CustomOption::Bool(truth),
-                Value::Int(number) => CustomOption::Int(number),
-                Value::Ints(list) => CustomOption::Ints(list.elements),
-                Value::Float(number) => CustomOption::Float(number),
+                CustomOptionProto::String(bytes) => CustomOption::String(bytes),
+                CustomOptionProto::Bool(truth) => CustomOption::Bool(truth),
+                CustomOptionProto::Int(number) => CustomOption::Int(number),
+                CustomOptionProto::Ints(list) => CustomOption::Ints(list.elements),
+                CustomOptionProto::Float(number) => CustomOption::Float(number),
             };
             Ok((key, option))
         };
