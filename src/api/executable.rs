@@ -65,7 +65,7 @@ impl Executable {
         Ok(self.loaded.run(&arguments, &mut self.host()).map_err(Error::of)?.into_iter().map(Array).collect())
     }
 
-    /// Copies an array to the devices, dealt out as that parameter is.
+    /// Copies an array to the devices, sharded as that parameter is.
     pub fn upload(&self, parameter: usize, array: &Array) -> Result<Buffer> {
         Ok(Buffer(self.loaded.upload(parameter, std::slice::from_ref(&array.0)).map_err(Error::of)?.remove(0)))
     }
@@ -89,7 +89,7 @@ impl Executable {
 impl Buffer {
     /// Its shape, with bounds for any dynamic sizes.
     pub fn shape(&self) -> Shape {
-        Shape::of(&self.0.spread.whole)
+        Shape::of(&self.0.sharding.global)
     }
 
     /// Copies it to the host.
@@ -151,7 +151,7 @@ impl LoadOptions {
 
     /// How long a device waits for the others in a collective. By default it is a minute.
     pub fn collective_timeout(mut self, timeout: Duration) -> Self {
-        self.options.devices.timeout = timeout;
+        self.options.collectives.timeout = timeout;
         self
     }
 

@@ -3,7 +3,8 @@
 mod model;
 
 use crate::error::{ErrorKind, message, panics_as_internal};
-use crate::runtime::{Addresses, HostIo, LoadOptions};
+use crate::runtime::backend::Addresses;
+use crate::runtime::{HostIo, LoadOptions};
 use anyhow::{Context, Result, ensure};
 use model::{ArrayInfo, Model, c_text};
 use std::cell::RefCell;
@@ -149,7 +150,7 @@ unsafe extern "C" fn xla_aot_allocate(model: Option<&Model>, bytes: usize, addre
     status(|| {
         ensure!(!address.is_null(), "the place for the pointer is null");
         let model = given(model)?;
-        let memory = model.backend.place().allocate_one(bytes)?;
+        let memory = model.device.allocate(bytes)?;
         // SAFETY: the header's contract.
         unsafe { address.write(memory.address()) };
         model.allocations().insert(memory.address(), memory);
@@ -171,19 +172,19 @@ unsafe extern "C" fn xla_aot_upload(model: Option<&Model>, to: u64, from: *const
     status(|| {
         ensure!(to != 0 || bytes == 0, "`to` is null");
         // SAFETY: the header's contract.
-        unsafe { given(model)?.backend.place().write(to, elements("`from`", from, bytes)?) }
+        unsafe { given(model)?.device.upload(to, elements("`from`", from, bytes)?) }
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn xla_aot_download(model: Option<&Model>, to: *mut u8, from: u64, bytes: usize) -> c_int {
     status(|| {
-        let place = given(model)?.backend.place();
+        let device = &given(model)?.device;
         if bytes == 0 {
             return Ok(());
         }
         ensure!(!to.is_null() && from != 0, "`to` or `from` is null");
         // SAFETY: the header's contract.
-        unsafe { place.read(from, slice::from_raw_parts_mut(to, bytes)) }
+        unsafe { device.download(from, slice::from_raw_parts_mut(to, bytes)) }
     })
 }

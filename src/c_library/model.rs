@@ -1,15 +1,16 @@
 //! A model as the C library holds it.
 
 use crate::array::ArrayShape;
-use crate::artifact::{Artifact, CUDA_ALIGNMENT, TargetManifest};
-use crate::runtime::{Addresses, Backend, LoadOptions, Memory, load_device};
+use crate::artifact::{Artifact, CUDA_ALIGNMENT, SCRATCH_ALIGNMENT, TargetManifest};
+use crate::runtime::LoadOptions;
+use crate::runtime::backend::{Addresses, Backend};
+use crate::runtime::device::{Device, Memory};
+use crate::runtime::load::load_backend;
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::path::Path;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-
-const CPU_SCRATCH_ALIGNMENT: u64 = 64;
 
 /// `xla_aot_array_info`.
 #[repr(C)]
@@ -26,7 +27,9 @@ pub struct Described {
     pub info: ArrayInfo,
     alignment: u64,
     /// What `info` points to.
-    _owned: (CString, CString, Vec<i64>),
+    _name: CString,
+    _ty: CString,
+    _dims: Vec<i64>,
 }
 
 pub struct Model {
@@ -35,6 +38,7 @@ pub struct Model {
     scratch_alignment: u64,
     allocations: Mutex<BTreeMap<u64, Memory>>,
     pub backend: Box<dyn Backend>,
+    pub device: Device,
 }
 
 impl Model {
@@ -48,15 +52,23 @@ impl Model {
             let (rank, bytes, alias) = (dims.len(), shape.buffer_size(), alias.map_or(-1, |alias| alias as isize));
             let info = ArrayInfo { name: name.as_ptr(), ty: ty.as_ptr(), rank, dims: dims.as_ptr(), bytes, alias };
             let parts = if shape.ty.is_complex() { 2 } else { 1 };
-            Described { info, alignment: on_cuda.unwrap_or(shape.ty.bytes() as u64 / parts), _owned: (name, ty, dims) }
+            Described {
+                info,
+                alignment: on_cuda.unwrap_or(shape.ty.bytes() as u64 / parts),
+                _name: name,
+                _ty: ty,
+                _dims: dims,
+            }
         };
         let signature = &manifest.signature;
+        let device = options.open_devices(manifest)?.local()[0].clone();
         Ok(Self {
             parameters: signature.parameters.iter().map(|array| describe(&array.name, &array.shape, None)).collect(),
             results: signature.results.iter().map(|array| describe("", &array.shape, array.alias)).collect(),
-            scratch_alignment: on_cuda.unwrap_or(CPU_SCRATCH_ALIGNMENT),
+            scratch_alignment: on_cuda.unwrap_or(SCRATCH_ALIGNMENT),
             allocations: Mutex::default(),
-            backend: load_device(&artifact, options, None)?,
+            backend: load_backend(&artifact, &device, options, None)?,
+            device,
         })
     }
 

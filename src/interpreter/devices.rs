@@ -78,7 +78,7 @@ pub fn run_all(
     host: &mut HostIo,
     run: impl Fn(Device, &[Array], &mut HostIo) -> Result<Vec<Array>> + Sync,
 ) -> Result<Vec<Array>> {
-    let (post, mut hosts) = (Post::default(), host.deal(grid.count(), !grid.is_global)?);
+    let (post, mut hosts) = (Post::default(), host.split(grid.count(), !grid.is_global)?);
     let run_one = |number: usize, host: &mut HostIo| {
         let own: Vec<Array> =
             arguments.iter().map(|array| if grid.is_global { array.clone() } else { array.row(number) }).collect();
@@ -109,7 +109,7 @@ pub fn run_all(
     if let Some(first) = post.lock().first_failure {
         return outcomes.swap_remove(first);
     }
-    host.collect(hosts, !grid.is_global)?;
+    host.merge(hosts, !grid.is_global)?;
     let mut results: Vec<Vec<Array>> = outcomes.into_iter().collect::<Result<_>>()?;
     if grid.is_global {
         return Ok(results.swap_remove(0));

@@ -1,6 +1,7 @@
 //! What each target provides to run an artifact. Everything here is raw bytes, laid out as in [`super::buffer`].
 
-use super::{HostIo, Memory, Place};
+use super::device::Memory;
+use super::host_io::HostIo;
 use anyhow::Result;
 
 /// Where one device's arrays lie for a call.
@@ -27,16 +28,14 @@ impl Frame {
 
 /// An artifact whose code is loaded on one device.
 pub trait Backend: Send + Sync {
-    /// Where its memory must be.
-    fn place(&self) -> Place;
-
     fn scratch_bytes(&self) -> usize;
 
-    /// Runs the model to its end, or on a GPU only queues it, if the caller gives a `stream` other than the default, 0.
+    /// Runs the model to its end. On a GPU, with a `stream` other than the default, 0, it waits only at the steps that
+    /// copy a value from or to the host, and leaves the rest queued.
     ///
     /// # Safety
-    /// Each address is of memory in the backend's place, with the size and alignment that the artifact asks for. Nothing
-    /// else writes it, or reads the results or the scratch, until the model ends. These overlap nothing, except that a
-    /// result may be the parameter that it aliases. The stream exists.
+    /// Each address is of memory on the backend's device, with the size and alignment that the artifact asks for.
+    /// Nothing else writes it, or reads the results or the scratch, until the model ends. These overlap nothing, except
+    /// that a result may be the parameter that it aliases. The stream exists.
     unsafe fn execute(&self, addresses: &Addresses, host: &mut HostIo, stream: Option<usize>) -> Result<()>;
 }

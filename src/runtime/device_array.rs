@@ -1,51 +1,82 @@
 //! An array that stays on the devices between calls.
 
-use super::Memory;
-use super::spread::Spread;
+use super::device::{DeviceList, Memory};
+use super::sharding::Sharding;
 use crate::array::Array;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+/// It belongs to no model: any that is loaded on the same devices, with a parameter of the same sharding, can take it.
+///
 /// Its bytes never change: a call overwrites them only after it has taken the one handle that there is on them.
 pub struct DeviceArray {
-    pub spread: Arc<Spread>,
-    /// For each device of this process, until the array is donated.
-    shares: Mutex<Option<Vec<Memory>>>,
+    pub sharding: Arc<Sharding>,
+    pub devices: DeviceList,
+    /// One on each local device, until the array is donated.
+    shards: Mutex<Option<Vec<Memory>>>,
 }
 
 impl DeviceArray {
-    /// Nothing may write the shares from now on.
-    pub(super) fn new(spread: Arc<Spread>, shares: Vec<Memory>) -> Self {
-        Self { spread, shares: Mutex::new(Some(shares)) }
+    /// Copies arrays to the devices, each divided by its sharding. It takes several so that a GPU can pack small ones.
+    pub fn upload<'a>(
+        arrays: impl IntoIterator<Item = (&'a Array, &'a Arc<Sharding>)>,
+        devices: &DeviceList,
+    ) -> Result<Vec<Self>> {
+        let arrays = Vec::from_iter(arrays);
+        arrays.iter().try_for_each(|(array, sharding)| sharding.check(array, devices.size()))?;
+        let sizes = Vec::from_iter(arrays.iter().map(|(_, sharding)| sharding.shard.buffer_size()));
+        let fill = |((array, sharding), shards): ((&Array, &Arc<Sharding>), Vec<Memory>)| {
+            // SAFETY: the memory is fresh.
+            unsafe { upload_shards(array, sharding, devices, &shards) }?;
+            Ok(Self::from_shards(sharding.clone(), devices.clone(), shards))
+        };
+        arrays.into_iter().zip(devices.allocate(&sizes)?).map(fill).collect()
     }
 
-    fn slot(&self) -> MutexGuard<'_, Option<Vec<Memory>>> {
-        self.shares.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Nothing may write the shards from now on.
+    pub(super) fn from_shards(sharding: Arc<Sharding>, devices: DeviceList, shards: Vec<Memory>) -> Self {
+        Self { sharding, devices, shards: Mutex::new(Some(shards)) }
     }
 
-    pub(super) fn shares(&self) -> Result<Vec<Memory>> {
-        self.slot().clone().context("the buffer was donated to an earlier call")
+    fn lock(&self) -> MutexGuard<'_, Option<Vec<Memory>>> {
+        self.shards.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn give_up(&self) {
-        self.slot().take();
+    pub(super) fn shards(&self) -> Result<Vec<Memory>> {
+        self.lock().clone().context("the buffer was donated to an earlier call")
+    }
+
+    /// Drops its handles on the shards, so that a call may overwrite them.
+    pub(super) fn donate(&self) {
+        self.lock().take();
     }
 
     pub fn is_donated(&self) -> bool {
-        self.slot().is_none()
+        self.lock().is_none()
     }
 
-    /// The buffer of each device of this process, starting at `first`, or nothing where the whole does not need it.
-    pub(super) fn read_shares(&self, first: usize) -> Result<Vec<Vec<u8>>> {
-        let read = |(device, share): (usize, Memory)| {
+    /// The buffer of each local rank. It is empty where an earlier rank holds the same shard.
+    pub(super) fn download_shards(&self) -> Result<Vec<Vec<u8>>> {
+        let download = |(rank, shard): (usize, Memory)| {
             // SAFETY: no call writes memory while this holds a handle on it.
-            if self.spread.needs(device) { unsafe { share.read() } } else { Ok(Vec::new()) }
+            if self.sharding.is_first_holder(rank) { unsafe { shard.download() } } else { Ok(Vec::new()) }
         };
-        (first..).zip(self.shares()?).map(read).collect()
+        self.devices.local_ranks().zip(self.shards()?).map(download).collect()
     }
 
     /// For an array whose devices are all in this process.
     pub fn download(&self) -> Result<Array> {
-        self.spread.assemble(self.read_shares(0)?)
+        ensure!(self.devices.local().len() == self.devices.size(), "other processes hold shards of the array");
+        self.sharding.assemble(self.download_shards()?)
     }
+}
+
+/// Writes each local rank's shard of `array` to its memory.
+///
+/// # Safety
+/// Nothing else uses that memory meanwhile.
+pub unsafe fn upload_shards(array: &Array, sharding: &Sharding, devices: &DeviceList, shards: &[Memory]) -> Result<()> {
+    // SAFETY: the caller's promise.
+    let upload = |(rank, shard): (usize, &Memory)| unsafe { shard.upload(&sharding.shard_of(array, rank)) };
+    devices.local_ranks().zip(shards).try_for_each(upload)
 }

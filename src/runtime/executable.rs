@@ -1,33 +1,41 @@
-//! An artifact loaded for execution, whatever its target and however many devices it has.
+//! An artifact loaded onto devices, whatever its target and however many they are.
 
-use super::collectives::{Crew, Seat};
-use super::spread::Spread;
-use super::{Backend, DeviceArray, ExecuteOptions, Frame, HostIo, LoadOptions, Memory, Station, load_device};
+use super::backend::{Backend, Frame};
+use super::collectives::Communicator;
+use super::device::{Device, DeviceList, Memory};
+use super::device_array::{DeviceArray, upload_shards};
+use super::execute_options::ExecuteOptions;
+use super::host_io::HostIo;
+use super::load::load_backend;
+use super::load_options::LoadOptions;
+use super::sharding::{Sharding, Shardings};
+use super::workers::Workers;
 use crate::array::Array;
-use crate::artifact::{Artifact, Signature};
+use crate::artifact::{Artifact, Devices, Signature};
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-enum Team {
-    Alone(Box<dyn Backend>),
-    Crew(Crew),
+enum Backends {
+    /// A model for one device runs on the caller's thread.
+    One(Box<dyn Backend>),
+    /// Each local rank has its backend on a worker thread.
+    Several(Workers),
 }
 
-/// The scratch of each station, once a call has needed it.
+/// The scratch on each local device, once a call has needed it.
 type Scratch = Option<Vec<Memory>>;
 
 pub struct Executable {
-    /// The arrays of a whole run.
+    /// With the global shapes.
     signature: Signature,
-    parameters: Vec<Arc<Spread>>,
-    results: Vec<Arc<Spread>>,
+    shardings: Shardings,
     /// By execution stream. A call holds the lock of its own throughout.
     scratch: Mutex<BTreeMap<i64, Arc<Mutex<Scratch>>>>,
-    stations: Vec<Station>,
-    team: Team,
+    backends: Backends,
+    devices: DeviceList,
 }
 
 pub struct Execution {
@@ -41,8 +49,9 @@ pub struct Execution {
 
 /// The memory of a call.
 struct Call {
+    /// One for each local device.
     frames: Arc<[Frame]>,
-    /// For each result, its share on each station.
+    /// For each result, its shard on each local device.
     results: Vec<Vec<Memory>>,
 }
 
@@ -55,124 +64,104 @@ pub struct BoundCall<'a> {
 }
 
 impl Executable {
+    /// Loads onto the devices that the options choose.
     pub fn load(artifact: &Artifact, options: &LoadOptions) -> Result<Self> {
+        Self::load_on(artifact, options.open_devices(&artifact.manifest)?, options)
+    }
+
+    /// Loads onto devices that the caller has opened. The options that choose devices are not read.
+    pub fn load_on(artifact: &Artifact, devices: DeviceList, options: &LoadOptions) -> Result<Self> {
         let manifest = &artifact.manifest;
-        let (team, stations) = match &manifest.devices {
-            None => {
-                let backend = load_device(artifact, options, None)?;
-                let stations = vec![Station::of(0, &*backend)];
-                (Team::Alone(backend), stations)
-            }
-            Some(devices) => {
-                ensure!(options.gpu == 0, "a model for several devices takes the first GPUs that are visible");
-                let (artifact, own) = (artifact.clone(), options.clone());
-                let load = move |seat: &Seat| load_device(&artifact, &own, Some(seat));
-                Crew::load(devices, &options.devices, load).map(|(crew, stations)| (Team::Crew(crew), stations))?
+        let (given, wanted) = (devices.size(), manifest.devices.as_ref().map_or(1, Devices::count));
+        ensure!(given == wanted, "the number of devices is {given}, but the model is for {wanted}");
+        let backends = match &manifest.devices {
+            None => Backends::One(load_backend(artifact, &devices.local()[0], options, None)?),
+            Some(Devices { tilings, .. }) => {
+                let communicators = options.collectives.connect(given);
+                let (artifact, options) = (artifact.clone(), options.clone());
+                let load = move |device: &Device, communicator: Arc<Communicator>| {
+                    load_backend(&artifact, device, &options, Some(communicator))
+                };
+                Backends::Several(Workers::start(&devices, communicators, tilings.is_none(), load)?)
             }
         };
-        #[cfg(test)]
-        let stations = stations
-            .into_iter()
-            .map(|station| Station { place: options.guard.map_or(station.place, super::Place::Guarded), ..station })
-            .collect();
-        let [parameters, results] = Spread::of(manifest).map(|spreads| spreads.into_iter().map(Arc::new).collect());
-        Ok(Self {
-            signature: manifest.global_signature(),
-            parameters,
-            results,
-            scratch: Mutex::default(),
-            stations,
-            team,
-        })
+        let (signature, shardings) = (manifest.global_signature(), Shardings::of(manifest));
+        Ok(Self { signature, shardings, scratch: Mutex::default(), backends, devices })
     }
 
     pub fn signature(&self) -> &Signature {
         &self.signature
     }
 
-    /// For each array, its share on each station.
-    fn allocate(&self, spreads: &[&Arc<Spread>]) -> Result<Vec<Vec<Memory>>> {
-        let mut arrays = vec![Vec::new(); spreads.len()];
-        for station in &self.stations {
-            let shares = station.place.allocate(spreads.iter().map(|spread| spread.share.buffer_size()))?;
-            arrays.iter_mut().zip(shares).for_each(|(array, share)| array.push(share));
-        }
-        Ok(arrays)
+    /// For each sharding, memory for a shard on each local device.
+    fn allocate<'a>(&self, shardings: impl IntoIterator<Item = &'a Arc<Sharding>>) -> Result<Vec<Vec<Memory>>> {
+        self.devices.allocate(&Vec::from_iter(shardings.into_iter().map(|sharding| sharding.shard.buffer_size())))
     }
 
     fn allocate_scratch(&self) -> Result<Vec<Memory>> {
-        self.stations.iter().map(|station| station.place.allocate_one(station.scratch_bytes)).collect()
+        let bytes = match &self.backends {
+            Backends::One(backend) => backend.scratch_bytes(),
+            Backends::Several(workers) => workers.scratch_bytes,
+        };
+        self.devices.local().iter().map(|device| device.allocate(bytes)).collect()
     }
 
-    /// # Safety
-    /// Nothing else uses the shares meanwhile.
-    unsafe fn deal(&self, spread: &Spread, whole: &Array, shares: &[Memory]) -> Result<()> {
-        // SAFETY: the caller's promise.
-        let write = |(station, share): (&Station, &Memory)| unsafe { share.write(&spread.deal(whole, station.device)) };
-        self.stations.iter().zip(shares).try_for_each(write)
-    }
-
-    /// Puts arrays on the devices, as the parameters from `first` on are.
+    /// Puts arrays on the devices, sharded as the parameters from `first` on are.
     pub fn upload(&self, first: usize, arrays: &[Array]) -> Result<Vec<DeviceArray>> {
         (first..=usize::MAX).zip(arrays).try_for_each(|(index, array)| self.signature.check_argument(index, array))?;
-        let spreads: Vec<_> = self.parameters.iter().skip(first).take(arrays.len()).collect();
-        let fill = |((spread, array), shares): ((&&Arc<Spread>, &Array), Vec<Memory>)| {
-            // SAFETY: the memory is fresh.
-            unsafe { self.deal(spread, array, &shares) }.map(|()| DeviceArray::new(Arc::clone(spread), shares))
-        };
-        spreads.iter().zip(arrays).zip(self.allocate(&spreads)?).map(fill).collect()
+        DeviceArray::upload(arrays.iter().zip(self.shardings.parameters.iter().skip(first)), &self.devices)
     }
 
-    /// Under MPI, every process must do this together.
+    /// Under MPI this gathers the shards of the other processes, so all of them must call it together.
     pub fn download(&self, results: &[DeviceArray]) -> Result<Vec<Array>> {
-        let download = |result: &DeviceArray| match &self.team {
-            Team::Alone(_) => result.download(),
-            Team::Crew(crew) => result.spread.assemble(crew.gather(result.read_shares(self.stations[0].device)?)?),
+        let download = |result: &DeviceArray| match &self.backends {
+            Backends::One(_) => result.download(),
+            Backends::Several(workers) => result.sharding.assemble(workers.all_gather(result.download_shards()?)?),
         };
         let named = |(index, result)| download(result).with_context(|| format!("result {index}"));
         results.iter().enumerate().map(named).collect()
     }
 
-    fn shares_of(&self, index: usize, argument: &DeviceArray) -> Result<Vec<Memory>> {
-        let (spread, parameter) = (&argument.spread, || self.signature.describe(index));
-        ensure!(spread.whole == self.parameters[index].whole, "{} cannot take {}", parameter(), spread.whole);
-        let shares = argument.shares().with_context(parameter)?;
-        let is_placed = shares.iter().map(Memory::place).eq(self.stations.iter().map(|station| &station.place));
+    /// The shards of an argument, if it suits that parameter and lies on these devices.
+    fn shards_of(&self, index: usize, argument: &DeviceArray) -> Result<Vec<Memory>> {
+        let (given, wanted) = (&argument.sharding, &self.shardings.parameters[index]);
+        let parameter = || self.signature.describe(index);
+        ensure!(given.global == wanted.global, "{} cannot take {}", parameter(), given.global);
+        let shards = argument.shards().with_context(parameter)?;
         ensure!(
-            is_placed && *spread == self.parameters[index],
+            argument.devices == self.devices && given == wanted,
             "{} is given a buffer that lies on other devices, or is cut differently; download it and upload it again",
             parameter()
         );
-        Ok(shares)
+        Ok(shards)
     }
 
     /// Donates the arguments that results alias, except those that are `kept`. If they are refused, none is.
     fn prepare(&self, arguments: &[&DeviceArray], kept: impl Fn(usize) -> bool, scratch: &[Memory]) -> Result<Call> {
         self.signature.check_count(arguments.len())?;
-        let shares = arguments.iter().enumerate().map(|(index, argument)| self.shares_of(index, argument));
-        let mut parameters: Vec<Vec<Memory>> = shares.collect::<Result<_>>()?;
+        let shards = arguments.iter().enumerate().map(|(index, argument)| self.shards_of(index, argument));
+        let mut parameters: Vec<Vec<Memory>> = shards.collect::<Result<_>>()?;
         // A buffer that is given twice is also read as another parameter.
         let mut counts: FxHashMap<*const DeviceArray, usize> = FxHashMap::default();
         arguments.iter().for_each(|&argument| *counts.entry(argument).or_default() += 1);
         let may_donate = |index: usize| !kept(index) && counts[&std::ptr::from_ref(arguments[index])] == 1;
         let donors: Vec<_> =
             self.signature.results.iter().map(|result| result.alias.filter(|&alias| may_donate(alias))).collect();
-        let fresh: Vec<_> =
-            self.results.iter().zip(&donors).filter_map(|(spread, donor)| donor.is_none().then_some(spread)).collect();
-        let mut fresh = self.allocate(&fresh)?.into_iter();
+        let without_donor = self.shardings.results.iter().zip(&donors).filter(|(_, donor)| donor.is_none());
+        let mut fresh = self.allocate(without_donor.map(|(sharding, _)| sharding))?.into_iter();
 
-        donors.iter().flatten().for_each(|&donor| arguments[donor].give_up());
+        donors.iter().flatten().for_each(|&donor| arguments[donor].donate());
         let mut results = Vec::with_capacity(donors.len());
-        for (spread, donor) in self.results.iter().zip(donors) {
+        for (sharding, donor) in self.shardings.results.iter().zip(donors) {
             results.push(match donor {
                 None => fresh.next().expect("memory for each such result"),
                 Some(donor) if parameters[donor].iter_mut().all(Memory::is_unique) => parameters[donor].clone(),
                 // Another call is reading it.
-                Some(_) => self.allocate(&[spread])?.remove(0),
+                Some(_) => self.allocate([sharding])?.remove(0),
             });
         }
-        let frame = |(station, scratch): (usize, &Memory)| {
-            let own = |arrays: &[Vec<Memory>]| arrays.iter().map(|shares| shares[station].clone()).collect();
+        let frame = |(device, scratch): (usize, &Memory)| {
+            let own = |arrays: &[Vec<Memory>]| arrays.iter().map(|shards| shards[device].clone()).collect();
             Frame::new(own(&parameters), own(&results), scratch.clone())
         };
         Ok(Call { frames: scratch.iter().enumerate().map(frame).collect(), results })
@@ -181,22 +170,18 @@ impl Executable {
     /// # Safety
     /// Nothing else uses the call's results or its scratch. After a failure a device may still be writing them.
     unsafe fn launch(&self, call: &Call, host: &mut HostIo) -> Result<()> {
-        // SAFETY: the caller's promise, and `prepare` made the frames for these stations and this signature.
+        // SAFETY: the caller's promise, and `prepare` made the frames for these devices and this signature.
         unsafe {
-            match &self.team {
-                Team::Alone(backend) => backend.execute(&call.frames[0].addresses, host, None),
-                Team::Crew(crew) => crew.execute(&call.frames, host),
+            match &self.backends {
+                Backends::One(backend) => backend.execute(&call.frames[0].addresses, host, None),
+                Backends::Several(workers) => workers.execute(&call.frames, host),
             }
         }
     }
 
     fn results_of(&self, call: Call) -> Vec<DeviceArray> {
-        self.results
-            .iter()
-            .cloned()
-            .zip(call.results)
-            .map(|(spread, shares)| DeviceArray::new(spread, shares))
-            .collect()
+        let array = |(sharding, shards)| DeviceArray::from_shards(sharding, self.devices.clone(), shards);
+        self.shardings.results.iter().cloned().zip(call.results).map(array).collect()
     }
 
     pub fn execute(
@@ -205,7 +190,7 @@ impl Executable {
         options: &ExecuteOptions,
         host: &mut HostIo,
     ) -> Result<Execution> {
-        options.check(self.parameters.len())?;
+        options.check(self.signature.parameters.len())?;
         options.apply_to(host)?;
         let stream = (self.scratch.lock().unwrap_or_else(PoisonError::into_inner))
             .entry(options.execution_stream_id)
@@ -249,10 +234,12 @@ impl BoundCall<'_> {
     /// Returns how long the model itself ran. After a failure, the call is only fit to be dropped.
     pub fn execute(&mut self, host: &mut HostIo) -> Result<Duration> {
         let Self { executable, call, overwritten } = self;
-        for ((result, shares), argument) in executable.signature.results.iter().zip(&call.results).zip(&*overwritten) {
+        for ((result, shards), argument) in executable.signature.results.iter().zip(&call.results).zip(&*overwritten) {
             if let Some((parameter, argument)) = result.alias.zip(argument.as_ref()) {
                 // SAFETY: all of the memory is this call's own.
-                unsafe { executable.deal(&executable.parameters[parameter], argument, shares) }?;
+                unsafe {
+                    upload_shards(argument, &executable.shardings.parameters[parameter], &executable.devices, shards)
+                }?;
             }
         }
         let start = Instant::now();

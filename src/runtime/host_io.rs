@@ -65,7 +65,7 @@ impl HostIo {
     }
 
     /// A host for each device. Each gets its row of every queued array if they are `stacked`, and else the whole.
-    pub fn deal(&self, devices: usize, stacked: bool) -> Result<Vec<Self>> {
+    pub fn split(&self, devices: usize, stacked: bool) -> Result<Vec<Self>> {
         let mut hosts = Vec::from_iter((0..devices).map(|device| Self { device, ..self.without_sent() }));
         for (channel, queue) in self.incoming.iter().filter(|_| stacked) {
             for (position, array) in queue.iter().enumerate() {
@@ -82,8 +82,8 @@ impl HostIo {
         Ok(hosts)
     }
 
-    /// Takes in what has happened to the hosts that [`deal`](Self::deal) gave.
-    pub fn collect(&mut self, hosts: Vec<Self>, stacked: bool) -> Result<()> {
+    /// Takes in what has happened to the hosts that [`split`](Self::split) gave.
+    pub fn merge(&mut self, hosts: Vec<Self>, stacked: bool) -> Result<()> {
         let counts =
             |host: &Self| host.outgoing.iter().map(|(&channel, arrays)| (channel, arrays.len())).collect::<Vec<_>>();
         let is_even = hosts.iter().all(|host| counts(host) == counts(&hosts[0]));

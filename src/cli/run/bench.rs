@@ -7,7 +7,9 @@ use anyhow::Result;
 use std::fmt;
 use std::time::{Duration, Instant};
 
+/// What the help of `--bench` promises.
 const DURATION: Duration = Duration::from_secs(1);
+/// The fewest whose median is neither the fastest nor the slowest.
 const FEWEST_CALLS: usize = 3;
 
 /// The time of each call, ascending.
@@ -21,7 +23,8 @@ pub fn measure(
 ) -> Result<Timing> {
     let mut samples = Vec::new();
     let began = Instant::now();
-    let agree = |goes_on: bool| world.map_or(goes_on, |world| world.agree(goes_on));
+    // Every process must make as many calls, so the first decides.
+    let agree = |goes_on: bool| world.map_or(goes_on, |world| world.broadcast(goes_on));
     while agree(samples.len() < FEWEST_CALLS || began.elapsed() < DURATION) {
         samples.push(call(&mut host.clone())?);
     }
@@ -33,7 +36,7 @@ pub fn measure(
 impl fmt::Display for Timing {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let calls = self.0.len();
-        let [fastest, median, slowest] = [0, calls / 2, calls - 1].map(|rank| self.0[rank]);
+        let [fastest, median, slowest] = [0, calls / 2, calls - 1].map(|position| self.0[position]);
         write!(f, "median {median:.2?} over {calls} calls (fastest {fastest:.2?}, slowest {slowest:.2?})")
     }
 }

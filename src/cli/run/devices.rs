@@ -2,7 +2,7 @@
 
 use crate::error::MachineLacks;
 use crate::options::{Environment, Target};
-use crate::runtime::collectives::{DeviceOptions, World};
+use crate::runtime::collectives::{CollectiveOptions, World};
 use anyhow::{Context, Result, ensure};
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,8 +30,8 @@ fn count(environment: &Environment, variable: &str) -> Result<Option<usize>> {
 
 impl DeviceArguments {
     /// Joins the other processes, if a launcher started several. A model for one device has nothing to do with them.
-    pub fn resolve(&self, devices: usize, target: Target, environment: &Environment) -> Result<DeviceOptions> {
-        let mut options = DeviceOptions::default();
+    pub fn resolve(&self, devices: usize, target: Target, environment: &Environment) -> Result<CollectiveOptions> {
+        let mut options = CollectiveOptions::default();
         options.timeout = self.collective_timeout.unwrap_or(options.timeout);
         if devices == 1 {
             return Ok(options);

@@ -15,7 +15,7 @@ use crate::artifact::{Input, Signature};
 use crate::files;
 use crate::options::Environment;
 use anyhow::{Context, Result, ensure};
-use model::{Measure, Ran};
+use model::{Measure, Outcome};
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -101,7 +101,7 @@ impl Run {
         self.check_destinations(state)?;
         drop(inputs);
 
-        let Ran { results, timing, may_use_tf32 } = model.run(&arguments, &calls, &mut host, measure)?;
+        let Outcome { results, timing, may_use_tf32 } = model.run(&arguments, &calls, &mut host, measure)?;
         // Every process has the results, and the first speaks for all.
         if world.inspect(|world| world.leave()).is_some_and(|world| world.rank > 0) {
             return Ok(());

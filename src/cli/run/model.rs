@@ -50,7 +50,7 @@ pub enum Measure {
 }
 
 /// What running a model gave.
-pub struct Ran {
+pub struct Outcome {
     pub results: Vec<Array>,
     /// The report of a [`Measure`].
     pub timing: Option<String>,
@@ -172,12 +172,18 @@ impl Model {
             #[cfg(feature = "compiler")]
             Self::Interpreted(_) => return Ok(None),
         };
-        load.devices = arguments.resolve(count, target, environment)?;
-        Ok(load.devices.world.clone())
+        load.collectives = arguments.resolve(count, target, environment)?;
+        Ok(load.collectives.world.clone())
     }
 
     /// To `measure`, more calls follow, each with the arguments and the host as the first found them, and there is a report.
-    pub fn run(self, arguments: &[Array], calls: &Calls, host: &mut HostIo, measure: Option<Measure>) -> Result<Ran> {
+    pub fn run(
+        self,
+        arguments: &[Array],
+        calls: &Calls,
+        host: &mut HostIo,
+        measure: Option<Measure>,
+    ) -> Result<Outcome> {
         calls.options.apply_to(host)?;
         let timed_host = measure.map(|_| host.clone());
         match self {
@@ -187,15 +193,15 @@ impl Model {
                 let may_use_tf32 = may_use_tf32(&artifact);
                 drop(artifact);
                 let results = calls.execute(&executable, arguments, host)?;
-                let Some(timed_host) = timed_host else { return Ok(Ran { results, timing: None, may_use_tf32 }) };
+                let Some(timed_host) = timed_host else { return Ok(Outcome { results, timing: None, may_use_tf32 }) };
                 let mut call = executable.bind(arguments)?;
                 call.execute(&mut timed_host.clone())?;
                 let report = match sites {
                     Some(sites) => profile::measure(sites, &timed_host, |host| call.execute(host))?.to_string(),
-                    None => bench::measure(&timed_host, load.devices.world.as_deref(), |host| call.execute(host))?
+                    None => bench::measure(&timed_host, load.collectives.world.as_deref(), |host| call.execute(host))?
                         .to_string(),
                 };
-                Ok(Ran { results, timing: Some(report), may_use_tf32 })
+                Ok(Outcome { results, timing: Some(report), may_use_tf32 })
             }
             #[cfg(feature = "compiler")]
             Self::ToCompile(file, options, load) => {
@@ -209,7 +215,11 @@ impl Model {
                     file.interpret(arguments, host).map(|_| start.elapsed())
                 };
                 let timing = timed_host.map(|host| bench::measure(&host, None, time));
-                Ok(Ran { results, timing: timing.transpose()?.map(|timing| timing.to_string()), may_use_tf32: false })
+                Ok(Outcome {
+                    results,
+                    timing: timing.transpose()?.map(|timing| timing.to_string()),
+                    may_use_tf32: false,
+                })
             }
         }
     }

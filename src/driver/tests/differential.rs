@@ -7,7 +7,7 @@ use crate::driver::{compile, global_signature};
 use crate::hlo::{Builder, Module};
 use crate::interpreter;
 use crate::options::{CompileOptions, EmitKind, Flags, Target};
-use crate::runtime::guard::Edge;
+use crate::runtime::tests::GuardPages;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::{Context, Result, anyhow, bail};
 use fastrand::Rng;
@@ -22,9 +22,8 @@ pub const BASELINE: &str = if cfg!(target_arch = "x86_64") { "x86-64" } else { "
 /// On one thread and on several, with guard pages against either end of every buffer.
 pub fn on_cpu(name: &'static str) -> BackEnd {
     let options = CompileOptions { target: Some(Target::Cpu), cpu: Some(name.into()), ..Default::default() };
-    let load =
-        |(threads, edge)| LoadOptions { threads: NonZeroUsize::new(threads), guard: Some(edge), ..Default::default() };
-    (name, options, [(1, Edge::End), (3, Edge::Start)].map(load).into())
+    let load = |threads, guard: GuardPages| LoadOptions { threads: NonZeroUsize::new(threads), ..guard.load_options() };
+    (name, options, vec![load(1, GuardPages::AtEnd), load(3, GuardPages::AtStart)])
 }
 
 /// It checks the bounds of each access itself.

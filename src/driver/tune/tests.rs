@@ -11,6 +11,7 @@ use crate::lower::{Lowered, Schedule};
 use crate::options::{CompileOptions, MatmulPrecision, Target};
 use crate::plan::plan;
 use crate::runtime::LoadOptions;
+use crate::runtime::tests::GuardPages;
 use std::time::Duration;
 
 /// A layer whose weights are contracted along `dim`, with a step in its epilogue.
@@ -33,7 +34,7 @@ fn problem(text: &str, options: &CompileOptions) -> Problem {
 }
 
 fn bench(options: &CompileOptions, level: i32) -> Bench {
-    let load = LoadOptions { emulate: options.target == Some(Target::Cuda), ..LoadOptions::default() };
+    let load = LoadOptions { emulate: options.target == Some(Target::Cuda), ..GuardPages::AtStart.load_options() };
     let mut options = options.clone();
     options.flags.xla_gpu_autotune_level.level = level;
     Bench::open(&options, machine(&options).unwrap(), load).unwrap()

@@ -6,6 +6,7 @@ use crate::artifact::*;
 use crate::index::Expr;
 use crate::kernel::{Access, Builder, Kernel, Prim};
 use crate::runtime::loader::{Image, system_symbol};
+use crate::runtime::tests::GuardPages;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use object::{Object, ObjectSection, ObjectSymbol};
 
@@ -77,7 +78,7 @@ fn compile(program: &Program, target: &CpuTarget, len: u64) -> Artifact {
 }
 
 fn run(artifact: &Artifact, threads: usize, input: Array, io: &mut HostIo) -> Result<Array> {
-    let options = LoadOptions { threads: threads.try_into().ok(), ..LoadOptions::default() };
+    let options = LoadOptions { threads: threads.try_into().ok(), ..GuardPages::AtStart.load_options() };
     Ok(Executable::load(artifact, &options)?.run(&[input], io)?.remove(0))
 }
 

@@ -1,20 +1,22 @@
-//! One device's exchanges with the others.
+//! One rank's interface to the others: the exchanges of its model, and the runtime's own all-gather and barrier.
 
-use super::engine::{END_OF_CALL, Engine};
-use super::link::{Envelope, Link, Message, Piece, Transfer};
+use super::progress::{END_OF_PROGRAM, ProgressEngine};
+use super::transport::{COLLECTIVE_CHANNEL, Envelope, Message, Segment, Transfer, Transport};
 use anyhow::{Context, Result, ensure};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-/// How often the background thread looks at exchanges while the device computes.
-const BACKGROUND_PERIOD: Duration = Duration::from_micros(200);
+/// How often the progress thread polls while the rank computes. A guess: often enough for the exchanges that are worth
+/// overlapping, and seldom enough to leave the cores to the kernels.
+const PROGRESS_PERIOD: Duration = Duration::from_micros(200);
 
 /// The id of the runtime's own exchanges, which no program uses.
-const OWN_ID: u64 = u64::MAX;
-const GATHERING: u64 = 1;
+const RUNTIME_ID: u64 = u64::MAX;
+/// The signature of the runtime's all-gather.
+const ALL_GATHER: u64 = 1;
 
-/// An [`Exchange`](crate::artifact::Exchange) as one device sees it, with addresses for its arrays.
+/// An [`Exchange`](crate::artifact::Exchange) as one rank sees it. The fields that both have mean the same.
 pub struct ExchangeStart<'a> {
     pub name: &'a str,
     pub signature: u64,
@@ -23,82 +25,93 @@ pub struct ExchangeStart<'a> {
     pub is_split: bool,
     pub overlaps: bool,
     pub part_bytes: &'a [u64],
+    /// The ranks that this one sends to.
     pub targets: Vec<usize>,
+    /// The ranks that it receives from.
     pub sources: Vec<usize>,
+    /// The address of each array that is sent.
     pub sent: &'a [u64],
+    /// The address of each array that is received into.
     pub received: &'a [u64],
 }
 
-pub struct Communicator {
-    pub device: usize,
-    pub devices: usize,
-    timeout: Duration,
-    /// Empty once the communicator is dropped.
-    engine: Arc<Mutex<Option<Engine>>>,
-    background: OnceLock<std::io::Result<JoinHandle<()>>>,
+impl ExchangeStart<'_> {
+    /// The message that is part number `part` of each array.
+    fn message(&self, peer: usize, arrays: &[u64], part: usize) -> Message {
+        let segment =
+            |(&start, &bytes): (&u64, &u64)| Segment { address: start + part as u64 * bytes, bytes: bytes as usize };
+        Message { peer, segments: arrays.iter().zip(self.part_bytes).map(segment).collect() }
+    }
+
+    fn transfer(&self, envelope: Envelope) -> Transfer {
+        let send = |(k, &peer)| self.message(peer, self.sent, if self.is_split { k } else { 0 });
+        let receive = |(k, &peer)| self.message(peer, self.received, k);
+        let mut sends: Vec<_> = self.targets.iter().enumerate().map(send).collect();
+        let mut receives: Vec<_> = self.sources.iter().enumerate().map(receive).collect();
+        // Where data goes only one way, as in a permute, an empty message goes the other, so that both ends see a
+        // mismatch.
+        if self.channel == COLLECTIVE_CHANNEL && self.targets != self.sources {
+            let empty = |&peer: &usize| Message { peer, segments: Vec::new() };
+            sends.extend(self.sources.iter().filter(|peer| !self.targets.contains(peer)).map(empty));
+            receives.extend(self.targets.iter().filter(|peer| !self.sources.contains(peer)).map(empty));
+        }
+        Transfer { envelope: Envelope { channel: self.channel, is_on_host: false, ..envelope }, sends, receives }
+    }
 }
 
-fn lock(engine: &Mutex<Option<Engine>>) -> MutexGuard<'_, Option<Engine>> {
+pub struct Communicator {
+    pub rank: usize,
+    /// The number of ranks.
+    pub size: usize,
+    timeout: Duration,
+    /// Emptied when the communicator is dropped, which tells the progress thread to end.
+    engine: Arc<Mutex<Option<ProgressEngine>>>,
+    /// Started by the first exchange that overlaps with kernels.
+    progress_thread: OnceLock<std::io::Result<JoinHandle<()>>>,
+}
+
+fn lock(engine: &Mutex<Option<ProgressEngine>>) -> MutexGuard<'_, Option<ProgressEngine>> {
     engine.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Communicator {
-    pub fn new(link: Box<dyn Link>, device: usize, devices: usize, timeout: Duration) -> Self {
-        let engine = Arc::new(Mutex::new(Some(Engine::new(link))));
-        Self { device, devices, timeout, engine, background: OnceLock::new() }
+    pub fn new(transport: Box<dyn Transport>, rank: usize, size: usize, timeout: Duration) -> Self {
+        let engine = Arc::new(Mutex::new(Some(ProgressEngine::new(transport))));
+        Self { rank, size, timeout, engine, progress_thread: OnceLock::new() }
     }
 
-    fn with_engine<T>(&self, act: impl FnOnce(&mut Engine) -> T) -> T {
+    fn with_engine<T>(&self, act: impl FnOnce(&mut ProgressEngine) -> T) -> T {
         act(lock(&self.engine).as_mut().expect("a live communicator"))
     }
 
-    /// Puts another link in front of the one that there is.
-    pub fn extend_link(&self, extend: impl FnOnce(Box<dyn Link>) -> Box<dyn Link>) {
+    /// Replaces the transport by one that is built on it.
+    pub fn wrap_transport(&self, wrap: impl FnOnce(Box<dyn Transport>) -> Box<dyn Transport>) {
         let mut slot = lock(&self.engine);
         let mut engine = slot.take().expect("a live communicator");
-        engine.link = extend(engine.link);
+        engine.transport = wrap(engine.transport);
         *slot = Some(engine);
     }
 
-    /// Does `work`, as every other device does. If it fails here, it fails there too.
-    pub fn together<T>(&self, launch_id: i32, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Does `work` as the next call, as every other rank must. If it fails here, the call is aborted on all of them.
+    pub fn call<T>(&self, launch_id: i32, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.with_engine(|engine| engine.begin_call(launch_id));
-        work().inspect_err(|error| self.with_engine(|engine| engine.abandon(&format!("{error:#}"))))
+        work().inspect_err(|error| self.with_engine(|engine| engine.abort(error)))
     }
 
+    /// Starts an exchange, and does not wait for any peer.
+    ///
     /// # Safety
-    /// This is within [`together`](Self::together). Each array holds the parts that the exchange gives it. Nothing else
-    /// writes them, or reads those that are received, until [`end`](Self::end) or the end of that work.
-    pub unsafe fn start(&self, start: &ExchangeStart) -> Result<()> {
-        let stranger = start.targets.iter().chain(&start.sources).find(|&&peer| peer >= self.devices);
-        ensure!(stranger.is_none(), "{} involves a device that does not exist", start.name);
-        let messages = |peers: &[usize], arrays: &[u64], is_split: bool| -> Vec<Message> {
-            let message = |(place, &peer): (usize, &usize)| {
-                let part = if is_split { place as u64 } else { 0 };
-                let piece =
-                    |(&start, &bytes): (&u64, &u64)| Piece { address: start + part * bytes, bytes: bytes as usize };
-                Message { peer, pieces: arrays.iter().zip(start.part_bytes).map(piece).collect() }
-            };
-            peers.iter().enumerate().map(message).collect()
-        };
-        let mut sends = messages(&start.targets, start.sent, start.is_split);
-        let mut receives = messages(&start.sources, start.received, true);
-        // Both ends of each message hear from the other, so that both see a mismatch.
-        if start.channel == 0 && start.targets != start.sources {
-            let others = |all: &[usize], known: &[usize]| {
-                all.iter().copied().filter(|peer| !known.contains(peer)).collect::<Vec<_>>()
-            };
-            sends.extend(messages(&others(&start.sources, &start.targets), &[], false));
-            receives.extend(messages(&others(&start.targets, &start.sources), &[], false));
-        }
+    /// This is within a [`call`](Self::call). Each array holds the parts that the exchange gives it. Nothing else
+    /// writes them, or reads those that are received, until [`end`](Self::end) or the end of the call.
+    pub unsafe fn start(&self, exchange: &ExchangeStart) -> Result<()> {
+        let peers_exist = exchange.targets.iter().chain(&exchange.sources).all(|&peer| peer < self.size);
+        ensure!(peers_exist, "{} involves a device that does not exist", exchange.name);
         self.with_engine(|engine| {
-            let envelope =
-                Envelope { channel: start.channel, is_on_host: false, ..envelope(engine, start.name, start.signature) };
+            let transfer = exchange.transfer(engine.next_envelope(exchange.name, exchange.signature));
             // SAFETY: the caller's promise.
-            unsafe { engine.start(start.id, Transfer { envelope, sends, receives }) }
-                .with_context(|| start.name.to_owned())
+            unsafe { engine.start(exchange.id, transfer) }.with_context(|| exchange.name.to_owned())
         })?;
-        if start.overlaps { self.wake_background() } else { Ok(()) }
+        if exchange.overlaps { self.wake_progress_thread() } else { Ok(()) }
     }
 
     /// Waits until the exchange is done with its arrays.
@@ -106,76 +119,66 @@ impl Communicator {
         self.with_engine(|engine| engine.end(id, self.timeout))
     }
 
-    /// Waits for every device to come to the end of the program. Returns what each had to say.
+    /// The barrier at the end of the program, which is also an [all-gather](Self::all_gather) of `own`.
     pub fn finish(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let all = self.gather("the end of the program", END_OF_CALL, own)?;
+        let all = self.gather_any_lengths("the end of the program", END_OF_PROGRAM, own)?;
         self.with_engine(|engine| engine.check_nothing_is_left()).map(|()| all)
     }
 
-    /// Each device's bytes, which are in the host's memory and of any length.
+    /// Each rank's bytes, which are in host memory and of any length. `name` is for errors.
     pub fn all_gather(&self, name: &str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.gather(name, GATHERING, own)
+        self.gather_any_lengths(name, ALL_GATHER, own)
     }
 
-    fn gather(&self, name: &str, signature: u64, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let lengths =
-            self.gather_sized(name, signature, &own.len().to_le_bytes(), vec![size_of::<usize>(); self.devices])?;
+    /// Gathers the lengths, and then the bytes if there are any.
+    fn gather_any_lengths(&self, name: &str, signature: u64, own: &[u8]) -> Result<Vec<Vec<u8>>> {
+        let lengths = self.gather(name, signature, &own.len().to_le_bytes(), vec![size_of::<usize>(); self.size])?;
         let lengths: Vec<usize> = lengths.iter().map(|bytes| usize::from_le_bytes(bytes.as_chunks().0[0])).collect();
         if lengths.iter().all(|&length| length == 0) {
-            return Ok(vec![Vec::new(); self.devices]);
+            return Ok(vec![Vec::new(); self.size]);
         }
-        self.gather_sized(name, GATHERING, own, lengths)
+        self.gather(name, ALL_GATHER, own, lengths)
     }
 
-    fn gather_sized(&self, name: &str, signature: u64, own: &[u8], lengths: Vec<usize>) -> Result<Vec<Vec<u8>>> {
+    fn gather(&self, name: &str, signature: u64, own: &[u8], lengths: Vec<usize>) -> Result<Vec<Vec<u8>>> {
         let mut all: Vec<Vec<u8>> = lengths.into_iter().map(|length| vec![0; length]).collect();
-        let sends = (0..self.devices).map(|peer| Message { peer, pieces: vec![Piece::of(own)] }).collect();
-        let receives = all
-            .iter_mut()
-            .enumerate()
-            .map(|(peer, bytes)| Message { peer, pieces: vec![Piece::of_mut(bytes)] })
-            .collect();
+        let sends = (0..self.size).map(|peer| Message { peer, segments: vec![Segment::of(own)] }).collect();
+        let receive = |(peer, bytes): (usize, &mut Vec<u8>)| Message { peer, segments: vec![Segment::of_mut(bytes)] };
+        let receives = all.iter_mut().enumerate().map(receive).collect();
         self.with_engine(|engine| {
-            let transfer = Transfer { envelope: envelope(engine, name, signature), sends, receives };
-            // SAFETY: the buffers outlive the transfer, which ends or is abandoned here.
-            let outcome = unsafe { engine.start(OWN_ID, transfer) }.and_then(|()| engine.end(OWN_ID, self.timeout));
-            outcome.inspect_err(|error| engine.abandon(&format!("{error:#}")))
+            let transfer = Transfer { envelope: engine.next_envelope(name, signature), sends, receives };
+            // SAFETY: the buffers outlive the transfer, which ends or is aborted here.
+            let started = unsafe { engine.start(RUNTIME_ID, transfer) };
+            started.and_then(|()| engine.end(RUNTIME_ID, self.timeout)).inspect_err(|error| engine.abort(error))
         })?;
         Ok(all)
     }
 
-    fn wake_background(&self) -> Result<()> {
-        let background = self.background.get_or_init(|| {
+    fn wake_progress_thread(&self) -> Result<()> {
+        let thread = self.progress_thread.get_or_init(|| {
             let engine = Arc::clone(&self.engine);
-            thread::Builder::new().name(format!("link {}", self.device)).spawn(move || {
+            thread::Builder::new().name(format!("progress {}", self.rank)).spawn(move || {
                 loop {
-                    let is_busy = lock(&engine).as_mut().map(Engine::advance_in_background);
-                    match is_busy {
-                        Some(true) => thread::sleep(BACKGROUND_PERIOD),
+                    let has_more = lock(&engine).as_mut().map(ProgressEngine::progress_in_background);
+                    match has_more {
+                        Some(true) => thread::sleep(PROGRESS_PERIOD),
                         Some(false) => thread::park(),
                         None => return,
                     }
                 }
             })
         });
-        background.as_ref().ok().context("cannot start a thread to run collectives")?.thread().unpark();
+        thread.as_ref().ok().context("cannot start a thread to run collectives")?.thread().unpark();
         Ok(())
     }
-}
-
-/// For a collective on the host's memory.
-fn envelope(engine: &mut Engine, name: &str, signature: u64) -> Envelope {
-    engine.tickets += 1;
-    let &mut Engine { call, launch_id, tickets: ticket, .. } = engine;
-    Envelope { call, ticket, launch_id, channel: 0, signature, name: name.into(), is_on_host: true }
 }
 
 impl Drop for Communicator {
     fn drop(&mut self) {
         drop(lock(&self.engine).take());
-        if let Some(Ok(background)) = self.background.take() {
-            background.thread().unpark();
-            background.join().ok();
+        if let Some(Ok(thread)) = self.progress_thread.take() {
+            thread.thread().unpark();
+            thread.join().ok();
         }
     }
 }

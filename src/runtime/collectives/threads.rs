@@ -1,132 +1,151 @@
-//! The link between threads of one process. A receiver copies a large message straight from the sender's memory.
+//! The transport between threads of one process.
+//!
+//! Each rank has a mailbox. A small message is copied into its request. A large one stays in the sender's memory, from
+//! which the receiver copies it and then acknowledges it.
 
-use super::link::{Link, Notice, Offer, Parcel, Transfer, pack, unpack};
+use super::transport::{Packet, Payload, SendRequest, Transfer, Transport, pack, unpack};
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
-/// To copy a smaller message twice costs less than to wait for its receipt.
-const LENT_BYTES: usize = 16 << 10;
-/// Waking a sleeping thread takes about this long.
+/// A smaller message is sent eagerly. A guess at where copying it twice costs as much as waiting for its
+/// acknowledgement.
+const EAGER_LIMIT: usize = 16 << 10;
+/// How long a waiting rank polls before it sleeps. A guess at how long it takes to wake a thread.
 const SPIN: Duration = Duration::from_micros(50);
+/// Mail ends a sleep at once, so this only bounds how late a timeout is noticed. Any small value would do.
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
-enum Letter {
-    Notice(usize, Notice),
-    /// The receiver has read what the transfer with this ticket lent it.
-    Receipt(u64),
+enum Mail {
+    Packet {
+        sender: usize,
+        packet: Packet,
+    },
+    /// A receiver has copied its message of the transfer with that sequence number.
+    Ack {
+        sequence: u64,
+    },
 }
 
-struct Fabric {
-    mailboxes: Vec<Sender<Letter>>,
-    /// The last call that a device abandoned. Lent memory is read under this lock, so none is once it is set.
-    abandoned: RwLock<Option<u64>>,
+/// What all ranks have in common.
+struct Shared {
+    mailboxes: Vec<Sender<Mail>>,
+    /// The last call that a rank aborted, after which it may free its memory. Receivers hold the read lock while they
+    /// copy from a sender, so an abort waits for copies that have begun, and no other begins.
+    last_aborted: RwLock<Option<u64>>,
 }
 
-pub struct ThreadLink {
-    device: usize,
-    fabric: Arc<Fabric>,
-    mailbox: Receiver<Letter>,
-    /// The letter that ended a sleep.
-    opened: Option<Letter>,
-    /// For each ticket, how many receipts are still to come.
-    awaited: FxHashMap<u64, usize>,
+pub struct ThreadTransport {
+    rank: usize,
+    shared: Arc<Shared>,
+    mailbox: Receiver<Mail>,
+    /// What ended a sleep, and is the next for `poll`.
+    peeked: Option<Mail>,
+    /// By sequence number, how many acknowledgements are still to come.
+    missing_acks: FxHashMap<u64, usize>,
 }
 
-impl ThreadLink {
-    pub fn among(devices: usize) -> Vec<Self> {
-        let (mailboxes, receivers): (Vec<_>, Vec<_>) = (0..devices).map(|_| channel()).unzip();
-        let fabric = Arc::new(Fabric { mailboxes, abandoned: RwLock::default() });
-        let link = |(device, mailbox)| Self {
-            device,
-            fabric: fabric.clone(),
+impl ThreadTransport {
+    /// One for each of `size` ranks.
+    pub fn connect(size: usize) -> Vec<Self> {
+        let (mailboxes, receivers): (Vec<_>, Vec<_>) = (0..size).map(|_| channel()).unzip();
+        let shared = Arc::new(Shared { mailboxes, last_aborted: RwLock::default() });
+        let transport = |(rank, mailbox)| Self {
+            rank,
+            shared: shared.clone(),
             mailbox,
-            opened: None,
-            awaited: FxHashMap::default(),
+            peeked: None,
+            missing_acks: FxHashMap::default(),
         };
-        receivers.into_iter().enumerate().map(link).collect()
+        receivers.into_iter().enumerate().map(transport).collect()
     }
 
-    /// A peer that has gone is missed by whoever waits for it.
-    fn post(&self, peer: usize, letter: Letter) {
-        self.fabric.mailboxes[peer].send(letter).ok();
+    /// Mail to a rank that has ended is dropped. Whoever waits for that rank reports it.
+    fn mail(&self, peer: usize, mail: Mail) {
+        self.shared.mailboxes[peer].send(mail).ok();
+    }
+
+    fn mail_packet(&self, peer: usize, packet: Packet) {
+        self.mail(peer, Mail::Packet { sender: self.rank, packet });
     }
 }
 
-impl Link for ThreadLink {
-    unsafe fn offer(&mut self, Transfer { envelope, sends, .. }: &Transfer) -> Result<()> {
+impl Transport for ThreadTransport {
+    unsafe fn post_sends(&mut self, Transfer { envelope, sends, .. }: &Transfer) -> Result<()> {
         for message in sends {
-            let parcel = if envelope.is_buffered() || message.bytes() < LENT_BYTES {
+            let payload = if envelope.is_buffered() || message.bytes() < EAGER_LIMIT {
                 // SAFETY: the caller's promise.
-                Parcel { packed: unsafe { pack(&message.pieces) }, lent: Vec::new() }
+                Payload { eager: unsafe { pack(&message.segments) }, in_place: Vec::new() }
             } else {
-                *self.awaited.entry(envelope.ticket).or_default() += 1;
-                Parcel { packed: Vec::new(), lent: message.pieces.clone() }
+                *self.missing_acks.entry(envelope.sequence).or_default() += 1;
+                Payload { eager: Vec::new(), in_place: message.segments.clone() }
             };
-            let offer = Notice::Offer(Offer { envelope: envelope.clone(), parcel });
-            self.post(message.peer, Letter::Notice(self.device, offer));
+            self.mail_packet(message.peer, Packet::Send(SendRequest { envelope: envelope.clone(), payload }));
         }
         Ok(())
     }
 
-    fn poll(&mut self) -> Result<Option<(usize, Notice)>> {
-        while let Some(letter) = self.opened.take().or_else(|| self.mailbox.try_recv().ok()) {
-            match letter {
-                Letter::Notice(sender, notice) => return Ok(Some((sender, notice))),
-                Letter::Receipt(ticket) => self.awaited.get_mut(&ticket).into_iter().for_each(|count| *count -= 1),
+    fn poll(&mut self) -> Result<Option<(usize, Packet)>> {
+        while let Some(mail) = self.peeked.take().or_else(|| self.mailbox.try_recv().ok()) {
+            match mail {
+                Mail::Packet { sender, packet } => return Ok(Some((sender, packet))),
+                Mail::Ack { sequence } => {
+                    self.missing_acks.get_mut(&sequence).into_iter().for_each(|count| *count -= 1)
+                }
             }
         }
         Ok(None)
     }
 
-    unsafe fn accept(&mut self, transfer: &Transfer, offers: Vec<Offer>) -> Result<()> {
-        let abandoned = self.fabric.abandoned.read().unwrap_or_else(PoisonError::into_inner);
-        for (message, Offer { envelope, parcel }) in transfer.receives.iter().zip(offers) {
-            if parcel.lent.is_empty() {
+    unsafe fn post_receives(&mut self, transfer: &Transfer, requests: Vec<SendRequest>) -> Result<()> {
+        let last_aborted = self.shared.last_aborted.read().unwrap_or_else(PoisonError::into_inner);
+        for (message, SendRequest { envelope, payload }) in transfer.receives.iter().zip(requests) {
+            if payload.in_place.is_empty() {
                 // SAFETY: the caller's promise.
-                unsafe { unpack(&parcel.packed, &message.pieces) }?;
+                unsafe { unpack(&payload.eager, &message.segments) }?;
                 continue;
             }
-            // The reason is on its way, and the transfer waits for it.
-            if *abandoned >= Some(envelope.call) {
-                *self.awaited.entry(transfer.envelope.ticket).or_default() += 1;
+            if *last_aborted >= Some(envelope.call) {
+                // The sender's memory may be gone. This keeps the transfer incomplete until the abort packet ends it.
+                *self.missing_acks.entry(transfer.envelope.sequence).or_default() += 1;
                 break;
             }
-            let lengths = message.pieces.iter().map(|piece| piece.bytes);
-            ensure!(lengths.eq(parcel.lent.iter().map(|piece| piece.bytes)), "a message has the wrong length");
-            for (from, to) in parcel.lent.iter().zip(&message.pieces) {
-                // SAFETY: the sender keeps its pieces until the receipt, or until it abandons the call, which it has not.
+            let lengths = message.segments.iter().map(|segment| segment.bytes);
+            ensure!(lengths.eq(payload.in_place.iter().map(|segment| segment.bytes)), "a message has the wrong length");
+            for (from, to) in payload.in_place.iter().zip(&message.segments) {
+                // SAFETY: the sender keeps its segments until the acknowledgement, or until it aborts, which it has
+                // not.
                 unsafe { std::ptr::copy_nonoverlapping(from.pointer(), to.pointer(), to.bytes) };
             }
-            self.post(message.peer, Letter::Receipt(envelope.ticket));
+            self.mail(message.peer, Mail::Ack { sequence: envelope.sequence });
         }
         Ok(())
     }
 
-    fn is_finished(&mut self, ticket: u64) -> Result<bool> {
-        let is_finished = self.awaited.get(&ticket).is_none_or(|&count| count == 0);
-        if is_finished {
-            self.awaited.remove(&ticket);
+    fn is_complete(&mut self, sequence: u64) -> Result<bool> {
+        let is_complete = self.missing_acks.get(&sequence).is_none_or(|&count| count == 0);
+        if is_complete {
+            self.missing_acks.remove(&sequence);
         }
-        Ok(is_finished)
+        Ok(is_complete)
     }
 
-    fn idle(&mut self, waited: Duration) {
+    fn back_off(&mut self, waited: Duration) {
         if waited < SPIN {
             std::thread::yield_now();
-        } else if self.opened.is_none() {
-            self.opened = self.mailbox.recv_timeout(LONGEST_SLEEP).ok();
+        } else if self.peeked.is_none() {
+            self.peeked = self.mailbox.recv_timeout(LONGEST_SLEEP).ok();
         }
     }
 
-    fn abandon(&mut self, call: u64, reason: &str) {
-        let mut abandoned = self.fabric.abandoned.write().unwrap_or_else(PoisonError::into_inner);
-        *abandoned = abandoned.max(Some(call));
-        self.awaited.clear();
-        for peer in (0..self.fabric.mailboxes.len()).filter(|&peer| peer != self.device) {
-            self.post(peer, Letter::Notice(self.device, Notice::Failure { call, reason: reason.into() }));
+    fn abort(&mut self, call: u64, reason: &str) {
+        let mut last_aborted = self.shared.last_aborted.write().unwrap_or_else(PoisonError::into_inner);
+        *last_aborted = last_aborted.max(Some(call));
+        self.missing_acks.clear();
+        for peer in (0..self.shared.mailboxes.len()).filter(|&peer| peer != self.rank) {
+            self.mail_packet(peer, Packet::Abort { call, reason: reason.into() });
         }
     }
 }

@@ -1,6 +1,7 @@
-//! The processes that `mpirun` started, each of which runs one device.
+//! The processes that an MPI launcher started, each of which is one rank. Without the feature `mpi`, none can be
+//! joined.
 
-use super::Link;
+use super::transport::Transport;
 use anyhow::Result;
 use std::time::Duration;
 
@@ -10,10 +11,10 @@ pub struct World {
     pub rank: usize,
     pub size: usize,
     /// The same, among the processes on this machine.
-    pub local_rank: usize,
-    pub local_size: usize,
+    pub node_rank: usize,
+    pub node_size: usize,
     #[cfg(feature = "mpi")]
-    pub(super) session: super::mpi::Session,
+    session: super::mpi::Session,
     #[cfg(not(feature = "mpi"))]
     session: std::convert::Infallible,
 }
@@ -23,21 +24,23 @@ cfg_select! {
         impl World {
             /// Waits for the other processes, and ends this one if they do not come in time.
             pub fn join(timeout: Duration) -> Result<Self> {
-                super::mpi::join(timeout)
+                let session = super::mpi::Session::start(timeout)?;
+                let (world, node) = (session.world, session.node);
+                Ok(Self { rank: world.rank, size: world.size, node_rank: node.rank, node_size: node.size, session })
             }
 
-            pub(super) fn link(&self) -> Box<dyn Link> {
-                Box::new(self.session.link(self.size))
+            pub(super) fn transport(&self) -> Box<dyn Transport> {
+                Box::new(super::mpi::MpiTransport::new(self.size))
             }
 
             /// For the thread that joined, once every model is dropped.
             pub fn leave(&self) {
-                self.session.leave();
+                self.session.finalize();
             }
 
-            /// What the first process says.
-            pub fn agree(&self, choice: bool) -> bool {
-                self.session.agree(choice)
+            /// The value that rank 0 gives. Every process must call this together.
+            pub fn broadcast(&self, value: bool) -> bool {
+                self.session.broadcast(value)
             }
         }
     }
@@ -48,7 +51,7 @@ cfg_select! {
                 Err(crate::error::MachineLacks(message.into()).into())
             }
 
-            pub(super) fn link(&self) -> Box<dyn Link> {
+            pub(super) fn transport(&self) -> Box<dyn Transport> {
                 match self.session {}
             }
 
@@ -56,7 +59,7 @@ cfg_select! {
                 match self.session {}
             }
 
-            pub fn agree(&self, _: bool) -> bool {
+            pub fn broadcast(&self, _: bool) -> bool {
                 match self.session {}
             }
         }

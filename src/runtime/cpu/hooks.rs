@@ -1,8 +1,9 @@
 //! The structs of `artifact/common.h`, and hooks that lead to a [`HostIo`] and a [`Communicator`].
 
 use crate::array::{ArrayShape, ElementType};
+use crate::runtime::buffer;
 use crate::runtime::collectives::{Communicator, ExchangeStart};
-use crate::runtime::{HostIo, buffer};
+use crate::runtime::host_io::HostIo;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::slice;
@@ -85,7 +86,7 @@ impl Options {
     }
 
     pub fn with_host(self, host: &mut Host) -> Self {
-        let device = host.communicator.map_or(0, |communicator| communicator.device);
+        let device = host.communicator.map_or(0, |communicator| communicator.rank);
         Self { seed: host.io.seed, device, context: std::ptr::from_mut(host).cast(), ..self }
     }
 }

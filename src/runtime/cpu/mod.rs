@@ -3,9 +3,11 @@
 mod custom_calls;
 mod hooks;
 
-use super::collectives::{Communicator, Seat};
+use super::backend::{Addresses, Backend};
+use super::collectives::Communicator;
+use super::host_io::HostIo;
+use super::load_options::LoadOptions;
 use super::loader::{Image, system_symbol};
-use super::{Addresses, Backend, HostIo, LoadOptions, Place};
 use crate::artifact::{Artifact, CpuManifest, PROFILE_SYMBOL};
 use crate::error::MachineLacks;
 use anyhow::{Context, Result, anyhow, bail};
@@ -19,6 +21,7 @@ type ScratchBytes = unsafe extern "C" fn(*const Options) -> usize;
 /// Both architectures pass a pointer as they do a `u64`.
 type Run = unsafe extern "C" fn(*const u64, *const u64, u64, *const Options) -> c_int;
 
+/// As in `artifact/common.h`.
 const ERROR_CPU: c_int = 1;
 
 pub struct CpuBackend {
@@ -27,8 +30,9 @@ pub struct CpuBackend {
     threads: usize,
     cpu: String,
     communicator: Option<Arc<Communicator>>,
-    /// The code behind `run`, and then what it calls.
-    _loaded: (Image, Libraries),
+    /// The code behind `run`. It is dropped before the libraries that it calls.
+    _image: Image,
+    _libraries: Libraries,
 }
 
 impl CpuBackend {
@@ -36,7 +40,7 @@ impl CpuBackend {
         artifact: &Artifact,
         manifest: &CpuManifest,
         options: &LoadOptions,
-        seat: Option<&Seat>,
+        communicator: Option<Arc<Communicator>>,
     ) -> Result<Self> {
         let name = &artifact.manifest.name;
         let libraries = Libraries::open(&options.custom_call_libraries)?;
@@ -49,23 +53,19 @@ impl CpuBackend {
         };
         let file = format!("{name}.o");
         let image = Image::load(artifact.file(&file)?, resolve).with_context(|| format!("cannot load {file}"))?;
-        let threads = options.threads.or(seat.map(|seat| seat.threads)).map_or(0, usize::from);
+        let cpus = communicator.as_ref().map(|communicator| options.collectives.cpus_per_rank(communicator.size));
+        let threads = options.threads.or(cpus).map_or(0, usize::from);
         // SAFETY: these are the functions' types in the header, and the image outlives them.
         let (run, scratch_bytes) = unsafe {
             let scratch_bytes = transmute::<usize, ScratchBytes>(image.function(&format!("{name}_scratch_bytes"))?);
             (transmute::<usize, Run>(image.function(&format!("{name}_run"))?), scratch_bytes(&Options::new(threads)))
         };
         let cpu = manifest.cpu.clone();
-        let communicator = seat.map(|seat| seat.communicator.clone());
-        Ok(Self { run, scratch_bytes, threads, cpu, communicator, _loaded: (image, libraries) })
+        Ok(Self { run, scratch_bytes, threads, cpu, communicator, _image: image, _libraries: libraries })
     }
 }
 
 impl Backend for CpuBackend {
-    fn place(&self) -> Place {
-        Place::Host
-    }
-
     fn scratch_bytes(&self) -> usize {
         self.scratch_bytes
     }

@@ -1,9 +1,9 @@
 //! A host program's calls of cuBLASLt. Each is planned when the artifact is loaded.
 
-use super::gpu::warn_of;
 use crate::array::ElementType;
 use crate::artifact::{Compute, Gemm, Matmul, Matrix};
 use crate::error::MachineLacks;
+use crate::runtime::device::gpu::status::warn_of;
 use anyhow::{Context, Result, bail};
 use cudarc::cublaslt::result::{self as lt, CublasError};
 use cudarc::cublaslt::sys::cublasLtMatmulDescAttributes_t::*;

@@ -1,13 +1,13 @@
 //! An artifact's kernels on a real GPU. All work of a call goes to one stream, which keeps it in order.
 
 use super::cublas::{Cublas, WORKSPACE_BYTES};
-use super::device::Device;
-use super::gpu::{Context, Gpu, Status, describe, warn_of};
-use super::stream::{self, Graph, Stream};
+use super::queue::CommandQueue;
 use crate::artifact::{Architecture, Artifact, CudaKernel, CudaManifest, Matmul};
 use crate::error::MachineLacks;
-use crate::runtime::Place;
-use crate::runtime::collectives::Seat;
+use crate::runtime::collectives::Communicator;
+use crate::runtime::device::gpu::status::{Status, describe, warn_of};
+use crate::runtime::device::gpu::stream::{self, Graph, Stream};
+use crate::runtime::device::gpu::{Context, Gpu};
 use anyhow::{Context as _, Result, bail};
 use cudarc::driver::result::{self as cu, DriverError};
 use cudarc::driver::sys::{self, CUresult};
@@ -65,12 +65,18 @@ pub struct Driver {
     gpu: Arc<Gpu>,
 }
 
-// SAFETY: any thread may use the handles of the driver and of cuBLASLt, one at a time, and each method enters the context.
+// SAFETY: any thread may use the handles of the driver and of cuBLASLt, one at a time, and each method enters the
+// context.
 unsafe impl Send for Driver {}
 
 impl Driver {
-    pub fn load(artifact: &Artifact, manifest: &CudaManifest, number: usize, seat: Option<&Seat>) -> Result<Self> {
-        let gpu = Arc::new(Gpu::new(Context::open(number, seat)?)?);
+    pub fn load(
+        artifact: &Artifact,
+        manifest: &CudaManifest,
+        gpu: Arc<Gpu>,
+        communicator: Option<&Communicator>,
+    ) -> Result<Self> {
+        gpu.context.enter()?;
         let (stream, calls) = (Stream::new()?, manifest.matmuls());
         let cublas = (!calls.is_empty()).then(|| Cublas::load(&calls)).transpose()?;
         let module = load_module(&gpu.context, artifact, manifest)?;
@@ -87,8 +93,8 @@ impl Driver {
                 .to(format_args!("give kernel {} its shared memory", kernel.symbol))?;
             driver.kernels.push((kernel.clone(), function));
         }
-        if let Some(seat) = seat {
-            super::nccl::connect(&seat.communicator, Context::open(number, Some(seat))?, &driver.stream)?;
+        if let Some(communicator) = communicator {
+            super::nccl::connect(communicator, driver.gpu.context.clone(), &driver.stream)?;
         }
         Ok(driver)
     }
@@ -102,12 +108,8 @@ impl Drop for Driver {
     }
 }
 
-impl Device for Driver {
+impl CommandQueue for Driver {
     type Graph = Graph;
-
-    fn place(&self) -> Place {
-        Place::Gpu(self.gpu.clone())
-    }
 
     fn workspace_bytes(&self) -> u64 {
         self.cublas.as_ref().map_or(0, |_| WORKSPACE_BYTES)

@@ -1,24 +1,40 @@
-//! Follows a host program on any [`Device`].
+//! Follows a host program on any [`CommandQueue`].
 
-use super::device::Device;
-use super::replay::{Graphs, Run};
+use super::queue::CommandQueue;
+use super::replay::{Graphs, Sequence};
 use crate::artifact::{Exchange, Slice, Space, Step};
+use crate::runtime::backend::{Addresses, Backend};
+use crate::runtime::buffer;
 use crate::runtime::collectives::{Communicator, ExchangeStart};
-use crate::runtime::{Addresses, Backend, HostIo, Memory, Place, buffer};
+use crate::runtime::device::{Device, Memory, gpu};
+use crate::runtime::host_io::HostIo;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
+/// What cuBLASLt asks of its workspace.
 const WORKSPACE_ALIGNMENT: u64 = 256;
-/// Graphs are kept for so many sets of addresses. A loop that frees its results gets the same few again and again.
+/// Graphs are kept for so many sets of addresses. A guess: a loop that frees its results gets the same few again and
+/// again.
 const MOST_GRAPH_SETS: usize = 8;
 
-/// By addresses, and by the count of releases at which they were recorded.
-type GraphSets<D> = FxHashMap<(Addresses, u64), Graphs<D>>;
+/// What a call's graphs were recorded on.
+#[derive(PartialEq, Eq, Hash)]
+struct GraphKey {
+    addresses: Addresses,
+    /// [`gpu::releases`] at the time.
+    releases: u64,
+}
 
-pub struct Executor<D: Device> {
-    /// The graphs come first, so that they are dropped before their device.
-    state: Mutex<(GraphSets<D>, D)>,
+/// What a call has to itself.
+struct State<Q: CommandQueue> {
+    /// First, so that they are dropped before their queue.
+    graphs: FxHashMap<GraphKey, Graphs<Q>>,
+    queue: Q,
+}
+
+pub struct Executor<Q: CommandQueue> {
+    state: Mutex<State<Q>>,
     program: Vec<Step>,
     /// The library's workspace lies after these, so that calls on different streams have one each.
     planned_bytes: u64,
@@ -27,62 +43,60 @@ pub struct Executor<D: Device> {
     communicator: Option<Arc<Communicator>>,
 }
 
-struct DeviceCall<'a, D: Device> {
-    executor: &'a Executor<D>,
-    device: &'a D,
+struct Call<'a, Q: CommandQueue> {
+    executor: &'a Executor<Q>,
+    queue: &'a Q,
     addresses: &'a Addresses,
     /// None on the caller's stream, which may be recording a graph of its own.
-    graphs: Option<&'a Graphs<D>>,
+    graphs: Option<&'a Graphs<Q>>,
 }
 
-impl<D: Device> Executor<D> {
-    /// `program` must have passed [`super::check::program`] with the device's kernels.
+impl<Q: CommandQueue> Executor<Q> {
+    /// `program` must have passed [`super::check::program`] with the queue's kernels, and the queue must be for
+    /// `device`.
     pub fn new(
-        device: D,
+        queue: Q,
+        device: &Device,
         program: Vec<Step>,
         planned_bytes: u64,
         constants: &[u8],
         communicator: Option<Arc<Communicator>>,
     ) -> Result<Self> {
-        let memory = device.place().allocate_one(constants.len())?;
+        let memory = device.allocate(constants.len())?;
         // SAFETY: nothing else has the memory yet.
-        unsafe { memory.write(constants) }?;
-        let workspace = Some(device.workspace_bytes()).filter(|&bytes| bytes > 0);
+        unsafe { memory.upload(constants) }?;
+        let workspace = Some(queue.workspace_bytes()).filter(|&bytes| bytes > 0);
         let scratch_bytes =
             planned_bytes.saturating_add(workspace.map_or(0, |bytes| bytes + WORKSPACE_ALIGNMENT)) as usize;
-        let state = Mutex::new((FxHashMap::default(), device));
+        let state = Mutex::new(State { graphs: FxHashMap::default(), queue });
         Ok(Self { state, program, planned_bytes, scratch_bytes, constants: memory, communicator })
     }
 }
 
-impl<D: Device> Backend for Executor<D> {
-    fn place(&self) -> Place {
-        self.constants.place().clone()
-    }
-
+impl<Q: CommandQueue> Backend for Executor<Q> {
     fn scratch_bytes(&self) -> usize {
         self.scratch_bytes
     }
 
     unsafe fn execute(&self, addresses: &Addresses, host: &mut HostIo, stream: Option<usize>) -> Result<()> {
-        let (graphs, device) = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let State { graphs, queue } = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the caller's promise, and every call sets the stream anew.
-        unsafe { device.use_stream(stream) };
-        let call = DeviceCall { executor: self, device, addresses, graphs: None };
+        unsafe { queue.use_stream(stream) };
+        let call = Call { executor: self, queue, addresses, graphs: None };
         if let Some(stream) = stream {
-            return call.run(&self.program, 0, host).and(if stream == 0 { device.synchronize() } else { Ok(()) });
+            return call.run(&self.program, 0, host).and(if stream == 0 { queue.synchronize() } else { Ok(()) });
         }
-        let key = (addresses.clone(), super::gpu::releases());
+        let key = GraphKey { addresses: addresses.clone(), releases: gpu::releases() };
         if graphs.len() == MOST_GRAPH_SETS && !graphs.contains_key(&key) {
             graphs.clear();
         }
-        let call = DeviceCall { graphs: Some(graphs.entry(key).or_default()), ..call };
+        let call = Call { graphs: Some(graphs.entry(key).or_default()), ..call };
         // It waits after a failure too, as the caller may then free the memory.
-        call.run(&self.program, 0, host).and(device.synchronize())
+        call.run(&self.program, 0, host).and(queue.synchronize())
     }
 }
 
-impl<D: Device> DeviceCall<'_, D> {
+impl<Q: CommandQueue> Call<'_, Q> {
     fn address(&self, slice: &Slice) -> u64 {
         let start = match slice.space {
             Space::Parameter(index) => self.addresses.parameters[index],
@@ -96,7 +110,7 @@ impl<D: Device> DeviceCall<'_, D> {
     fn write(&self, to: &Slice, bytes: &[u8]) -> Result<()> {
         assert!(bytes.len() as u64 <= to.bytes);
         // SAFETY: checked slices lie within their allocations, and the bytes fit this one.
-        if bytes.is_empty() { Ok(()) } else { unsafe { self.device.upload(self.address(to), bytes) } }
+        if bytes.is_empty() { Ok(()) } else { unsafe { self.queue.upload(self.address(to), bytes) } }
     }
 
     fn read(&self, from: &Slice, count: usize) -> Result<Vec<u8>> {
@@ -104,7 +118,7 @@ impl<D: Device> DeviceCall<'_, D> {
         let mut bytes = vec![0; count];
         if count > 0 {
             // SAFETY: checked slices lie within their allocations, and this one holds that many bytes.
-            unsafe { self.device.download(self.address(from), &mut bytes) }?;
+            unsafe { self.queue.download(self.address(from), &mut bytes) }?;
         }
         Ok(bytes)
     }
@@ -112,27 +126,28 @@ impl<D: Device> DeviceCall<'_, D> {
     /// `trip` counts those that the innermost `repeat` has made.
     fn run(&self, mut steps: &[Step], trip: u64, host: &mut HostIo) -> Result<()> {
         while let [first, rest @ ..] = steps {
-            let Some((graphs, run)) = self.graphs.and_then(|graphs| Some((graphs, Run::leading(steps)?))) else {
+            let Some((graphs, sequence)) = self.graphs.and_then(|graphs| Some((graphs, Sequence::leading(steps)?)))
+            else {
                 self.step(first, trip, host)?;
                 steps = rest;
                 continue;
             };
-            let enqueue = || run.steps.iter().try_for_each(|step| self.enqueue(step, trip));
-            // SAFETY: a run does not depend on the trip, and these graphs are those of the call's addresses.
-            unsafe { graphs.submit(self.device, run, enqueue) }?;
-            steps = &steps[run.steps.len()..];
+            let enqueue = || sequence.steps.iter().try_for_each(|step| self.enqueue(step, trip));
+            // SAFETY: a sequence does not depend on the trip, and these graphs are those of the call's addresses.
+            unsafe { graphs.submit(self.queue, sequence, enqueue) }?;
+            steps = &steps[sequence.steps.len()..];
         }
         Ok(())
     }
 
     /// For a step that needs nothing of the host.
     fn enqueue(&self, step: &Step, trip: u64) -> Result<()> {
-        let device = self.device;
+        let queue = self.queue;
         match step {
             Step::Launch { kernel, args } => {
                 let addresses: Vec<u64> = args.iter().map(|slice| self.address(slice)).collect();
                 // SAFETY: the slices were checked against what the kernel asks for.
-                unsafe { device.launch(*kernel, &addresses) }
+                unsafe { queue.launch(*kernel, &addresses) }
             }
             Step::Matmul(call) => {
                 let address =
@@ -140,11 +155,11 @@ impl<D: Device> DeviceCall<'_, D> {
                 let workspace =
                     (self.addresses.scratch + self.executor.planned_bytes).next_multiple_of(WORKSPACE_ALIGNMENT);
                 // SAFETY: the matrices were checked to lie within their slices on every trip.
-                unsafe { device.matmul(call, std::array::from_fn(address), workspace) }
+                unsafe { queue.matmul(call, std::array::from_fn(address), workspace) }
             }
             Step::Copy { from, to } if self.address(from) == self.address(to) || from.bytes == 0 => Ok(()),
             // SAFETY: the slices were checked to be in bounds, of one size and disjoint.
-            Step::Copy { from, to } => unsafe { device.copy(self.address(from), self.address(to), from.bytes) },
+            Step::Copy { from, to } => unsafe { queue.copy(self.address(from), self.address(to), from.bytes) },
             Step::Repeat { count, body } => {
                 (0..*count).try_for_each(|trip| body.iter().try_for_each(|step| self.enqueue(step, trip)))
             }
@@ -157,7 +172,7 @@ impl<D: Device> DeviceCall<'_, D> {
     }
 
     fn start_exchange(&self, exchange: &Exchange) -> Result<()> {
-        let device = self.communicator().device;
+        let rank = self.communicator().rank;
         let addresses = |slices: &[Slice]| slices.iter().map(|slice| self.address(slice)).collect::<Vec<_>>();
         let start = ExchangeStart {
             name: &exchange.name,
@@ -167,8 +182,8 @@ impl<D: Device> DeviceCall<'_, D> {
             is_split: exchange.is_split,
             overlaps: exchange.overlaps,
             part_bytes: &exchange.part_bytes,
-            targets: exchange.targets(device),
-            sources: exchange.sources(device),
+            targets: exchange.targets(rank),
+            sources: exchange.sources(rank),
             sent: &addresses(&exchange.sent),
             received: &addresses(&exchange.received),
         };
@@ -194,8 +209,8 @@ impl<D: Device> DeviceCall<'_, D> {
             }
             Step::Seed { to } => self.write(to, &host.seed.to_le_bytes()),
             Step::DeviceNumber { to } => {
-                let device = self.executor.communicator.as_ref().map_or(0, |communicator| communicator.device as u32);
-                self.write(to, &device.to_le_bytes())
+                let rank = self.executor.communicator.as_ref().map_or(0, |communicator| communicator.rank as u32);
+                self.write(to, &rank.to_le_bytes())
             }
             Step::StartExchange(exchange) => self.start_exchange(exchange),
             Step::EndExchange { id } => self.communicator().end(*id),

@@ -1,49 +1,53 @@
 //! Runs a CUDA artifact's host program, on a GPU or in the emulator.
+//!
+//! `check` proves the program safe. `executor` follows it, and gives its work to a `CommandQueue`: the `driver`'s, or
+//! the [`emulator`]'s.
 
 pub mod check;
 mod cublas;
-mod device;
 mod driver;
 pub mod emulator;
 mod executor;
-mod gpu;
 mod nccl;
+mod queue;
 mod replay;
-mod stream;
 
-pub use gpu::Gpu;
-#[cfg(feature = "compiler")]
-pub use gpu::gpu_name;
-
-use super::collectives::Seat;
-use super::{Backend, LoadOptions};
+use super::backend::Backend;
+use super::collectives::Communicator;
+use super::device::Device;
 use crate::artifact::{Artifact, CudaManifest};
 use anyhow::{Context, Result};
 use driver::Driver;
 use emulator::Emulator;
 use executor::Executor;
+use std::sync::Arc;
 
+/// On the host, the kernels run in the emulator.
 pub fn load(
     artifact: &Artifact,
     cuda: &CudaManifest,
-    options: &LoadOptions,
-    seat: Option<&Seat>,
+    device: &Device,
+    communicator: Option<Arc<Communicator>>,
 ) -> Result<Box<dyn Backend>> {
     let manifest = &artifact.manifest;
     let constants = cuda.constants.as_ref().map(|name| artifact.file(name)).transpose()?.unwrap_or_default();
-    check::program(manifest, cuda, constants.len() as u64, seat.map_or(1, |seat| seat.communicator.devices))
-        .context("the manifest's host program is damaged")?;
-    let (program, communicator) = (cuda.program.clone(), seat.map(|seat| seat.communicator.clone()));
-    let scratch_bytes = manifest.scratch_bytes;
-    Ok(if options.emulate {
-        Box::new(Executor::new(Emulator::load(artifact, cuda)?, program, scratch_bytes, constants, communicator)?)
-    } else {
-        Box::new(Executor::new(
-            Driver::load(artifact, cuda, options.gpu, seat)?,
-            program,
-            scratch_bytes,
-            constants,
-            communicator,
-        )?)
+    let ranks = communicator.as_ref().map_or(1, |communicator| communicator.size);
+    check::program(manifest, cuda, constants.len() as u64, ranks).context("the manifest's host program is damaged")?;
+    let (program, scratch_bytes) = (cuda.program.clone(), manifest.scratch_bytes);
+    Ok(match device.gpu() {
+        None => {
+            let emulator = Emulator::load(artifact, cuda)?;
+            Box::new(Executor::new(emulator, device, program, scratch_bytes, constants, communicator)?)
+        }
+        Some(gpu) => {
+            let driver = Driver::load(artifact, cuda, gpu.clone(), communicator.as_deref())?;
+            Box::new(Executor::new(driver, device, program, scratch_bytes, constants, communicator)?)
+        }
     })
+}
+
+/// The name of the first GPU that is visible.
+#[cfg(feature = "compiler")]
+pub fn gpu_name() -> Result<String> {
+    super::device::gpu::Context::open(0)?.name()
 }

@@ -12,6 +12,7 @@ pub struct Target {
     pub slot: u64,
 }
 
+/// Holds the stub of either architecture.
 pub const STUB_BYTES: usize = 16;
 
 /// Code that jumps to `address`, which follows it.

@@ -7,6 +7,7 @@ mod operations;
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::hlo::{Builder, InstId, Module};
 use crate::options::{CompileOptions, EmitKind, Target};
+use crate::runtime::tests::GuardPages;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use crate::{driver, interpreter};
 
@@ -57,7 +58,7 @@ impl Machine {
             ..CompileOptions::default()
         };
         let artifact = driver::compile(module.clone(), &options, "math", &|_| {}).unwrap();
-        Executable::load(&artifact, &LoadOptions { emulate, ..LoadOptions::default() }).unwrap()
+        Executable::load(&artifact, &LoadOptions { emulate, ..GuardPages::AtStart.load_options() }).unwrap()
     }
 
     fn run(self, module: &Module, arguments: &[Array]) -> Vec<Array> {

@@ -29,12 +29,12 @@ pub struct Block {
 
 /// Where a thread is when it hands control back.
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum ThreadState {
     Waiting { site: u32, instruction: Instruction },
     Returned { status: i32 },
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for ThreadState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self::Waiting { site, instruction } = self else { return f.write_str("has finished") };
         let name = match instruction {
@@ -53,8 +53,8 @@ enum Order {
     Continue,
 }
 
-/// A thread's place, and the registers of the instruction at which it waits.
-type Stop = (Place, *mut Registers);
+/// A thread's state, and the registers of the instruction at which it waits.
+type Stop = (ThreadState, *mut Registers);
 
 /// A coroutine that runs the thread of one number, in block after block.
 struct Thread(Coroutine<Order, Stop, ()>);
@@ -66,7 +66,8 @@ struct Context<'a> {
 }
 
 unsafe extern "C" fn execute(context: *const c_void, site: u32, instruction: Instruction, registers: *mut Registers) {
-    // SAFETY: kernels pass on the context that `Thread::new` gave them, and registers. Both are on this coroutine's stack.
+    // SAFETY: kernels pass on the context that `Thread::new` gave them, and registers. Both are on this coroutine's
+    // stack.
     let (context, &[first, second, third, ..]) = unsafe { (&mut *context.cast::<Context>().cast_mut(), &*registers) };
     // SAFETY: the kernel has checked the bounds of both addresses, and copies end with their thread.
     let mut copy = |bytes| unsafe { context.copies.start(first, second, bytes, third as usize) };
@@ -77,7 +78,7 @@ unsafe extern "C" fn execute(context: *const c_void, site: u32, instruction: Ins
         Instruction::CommitCopies => context.copies.commit(),
         Instruction::AwaitCopies => context.copies.complete(first),
         _ => {
-            let order = context.yielder.suspend((Place::Waiting { site, instruction }, registers));
+            let order = context.yielder.suspend((ThreadState::Waiting { site, instruction }, registers));
             assert!(matches!(order, Order::Continue), "threads that are left waiting are discarded");
         }
     }
@@ -94,7 +95,7 @@ impl Thread {
                 // SAFETY: the promise made to `Threads::run`, and `execute` gets the context that it expects.
                 let status = unsafe { (block.entry)(block.arguments, block.number, number, execute, address) };
                 drop(context);
-                order = yielder.suspend((Place::Returned { status }, std::ptr::null_mut()));
+                order = yielder.suspend((ThreadState::Returned { status }, std::ptr::null_mut()));
             }
         })))
     }
@@ -158,12 +159,12 @@ impl Threads {
         let mut order = Order::Start(block);
         loop {
             let leader = block.turn(0, warps);
-            let place = self.run_warp(&block, leader, order, flushing)?;
+            let state = self.run_warp(&block, leader, order, flushing)?;
             for warp in (1..warps).map(|step| block.turn(step, warps)) {
                 let other = self.run_warp(&block, warp, order, flushing)?;
-                ensure!(other == place, "threads diverge: warp {leader} {place}, but warp {warp} {other}");
+                ensure!(other == state, "threads diverge: warp {leader} {state}, but warp {warp} {other}");
             }
-            if let Place::Returned { .. } = place {
+            if let ThreadState::Returned { .. } = state {
                 return Ok(());
             }
             order = Order::Continue;
@@ -171,7 +172,7 @@ impl Threads {
     }
 
     /// Takes a warp through the instructions that its lanes execute together, to a barrier or the end.
-    fn run_warp(&mut self, block: &Block, warp: usize, mut order: Order, flushing: &Flushing) -> Result<Place> {
+    fn run_warp(&mut self, block: &Block, warp: usize, mut order: Order, flushing: &Flushing) -> Result<ThreadState> {
         let first = warp * WARP;
         let lanes = WARP.min(block.threads - first);
         let threads = &mut self.0[first..first + lanes];
@@ -180,30 +181,32 @@ impl Threads {
             let mut common = None;
             for step in 0..lanes {
                 let lane = block.turn(step, lanes);
-                let CoroutineResult::Yield((place, operands)) = threads[lane].0.resume(order) else {
+                let CoroutineResult::Yield((state, operands)) = threads[lane].0.resume(order) else {
                     unreachable!("a thread that has finished is only ever started again");
                 };
                 registers[lane] = operands;
-                match (place, common) {
-                    (Place::Returned { status }, _) if status != abi::FINISHED => {
+                match (state, common) {
+                    (ThreadState::Returned { status }, _) if status != abi::FINISHED => {
                         return Err(stray(first + lane, status));
                     }
-                    (_, None) => common = Some(place),
-                    (_, Some(common)) if common != place => {
+                    (_, None) => common = Some(state),
+                    (_, Some(common)) if common != state => {
                         let (leader, thread) = (first + block.turn(0, lanes), first + lane);
-                        bail!("threads diverge: thread {leader} {common}, but thread {thread} {place}");
+                        bail!("threads diverge: thread {leader} {common}, but thread {thread} {state}");
                     }
                     (_, Some(_)) => {}
                 }
             }
-            let place = common.expect("a warp has a thread");
-            let instruction = match place {
-                Place::Waiting { instruction: Instruction::Barrier, .. } | Place::Returned { .. } => return Ok(place),
-                Place::Waiting { instruction, .. } => instruction,
+            let state = common.expect("a warp has a thread");
+            let instruction = match state {
+                ThreadState::Waiting { instruction: Instruction::Barrier, .. } | ThreadState::Returned { .. } => {
+                    return Ok(state);
+                }
+                ThreadState::Waiting { instruction, .. } => instruction,
             };
-            ensure!(lanes == WARP, "warp {warp} {place}, which needs a whole warp, but has {lanes} threads");
-            // SAFETY: each lane's registers are on its own stack, which rests, and it has checked the addresses in them.
-            // Tensor cores keep denormals.
+            ensure!(lanes == WARP, "warp {warp} {state}, which needs a whole warp, but has {lanes} threads");
+            // SAFETY: each lane's registers are on its own stack, which rests, and it has checked the addresses in
+            // them. Tensor cores keep denormals.
             flushing.except(|| unsafe { warp::execute(instruction, &mut registers.map(|operands| &mut *operands)) });
             order = Order::Continue;
         }

@@ -1,18 +1,20 @@
-//! A device whose kernels are the artifact's host object, and whose memory is the host's.
+//! Stands in for a GPU. Its kernels are the artifact's host object, and its memory is the host's.
 
 pub mod abi;
+mod allocator;
 mod block;
 mod copies;
 mod denormals;
 mod matmul;
 mod warp;
 
-use super::device::Device;
+pub use allocator::PoisoningAllocator;
+
+use super::queue::CommandQueue;
 use crate::artifact::{Artifact, CudaKernel, CudaManifest, Matmul};
 use crate::error::MachineLacks;
-use crate::runtime::Place;
+use crate::runtime::device::pointer;
 use crate::runtime::loader::{Image, system_symbol};
-use crate::runtime::memory::pointer;
 use anyhow::{Context, Result, ensure};
 use block::{Block, Threads};
 use denormals::Flushing;
@@ -76,12 +78,8 @@ thread_local! {
     static THREADS: RefCell<Threads> = RefCell::default();
 }
 
-impl Device for Emulator {
+impl CommandQueue for Emulator {
     type Graph = Infallible;
-
-    fn place(&self) -> Place {
-        Place::Host
-    }
 
     fn workspace_bytes(&self) -> u64 {
         0
@@ -91,12 +89,14 @@ impl Device for Emulator {
 
     unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { Place::Host.write(to, bytes) }
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), pointer(to), bytes.len()) };
+        Ok(())
     }
 
     unsafe fn download(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { Place::Host.read(from, bytes) }
+        unsafe { ptr::copy_nonoverlapping(pointer(from), bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
     }
 
     unsafe fn copy(&self, from: u64, to: u64, bytes: u64) -> Result<()> {

@@ -1,21 +1,18 @@
 //! What the executor asks of a GPU, or of the emulator.
 
 use crate::artifact::Matmul;
-use crate::runtime::Place;
 use anyhow::Result;
 
-/// A device with an artifact's kernels loaded. Work takes effect in the order in which it is asked for, though
-/// perhaps after the call returns, so a fault may be reported by a later call.
-pub trait Device: Send {
+/// Takes work for a device on which an artifact's kernels are loaded. Work takes effect in the order in which it is
+/// asked for, though perhaps after the call returns, so a fault may be reported by a later call.
+pub trait CommandQueue: Send {
     /// Work that was recorded, to be done any number of times.
     type Graph: Send;
-
-    fn place(&self) -> Place;
 
     /// How much memory `matmul` needs for itself.
     fn workspace_bytes(&self) -> u64;
 
-    /// Later work goes to that stream of the caller's, or else to the device's own.
+    /// Later work goes to that stream of the caller's, or else to the queue's own.
     ///
     /// # Safety
     /// The stream exists until this is called again.
@@ -44,11 +41,11 @@ pub trait Device: Send {
     unsafe fn matmul(&self, call: &Matmul, addresses: [u64; 3], workspace: u64) -> Result<()>;
 
     /// Keeps the launches, copies and products that `enqueue` asks for, and does none of them.
-    /// A device that has no graphs does not call it.
+    /// A queue that has no graphs does not call it.
     fn record(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Option<Self::Graph>>;
 
     /// # Safety
-    /// This device recorded the graph, and the memory that it names is still allocated.
+    /// This queue recorded the graph, and the memory that it names is still allocated.
     unsafe fn replay(&self, graph: &Self::Graph) -> Result<()>;
 
     /// Waits for earlier work.

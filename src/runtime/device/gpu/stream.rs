@@ -1,6 +1,6 @@
 //! The driver's stream, on which work keeps its order, and the graphs that are recorded from it.
 
-use super::gpu::{Status, warn_of};
+use super::status::{Status, warn_of};
 use anyhow::Result;
 use cudarc::driver::result::{self as cu, stream::StreamKind};
 use cudarc::driver::sys::{self, CUgraphInstantiate_flags, CUstreamCaptureMode};
@@ -46,7 +46,8 @@ impl Drop for Event {
 }
 
 impl Stream {
-    /// Non-blocking, since any use of the default stream elsewhere in the process would spoil a blocking one's recording.
+    /// Non-blocking, since any use of the default stream elsewhere in the process would spoil a blocking one's
+    /// recording.
     pub fn new() -> Result<Self> {
         cu::stream::create(StreamKind::NonBlocking).to("create a stream on the GPU").map(Self)
     }
@@ -70,7 +71,8 @@ impl Stream {
         // SAFETY: the stream lives as long as `self`.
         unsafe { cu::stream::begin_capture(self.0, mode) }.to(ACTION)?;
         let enqueued = enqueue();
-        // SAFETY: the capture began on this thread. It ends even after a failure, or the stream would be of no more use.
+        // SAFETY: the capture began on this thread. It ends even after a failure, or the stream would be of no more
+        // use.
         let graph = unsafe { cu::stream::end_capture(self.0) }.to(ACTION);
         let launchable = graph.and_then(|graph| {
             // SAFETY: the driver gave this graph, and what it instantiates does not depend on it.

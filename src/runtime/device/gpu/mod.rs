@@ -1,0 +1,71 @@
+//! A real GPU and its memory, through the CUDA driver.
+
+mod allocator;
+mod context;
+pub mod status;
+pub mod stream;
+
+pub use allocator::releases;
+pub use context::{Context, OR_EMULATE, visible_count};
+
+use allocator::CachingAllocator;
+use anyhow::Result;
+use status::warn_of;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+use stream::Stream;
+
+/// The GPUs that are open, by ordinal. Each is closed with the last handle on it.
+static OPEN: Mutex<BTreeMap<usize, Weak<Gpu>>> = Mutex::new(BTreeMap::new());
+
+/// A process has at most one for each GPU, which all of its models and arrays use.
+pub struct Gpu {
+    /// Only for copies from and to the host, so that none is ever recorded in a model's graph.
+    transfers: Stream,
+    pub(super) allocator: CachingAllocator,
+    /// Last, so that it is dropped after what lives in it.
+    pub context: Arc<Context>,
+}
+
+// SAFETY: the driver's functions may be called from any thread, and each method enters the context first.
+unsafe impl Send for Gpu {}
+// SAFETY: and from several at once.
+unsafe impl Sync for Gpu {}
+
+impl Gpu {
+    pub(super) fn open(ordinal: usize) -> Result<Arc<Self>> {
+        let mut open = OPEN.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(gpu) = open.get(&ordinal).and_then(Weak::upgrade) {
+            return Ok(gpu);
+        }
+        let context = Arc::new(Context::open(ordinal)?);
+        context.enter()?;
+        let gpu =
+            Arc::new(Self { transfers: Stream::new()?, allocator: CachingAllocator::new(context.clone()), context });
+        open.insert(ordinal, Arc::downgrade(&gpu));
+        Ok(gpu)
+    }
+
+    /// # Safety
+    /// The range is allocated, and not empty.
+    pub(super) unsafe fn upload(&self, to: u64, bytes: &[u8]) -> Result<()> {
+        self.context.enter()?;
+        // SAFETY: the caller's promise, and the stream lives as long as `self`.
+        unsafe { stream::upload(to, bytes, self.transfers.0) }
+    }
+
+    /// # Safety
+    /// The range is allocated, and not empty.
+    pub(super) unsafe fn download(&self, from: u64, bytes: &mut [u8]) -> Result<()> {
+        self.context.enter()?;
+        // SAFETY: as for `upload`.
+        unsafe { stream::download(from, bytes, self.transfers.0) }
+    }
+}
+
+impl Drop for Gpu {
+    fn drop(&mut self) {
+        // The stream is dropped next, and needs its context.
+        warn_of(self.context.enter());
+    }
+}
