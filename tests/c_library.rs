@@ -18,9 +18,14 @@ static LIBRARY: LazyLock<String> = LazyLock::new(|| {
     built.stdout.trim_end().into()
 });
 
+fn decay() -> String {
+    fs::read_to_string(format!("{ROOT}/examples/launch/decay.hlo")).unwrap()
+}
+
+/// Compiles the sandbox's `decay.hlo`.
 fn compile(sandbox: &Sandbox, options: &[&str]) {
     fs::copy(&*LIBRARY, sandbox.path("libxla_aot.so")).unwrap();
-    sandbox.xla_aot(&[&["compile", &format!("{ROOT}/examples/launch/decay.hlo")], options].concat()).succeeds();
+    sandbox.xla_aot(&[&["compile", "decay.hlo"], options].concat()).succeeds();
 }
 
 /// Links the source in this repository as `program`.
@@ -38,7 +43,7 @@ fn program(sandbox: &Sandbox) -> Command {
 
 #[test]
 fn the_example_runs_on_the_cpu_and_in_the_emulator() {
-    let sandbox = Sandbox::with(&[]);
+    let sandbox = Sandbox::with(&[("decay.hlo", &decay())]);
     compile(&sandbox, &["-o", "cpu"]);
     compile(&sandbox, &["-o", "cuda", "--target=cuda", "--emit=emulator"]);
     link(&sandbox, "examples/launch/main.c", &["-lxla_aot"]);
@@ -51,21 +56,51 @@ fn the_example_runs_on_the_cpu_and_in_the_emulator() {
     run(&["missing"]).fails(2, "missing");
 }
 
-#[test]
-fn it_launches_on_the_callers_stream_and_memory_without_waiting() {
-    let sandbox = Sandbox::with(&[]);
+/// What a program printed, and what the mock driver noted.
+struct MockRun {
+    stdout: String,
+    log: String,
+    counts: String,
+}
+
+fn run_on_mock_driver(source: &str, module: &str) -> MockRun {
+    let sandbox = Sandbox::with(&[("decay.hlo", module)]);
     compile(&sandbox, &["--target=cuda", "--emit=emulator"]);
     let mock = ["-shared", "-fPIC", "-o", "libcuda.so", &testdata("cuda/mock_driver.c"), "decay.aot/decay.emulator.o"];
     Outcome::of(sandbox.command("cc").args(mock).args(["-lm", "-ldl"])).succeeds();
-    link(&sandbox, "tests/c/library_on_a_stream.c", &["-lxla_aot", "-lcuda"]);
+    link(&sandbox, source, &["-lxla_aot", "-lcuda"]);
     let mut run = program(&sandbox);
     run.envs([("MOCK_PTX", "decay.aot/decay.sm_80.ptx"), ("MOCK_LOG", "log"), ("MOCK_COUNTS", "counts")]);
+    let stdout = Outcome::of(run.env("MOCK_CAPABILITY", "80")).succeeds();
+    let read = |file| fs::read_to_string(sandbox.path(file)).unwrap();
+    MockRun { stdout, log: read("log"), counts: read("counts") }
+}
+
+#[test]
+fn it_launches_on_the_callers_stream_and_memory_without_waiting() {
+    let run = run_on_mock_driver("tests/c/library_on_a_stream.c", &decay());
     let refusals = "2 the model is null\n2 args is null\n2 args[1] is not aligned to 16 bytes\n2 args[1] is null\n\
         2 options->size is not set\n2 that is not memory from xla_aot_allocate for this model\n";
-    assert_eq!(Outcome::of(run.env("MOCK_CAPABILITY", "80")).succeeds(), format!("{AVERAGE}{refusals}"));
-    let read = |file| fs::read_to_string(sandbox.path(file)).unwrap();
-    assert_eq!(read("log"), "cubin 80\nleaked 0\n");
-    assert_eq!(read("counts"), "0 recorded, 0 replayed, 1 waits\n");
+    assert_eq!(run.stdout, format!("{AVERAGE}{refusals}"));
+    assert_eq!(run.log, "cubin 80\nleaked 0\n");
+    assert_eq!(run.counts, "0 recorded, 0 replayed, 1 waits\n");
+}
+
+#[test]
+fn a_launch_with_rng_waits_for_its_seed() {
+    let noisy = "HloModule decay, input_output_alias={ {}: (0, {}, may-alias) }
+        ENTRY main { average = f32[4] parameter(0)  sample = f32[4] parameter(1)  a = f32[] constant(0)  b = f32[] constant(1)
+            noise = f32[4] rng(a, b), distribution=rng_uniform  total = add(average, sample)  ROOT next = add(total, noise) }";
+    // One to upload the constants, one for each of three launches, and the program's own.
+    assert_eq!(run_on_mock_driver("tests/c/library_on_a_stream.c", noisy).counts, "0 recorded, 0 replayed, 5 waits\n");
+}
+
+#[test]
+fn two_models_on_one_gpu_have_one_device() {
+    let run = run_on_mock_driver("tests/c/library_with_two_models.c", &decay());
+    assert_eq!(run.stdout, "reused\n");
+    // The mock notes leaks each time that the context is released.
+    assert_eq!(run.log, "cubin 80\ncubin 80\nleaked 0\n");
 }
 
 #[test]

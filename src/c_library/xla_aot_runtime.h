@@ -35,9 +35,15 @@ typedef struct xla_aot_load_options {
 
 typedef struct xla_aot_launch_options {
   size_t size;
-  /* GPU: a CUstream or cudaStream_t of the primary context, on which the model is queued. The launch then returns at
-     once, unless a loop or a branch must read a value from the GPU. If it is null, the launch uses the default stream
-     and waits for the results. The CPU and the emulator always finish first. */
+  /* GPU: a CUstream or cudaStream_t of the primary context, on which the model is queued. The launch returns without
+     waiting for the GPU, unless the model must copy a value from or to the host while it runs. These do:
+       - rng, for its seed;
+       - a conditional, for its choice, and a while loop whose trip count is not known when compiling, on each trip;
+       - an outfeed or a host send, after which the launch fails, since this library serves neither.
+     Each such copy waits for all earlier work on the stream, so it cannot be captured in a CUDA graph. Other threads'
+     launches of the same model wait meanwhile. Work after the last copy is still only queued.
+     If the stream is null, the launch uses the default stream and waits for the results. The CPU and the emulator
+     always finish first. */
   void *stream;
   uint64_t seed; /* The seed of the rng operation. */
 } xla_aot_launch_options;
@@ -75,7 +81,7 @@ int xla_aot_launch(const xla_aot_model *model, const void *const *args, void *co
                    const xla_aot_launch_options *options);
 
 /* Device memory, for programs that do not call CUDA themselves. The copies finish before they return, and do not
-   wait for work on your streams. */
+   wait for work on your streams. Fresh memory has unspecified contents. */
 int xla_aot_allocate(const xla_aot_model *model, size_t bytes, void **memory);
 int xla_aot_free(const xla_aot_model *model, void *memory);
 int xla_aot_upload(const xla_aot_model *model, void *to, const void *from, size_t bytes);
