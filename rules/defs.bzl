@@ -1,4 +1,20 @@
-"""Rules that compile models with xla-aot, and test them against golden files."""
+"""Rules that compile models with xla-aot, and test them against golden files.
+
+In WORKSPACE:
+
+    local_repository(name = "xla_aot", path = "PREFIX/share/xla-aot")
+    load("@xla_aot//:compiler.bzl", "xla_aot_compiler")
+    xla_aot_compiler(name = "xla_aot_compiler")  # xla-aot from PATH, or from --repo_env=XLA_AOT=/absolute/path
+
+To pin a version, make @xla_aot_compiler an http_archive that exports the file xla-aot, or set a rule's `compiler`.
+
+In BUILD:
+
+    load("@xla_aot//:defs.bzl", "xla_aot_artifact", "xla_aot_library", "xla_aot_test")
+
+An action has no environment, so for CUDA name the toolkit: flags = ["--xla_cuda_data_dir=/usr/local/cuda"].
+xla_aot_test reports each case in test.xml. Before you bless a new golden file, create it empty so that it is in `data`.
+"""
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
 

@@ -7,7 +7,11 @@
 #   xla_aot_add_test(NAME SUITES path... [FLAGS flag...])
 #       A test that runs `xla-aot test`.
 #
-# Files are relative to the current source folder. XLA_AOT_EXECUTABLE is the compiler.
+# MODULE, BIND and SUITES are relative to the current source folder. A file among FLAGS needs its absolute path, and
+# belongs in DEPENDS too if the build makes it.
+#
+# Use the Ninja or the Makefile generator. find_package finds an installation whose bin is on PATH; otherwise set
+# xla-aot_DIR to this file's folder. XLA_AOT_EXECUTABLE chooses the compiler.
 
 # As a script, at each build: rewrites the stamp if the compiler is another. Its date alone would miss an older file.
 if(DEFINED XLA_AOT_STAMP)

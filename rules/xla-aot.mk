@@ -6,7 +6,13 @@
 #     mlp_TARGET = cpu                   # the default, or cuda
 #     include xla-aot.mk
 #
-# Each model then has NAME_DIR and NAME_MANIFEST, and for the CPU NAME_OBJECT and NAME_HEADER.
+# Each model then has NAME_DIR and NAME_MANIFEST, and for the CPU NAME_OBJECT and NAME_HEADER. Depend on the manifest
+# for the whole artifact. Compile your program with XLA_AOT_CPPFLAGS, and link it with XLA_AOT_LDLIBS.
+# A model's name must be a C identifier. XLA_AOT is the compiler, and XLA_AOT_DIR is where each NAME.aot goes.
+#
+# Rules of your own may make the module or the weights. For weights, add this so that they are made first:
+#
+#     $(mlp_MANIFEST) $(mlp_HEADER) $(mlp_OBJECT): weights.npz
 
 ifeq ($(filter grouped-target,$(.FEATURES)),)
 $(error xla-aot.mk needs GNU Make 4.3 or later)

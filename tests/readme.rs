@@ -1,26 +1,56 @@
-//! The README's commands work.
+//! The README's commands are the project's scripts, and the tutorial's commands print what it shows.
 #![cfg(feature = "compiler")]
 
 mod common;
 
 use common::{Outcome, Sandbox};
+use regex_lite::Regex;
 use std::fs;
 use std::path::Path;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
+fn read(path: &str) -> String {
+    fs::read_to_string(Path::new(ROOT).join(path)).unwrap()
+}
+
+/// The page's code blocks in that language, one after another.
+fn code(page: &str, language: &str) -> String {
+    let text = read(page);
+    let fence = format!("```{language}\n");
+    let code: String = text.split(&fence).skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+    assert!(!code.is_empty(), "{page} has no {language} block");
+    code
+}
+
+/// Cuts each number to three decimals, since the last digits depend on the processor.
+fn truncate_numbers(text: &str) -> String {
+    Regex::new(r"(\.\d{3})\d+").unwrap().replace_all(text, "$1").into_owned()
+}
+
+/// They build the compiler and run these tests, so they cannot be run from here.
 #[test]
-fn the_readmes_commands_succeed() {
-    let readme = fs::read_to_string(Path::new(ROOT).join("README.md")).unwrap();
-    let blocks = readme.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
-    // The others install and build the compiler, or run these tests.
-    let blocks: Vec<&str> = blocks.filter(|block| block.lines().any(|line| line.starts_with("xla-aot "))).collect();
-    assert!(blocks.len() >= 2);
+fn the_readmes_commands_exist_and_ci_runs_the_last() {
+    let code = code("README.md", "sh");
+    let scripts: Vec<&str> = code.lines().map(|line| line.split('#').next().unwrap().trim()).collect();
+    for script in &scripts {
+        assert!(Path::new(ROOT).join(script).is_file(), "{script}");
+    }
+    assert!(read(".ci/run").lines().any(|line| Some(&line) == scripts.last()));
+}
+
+#[test]
+fn the_tutorials_commands_print_what_it_shows() {
     let sandbox = Sandbox::with(&[]);
-    sandbox.copy_from_repository(&["testdata/hlo", "examples/embed"]);
+    sandbox.copy_from_repository(&["examples/embed"]);
     let folder = Path::new(env!("CARGO_BIN_EXE_xla-aot")).parent().unwrap();
     let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
-    for block in blocks {
-        Outcome::of(sandbox.command("sh").args(["-ec", block]).env("PATH", &path)).succeeds();
-    }
+    let script = code("docs/tutorial.md", "sh");
+    let printed = Outcome::of(sandbox.command("sh").args(["-ec", &script]).env("PATH", path)).succeeds();
+    assert_eq!(truncate_numbers(&printed), truncate_numbers(&code("docs/tutorial.md", "text")));
+}
+
+#[test]
+fn the_tutorials_c_is_from_the_example() {
+    assert!(read("examples/embed/main.c").contains(&code("docs/tutorial.md", "c")));
 }

@@ -1,6 +1,16 @@
 #!/usr/bin/env python3
 """Runs the cases that scripts/gpu-check packed beside this file on a GPU, and prints a verdict.
 
+By default all three phases run:
+
+  conformance  Runs each case at full precision, and each one with a dot also through cuBLASLt.
+               Needs cuBLAS, on the loader's path or from pip.
+  sanitizer    Runs the cases of testdata/hlo, and products with ragged edges, under memcheck, racecheck and synccheck.
+               Needs compute-sanitizer on PATH.
+  speed        Times the workloads, bf16 products of up to 4096^3 and memory-bound kernels: untuned, tuned, through
+               cuBLASLt and in JAX. Prints TFLOP/s or TB/s for the single kernels, one of which is a plain copy, and the
+               geometric mean of the workloads' times against JAX's. Needs JAX for CUDA.
+
 Exit status: 0 PASS; 1 FAIL; 2 INCOMPLETE, when nothing failed but something was not run.
 """
 

@@ -36,6 +36,8 @@ pub struct Executable {
 }
 
 /// An array on a model's devices. Any model on the same devices can take it, if it has a parameter of that shape.
+///
+/// A model on a GPU keeps up to 256 MiB of dropped buffers, to use for later ones.
 pub struct Buffer(DeviceArray);
 
 /// What [`Executable::execute`] gives.
@@ -71,6 +73,9 @@ impl Executable {
     }
 
     /// Runs the model to its end.
+    ///
+    /// Each [`execution_stream_id`](ExecuteOptions::execution_stream_id) keeps its scratch until the model is dropped.
+    /// Executions with different ids overlap only on a model for one CPU device.
     ///
     /// An argument that a result may overwrite is donated, unless it is among the options'
     /// [`non_donatable_input_indices`](ExecuteOptions::non_donatable_input_indices): the result takes over its memory,

@@ -84,6 +84,7 @@ pub struct CpuManifest {
 }
 
 /// The custom call that marks the start of a site. Its opaque bytes are the site's number, a little-endian u32.
+/// Only an object compiled with `--emit=profile` calls it, and `run` defines it.
 pub const PROFILE_SYMBOL: &str = "XlaAotProfileMark";
 
 /// A place in the host program that is timed: one instruction's kernels, copies or call.

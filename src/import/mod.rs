@@ -1,4 +1,20 @@
 //! Reads modules from files. Each reader gives a [`raw::RawModule`], which is then resolved into the strict IR.
+//!
+//! `docs/operations.md` has the changes that users notice. Resolving also rewrites these:
+//!
+//! - A `bitcast` becomes the transposes, reshapes and `bitcast-convert` that its layouts and element sizes imply.
+//! - `operand_layout_constraints`, on a call that is not typed FFI, become transposes round the call.
+//! - The `-start`, `-update` and `-done` of an operation become one operation at the start; a `recv` is at its done.
+//! - Every kind of `fusion` becomes one kind, which prints as `kLoop`.
+//! - Scalar bounds of `clamp`, a scalar predicate of `select`, broadcasts from size 1 and a vector of start indices
+//!   become explicit broadcasts, reshapes and slices.
+//! - `shuffle` with `mode=rotate` becomes slices and a concatenation.
+//! - `compare` with `order=WEAK` becomes a total-order comparison of canonical zeros and NaNs.
+//! - Replica groups in iota form or over a mesh become lists.
+//! - Control dependencies are checked and dropped. Unreachable computations are dropped.
+//!
+//! A result that is not row-major gets no warning in an unoptimised module that has a `transpose` or a custom call with
+//! another layout. The result only inherits that layout, and front ends drop it too.
 
 mod bitcast;
 mod decode;

@@ -1,4 +1,25 @@
 //! Reads StableHLO text, whose grammar is `grammar/stablehlo.pest`.
+//!
+//! The `stablehlo` dialect and `func.call` become HLO's operations of the same meaning. The rest is read as follows.
+//!
+//! | In the file | In the module |
+//! |---|---|
+//! | Values that a `while`, `if` or `case` uses from outside | More state or operands |
+//! | `composite` | A call of its decomposition |
+//! | `dynamic_*`, `real_dynamic_slice` | The static operation, with the sizes of the result's type |
+//! | `?` with `#stablehlo.bounds` | A bounded dynamic dimension |
+//! | `!quant.uniform`, for a tensor or an axis | The stored integers |
+//! | `async_start` and `async_done` | One synchronous operation |
+//! | The `chlo` dialect | HLO's operation if there is one, or else a series in f64 |
+//! | `dense<...>` listed, splat or in hexadecimal; `dense_resource<...>` | A constant; a missing resource is elided |
+//! | `tf.aliasing_output`, `jax.buffer_donor` | An alias with that result, or with the first free one that fits |
+//! | `jax.const` | A hoisted constant, marked by a frontend attribute of that name |
+//! | `mhlo.layout_mode` | Dropped, with a warning if it is not row-major |
+//! | PyTorch/XLA's `result_layout` and `xla_shape` | Dropped |
+//! | `mhlo.num_replicas`, `mhlo.num_partitions` | The device counts |
+//! | `sdy.manual_computation` | HLO's custom calls for a `shard_map`. Shardy's other operations are identities |
+//! | `mhlo.sharding`, `mhlo.frontend_attributes` | The instruction's sharding and frontend attributes |
+//! | A location that begins with a name | The instruction's `op_name`, and a parameter's name |
 
 mod attributes;
 mod chlo;

@@ -1,5 +1,12 @@
 //! The maths on single elements that both targets share, for any number of lanes. `docs/numerics.md` describes it.
 //!
+//! The f32 functions are vector code, with minimax polynomials from `scripts/fit-polynomials`. They branch only where
+//! `sine`, `cosine` and `tan` call libm or libdevice for large arguments. On the CPU, the f64 exponentials, logarithms,
+//! `tanh`, `logistic`, `cosh` and inverse hyperbolics are vector code too.
+//!
+//! Every test run checks each function at 4,099 arguments, drawn from its working range, from all bit patterns, and
+//! from beside the zeros of `sine` and the ends of `exponential`.
+//!
 //! A value is held in its storage form: `pred` as `I1`, an integer as the type of its bytes with zeros above its bits,
 //! f32 and f64 as themselves, and a narrower float as its bits. Complex numbers are expanded before they get here.
 

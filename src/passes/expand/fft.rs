@@ -1,5 +1,6 @@
 //! Fourier transforms in stages, one for each factor of the length. A stage is a dot with a small DFT matrix; or, on
 //! the CPU, a kernel of butterflies, whose factor may be as long as the cache allows.
+//! Large prime factors go through Bluestein's convolution, and real transforms skip the mirrored half of the spectrum.
 //!
 //! Complex numbers are planes: a real array whose first dimension holds the real and the imaginary parts.
 //! A stage splits the leading digit off the last dimension, transforms it and puts it in front. So the stages take

@@ -1,6 +1,18 @@
 //! Linear algebra as loops of ordinary operations, so that it runs on every target with no library.
 //!
 //! The routines see each operand as [batch, rows, columns], a vector being one row.
+//!
+//! LU (with partial pivoting), Cholesky, Householder QR and triangular solves are blocked. A tridiagonal solve is
+//! elimination with partial pivoting. Eigenproblems use Jacobi rotations, and an SVD is QR and then one-sided Jacobi.
+//!
+//! XLA's own custom calls use the same routines:
+//!
+//! - `Qr` gives R above the Householder vectors, and their scales, as `geqrf` does.
+//! - `ProductOfElementaryHouseholderReflectors` takes those, with no more columns than rows, and gives the first
+//!   columns of Q.
+//! - `Eigh` gives eigenvectors as columns, and eigenvalues. Its `backend_config` is
+//!   `lower,sort_eigenvalues,max_iter,tol`.
+//! - `LuDecomposition` gives L and U in one matrix, the pivots counting from 0, and the permutation of the rows.
 
 mod cholesky;
 mod householder;
