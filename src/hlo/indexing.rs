@@ -31,7 +31,7 @@ impl GuardedIndex {
     }
 }
 
-/// The index read from the first operand by an operation that only rearranges it, whatever the data.
+/// The index read from the first operand by a [view](OpClass::View). `None` for other operations.
 pub fn rearranged_index(inst: &Inst, operand_dims: &[i64], index: &[Expr]) -> Option<Vec<Expr>> {
     Some(match &inst.op {
         Op::Broadcast { dims } => pick(index, dims),
@@ -44,7 +44,8 @@ pub fn rearranged_index(inst: &Inst, operand_dims: &[i64], index: &[Expr]) -> Op
             };
             index.iter().enumerate().map(mirror).collect()
         }
-        _ => return None,
+        ops!(Plumbing | Elementwise | Indexing | Reduction | Contraction | Root) => return None,
+        ops!(Fusion | ControlFlow | HostCall | Removed) => return None,
     })
 }
 

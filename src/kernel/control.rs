@@ -144,6 +144,11 @@ impl Builder {
         self.lifting_branch(condition, only_if_true(body));
     }
 
+    /// A `select` for each pair of values.
+    pub fn select_all(&mut self, condition: Value, on_true: &[Value], on_false: &[Value]) -> Vec<Value> {
+        on_true.iter().zip(on_false).map(|(&on_true, &on_false)| self.select(condition, on_true, on_false)).collect()
+    }
+
     /// New values of the same types, which a loop or branch will set.
     fn bind(&mut self, like: &[Value]) -> Vec<Value> {
         like.iter().map(|&value| self.fresh(Node::Bound, self.type_of(value), self.depth())).collect()

@@ -15,9 +15,10 @@ impl Builder {
         }
     }
 
-    /// An `I64` that nothing sets, for code that is built only to be examined.
-    pub fn unknown_index(&mut self) -> Value {
-        self.fresh(Node::Bound, Type { prim: Prim::I64, lanes: 1 }, self.depth())
+    /// An index below `size` that nothing sets, for code that is built only to be measured.
+    pub fn unknown_index(&mut self, size: i64) -> Expr {
+        let value = self.fresh(Node::Bound, Type { prim: Prim::I64, lanes: 1 }, self.depth());
+        self.as_index(value, 0, size - 1)
     }
 
     /// The index as an `I64`.

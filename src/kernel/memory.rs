@@ -6,6 +6,43 @@ use crate::index::Expr;
 /// Lanes at most this far apart on average are loaded as one vector and shuffled.
 const WIDEST_SHUFFLED_STRIDE: i64 = 4;
 
+/// How the elements that the lanes of a vector load lie in memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum LanePattern {
+    /// All lanes want one element.
+    Uniform,
+    Contiguous,
+    /// Within `span` elements from `first`, which are loaded and then shuffled. `steps` holds each lane's offset.
+    Near {
+        steps: Vec<i64>,
+        first: i64,
+        span: i64,
+    },
+    /// Each lane is loaded by itself.
+    Scattered,
+}
+
+impl LanePattern {
+    pub fn of(offset: &Expr) -> Self {
+        let lanes = offset.lanes();
+        if lanes == 1 {
+            return Self::Uniform;
+        }
+        let varying = offset.split_lanes().0;
+        if varying == Expr::lane(lanes) {
+            return Self::Contiguous;
+        }
+        let Some(steps) = varying.lane_values() else { return Self::Scattered };
+        let first = steps.iter().copied().fold(i64::MAX, i64::min);
+        let span = steps.iter().copied().fold(i64::MIN, i64::max) - first + 1;
+        if span <= i64::from(lanes) * WIDEST_SHUFFLED_STRIDE {
+            Self::Near { steps, first, span }
+        } else {
+            Self::Scattered
+        }
+    }
+}
+
 impl Builder {
     /// The kernel's next argument.
     pub fn argument(&mut self, prim: Prim, len: i64, access: Access) -> BufferId {
@@ -44,9 +81,9 @@ impl Builder {
     pub fn load_masked(&mut self, buffer: BufferId, offset: &Expr, mask: Option<Value>) -> Value {
         let len = self.kernel.buffers[buffer.0 as usize].len;
         let mask = mask.filter(|_| !offset.is_within(len));
-        let (varying, uniform) = offset.split_lanes();
-        let lanes = offset.lanes();
-        if lanes > 1 && varying == Expr::lane(lanes) && (mask.is_none() || self.machine.instructions.has_masked_loads) {
+        let (uniform, lanes) = (offset.split_lanes().1, offset.lanes());
+        let pattern = LanePattern::of(offset);
+        if pattern == LanePattern::Contiguous && (mask.is_none() || self.machine.instructions.has_masked_loads) {
             let mask = mask.map(|mask| self.splat(mask, lanes));
             return self.load_run(buffer, &uniform, lanes, mask);
         }
@@ -54,19 +91,18 @@ impl Builder {
             let clamped = self.clamp_index(offset, len);
             return self.load(buffer, &clamped);
         }
-        if let Some(steps) = varying.lane_values() {
-            let first = steps.iter().copied().fold(i64::MAX, i64::min);
-            let span = steps.iter().copied().fold(i64::MIN, i64::max) - first + 1;
-            if span <= i64::from(lanes) * WIDEST_SHUFFLED_STRIDE {
-                // Whole vectors load quickest, if the elements round these surely exist. Aligned ones are likeliest to be shared.
-                let (whole, stride) =
-                    ((span as u64).next_multiple_of(lanes.into()) as i64, (span - 1) / i64::from(lanes) + 1);
-                let back = (uniform.constant_term() + first).rem_euclid(stride).min(whole - span);
-                let is_whole = (&uniform + (first - back)).is_within(len - whole + 1);
-                let (first, span) = if is_whole { (first - back, whole) } else { (first, span) };
-                let run = self.load_run(buffer, &(uniform + first), span as u32, None);
-                return self.shuffle(run, run, steps.iter().map(|step| (step - first) as u32));
-            }
+        if let LanePattern::Uniform = pattern {
+            return self.load_run(buffer, offset, 1, None);
+        }
+        if let LanePattern::Near { steps, first, span } = pattern {
+            // Whole vectors load quickest, if the elements round these surely exist. Aligned ones are likeliest to be shared.
+            let (whole, stride) =
+                ((span as u64).next_multiple_of(lanes.into()) as i64, (span - 1) / i64::from(lanes) + 1);
+            let back = (uniform.constant_term() + first).rem_euclid(stride).min(whole - span);
+            let is_whole = (&uniform + (first - back)).is_within(len - whole + 1);
+            let (first, span) = if is_whole { (first - back, whole) } else { (first, span) };
+            let run = self.load_run(buffer, &(uniform + first), span as u32, None);
+            return self.shuffle(run, run, steps.iter().map(|step| (step - first) as u32));
         }
         let offsets = self.lane_offsets(offset);
         let scalars = offsets.iter().map(|offset| self.load_run(buffer, offset, 1, None)).collect();

@@ -15,6 +15,7 @@ mod memory;
 pub use arithmetic::Operand;
 pub use builder::Builder;
 pub use ir::*;
+pub use memory::LanePattern;
 
 /// Cuts `count` lanes into vectors, as starts and widths: powers of two, then whatever is short of a `register`.
 ///

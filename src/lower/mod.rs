@@ -1,5 +1,6 @@
 //! Turns each fusion into kernels. What an element is, both targets share; `cpu` and `cuda` say how to loop over them.
 
+mod access;
 mod cpu;
 mod cuda;
 mod element;

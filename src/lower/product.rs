@@ -1,6 +1,7 @@
 //! A fusion round a tiled contraction, seen as matrices with flat rows and columns.
 
 use super::Fusion;
+use super::access::Accesses;
 use super::element::{Elements, round_sum, zero};
 use super::math;
 use super::summation::Blocks;
@@ -184,23 +185,51 @@ impl<'a> Product<'a> {
             return element(b, place.clone(), false);
         }
         let (bits, last_count) = (32 / self.group, (self.run_length() - 1) % self.group + 1);
-        let (varying, start) = place.split_lanes();
-        let word = if varying == Expr::lane(place.lanes()) && last_count == self.group && place.lanes() > 1 {
-            let lanes = self.group as u32 * place.lanes();
-            let all = element(b, start * self.group + Expr::lane(lanes), false);
-            let all = b.splat(all, lanes);
+        let places = self.group_places(place);
+        let word = if let [wide] = &places[..] {
+            let all = element(b, wide.clone(), false);
+            let all = b.splat(all, wide.lanes());
             let parts = b.cast(Cast::Signed, all, Prim::integer(bits as u32));
             b.reinterpret(parts, Prim::I32)
         } else {
             let zero = self.zero(b);
-            (0..self.group).fold(zero, |word, number| {
-                let part = element(b, place * self.group + number, number >= last_count);
+            (0..).zip(places).fold(zero, |word, (number, place)| {
+                let part = element(b, place, number >= last_count);
                 let part = b.and(part, (1 << bits) - 1);
                 let part = b.shl(part, bits * number);
                 b.or(part, word)
             })
         };
         self.row_bias().filter(|_| side == Side::Rows).map_or(word, |bias| b.xor(word, i64::from(bias as i32)))
+    }
+
+    /// Notes what [`Self::factor`] loads in the first batch.
+    pub fn follow_factor(&self, accesses: &mut Accesses, side: Side, free: &Expr, [run, place]: [&Expr; 2]) {
+        let (contraction, operand) = (&self.contraction, self.operand_on(side));
+        let run = delinearize(run, &contraction.depth[..contraction.depth.len() - 1]);
+        let (batch, free) = (delinearize(&0.into(), &contraction.batch), delinearize(free, &contraction.free[operand]));
+        for place in self.group_places(place) {
+            let mut read =
+                contraction.operand_index(operand, &batch, &free, &[&run, std::slice::from_ref(&place)].concat());
+            read.guards.push((place, self.run_length()));
+            accesses.follow_guarded(&[contraction.operands[operand]], &read);
+        }
+    }
+
+    /// The places of the elements that make up the factors at `place`: one wide vector, if they are consecutive, or
+    /// else a vector for each member of the groups.
+    fn group_places(&self, place: &Expr) -> Vec<Expr> {
+        let (varying, start) = place.split_lanes();
+        if place.lanes() > 1 && varying == Expr::lane(place.lanes()) && self.run_length() % self.group == 0 {
+            return vec![start * self.group + Expr::lane(self.group as u32 * place.lanes())];
+        }
+        (0..self.group).map(|member| place * self.group + member).collect()
+    }
+
+    /// Whether an operand's elements are the factors as they are, with no conversion or grouping.
+    pub fn is_ready_to_multiply(&self, side: Side) -> bool {
+        let ty = self.element_type(side);
+        ty.bits() == self.accumulator().bits() && ty.is_float() == self.accumulator().is_float()
     }
 
     /// Adds the product of a row's factor and a column's to a sum.

@@ -1,12 +1,13 @@
 //! What a fusion does at each point of its loops, for a target to schedule.
 
 use super::Fusion;
+use super::access::Accesses;
 use super::element::{Combiner, Elements, call, load, store};
 use super::summation::Blocks;
 use crate::array::ElementType;
 use crate::hlo::indexing::{other_dims, pick, place};
 use crate::hlo::{CompareOrder, Computation, Cumulative, Direction, Inst, InstId, Op, ScatterSpec};
-use crate::index::{Expr, delinearize, linearize};
+use crate::index::{Expr, delinearize, linearize, reshape};
 use crate::kernel::{BufferId, Builder, Predicate, Value};
 
 /// A nest of loops: over the outputs of a map, or the update of a `dynamic-update-slice` or `scatter`.
@@ -60,12 +61,34 @@ impl<'a> Loops<'a> {
         }
     }
 
+    /// Notes what [`Self::body`] loads from the fusion's operands.
+    pub fn follow(&self, accesses: &mut Accesses, index: &[Expr]) {
+        let computation = self.fusion.computation;
+        let root = &computation[computation.root];
+        match &root.op {
+            Op::Scatter(spec) => {
+                let (whole, (indices, updates)) = (&root.shape.arrays()[0].dims, scatter_inputs(root));
+                let index = place(index.len(), [(scatter_order(spec, index.len()), index)]);
+                let window = spec.indexing.window_sizes(whole.len(), &computation.array(updates[0]).dims);
+                accesses.starts(&spec.indexing, indices, whole, &window, &index);
+                accesses.follow_all(updates, &index);
+            }
+            Op::DynamicUpdateSlice => {
+                accesses.offset_by_starts(&root.operands[2..], &root.shape.array().dims, &self.dims, index);
+                accesses.follow(root.operands[1], index);
+            }
+            _ => computation.outputs().iter().for_each(|&output| {
+                accesses.follow(output, &reshape(index, &self.dims, &computation[output].shape.arrays()[0].dims));
+            }),
+        }
+    }
+
     /// The offset that an element of a scatter's updates goes to, and whether its window is within bounds.
     pub fn scatter_target(&self, e: &mut Elements, b: &mut Builder, index: &[Expr]) -> (Expr, Value) {
         let root = &self.fusion.computation[self.fusion.computation.root];
         let Op::Scatter(spec) = &root.op else { unreachable!("the root is a scatter") };
         let (computation, indexing, outputs) = (self.fusion.computation, &spec.indexing, root.shape.arrays());
-        let (indices, updates) = (root.operands[outputs.len()], &root.operands[outputs.len() + 1..]);
+        let (indices, updates) = scatter_inputs(root);
         let (whole, indices_rank) = (&outputs[0].dims, computation.array(indices).rank());
         let index = place(index.len(), [(scatter_order(spec, index.len()), index)]);
         let window = indexing.window_sizes(whole.len(), &computation.array(updates[0]).dims);
@@ -85,7 +108,7 @@ impl<'a> Loops<'a> {
 
     fn scatter(&self, e: &mut Elements, b: &mut Builder, root: &Inst, spec: &ScatterSpec, index: &[Expr]) {
         let ((offset, inside), outputs) = (self.scatter_target(e, b, index), root.shape.arrays());
-        let updates = &root.operands[outputs.len() + 1..];
+        let (_, updates) = scatter_inputs(root);
         let index = place(index.len(), [(scatter_order(spec, index.len()), index)]);
         b.when(inside, |b| {
             let mut arguments: Vec<Value> = outputs
@@ -99,6 +122,12 @@ impl<'a> Loops<'a> {
             }
         });
     }
+}
+
+/// A scatter's indices and its updates.
+fn scatter_inputs(scatter: &Inst) -> (InstId, &[InstId]) {
+    let count = scatter.operands.len() / 2;
+    (scatter.operands[count], &scatter.operands[count + 1..])
 }
 
 fn scatter_order(spec: &ScatterSpec, updates_rank: usize) -> Vec<usize> {

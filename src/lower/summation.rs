@@ -14,7 +14,6 @@
 //! Terms keep their order, so this serves any associative combiner. Above the first level it needs no identity.
 
 use super::ceil_div;
-use super::element::select_all;
 use crate::index::Expr;
 use crate::kernel::{Builder, Value};
 
@@ -73,7 +72,7 @@ impl Blocks {
     pub fn carry(self, b: &mut Builder, block: &Expr, sum: &[Value], levels: &[Value], merge: Merge) -> Vec<Value> {
         let (above, (lowest, higher)) = (self.level_above(), levels.split_at(sum.len()));
         let (merged, is_first) = (merge(b, lowest, sum), above.starts_block(b, block));
-        let lowest = select_all(b, is_first, sum, &merged);
+        let lowest = b.select_all(is_first, sum, &merged);
         if higher.is_empty() {
             return lowest;
         }
@@ -168,7 +167,7 @@ impl Blocks {
             return merge(b, state, term);
         };
         let (starts, extended) = (self.starts_block(b, step), merge(b, current, term));
-        let (earlier, current) = (select_all(b, starts, total, earlier), select_all(b, starts, term, &extended));
+        let (earlier, current) = (b.select_all(starts, total, earlier), b.select_all(starts, term, &extended));
         [merge(b, &earlier, &current), earlier, current].concat()
     }
 }
@@ -192,6 +191,6 @@ pub fn fold_nest(
             extend(b, &[outer, inner].concat(), taken, partial)
         });
         let (merged, is_first) = (merge(b, partial, &sum), b.is_within(taken, 1));
-        select_all(b, is_first, &sum, &merged)
+        b.select_all(is_first, &sum, &merged)
     })
 }

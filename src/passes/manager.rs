@@ -2,10 +2,11 @@
 
 use super::pipeline::pipeline;
 use super::{Evaluator, remove_dead_code, support};
+use crate::error::Internal;
 use crate::hlo::{self, HloStage, Module, Op};
 use crate::machine::Machine;
 use crate::options::{Flags, suggestion};
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Error, Result, bail, ensure};
 
 /// XLA's passes whose work one of ours does, for `opt --passes`.
 const XLA_NAMES: [(&str, &str); 9] = [
@@ -118,8 +119,8 @@ impl Pass<'_> {
         log::debug!("after {name}:\n{}", hlo::print(module));
         *stage = self.stage.max(*stage);
         if cfg!(debug_assertions) {
-            let verified = hlo::verify_stage(module, *stage).map_err(|faults| anyhow::anyhow!("{faults}"));
-            verified.with_context(|| format!("internal error: {name} broke the module"))?;
+            hlo::verify_stage(module, *stage)
+                .map_err(|faults| Internal(format!("{name} broke the module: {faults}")))?;
         }
         Ok(())
     }

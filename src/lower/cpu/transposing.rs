@@ -6,11 +6,13 @@
 use super::{cycles, register_lanes, share, task_count};
 use crate::hlo::Op;
 use crate::index::{Expr, delinearize};
-use crate::kernel::Builder;
+use crate::kernel::{Builder, Value};
 use crate::lower::Lowered;
-use crate::lower::element::{Elements, SquareRow};
+use crate::lower::access::Accesses;
+use crate::lower::element::{Elements, OperandRead, OperandSource};
 use crate::lower::skeleton::Loops;
 use std::ops::Range;
+use std::rc::Rc;
 
 /// Rows and columns. A block reads whole cache lines, and writes runs that are long enough to stream.
 const BLOCK: [i64; 2] = [32, 256];
@@ -42,7 +44,7 @@ impl<'a> Squares<'a> {
         }
         let (width, last) = (register_lanes(&loops.fusion.machine), dims.iter().rposition(|&size| size > 1)?);
         let length = |side: &Range<usize>| dims[side.clone()].iter().product::<i64>();
-        let (loads, values) = strides_of_loads(loops);
+        let loads = strides_of_loads(loops);
         let sides = loads.iter().filter(|strides| strides[last].abs() > 1).find_map(|strides| {
             // Short dimensions are merged with those before them, where the operand allows.
             let side_ending_at = |end: usize| {
@@ -58,7 +60,7 @@ impl<'a> Squares<'a> {
             let sides = [strides.iter().position(|&stride| stride == 1)?, last].map(side_ending_at);
             (sides[0].end <= sides[1].start && sides.iter().all(|side| length(side) >= width)).then_some(sides)
         })?;
-        Some(Self { loops, sides, width, is_unrolled: values <= MOST_VALUES_TO_UNROLL })
+        Some(Self { loops, sides, width, is_unrolled: body_size(loops) <= MOST_VALUES_TO_UNROLL })
     }
 
     fn build(&self, tasks: i64) -> Lowered {
@@ -108,25 +110,46 @@ impl<'a> Squares<'a> {
             return b.repeat(self.width, |b, row| body(e, b, row));
         }
         for row in 0..self.width {
-            e.square_row = Some(SquareRow { first: first_row.clone(), row });
-            body(e, b, row.into());
+            e.reading_from(Rc::new(SquareRow { first: first_row.clone(), row }), |e| body(e, b, row.into()));
         }
     }
 }
 
-/// For each load in the body, its stride along each dimension; and how many values the body has.
-fn strides_of_loads(loops: &Loops) -> (Vec<Vec<i64>>, usize) {
-    let (mut e, mut b) = Elements::start(loops.fusion);
-    let coordinate = |&size: &i64| {
-        let unknown = b.unknown_index();
-        b.as_index(unknown, 0, size - 1)
-    };
-    let index: Vec<Expr> = loops.dims.iter().map(coordinate).collect();
-    loops.body(&mut e, &mut b, &index);
+/// Gives one row of a square its operands. Where the lanes of a load are far apart, it loads a contiguous vector for
+/// each lane instead, and transposes those with shuffles. The square's other rows then find that work done.
+struct SquareRow {
+    /// The coordinate of the square's first row.
+    first: Expr,
+    row: i64,
+}
+
+impl OperandSource for SquareRow {
+    fn read(&self, b: &mut Builder, read: &OperandRead) -> Value {
+        let steps_with_rows =
+            read.mask.is_none() && self.first.terms().iter().all(|term| read.offset.terms().contains(term));
+        match steps_with_rows.then(|| b.load_from_square(read.buffer, read.offset, self.row)).flatten() {
+            Some(transposed) => read.decode(b, transposed),
+            None => read.load(b),
+        }
+    }
+}
+
+/// For each load in the body, its constant stride along each dimension, or 0 if it has none.
+fn strides_of_loads(loops: &Loops) -> Vec<Vec<i64>> {
+    let mut accesses = Accesses::new(loops.fusion);
+    let index = accesses.any_index(&loops.dims);
+    loops.follow(&mut accesses, &index);
     let stride = |offset: &Expr, at: &Expr| {
         let term = offset.terms().iter().find(|(atom, _)| at.terms().iter().any(|(own, _)| own == atom));
         term.map_or(0, |term| term.1)
     };
-    let strides = e.loads.iter().map(|(_, offset)| index.iter().map(|at| stride(offset, at)).collect()).collect();
-    (strides, b.finish().values.len())
+    accesses.loads.iter().map(|load| index.iter().map(|at| stride(&load.offset, at)).collect()).collect()
+}
+
+/// The number of values in the code for one element.
+fn body_size(loops: &Loops) -> usize {
+    let (mut e, mut b) = Elements::start(loops.fusion);
+    let index = Vec::from_iter(loops.dims.iter().map(|&size| b.unknown_index(size)));
+    loops.body(&mut e, &mut b, &index);
+    b.finish().values.len()
 }

@@ -2,10 +2,13 @@
 
 use crate::array::ArrayShape;
 use crate::hlo::arithmetic_cost;
-use crate::index::{Expr, Var};
-use crate::kernel::{BufferId, Builder};
-use crate::lower::element::Elements;
+use crate::index::Expr;
+use crate::kernel::{Builder, Value};
+use crate::lower::element::{Elements, OperandRead, OperandSource};
+use crate::lower::skeleton::Loops;
 use crate::lower::{Fusion, Lowered};
+use std::cell::RefCell;
+use std::rc::Rc;
 
 /// The most that a thread loads or stores at once.
 pub const CHUNK_BYTES: i64 = 16;
@@ -34,6 +37,12 @@ pub fn most_lanes(fusion: Fusion, arrays: &[&ArrayShape]) -> i64 {
     (CHUNK_BYTES / widest).min(most_copies(fusion, arrays))
 }
 
+/// The most lanes that can run along the last dimensions.
+pub fn most_trailing_lanes(loops: &Loops) -> i64 {
+    let free = (loops.first_vector_dim..loops.dims.len()).rev().take_while(|&dim| !loops.is_ordered[dim]);
+    lanes_dividing(free.map(|dim| loops.dims[dim]).product(), most_lanes(loops.fusion, &arrays_of(loops.fusion)))
+}
+
 /// The operands and outputs.
 pub fn arrays_of<'a>(fusion: Fusion<'a>) -> Vec<&'a ArrayShape> {
     let computation = fusion.computation;
@@ -43,8 +52,21 @@ pub fn arrays_of<'a>(fusion: Fusion<'a>) -> Vec<&'a ArrayShape> {
 /// The kernel that `build` makes with so many lanes, if those load as one; or else with one lane.
 pub fn widest(fusion: Fusion, lanes: i64, build: impl Fn(&mut Elements, &mut Builder, i64)) -> Lowered {
     let (mut e, mut b) = Elements::start(fusion);
-    build(&mut e, &mut b, lanes);
-    if lanes == 1 || are_whole(&b, &e.loads) { e.finish(b) } else { widest(fusion, 1, build) }
+    let log = Rc::new(LoadLog::default());
+    e.reading_from(log.clone(), |e| build(e, &mut b, lanes));
+    let is_wide = are_whole(log.0.borrow().iter().map(|(elements, offset)| (*elements, offset)));
+    if lanes == 1 || is_wide { e.finish(b) } else { widest(fusion, 1, build) }
+}
+
+/// Loads from memory, and notes for each load the number of its operand's elements and the offset.
+#[derive(Default)]
+struct LoadLog(RefCell<Vec<(i64, Expr)>>);
+
+impl OperandSource for LoadLog {
+    fn read(&self, b: &mut Builder, read: &OperandRead) -> Value {
+        self.0.borrow_mut().push((b.describe(read.buffer).len, read.offset.clone()));
+        read.load(b)
+    }
 }
 
 /// The greatest power of two, up to `most`, that divides `size`.
@@ -63,37 +85,9 @@ pub fn is_aligned_run(offset: &Expr) -> bool {
     offset.modulo(lanes) == Expr::lane(lanes as u32) && offset.floor_div(lanes).lanes() == 1
 }
 
-/// Whether each load of a large array takes one instruction for all its lanes.
-pub fn are_whole(b: &Builder, loads: &[(BufferId, Expr)]) -> bool {
-    let largest = loads.iter().map(|&(buffer, _)| b.describe(buffer).len).fold(0, i64::max);
-    loads.iter().all(|(buffer, offset)| 4 * b.describe(*buffer).len < largest || is_aligned_run(offset))
-}
-
-/// A kernel that is built only to see what it loads.
-pub struct Trial<'a> {
-    pub e: Elements<'a>,
-    pub b: Builder,
-    /// A variable for each size. Only that of a size of one is a constant.
-    pub index: Vec<Expr>,
-}
-
-impl<'a> Trial<'a> {
-    pub fn over(fusion: Fusion<'a>, sizes: &[i64]) -> Self {
-        let (e, mut b) = Elements::start(fusion);
-        let unknown = |&size: &i64| {
-            let value = b.unknown_index();
-            b.as_index(value, 0, size - 1)
-        };
-        let index = sizes.iter().map(unknown).collect();
-        Self { e, b, index }
-    }
-
-    /// How far an offset moves with the first step along a dimension.
-    pub fn stride(&self, offset: &Expr, dim: usize) -> i64 {
-        let at = |step: i64| {
-            let value = |var: &Var| Some(if Expr::from(*var) == self.index[dim] { step } else { var.low });
-            offset.evaluate(&value).expect("every variable has a value")
-        };
-        (at(1) - at(0)).abs()
-    }
+/// Whether each load of a large array takes one instruction for all its lanes. A load is given as the number of its
+/// array's elements, and its offset.
+pub fn are_whole<'e>(mut loads: impl Iterator<Item = (i64, &'e Expr)> + Clone) -> bool {
+    let largest = loads.clone().map(|(elements, _)| elements).fold(0, i64::max);
+    loads.all(|(elements, offset)| 4 * elements < largest || is_aligned_run(offset))
 }

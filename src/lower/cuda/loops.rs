@@ -1,6 +1,6 @@
 //! Schedules a nest of loops: a thread for each vector of elements, unless another schedule suits it better.
 
-use super::access::{arrays_of, lanes_dividing, most_lanes, vector_at, widest};
+use super::access::{most_trailing_lanes, vector_at, widest};
 use super::{for_threads, reduction, scatter, transposing};
 use crate::hlo::indexing::{pick, place};
 use crate::index::delinearize;
@@ -14,12 +14,6 @@ pub fn loops(loops: &Loops) -> Lowered {
         reduction::by_teams(loops).or_else(|| transposing::through_tiles(loops))
     };
     special.unwrap_or_else(|| by_threads(loops))
-}
-
-/// The most lanes that can run along the last dimensions.
-pub fn most_trailing_lanes(loops: &Loops) -> i64 {
-    let free = (loops.first_vector_dim..loops.dims.len()).rev().take_while(|&dim| !loops.is_ordered[dim]);
-    lanes_dividing(free.map(|dim| loops.dims[dim]).product(), most_lanes(loops.fusion, &arrays_of(loops.fusion)))
 }
 
 fn by_threads(loops: &Loops) -> Lowered {

@@ -8,11 +8,11 @@ mod reduction;
 mod scan;
 mod scatter;
 mod sort;
+mod team;
 mod transposing;
 
 pub use contraction::Tiling;
 
-use super::element::{Team, WARP};
 use super::product::Product;
 use super::skeleton::{Loops, Scan, Sort};
 use super::{Backend, Fusion, Lowered, Schedule, ceil_div};
@@ -20,6 +20,7 @@ use crate::hlo::FusionKind;
 use crate::index::Expr;
 use crate::kernel::{Builder, Value};
 use library::Library;
+use team::{Team, WARP};
 
 pub struct Cuda;
 

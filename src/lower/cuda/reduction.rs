@@ -4,12 +4,12 @@
 //! that makes a softmax or a norm one kernel. Where the results are neighbours, as in sums of columns and in a vector
 //! times a matrix, neighbouring threads are in different teams.
 
-use super::access::{arrays_of, lanes_dividing, most_copies, most_lanes, vector_at, widest};
+use super::access::{arrays_of, lanes_dividing, most_copies, most_lanes, most_trailing_lanes, vector_at, widest};
+use super::team::WARP;
 use super::{BLOCK_THREADS, ceil_div, form_teams, power_of_two_from};
-use crate::index::{Expr, delinearize};
-use crate::kernel::Builder;
+use crate::index::{Var, delinearize};
 use crate::lower::Lowered;
-use crate::lower::element::{Elements, SpreadReduction, WARP};
+use crate::lower::access::{Accesses, ReductionAccess};
 use crate::lower::skeleton::Loops;
 
 /// A row that is longer than this and than its reductions is shared among several teams, each of which repeats those.
@@ -48,7 +48,7 @@ fn along_rows_of(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
         let pieces = ceil_div(columns / column_lanes, share);
         let (mut team, number, exists) = form_teams(b, rows * pieces, size, 1);
         (team.lanes, team.unrolled_turns) = (lanes, unrolled_turns);
-        e.team = Some(team.clone());
+        e.share_reductions(team.clone());
         let (row, start) = (delinearize(&number.floor_div(pieces), row_sizes), number.modulo(pieces) * share);
         team.deal(b, (&start, share, columns / column_lanes), &[], |b, vector, _, _| {
             let index = [row.clone(), delinearize(&vector_at(&vector, column_lanes), column_sizes)].concat();
@@ -61,7 +61,7 @@ fn along_rows_of(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
 /// `None` if the results alone make enough threads.
 fn down_columns(loops: &Loops, terms: i64) -> Option<Lowered> {
     let results: i64 = loops.dims.iter().product();
-    let most = super::loops::most_trailing_lanes(loops);
+    let most = most_trailing_lanes(loops);
     (results / most < ENOUGH_THREADS).then(|| {
         widest(loops.fusion, most, |e, b, lanes| {
             // Neighbours are to read at least 64 bytes together.
@@ -73,7 +73,7 @@ fn down_columns(loops: &Loops, terms: i64) -> Option<Lowered> {
                 form_teams(b, vectors, size, power_of_two_from(vectors).min(BLOCK_THREADS / size));
             team.unrolled_turns = unrolled_turns(loops, lanes);
             let is_first = b.is_within(&team.member, 1);
-            e.team = Some(team);
+            e.share_reductions(team);
             let stores = b.and(is_first, exists);
             b.when_lifting(stores, |b| loops.body(e, b, &delinearize(&vector_at(&vector, lanes), &loops.dims)));
         })
@@ -89,28 +89,17 @@ fn unrolled_turns(loops: &Loops, lanes: i64) -> i64 {
     (most_copies(loops.fusion, &arrays).min(kept) / lanes).clamp(1, MOST_UNROLLED_TURNS)
 }
 
-/// Each with the number of leading dimensions that its index depends on. A trial build tells.
-fn long_reductions(loops: &Loops) -> Vec<(usize, SpreadReduction)> {
-    let (mut e, mut b) = Elements::start(loops.fusion);
-    let mut firsts = Vec::new();
-    trial(loops, &mut e, &mut b, &mut Vec::new(), &mut firsts);
-    let with_count = |reduction: SpreadReduction| {
+/// Those with a term for each thread of a warp, each with the number of leading dimensions that its index depends on.
+fn long_reductions(loops: &Loops) -> Vec<(usize, ReductionAccess)> {
+    let mut accesses = Accesses::new(loops.fusion);
+    let index = accesses.any_index(&loops.dims);
+    loops.follow(&mut accesses, &index);
+    let with_count = |reduction: ReductionAccess| {
         let mut count = 0;
-        reduction.index.iter().for_each(|at| {
-            at.visit_vars(&mut |var| count = count.max(firsts.partition_point(|&first| first <= var.id)))
-        });
+        // Any other variable may depend on every dimension.
+        let dims_until = |var: Var| index.iter().position(|at| *at == var.into()).map_or(index.len(), |dim| dim + 1);
+        reduction.index.iter().for_each(|at| at.visit_vars(&mut |&var| count = count.max(dims_until(var))));
         (count, reduction)
     };
-    e.spread_reductions.into_iter().map(with_count).collect()
-}
-
-/// Builds plain nested loops, noting the first value made within each.
-fn trial(loops: &Loops, e: &mut Elements, b: &mut Builder, index: &mut Vec<Expr>, firsts: &mut Vec<u32>) {
-    let Some(&size) = loops.dims.get(index.len()) else { return loops.body(e, b, index) };
-    b.fold_opaque(&size.into(), &[], |b, at, _| {
-        at.visit_vars(&mut |var| firsts.push(var.id));
-        index.push(if size == 1 { 0.into() } else { at });
-        trial(loops, e, b, index, firsts);
-        Vec::new()
-    });
+    accesses.reductions.into_iter().filter(|reduction| reduction.terms >= WARP).map(with_count).collect()
 }

@@ -1,11 +1,12 @@
 //! Cumulative reductions in one pass: a warp or part of one for each row, or a thread for each vector of columns.
 
 use super::access::{arrays_of, lanes_dividing, most_lanes, vector_at, widest};
+use super::team::{Team, WARP};
 use super::{ceil_div, for_threads, form_teams, power_of_two_from};
 use crate::index::Expr;
 use crate::kernel::{Builder, Value};
 use crate::lower::Lowered;
-use crate::lower::element::{Elements, Team, WARP, select_all};
+use crate::lower::element::Elements;
 use crate::lower::skeleton::Scan;
 
 pub fn scan(scan: &Scan) -> Lowered {
@@ -75,13 +76,13 @@ fn scan_members(
     let (mut total, mut halves) = (own, Vec::new());
     for distance in (0..team.size.ilog2()).map(|bit| 1 << bit) {
         let (other, is_earlier) = team.exchange(b, &total, distance);
-        let [earlier, later] = [(&other, &total), (&total, &other)].map(|(x, y)| select_all(b, is_earlier, x, y));
+        let [earlier, later] = [(&other, &total), (&total, &other)].map(|(x, y)| b.select_all(is_earlier, x, y));
         total = scan.extend(b, &earlier, &later);
         halves.push((other, is_earlier));
     }
     let before = halves.into_iter().rev().fold(carry.to_vec(), |before, (half, is_earlier)| {
         let extended = scan.extend(b, &before, &half);
-        select_all(b, is_earlier, &extended, &before)
+        b.select_all(is_earlier, &extended, &before)
     });
     (before, total)
 }

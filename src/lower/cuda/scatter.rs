@@ -1,9 +1,8 @@
 //! Schedules a scatter whose windows may coincide. The updates are sorted by their target, and a thread then applies all
 //! those of one target in their order. So nothing needs atomics, and the bits are those of one pass over the updates.
 
-use super::access::{vector_at, widest};
+use super::access::{most_trailing_lanes, vector_at, widest};
 use super::for_threads;
-use super::loops::most_trailing_lanes;
 use super::sort::sort;
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::{self, Direction, Module, Op};

@@ -1,10 +1,11 @@
 //! Sorts by merging runs: within a block's shared memory while they fit, and then with a launch for each doubling.
 //! A thread finds the element that belongs at its place by bisection.
 
+use super::team::WARP;
 use super::{BLOCK_THREADS, ceil_div, for_threads, power_of_two_from};
 use crate::index::Expr;
 use crate::kernel::{Access, Binary, BufferId, Builder, Cast, Kernel, Predicate, Prim, Value};
-use crate::lower::element::{Elements, WARP};
+use crate::lower::element::Elements;
 use crate::lower::math::memory_prim;
 use crate::lower::skeleton::Sort;
 use crate::lower::{Argument, Launch, Lowered};

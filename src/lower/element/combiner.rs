@@ -58,7 +58,7 @@ impl<'a> Combiner<'a> {
 
     /// Merges two vectors whose `lanes` all hold parts of one result. A custom combiner's parts are in order, and stay
     /// so: the two vectors are laid end to end, and each lane takes a pair of neighbours.
-    pub(super) fn merge_vectors(self, b: &mut Builder, earlier: &[Value], later: &[Value], lanes: u32) -> Vec<Value> {
+    pub fn merge_vectors(self, b: &mut Builder, earlier: &[Value], later: &[Value], lanes: u32) -> Vec<Value> {
         if self.is_plain() || lanes == 1 {
             return self.merge(b, earlier, later);
         }
@@ -73,7 +73,7 @@ impl<'a> Combiner<'a> {
     }
 
     /// Merges the `lanes` of a vector into one.
-    pub(super) fn merge_lanes(self, b: &mut Builder, partial: &[Value], lanes: u32) -> Vec<Value> {
+    pub fn merge_lanes(self, b: &mut Builder, partial: &[Value], lanes: u32) -> Vec<Value> {
         if lanes == 1 {
             return partial.to_vec();
         }

@@ -4,6 +4,7 @@ use super::{Elements, load, store};
 use crate::hlo::InstId;
 use crate::index::{Expr, lanes_of, linearize};
 use crate::kernel::{Builder, Value};
+use crate::lower::access::Accesses;
 use crate::lower::math::memory_prim;
 
 impl Elements<'_> {
@@ -20,10 +21,10 @@ impl Elements<'_> {
                 let buffer = b.local(memory_prim(shape.ty), length * i64::from(rows));
                 let lanes = if rows > 1 { 1 } else { i64::from(b.machine.vector_bytes / 4) };
                 let mut fill = |b: &mut Builder, column: Expr| {
-                    let first_load = self.loads.len();
-                    let value = self.value(b, source, &[row, std::slice::from_ref(&column)].concat());
+                    let index = [row, std::slice::from_ref(&column)].concat();
+                    let value = self.value(b, source, &index);
                     store(b, buffer, shape.ty, &offset(&column), value);
-                    self.prefetch_next_row(b, first_load, &linearize(&[row, &[column]].concat(), &shape.dims), length);
+                    self.prefetch_next_row(b, source, &index);
                 };
                 b.repeat(length / lanes, |b, vector| fill(b, vector * lanes + Expr::lane(lanes as u32)));
                 if length % lanes > 0 {
@@ -37,11 +38,16 @@ impl Elements<'_> {
     }
 
     /// This loop has the most arithmetic of a row's, so it is the one to hide the wait for the next row.
-    fn prefetch_next_row(&self, b: &mut Builder, first_load: usize, position: &Expr, length: i64) {
-        for (operand, _) in
-            self.loads[first_load..].iter().filter(|(_, offset)| offset == position && position.high() >= length)
-        {
-            b.prefetch(*operand, &(position.split_lanes().1 + length));
+    fn prefetch_next_row(&self, b: &mut Builder, id: InstId, index: &[Expr]) {
+        let dims = &self.fusion.computation.array(id).dims;
+        let (position, length) = (linearize(index, dims), dims[dims.len() - 1]);
+        if position.high() < length {
+            return;
+        }
+        let mut accesses = Accesses::new(self.fusion);
+        accesses.follow(id, index);
+        for load in accesses.loads.iter().filter(|load| load.offset == position) {
+            b.prefetch(self.operand(load.operand), &(position.split_lanes().1 + length));
         }
     }
 }

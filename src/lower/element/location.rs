@@ -2,9 +2,18 @@
 
 use super::Elements;
 use crate::hlo::indexing::rearranged_index;
-use crate::hlo::{InstId, Op};
+use crate::hlo::{Computation, InstId, Op, ops};
 use crate::index::{Expr, linearize};
 use crate::kernel::{BufferId, Builder};
+
+/// Whether the elements of a value are such.
+pub fn is_in_memory(computation: &Computation, id: InstId) -> bool {
+    match computation[id].op {
+        Op::Parameter(_) => true,
+        Op::DynamicSlice | ops!(View) => is_in_memory(computation, computation[id].operands[0]),
+        _ => false,
+    }
+}
 
 impl Elements<'_> {
     /// The buffer and offset of such an element. Only scalars are loaded to find them, so `index` may be out of bounds.
@@ -12,8 +21,7 @@ impl Elements<'_> {
         let (computation, inst) = (self.fusion.computation, &self.fusion.computation[id]);
         let dims = &inst.shape.array().dims;
         if let Op::Parameter(number) = inst.op {
-            self.read_out_of_step[number] = true;
-            return Some((self.operands[number], linearize(index, dims)));
+            return Some((self.arguments.read(number, None), linearize(index, dims)));
         }
         let (&operand, starts) = inst.operands.split_first()?;
         let whole = &computation[operand].shape.as_array()?.dims;

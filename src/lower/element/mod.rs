@@ -1,5 +1,16 @@
 //! Computes one element of any value in a fusion, or one in each lane, from the fusion's operands.
+//!
+//! This is XLA's elemental emitter. A skeleton makes the loops and asks for the element at an index. That asks for
+//! elements of the instruction's operands, at the indices that its index map gives, and so on back to loads:
+//!
+//! ```text
+//! tanh(y)[i, j]  ->  y = add(x, t)[i, j]  ->  x[i, j]                     load x at 64·i + j
+//!                                             t = transpose(w)[i, j]  ->  w[j, i]   load w at 32·j + i
+//! ```
+//!
+//! An index that holds the lane's number gives a vector. Each (instruction, index) is computed once.
 
+mod arguments;
 mod combiner;
 mod guard;
 mod kept_row;
@@ -7,137 +18,104 @@ mod location;
 mod movement;
 mod reduction;
 mod scalar;
-mod team;
+mod source;
 mod window;
 
 pub use combiner::Combiner;
-pub use reduction::{SpreadReduction, round_sum, zero};
+pub use location::is_in_memory;
+pub use reduction::{MOST_UNROLLED_TERMS, Reduction, SharedReducer, round_sum, zero};
 pub use scalar::call;
-pub use team::{Team, WARP, select_all};
+pub use source::{OperandRead, OperandSource};
+pub use window::may_share_window;
 
-use super::math::{self, memory_prim};
-use super::{Argument, Fusion, Launch, Lowered};
-use crate::array::{ArrayShape, ElementType};
+use super::{Fusion, Lowered, math};
+use crate::array::ElementType;
 use crate::hlo::indexing::rearranged_index;
-use crate::hlo::{InstId, Op};
+use crate::hlo::{InstId, Op, ops};
 use crate::index::{Expr, lanes_of, linearize};
-use crate::kernel::{Access, BufferId, Builder, Value};
+use crate::kernel::{BufferId, Builder, Value};
+use arguments::Arguments;
 use rustc_hash::FxHashMap;
+use source::{Memory, Prefetch};
+use std::rc::Rc;
 
 /// The state of one kernel's element computations.
 pub struct Elements<'a> {
     fusion: Fusion<'a>,
-    /// For each operand. One that is updated in place is its output.
-    operands: Vec<BufferId>,
-    outputs: Vec<BufferId>,
+    arguments: Arguments,
+    source: Rc<dyn OperandSource>,
+    reducer: Option<Rc<dyn SharedReducer>>,
+    /// The elements so far, by instruction, index and mask.
     known: FxHashMap<(InstId, Vec<Expr>, Option<Value>), Vec<Value>>,
     /// The buffer of each row that is kept, with a value that is visible wherever the buffer is filled.
     kept_rows: FxHashMap<(InstId, Vec<Expr>), (BufferId, Value)>,
     /// The lanes whose index is in bounds, where that is not all of them.
     mask: Option<Value>,
-    /// A contraction's element, when a schedule has it in a tile already.
+    /// A contraction's element, when a skeleton has it in a tile already.
     given: Option<(InstId, Value)>,
-    /// The row-major position that is being written.
-    position: Option<Expr>,
-    /// For each operand, whether it has been read at any other position.
-    read_out_of_step: Vec<bool>,
-    /// Whether loads only ask for their memory to be cached, and give zeros.
-    is_prefetching: bool,
     /// How many more copies of the code being built unrolling may make.
     unroll_budget: i64,
-    /// Set where several threads of a GPU can share reductions.
-    pub team: Option<Team>,
-    /// What a schedule has loaded already, with its operand and offset.
-    pub preloaded: Vec<(BufferId, Expr, Value)>,
-    /// The offset of each load so far.
-    pub loads: Vec<(BufferId, Expr)>,
-    /// Set where the code being built is one row of an unrolled square.
-    pub square_row: Option<SquareRow>,
-    /// The reductions so far that lanes or threads could share.
-    pub spread_reductions: Vec<SpreadReduction>,
-}
-
-/// A row of a square that has as many rows as lanes.
-pub struct SquareRow {
-    /// The coordinate of the square's first row.
-    pub first: Expr,
-    pub row: i64,
 }
 
 impl<'a> Elements<'a> {
     /// Starts a kernel whose arguments are the fusion's operands, less those that it updates, and then its outputs.
     pub fn start(fusion: Fusion<'a>) -> (Self, Builder) {
         let mut b = Builder::new(fusion.machine);
-        let mut argument = |shape: &ArrayShape, written| {
-            b.argument(memory_prim(shape.ty), shape.element_count(), Access { written, may_alias: false })
-        };
-        let (computation, updated) = (fusion.computation, fusion.updated_count());
-        let read: Vec<BufferId> =
-            computation.parameter_shapes().skip(updated).map(|shape| argument(shape.array(), false)).collect();
-        let outputs: Vec<BufferId> =
-            computation.result_shape().arrays().into_iter().map(|shape| argument(shape, true)).collect();
         let elements = Self {
             fusion,
-            operands: [&outputs[..updated], &read].concat(),
-            outputs,
+            arguments: Arguments::declare(fusion, &mut b),
+            source: Rc::new(Memory),
+            reducer: None,
             known: FxHashMap::default(),
             kept_rows: FxHashMap::default(),
             mask: None,
             given: None,
-            position: None,
-            read_out_of_step: vec![false; computation.parameters.len()],
-            is_prefetching: false,
-            unroll_budget: reduction::MOST_UNROLLED_TERMS,
-            team: None,
-            preloaded: Vec::new(),
-            loads: Vec::new(),
-            square_row: None,
-            spread_reductions: Vec::new(),
+            unroll_budget: MOST_UNROLLED_TERMS,
         };
         (elements, b)
     }
 
     pub fn finish(self, b: Builder) -> Lowered {
-        let (computation, updated) = (self.fusion.computation, self.fusion.updated_count());
-        let mut kernel = b.finish();
-        let mut may_share = Vec::new();
-        for (output, stored) in computation.result_shape().arrays().into_iter().enumerate().skip(updated) {
-            for (operand, read) in computation.parameter_shapes().map(|shape| shape.array()).enumerate() {
-                if !self.read_out_of_step[operand]
-                    && read.ty.bytes() == stored.ty.bytes()
-                    && read.byte_size() == stored.byte_size()
-                {
-                    may_share.push((output, operand));
-                    kernel.arguments[operand].may_alias = true;
-                    kernel.arguments[self.operands.len() + output].may_alias = true;
-                }
-            }
-        }
-        let operands = (updated..self.operands.len()).map(Argument::Operand);
-        let arguments = operands.chain((0..self.outputs.len()).map(Argument::Output)).collect();
-        Lowered { launches: vec![Launch { kernel, arguments }], updated, may_share, ..Lowered::default() }
+        self.arguments.finish(self.fusion, b)
+    }
+
+    /// Within `build`, the elements of operands come from `source`.
+    pub fn reading_from<T>(&mut self, source: Rc<dyn OperandSource>, build: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = std::mem::replace(&mut self.source, source);
+        let built = build(self);
+        self.source = outer;
+        built
+    }
+
+    /// From here on, `reducer` is offered each long reduction.
+    pub fn share_reductions(&mut self, reducer: impl SharedReducer + 'static) {
+        self.reducer = Some(Rc::new(reducer));
     }
 
     pub fn output(&self, number: usize) -> BufferId {
-        self.outputs[number]
+        self.arguments.outputs[number]
+    }
+
+    /// The buffer of an operand, for a [source](OperandSource) that loads its elements ahead of time.
+    pub fn operand(&self, number: usize) -> BufferId {
+        self.arguments.operands[number]
     }
 
     /// The buffer of a parameter, for other code to read wherever it likes.
     pub fn whole_operand(&mut self, parameter: InstId) -> BufferId {
         let Op::Parameter(number) = self.fusion.computation[parameter].op else { unreachable!("a parameter") };
-        self.read_out_of_step[number] = true;
-        self.operands[number]
+        self.arguments.read(number, None)
     }
 
     /// Computes and stores the outputs at `index` in an array of sizes `dims`, with as many elements as each of them,
     /// or as the slice that the fusion updates.
     pub fn store_outputs(&mut self, b: &mut Builder, index: &[Expr], dims: &[i64], given: Option<(InstId, Value)>) {
         let (computation, position) = (self.fusion.computation, linearize(index, dims));
-        (self.position, self.given) = (Some(position.clone()), given);
+        (self.arguments.position, self.given) = (Some(position.clone()), given);
         let root = &computation[computation.root];
         if root.op == Op::DynamicUpdateSlice {
             self.store_update(b, root, index, dims);
-            (self.position, self.given) = (None, None);
+            (self.arguments.position, self.given) = (None, None);
             return;
         }
         let mut values = Vec::new();
@@ -145,9 +123,11 @@ impl<'a> Elements<'a> {
             let index = crate::index::reshape(index, dims, &computation[output].shape.arrays()[0].dims);
             values.extend(self.values(b, output, &index));
         }
-        (self.position, self.given) = (None, None);
+        (self.arguments.position, self.given) = (None, None);
         // Only now, since an output may be in the memory of an operand.
-        for ((&buffer, value), shape) in self.outputs.iter().zip(values).zip(computation.result_shape().arrays()) {
+        for ((&buffer, value), shape) in
+            self.arguments.outputs.iter().zip(values).zip(computation.result_shape().arrays())
+        {
             store(b, buffer, shape.ty, &position, value);
         }
     }
@@ -156,7 +136,7 @@ impl<'a> Elements<'a> {
         self.values(b, id, index)[0]
     }
 
-    /// A value that is computed from one element of a contraction, which a schedule has already.
+    /// A value that is computed from one element of a contraction, which a skeleton has already.
     pub fn value_given(&mut self, b: &mut Builder, id: InstId, index: &[Expr], given: (InstId, Value)) -> Value {
         let known = std::mem::take(&mut self.known);
         self.given = Some(given);
@@ -168,9 +148,8 @@ impl<'a> Elements<'a> {
     /// Prefetches what `read` would load. It is for single lanes, whose indices may be out of bounds.
     pub fn prefetch(&mut self, b: &mut Builder, read: impl FnOnce(&mut Self, &mut Builder) -> Value) {
         let known = std::mem::take(&mut self.known);
-        self.is_prefetching = true;
-        read(self, b);
-        (self.known, self.is_prefetching) = (known, false);
+        self.reading_from(Rc::new(Prefetch), |e| read(e, b));
+        self.known = known;
     }
 
     /// One value for each array in the instruction's result.
@@ -197,65 +176,48 @@ impl<'a> Elements<'a> {
     }
 
     fn compute(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Vec<Value> {
-        let computation = self.fusion.computation;
-        let inst = &computation[id];
-        if let Some(source) =
-            inst.operands.first().and_then(|&operand| rearranged_index(inst, &computation.array(operand).dims, index))
-        {
-            return self.values(b, inst.operands[0], &source);
-        }
-        vec![match &inst.op {
-            Op::Parameter(number) => self.load_operand(b, *number, inst.shape.array(), index),
-            Op::Constant(array) => math::constant(b, array, 0),
+        let (computation, inst) = (self.fusion.computation, &self.fusion.computation[id]);
+        // Loops and branches go as far out as the index allows.
+        let depth = |e: &Self, b: &Builder| if e.mask.is_some() { b.depth() } else { b.index_depth(index) };
+        match &inst.op {
+            Op::Parameter(number) => {
+                let (shape, offset) = (inst.shape.array(), &linearize(index, &inst.shape.array().dims));
+                let buffer = self.arguments.read(*number, Some(offset));
+                vec![self.source.read(b, &OperandRead { buffer, ty: shape.ty, offset, mask: self.mask })]
+            }
+            Op::Constant(array) => vec![math::constant(b, array, 0)],
             Op::Iota { dim } => {
                 let count = b.narrow_index_value(&index[*dim]);
                 let from = if b.prim(count).bits() == 32 { ElementType::S32 } else { ElementType::S64 };
-                math::convert(b, from, inst.shape.array().ty, count)
+                vec![math::convert(b, from, inst.shape.array().ty, count)]
             }
-            Op::KeptRow => self.read_kept_row(b, id, index),
-            Op::DynamicSlice => self.dynamic_slice(b, inst, index),
-            Op::Gather(spec) => self.gather(b, inst, spec, index),
-            op if op.is_elementwise() || *op == Op::BitcastConvert => {
+            ops!(Elementwise) | Op::BitcastConvert => {
                 let operands: Vec<Value> = inst.operands.iter().map(|&operand| self.value(b, operand, index)).collect();
-                scalar::elementwise(b, computation, inst, &operands)
+                vec![scalar::elementwise(b, computation, inst, &operands)]
             }
-            // The rest need loops or branches, which go as far out as the index allows.
-            _ => {
-                let depth = if self.mask.is_some() { b.depth() } else { b.index_depth(index) };
-                return b.at_depth(depth, |b| self.compute_with_control_flow(b, id, index));
+            ops!(View) => {
+                let source = rearranged_index(inst, &computation.array(inst.operands[0]).dims, index);
+                self.values(b, inst.operands[0], &source.expect("a view's index"))
             }
-        }]
-    }
-
-    fn compute_with_control_flow(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Vec<Value> {
-        let inst = &self.fusion.computation[id];
-        match &inst.op {
-            Op::Pad(padding) => self.pad(b, inst, padding, index),
-            Op::Concatenate { dim } => self.concatenate(b, &inst.operands, *dim, index),
-            Op::Reduce { dims, combiner } => self.reduce(b, inst, dims, *combiner, index),
-            Op::ReduceWindow { window, combiner } => self.reduce_window(b, inst, window, *combiner, index),
-            Op::Dot(_) | Op::Convolution(_) => vec![self.sum_of_products(b, id, index)],
-            op => unreachable!("{} is in no fusion but as its root", op.name()),
+            Op::KeptRow => vec![self.read_kept_row(b, id, index)],
+            Op::DynamicSlice => vec![self.dynamic_slice(b, inst, index)],
+            Op::Gather(spec) => vec![self.gather(b, inst, spec, index)],
+            Op::Pad(padding) => b.at_depth(depth(self, b), |b| self.pad(b, inst, padding, index)),
+            Op::Concatenate { dim } => b.at_depth(depth(self, b), |b| self.concatenate(b, &inst.operands, *dim, index)),
+            Op::Reduce { dims, combiner } => {
+                b.at_depth(depth(self, b), |b| self.reduce(b, inst, dims, *combiner, index))
+            }
+            Op::ReduceWindow { window, combiner } => {
+                b.at_depth(depth(self, b), |b| self.reduce_window(b, inst, window, *combiner, index))
+            }
+            ops!(Contraction) => b.at_depth(depth(self, b), |b| vec![self.sum_of_products(b, id, index)]),
+            Op::Tuple
+            | Op::GetTupleElement(_)
+            | Op::AfterAll
+            | ops!(Root | Fusion | ControlFlow | HostCall | Removed) => {
+                unreachable!("{} has no elements of its own in a kernel", inst.op.name())
+            }
         }
-    }
-
-    fn load_operand(&mut self, b: &mut Builder, number: usize, shape: &ArrayShape, index: &[Expr]) -> Value {
-        let offset = linearize(index, &shape.dims);
-        if self.is_prefetching {
-            b.prefetch(self.operands[number], &offset);
-            return zero(b, shape.ty);
-        }
-        self.read_out_of_step[number] |= self.position.as_ref() != Some(&offset);
-        let buffer = self.operands[number];
-        let square = self.square_row.as_ref().filter(|square| {
-            self.mask.is_none() && square.first.terms().iter().all(|term| offset.terms().contains(term))
-        });
-        let turned = square.and_then(|square| b.load_from_square(buffer, &offset, square.row));
-        let preloaded = self.preloaded.iter().find(|(operand, at, _)| (*operand, at) == (buffer, &offset));
-        let loaded =
-            turned.or(preloaded.map(|&(.., value)| value)).unwrap_or_else(|| b.load_masked(buffer, &offset, self.mask));
-        self.loads.push((self.operands[number], offset));
-        math::from_memory(b, shape.ty, loaded)
     }
 }
 

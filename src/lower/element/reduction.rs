@@ -1,26 +1,36 @@
 //! Elements that are loops: reductions and sums of products.
 //!
 //! If the lanes hold different elements, each runs through its own terms. If they all want the same
-//! element, the terms are spread over the lanes, or over a team of threads, and merged at the end.
+//! element, the terms are spread over the lanes, or over threads by a [`SharedReducer`],
+//! and merged at the end.
 //! Either way, long sums are [blocked](crate::lower::summation).
 
-use super::{Combiner, Elements, Team, WARP, select_all};
+use super::{Combiner, Elements};
 use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
 use crate::hlo::{BinaryOp, ComputationId, Contraction, Inst, InstId, Operand, Operands, PlainCombiner};
-use crate::index::{Atom, Expr, delinearize, lanes_of, linearize};
+use crate::index::{Expr, delinearize, lanes_of, linearize};
 use crate::kernel::{Builder, Value, vector_runs};
-use crate::lower::summation::{Blocks, LONGEST_CHAIN, fold_nest};
-use crate::lower::{ceil_div, math};
+use crate::lower::math;
+use crate::lower::summation::{LONGEST_CHAIN, fold_nest};
 
-pub(super) const MOST_UNROLLED_TERMS: i64 = 12;
+/// The most copies of a reduction's step that unrolling makes, nested reductions together. It covers a 3×3 window.
+pub const MOST_UNROLLED_TERMS: i64 = 12;
+/// Shorter reductions are not spread over lanes: the first gain nothing, and the second go from left to right, as
+/// XLA's do, in case a custom combiner is not associative.
+const FEWEST_PLAIN_TERMS_IN_LANES: i64 = 8;
+const FEWEST_CUSTOM_TERMS_IN_LANES: i64 = 32;
 
-/// A reduction with enough terms for a warp.
-pub struct SpreadReduction {
-    pub index: Vec<Expr>,
-    pub terms: i64,
-    /// Whether consecutive terms lie next to each other in some operand.
-    pub is_contiguous: bool,
+/// A skeleton's way to share the terms of a reduction among several threads.
+pub trait SharedReducer {
+    /// All the terms combined, without the initial value, for the result at `index`. `None` if it cannot share these.
+    fn reduce<'a>(
+        &self,
+        e: &mut Elements<'a>,
+        b: &mut Builder,
+        reduction: &Reduction<'_, 'a>,
+        index: &[Expr],
+    ) -> Option<Vec<Value>>;
 }
 
 /// Adds the term at some coordinates to a partial result.
@@ -28,7 +38,8 @@ type Step<'s, 'a> = &'s dyn Fn(&mut Elements<'a>, &mut Builder, &[Expr], &[Value
 
 type Term<'s, 'a> = &'s dyn Fn(&mut Elements<'a>, &mut Builder, &[Expr]) -> Vec<Value>;
 
-pub(super) struct Reduction<'s, 'a> {
+/// One result of a reduction, as its terms and the way to combine them.
+pub struct Reduction<'s, 'a> {
     pub extents: &'s [i64],
     pub initial: Vec<Value>,
     pub combiner: Combiner<'a>,
@@ -109,35 +120,20 @@ impl<'a> Elements<'a> {
         math::convert(b, self.fusion.computation.array(operand).ty, contraction.accumulator(), value)
     }
 
+    /// Computes the result at `index`, with its terms shared among threads or lanes if they can be.
     pub(super) fn run(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>, index: &[Expr]) -> Vec<Value> {
         let (terms, lanes): (i64, u32) = (reduction.extents.iter().product(), lanes_of(index));
-        // A short reduction goes from left to right, as XLA's does, even if a custom combiner is not associative.
-        let fewest_spread =
-            if reduction.combiner.is_plain() && b.machine.instructions.has_parallel_lanes { 8 } else { WARP };
-        let partial = match self.team.clone() {
-            _ if terms < fewest_spread => None,
-            Some(team) if b.depth() == 0 && !b.may_depend(index, &team.member) => {
-                self.spread_over_team(b, reduction, &team, lanes)
-            }
-            _ if lanes > 1 || !b.machine.instructions.has_parallel_lanes => None,
-            _ => Some(self.spread_over_lanes(b, reduction)),
+        let fewest =
+            if reduction.combiner.is_plain() { FEWEST_PLAIN_TERMS_IN_LANES } else { FEWEST_CUSTOM_TERMS_IN_LANES };
+        let suits_lanes = b.machine.instructions.has_parallel_lanes && lanes == 1 && terms >= fewest;
+        let partial = match self.reducer.clone() {
+            Some(reducer) => reducer.reduce(self, b, reduction, index),
+            None => suits_lanes.then(|| self.spread_over_lanes(b, reduction)),
         };
-        if let Some(partial) = partial {
-            return reduction.combiner.merge(b, &reduction.initial, &partial);
+        match partial {
+            Some(partial) => reduction.combiner.merge(b, &reduction.initial, &partial),
+            None => self.in_each_lane(b, reduction, lanes),
         }
-        let step = |e: &mut Self, b: &mut Builder, at: &[Expr], partial: &[Value]| {
-            let first_load = e.loads.len();
-            let next = (reduction.step)(e, b, at, partial);
-            if let Some([(fastest @ Atom::Var(_), 1)]) =
-                at.iter().rfind(|at| at.high() > 0).map(Expr::terms).filter(|_| terms >= WARP)
-            {
-                let is_contiguous =
-                    e.loads[first_load..].iter().any(|(_, offset)| offset.terms().contains(&(fastest.clone(), 1)));
-                e.spread_reductions.push(SpreadReduction { index: index.to_vec(), terms, is_contiguous });
-            }
-            next
-        };
-        self.in_each_lane(b, &Reduction { step: &step, initial: reduction.initial.clone(), ..*reduction }, lanes)
     }
 
     /// Each of the `lanes` goes through all the terms of its own result.
@@ -185,7 +181,7 @@ impl<'a> Elements<'a> {
     }
 
     /// What a partial result starts as. For a custom combiner it only gives the types, and the first term replaces it.
-    fn empty_partial(&self, b: &mut Builder, reduction: &Reduction, lanes: u32) -> Vec<Value> {
+    pub fn empty_partial(&self, b: &mut Builder, reduction: &Reduction, lanes: u32) -> Vec<Value> {
         let scalars = match reduction.combiner {
             Combiner::Plain(op, ty) => vec![math::constant(b, &PlainCombiner(op).identity(ty), 0)],
             Combiner::Custom(_) => reduction.initial.clone(),
@@ -194,7 +190,7 @@ impl<'a> Elements<'a> {
     }
 
     /// One step of a partial result that has taken `taken` steps so far, and is spread over `lanes`.
-    fn extend_partial(
+    pub fn extend_partial(
         &mut self,
         b: &mut Builder,
         reduction: &Reduction<'_, 'a>,
@@ -208,7 +204,7 @@ impl<'a> Elements<'a> {
         let next = (lanes == 1).then(|| (reduction.step)(self, b, at, partial));
         let (term, is_first) = ((reduction.term)(self, b, at), b.is_within(taken, 1));
         let next = next.unwrap_or_else(|| reduction.combiner.merge_vectors(b, partial, &term, lanes));
-        select_all(b, is_first, &term, &next)
+        b.select_all(is_first, &term, &next)
     }
 
     fn spread_over_lanes(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>) -> Vec<Value> {
@@ -247,37 +243,6 @@ impl<'a> Elements<'a> {
             merged = Some(merged.map_or(partial.clone(), |earlier| combiner.merge(b, &earlier, &partial)));
         }
         merged.expect("at least one vector")
-    }
-
-    /// `None` if some member would have no first term for a custom combiner.
-    fn spread_over_team(
-        &mut self,
-        b: &mut Builder,
-        reduction: &Reduction<'_, 'a>,
-        team: &Team,
-        own_lanes: u32,
-    ) -> Option<Vec<Value>> {
-        let (terms, combiner) = (reduction.extents.iter().product::<i64>(), reduction.combiner);
-        let suits = |&lanes: &i64| terms % lanes == 0 && (combiner.is_plain() || terms / lanes >= team.size);
-        let lanes = [if own_lanes == 1 { team.lanes } else { 1 }, 1].into_iter().find(suits)?;
-        let (width, vectors) = (lanes as u32, terms / lanes);
-        let empty = self.empty_partial(b, reduction, own_lanes * width);
-        let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, width);
-        let mut extend = |b: &mut Builder, vector: Expr, taken: &Expr, partial: &[Value]| {
-            let at = delinearize(&(vector * lanes + Expr::lane(width)), reduction.extents);
-            self.extend_partial(b, reduction, &at, partial, (taken, width))
-        };
-        let partial = if combiner.is_plain() {
-            let blocks = Blocks::of(ceil_div(vectors, team.size), combiner.roundings());
-            blocks.fold_blocks(b, &empty, &merge, |b, first_turn| {
-                let share = (&(first_turn * team.size), vectors.min(blocks.length * team.size), vectors);
-                team.deal(b, share, &empty, extend)
-            })
-        } else {
-            team.deal_in_runs(b, vectors, combiner.roundings(), &empty, &merge, &mut extend)
-        };
-        let partial = combiner.merge_lanes(b, &partial, width);
-        Some(team.merge(b, combiner, partial))
     }
 }
 

@@ -39,16 +39,19 @@ impl Elements<'_> {
                 })
             };
         let reduction = Reduction { extents: &extents, initial: initial.clone(), combiner, step: &step, term: &term };
-        // Neighbouring windows of an ordinary size share their loads, so only a vast one is spread over lanes or threads.
-        // One that chooses never is: the choice of a `select-and-scatter` is not associative if it meets a NaN.
-        let may_regroup = combiner.is_plain() || combiner.roundings() > 0;
-        let result = if may_regroup && extents.iter().product::<i64>() > LONGEST_CHAIN {
+        let result = if may_share_window(combiner, &extents) {
             self.run(b, &reduction, index)
         } else {
             self.in_each_lane(b, &reduction, lanes_of(index))
         };
         combiner.round(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
     }
+}
+
+/// Neighbouring windows of an ordinary size share their loads, so only a vast one is spread over lanes or threads.
+/// One that chooses never is: the choice of a `select-and-scatter` is not associative if it meets a NaN.
+pub fn may_share_window(combiner: Combiner, extents: &[i64]) -> bool {
+    (combiner.is_plain() || combiner.roundings() > 0) && extents.iter().product::<i64>() > LONGEST_CHAIN
 }
 
 fn sizes(window: &[WindowDim]) -> Vec<i64> {

@@ -10,6 +10,7 @@
 //! ```
 
 mod choice;
+mod operands;
 mod packing;
 mod panels;
 mod parts;
@@ -25,8 +26,9 @@ use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side, add_sums};
 use crate::lower::summation::Blocks;
 use crate::lower::{Lowered, ceil_div};
+use operands::Source;
 use packing::NextBlock;
-use tiling::{Source, Tiling};
+use tiling::Tiling;
 
 /// One of the pieces of `0..total` when it is cut at every `step`.
 #[derive(Clone)]

@@ -1,6 +1,6 @@
 //! Copies blocks of the operands into the order in which tiles read them. Whatever is fused into an operand runs here.
 
-use super::tiling::Source;
+use super::operands::Source;
 use super::{DepthBlock, Gemm, Span, ceil_div};
 use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Value};

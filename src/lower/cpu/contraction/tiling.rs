@@ -1,9 +1,8 @@
 //! Chooses the sizes of a contraction's tiles, blocks and tasks.
 
 use super::ceil_div;
+use super::operands::{Source, is_affine, is_plain_load, packing};
 use crate::index::Expr;
-use crate::kernel::{Binary, Kernel, Node};
-use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side};
 use crate::machine::CpuModel;
 use serde::{Deserialize, Serialize};
@@ -19,16 +18,6 @@ const PACKING_CYCLES: f64 = 3.0;
 /// The packed columns take about half of a core's L2 cache.
 fn packed_column_bytes(cpu: &CpuModel) -> i64 {
     cpu.l2_bytes / 2
-}
-
-/// How tiles get at an operand.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    InPlace,
-    /// Packed, from vectors along the depth.
-    AlongDepth,
-    /// Packed, from vectors along its rows or columns.
-    AlongFree,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -148,7 +137,7 @@ impl<'a> Tilings<'a> {
             tile_rows
         };
         let bytes = |side| product.batches() * product.size(side) * product.depth() * product.element_bytes(side);
-        let is_predictable = |side| is_linear(&sample(product, side, [product.size(side), 1], [run_length, 1]));
+        let is_predictable = |side| is_affine(product, side);
         let prefetches = bytes(Side::Columns) >= if is_skinny && rows > 2 { 4 } else { 1 } * packed_column_bytes(cpu)
             && rows <= MOST_ROWS_TO_PREFETCH
             && (panel_width.is_some() || is_predictable(Side::Columns));
@@ -252,46 +241,4 @@ impl Tiling {
         (column.floor_div(self.tile_columns) * self.block_depth() + depth) * self.tile_columns
             + column.modulo(self.tile_columns)
     }
-}
-
-/// The direction in which vectors of an operand are cheaper to read, found by building both.
-fn packing(product: &Product, side: Side, lanes: i64) -> Source {
-    let (size, run_length, machine) = (product.size(side), product.depth_runs()[1], &product.fusion.machine);
-    let along_depth =
-        sample(product, side, [size, 1], [run_length, lanes]).cycles(machine) / lanes.min(run_length) as f64;
-    let along_free = sample(product, side, [size, lanes], [run_length, 1]).cycles(machine) / lanes.min(size) as f64;
-    if along_depth < along_free { Source::AlongDepth } else { Source::AlongFree }
-}
-
-/// Whether the rows' operand is just a run of memory along the depth, of the accumulator's type.
-fn is_plain_load(product: &Product, lanes: i64) -> bool {
-    let (run_length, step) =
-        (product.depth_runs()[1], sample(product, Side::Rows, [1, 1], [product.depth_runs()[1], lanes]));
-    let mut vectors = step.values.iter().filter(|(_, ty)| ty.lanes > 1);
-    run_length >= 2 * lanes
-        && is_linear(&step)
-        && matches!((vectors.next(), vectors.next()), (Some((Node::Load { .. }, _)), None))
-}
-
-/// Whether addresses take no branch and no division.
-fn is_linear(sample: &Kernel) -> bool {
-    !sample
-        .values
-        .iter()
-        .any(|(node, _)| matches!(node, Node::Compare(..) | Node::Binary(Binary::UDiv | Binary::URem, ..)))
-}
-
-/// A kernel that reads an operand a hundred times. For its rows or columns, and for the places in a run of
-/// the depth, it takes how many to choose from and how many to read at once.
-fn sample(product: &Product, side: Side, free: [i64; 2], places: [i64; 2]) -> Kernel {
-    let (mut e, mut b) = Elements::start(product.fusion);
-    b.repeat(100, |b, step| {
-        let mut any = |seed: i64, [count, lanes]: [i64; 2]| {
-            let (value, lanes) = (b.index_value(&(&step + seed)), lanes.min(count));
-            b.as_index(value, 0, count / lanes - 1) * lanes + Expr::lane(lanes as u32)
-        };
-        let (free, run, place) = (any(0, free), any(1, [product.depth_runs()[0], 1]), any(2, places));
-        product.factor(&mut e, b, side, &0.into(), &free, [&run, &place]);
-    });
-    b.finish()
 }

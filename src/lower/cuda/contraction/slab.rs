@@ -6,8 +6,9 @@ use crate::hlo::InstId;
 use crate::hlo::indexing::GuardedIndex;
 use crate::index::{Expr, lanes_of};
 use crate::kernel::{BufferId, Builder, Value};
-use crate::lower::cuda::access::{CHUNK_BYTES, Trial, are_whole, is_aligned_run, lanes_dividing, vector_at};
-use crate::lower::element::{Elements, zero};
+use crate::lower::access::{Accesses, Load};
+use crate::lower::cuda::access::{CHUNK_BYTES, are_whole, is_aligned_run, lanes_dividing, vector_at};
+use crate::lower::element::{Elements, is_in_memory, zero};
 use crate::lower::product::{Product, Side};
 use crate::lower::{Fusion, math};
 
@@ -65,11 +66,11 @@ impl<'a> Matrix<'a> {
 
     /// Judged by the largest array that it is computed from.
     fn is_contiguous_in_depth(&self) -> bool {
-        let mut trial = Trial::over(self.fusion, &self.sizes);
-        let at = std::array::from_fn(|dim| trial.index[dim].clone());
-        trial.e.value(&mut trial.b, self.id, &(self.index)(&at).index);
-        let largest = trial.e.loads.iter().max_by_key(|&&(buffer, _)| trial.b.describe(buffer).len);
-        largest.is_none_or(|(_, offset)| match [1, 2].map(|dim| trial.stride(offset, dim)) {
+        let mut accesses = Accesses::new(self.fusion);
+        let at: [Expr; 3] = accesses.any_index(&self.sizes).try_into().expect("three sizes");
+        accesses.follow(self.id, &(self.index)(&at).index);
+        let largest = accesses.loads.iter().max_by_key(|load| load.shape.element_count());
+        largest.is_none_or(|load| match [1, 2].map(|dim| load.stride(&at[dim]).abs()) {
             [0, _] | [_, 1] => true,
             [free, depth] => (1..free).contains(&depth),
         })
@@ -79,20 +80,24 @@ impl<'a> Matrix<'a> {
     fn try_lanes(&self, lanes: i64) -> Option<bool> {
         let mut sizes = self.sizes;
         sizes[self.line_dim()] /= lanes;
-        let Trial { mut e, mut b, index } = Trial::over(self.fusion, &sizes);
+        let mut accesses = Accesses::new(self.fusion);
+        let index = accesses.any_index(&sizes);
         let at = std::array::from_fn(|dim| vector_at(&index[dim], if dim == self.line_dim() { lanes } else { 1 }));
         let read = (self.index)(&at);
-        e.value(&mut b, self.id, &read.index);
+        accesses.follow(self.id, &read.index);
+        let loads = accesses.loads.iter().map(|load| (load.shape.element_count(), &load.offset));
         let guards = Vec::from_iter(read.guards.into_iter().map(|(guard, _)| guard));
-        if lanes_of(&guards) > 1 || !are_whole(&b, &e.loads) {
+        if lanes_of(&guards) > 1 || !are_whole(loads) {
             return None;
         }
-        let is_plain = |(_, offset): (BufferId, Expr)| i64::from(offset.lanes()) == lanes && is_aligned_run(&offset);
+        let is_plain = |load: &Load| i64::from(load.offset.lanes()) == lanes && is_aligned_run(&load.offset);
         Some(
             self.fusion.machine.gpu().has_async_copy
                 && self.fusion.computation.array(self.id).ty == self.cores.factor_type()
                 && lanes * self.cores.factor_bytes() >= SHORTEST_COPY_BYTES
-                && e.location(&mut b, self.id, &read.index).is_some_and(is_plain),
+                && is_in_memory(self.fusion.computation, self.id)
+                // The starts of any dynamic slices are loaded before it.
+                && accesses.loads.last().is_some_and(is_plain),
         )
     }
 

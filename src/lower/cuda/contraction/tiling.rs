@@ -6,7 +6,7 @@ use super::slab::Matrix;
 use super::tensor::FRAGMENT;
 use super::warp_tile::THREAD_GRID;
 use crate::lower::cuda::ceil_div;
-use crate::lower::element::WARP;
+use crate::lower::cuda::team::WARP;
 use crate::lower::product::Product;
 use crate::lower::summation::Blocks;
 use crate::machine::GpuModel;

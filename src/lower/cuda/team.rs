@@ -1,10 +1,10 @@
 //! GPU threads that work on the same elements, and share the terms of their reductions.
 
-use super::Combiner;
 use crate::hlo::BinaryOp;
-use crate::index::Expr;
+use crate::index::{Expr, delinearize, lanes_of};
 use crate::kernel::{Builder, Cast, Prim, Type, Value};
 use crate::lower::ceil_div;
+use crate::lower::element::{Combiner, Elements, Reduction, SharedReducer};
 use crate::lower::summation::{Blocks, Merge};
 
 pub const WARP: i64 = 32;
@@ -114,7 +114,7 @@ impl Team {
                 combiner.merge(b, &partial, &other)
             } else {
                 let [lower, upper] =
-                    [(&other, &partial), (&partial, &other)].map(|(x, y)| select_all(b, other_is_lower, x, y));
+                    [(&other, &partial), (&partial, &other)].map(|(x, y)| b.select_all(other_is_lower, x, y));
                 combiner.merge(b, &lower, &upper)
             };
         }
@@ -157,11 +157,45 @@ impl Team {
     }
 }
 
+impl SharedReducer for Team {
+    /// `None` also if some member would have no first term for a custom combiner.
+    fn reduce<'a>(
+        &self,
+        e: &mut Elements<'a>,
+        b: &mut Builder,
+        reduction: &Reduction<'_, 'a>,
+        index: &[Expr],
+    ) -> Option<Vec<Value>> {
+        let (terms, combiner) = (reduction.extents.iter().product::<i64>(), reduction.combiner);
+        // Every member must get here, and want the same result.
+        if terms < WARP || b.depth() > 0 || b.may_depend(index, &self.member) {
+            return None;
+        }
+        let own_lanes = lanes_of(index);
+        let suits = |&lanes: &i64| terms % lanes == 0 && (combiner.is_plain() || terms / lanes >= self.size);
+        let lanes = [if own_lanes == 1 { self.lanes } else { 1 }, 1].into_iter().find(suits)?;
+        let (width, vectors) = (lanes as u32, terms / lanes);
+        let empty = e.empty_partial(b, reduction, own_lanes * width);
+        let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, width);
+        let mut extend = |b: &mut Builder, vector: Expr, taken: &Expr, partial: &[Value]| {
+            let at = delinearize(&(vector * lanes + Expr::lane(width)), reduction.extents);
+            e.extend_partial(b, reduction, &at, partial, (taken, width))
+        };
+        let partial = if combiner.is_plain() {
+            let blocks = Blocks::of(ceil_div(vectors, self.size), combiner.roundings());
+            blocks.fold_blocks(b, &empty, &merge, |b, first_turn| {
+                let share = (&(first_turn * self.size), vectors.min(blocks.length * self.size), vectors);
+                self.deal(b, share, &empty, extend)
+            })
+        } else {
+            self.deal_in_runs(b, vectors, combiner.roundings(), &empty, &merge, &mut extend)
+        };
+        let partial = combiner.merge_lanes(b, &partial, width);
+        Some(self.merge(b, combiner, partial))
+    }
+}
+
 /// A constant if the ranges of indices decide both.
 fn both(b: &mut Builder, first: Value, second: Value) -> Value {
     if b.as_constant(first) == Some(1) { second } else { b.and(first, second) }
-}
-
-pub fn select_all(b: &mut Builder, condition: Value, on_true: &[Value], on_false: &[Value]) -> Vec<Value> {
-    on_true.iter().zip(on_false).map(|(&on_true, &on_false)| b.select(condition, on_true, on_false)).collect()
 }
