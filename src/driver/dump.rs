@@ -167,7 +167,7 @@ impl<'a> Dumps<'a> {
         }
         let (kind, suffix, file) = match &artifact.manifest.target {
             TargetManifest::Cpu(_) => ("obj", "obj-file.o", format!("{}.o", artifact.manifest.name)),
-            TargetManifest::Cuda(_) => ("ptx", "ptx", super::stage::first_ptx(artifact, options)?),
+            TargetManifest::Cuda(_) => ("ptx", "ptx", first_ptx(artifact, options)?),
         };
         let code = artifact.files.get(&file).filter(|_| self.wants_code(kind));
         code.map_or(Ok(()), |code| self.write(suffix, code))
@@ -205,4 +205,9 @@ fn has_format(flags: &Flags) -> bool {
 /// Without a pattern, everything is.
 fn is_selected(pattern: &Option<Pattern>, name: &str) -> bool {
     pattern.as_ref().is_none_or(|pattern| pattern.matches(name))
+}
+
+/// The name of the file with the lowest architecture's PTX.
+pub(super) fn first_ptx(artifact: &Artifact, options: &CompileOptions) -> Result<String> {
+    Ok(cuda::architectures(options)?[0].ptx_file(&artifact.manifest.name))
 }

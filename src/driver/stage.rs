@@ -1,9 +1,8 @@
 //! A compilation as far as one of its stages, for `opt` and for golden files.
 
-use super::dump::with_dumps;
+use super::dump::{first_ptx, with_dumps};
 use super::inspect::{Inspection, buffer_assignment};
 use super::{Event, Watch, compile, evaluator, optimize, program};
-use crate::artifact::Artifact;
 use crate::emit::cpu::CpuTarget;
 use crate::emit::{LlvmIr, cuda};
 use crate::hlo::Module;
@@ -114,11 +113,6 @@ fn planned_memory(module: Module, options: &CompileOptions, watch: Watch) -> Res
         watch(event);
     })?;
     Ok(text.into_inner().expect("a program is planned"))
-}
-
-/// The name of the file with the lowest architecture's PTX.
-pub(super) fn first_ptx(artifact: &Artifact, options: &CompileOptions) -> Result<String> {
-    Ok(cuda::architectures(options)?[0].ptx_file(&artifact.manifest.name))
 }
 
 pub fn apply_passes(module: Module, names: &[String], options: &CompileOptions, watch: Watch) -> Result<Module> {

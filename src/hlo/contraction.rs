@@ -1,6 +1,6 @@
 //! Dots and convolutions, seen alike as batched matrix products.
 
-use super::indexing::{GuardedIndex, other_dims, pick, place};
+use super::indexing::{GuardedIndex, assemble_index, other_dims, pick};
 use super::*;
 use crate::array::{ArrayShape, ElementType};
 use crate::index::Expr;
@@ -259,14 +259,14 @@ impl<'a> Contraction<'a> {
             Form::Dot(spec) => {
                 let batch_dims = Operands { lhs: &spec.lhs_batch, rhs: &spec.rhs_batch }[side];
                 let free_dims = other_dims(rank, &[&batch_dims[..], contracted].concat());
-                return GuardedIndex::unguarded(place(
+                return GuardedIndex::unguarded(assemble_index(
                     rank,
                     [(batch_dims, batch), (&free_dims, free), (contracted, depth)],
                 ));
             }
         };
         let (group, dims) = (&batch[0], &self.shapes[side].dims);
-        let mut index = place(rank, [(contracted, depth)]);
+        let mut index = assemble_index(rank, [(contracted, depth)]);
         let mut read = GuardedIndex::default();
         if side == Operand::Rhs {
             index[spec.kernel.batch] = group * self.free.rhs[0] + &free[0];
@@ -274,7 +274,7 @@ impl<'a> Contraction<'a> {
                 index[dim] = &index[dim] * -1 + (window.size - 1);
             }
         } else {
-            let pixel = place(rank, [(pixel_dims(spec), free)]);
+            let pixel = assemble_index(rank, [(pixel_dims(spec), free)]);
             index[spec.input.batch] = pixel[spec.output.batch].clone();
             let grouped = if spec.batch_groups > 1 { spec.input.batch } else { spec.input.feature };
             index[grouped] = group * (dims[grouped] / self.batch[0]) + &index[grouped];
@@ -287,7 +287,7 @@ impl<'a> Contraction<'a> {
 
     pub fn result_index(&self, batch: &[Expr], row: &[Expr], column: &[Expr]) -> Vec<Expr> {
         let Form::Convolution(spec) = self.form else { return [batch, row, column].concat() };
-        let mut index = place(self.result.rank(), [(pixel_dims(spec), row)]);
+        let mut index = assemble_index(self.result.rank(), [(pixel_dims(spec), row)]);
         index[spec.output.feature] = &batch[0] * self.free.rhs[0] + &column[0];
         index
     }

@@ -1,14 +1,7 @@
 //! Faults in a module, located in its source.
 
-use super::Origin;
+use super::{Origin, Span};
 use std::fmt;
-
-/// A range of bytes in the source text.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Span {
-    pub start: usize,
-    pub end: usize,
-}
 
 #[derive(Clone, Debug)]
 pub struct Diagnostic {

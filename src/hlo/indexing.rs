@@ -36,7 +36,7 @@ pub fn rearranged_index(inst: &Inst, operand_dims: &[i64], index: &[Expr]) -> Op
     Some(match &inst.op {
         Op::Broadcast { dims } => pick(index, dims),
         Op::Reshape => index::reshape(index, &inst.shape.array().dims, operand_dims),
-        Op::Transpose { permutation } => place(permutation.len(), [(permutation, index)]),
+        Op::Transpose { permutation } => assemble_index(permutation.len(), [(permutation, index)]),
         Op::Slice(slice) => index.iter().zip(slice).map(|(at, dim)| at * dim.stride + dim.start).collect(),
         Op::Reverse { dims } => {
             let mirror = |(dim, at): (usize, &Expr)| {
@@ -71,7 +71,7 @@ pub fn window_index(window: &[WindowDim], operand_dims: &[i64], index: &[Expr], 
 /// The operand's index for `index` in the result of a reduction over `dims`, at `reduced` along those.
 pub fn reduced_index(dims: &[usize], index: &[Expr], reduced: &[Expr]) -> Vec<Expr> {
     let rank = index.len() + dims.len();
-    place(rank, [(&other_dims(rank, dims)[..], index), (dims, reduced)])
+    assemble_index(rank, [(&other_dims(rank, dims)[..], index), (dims, reduced)])
 }
 
 impl SliceIndexing {
@@ -100,7 +100,8 @@ impl SliceIndexing {
         let batch = pick(&self.start_index(indices_rank, index, 0), &self.indices_batch_dims);
         let window = pick(index, &self.window_dims);
         let window_dims = self.operand_window_dims(operand_rank);
-        let mut position = place(operand_rank, [(&window_dims[..], &window[..]), (&self.operand_batch_dims, &batch)]);
+        let mut position =
+            assemble_index(operand_rank, [(&window_dims[..], &window[..]), (&self.operand_batch_dims, &batch)]);
         for (&dim, start) in self.indexed_dims.iter().zip(starts) {
             position[dim] = &position[dim] + start;
         }
@@ -127,7 +128,10 @@ pub fn pick<T: Clone>(items: &[T], dims: &[usize]) -> Vec<T> {
 }
 
 /// An index with each part's coordinates at that part's dimensions, and zeros elsewhere.
-pub fn place<D: AsRef<[usize]>>(rank: usize, parts: impl IntoIterator<Item = (D, impl AsRef<[Expr]>)>) -> Vec<Expr> {
+pub fn assemble_index<D: AsRef<[usize]>>(
+    rank: usize,
+    parts: impl IntoIterator<Item = (D, impl AsRef<[Expr]>)>,
+) -> Vec<Expr> {
     let mut index = vec![Expr::from(0); rank];
     for (dims, coordinates) in parts {
         for (&dim, coordinate) in dims.as_ref().iter().zip(coordinates.as_ref()) {

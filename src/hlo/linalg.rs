@@ -3,7 +3,7 @@
 //! Matrices lie in the last two dimensions, and any before them are a batch. `info` is an s32 for each matrix:
 //! 0, or else LAPACK's code for what went wrong with it.
 
-use super::custom_call::Config;
+use super::backend_config::Config;
 use super::{CustomCallSpec, MatrixTranspose, TriangularSolveSpec};
 use crate::array::{ArrayShape, ElementType, Shape};
 

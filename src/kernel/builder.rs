@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 pub(super) struct Scope {
     id: u32,
     pub(super) statements: Vec<Statement>,
-    /// The depth of the innermost branch round this scope. Nothing is lifted out of a branch.
+    /// The depth of the innermost branch round this scope. Nothing is hoisted out of a branch.
     floor: usize,
 }
 

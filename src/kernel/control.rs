@@ -105,8 +105,12 @@ impl Builder {
         self.branch_with_floor(condition, true, arm)
     }
 
-    /// A branch out of which values are lifted as out of a loop, so they must be safe to compute either way.
-    pub fn lifting_branch(&mut self, condition: Value, arm: impl FnMut(&mut Self, bool) -> Vec<Value>) -> Vec<Value> {
+    /// A branch out of which values are hoisted as out of a loop, so they must be safe to compute either way.
+    pub fn speculative_branch(
+        &mut self,
+        condition: Value,
+        arm: impl FnMut(&mut Self, bool) -> Vec<Value>,
+    ) -> Vec<Value> {
         self.branch_with_floor(condition, false, arm)
     }
 
@@ -139,9 +143,9 @@ impl Builder {
         self.branch(condition, only_if_true(body));
     }
 
-    /// See [`Self::lifting_branch`].
-    pub fn when_lifting(&mut self, condition: Value, body: impl FnOnce(&mut Self)) {
-        self.lifting_branch(condition, only_if_true(body));
+    /// See [`Self::speculative_branch`].
+    pub fn when_speculative(&mut self, condition: Value, body: impl FnOnce(&mut Self)) {
+        self.speculative_branch(condition, only_if_true(body));
     }
 
     /// A `select` for each pair of values.

@@ -43,7 +43,7 @@ impl Builder {
             let value = self.cast(Cast::Signed, value, prim);
             terms.push(self.mul(value, *coefficient));
         }
-        // Scalars and outer terms first, so that their sums are shared and lifted.
+        // Scalars and outer terms first, so that their sums are shared and hoisted.
         terms.sort_by_key(|&term| (self.lanes(term), self.depth_of(term)));
         let sum = terms.into_iter().reduce(|sum, term| self.add(sum, term)).expect("a term, as it is no constant");
         self.add(sum, index.constant_term())

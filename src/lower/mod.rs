@@ -1,6 +1,15 @@
-//! Turns each fusion into kernels. What an element is, both targets share; `cpu` and `cuda` say how to loop over them.
+//! Turns each fusion into kernels.
+//!
+//! ```text
+//! Fusion::lower        picks the machine's back end, which matches on the fusion's kind
+//!   cpu/, cuda/        a skeleton for each kind: its loops, tasks, threads and tiles
+//!     skeleton/, product   what happens at one point of those loops             shared from here down
+//!       element/       the element of any instruction at an index, back to loads
+//!         math/        arithmetic on elements, for any number of lanes
+//! ```
+//!
+//! `element/access` tells a skeleton how the operands lie in memory, and `summation` keeps long sums accurate.
 
-mod access;
 mod cpu;
 mod cuda;
 mod element;

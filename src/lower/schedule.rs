@@ -1,4 +1,5 @@
-//! The ways to compute a fusion round a contraction, among which a tuner chooses.
+//! The ways to compute a fusion round a contraction, among which a tuner chooses. Tuning files hold them as JSON, so
+//! the names of their fields are part of that format.
 
 use super::{cpu, cuda};
 use serde::{Deserialize, Serialize};

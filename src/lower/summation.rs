@@ -19,7 +19,7 @@ use crate::kernel::{Builder, Value};
 
 /// No accumulator takes more additions than this. Equal terms, the worst case, then lose about 1e-5 of an f32 sum.
 pub const LONGEST_CHAIN: i64 = 1024;
-/// The additions in a block: enough to hide the cost of ending it.
+/// The additions in a block: enough that ending one, which takes a few instructions, costs about 1%.
 const BLOCK_ADDITIONS: i64 = 256;
 
 /// Combines an earlier partial result with a later one.

@@ -1,12 +1,12 @@
-//! Chooses among the pipeline's passes, runs them and verifies their work.
+//! Chooses among the pipeline's passes, and runs them.
 
+use super::pass::{NextPass, Pass};
 use super::pipeline::pipeline;
 use super::{Evaluator, remove_dead_code, support};
-use crate::error::Internal;
-use crate::hlo::{self, HloStage, Module, Op};
+use crate::hlo::{HloStage, Module, Op};
 use crate::machine::Machine;
 use crate::options::{Flags, suggestion};
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 
 /// XLA's passes whose work one of ours does, for `opt --passes`.
 const XLA_NAMES: [(&str, &str); 9] = [
@@ -20,111 +20,6 @@ const XLA_NAMES: [(&str, &str); 9] = [
     ("loop-double-buffer-transformer", "double-buffer-loops"),
     ("priority-fusion", "fuse"),
 ];
-
-type Work<'a> = Box<dyn Fn(&mut Module) -> Result<()> + 'a>;
-
-/// One place in the pipeline.
-pub struct Pass<'a> {
-    name: &'static str,
-    work: Work<'a>,
-    /// Later passes or lowering count on what it leaves.
-    is_needed: bool,
-    is_available: bool,
-    is_enabled: bool,
-    is_for_control_flow: bool,
-    is_for_devices: bool,
-    /// What holds of the module from this pass on, if that is more than before.
-    stage: HloStage,
-}
-
-/// What a pass returns: nothing, unless it can fail.
-pub trait Outcome {
-    fn into_result(self) -> Result<()>;
-}
-
-impl Outcome for () {
-    fn into_result(self) -> Result<()> {
-        Ok(())
-    }
-}
-
-impl<E: Into<Error>> Outcome for Result<(), E> {
-    fn into_result(self) -> Result<()> {
-        self.map_err(Into::into)
-    }
-}
-
-/// A pass that only makes the result better, so that the user may disable it.
-pub fn optional<'a, R: Outcome>(name: &'static str, work: impl Fn(&mut Module) -> R + 'a) -> Pass<'a> {
-    let work: Work = Box::new(move |module| work(module).into_result());
-    Pass {
-        name,
-        work,
-        is_needed: false,
-        is_available: true,
-        is_enabled: true,
-        is_for_control_flow: false,
-        is_for_devices: false,
-        stage: HloStage::Imported,
-    }
-}
-
-/// A pass that later ones or lowering cannot do without.
-pub fn needed<'a, R: Outcome>(name: &'static str, work: impl Fn(&mut Module) -> R + 'a) -> Pass<'a> {
-    Pass { is_needed: true, ..optional(name, work) }
-}
-
-/// Said before each pass runs.
-#[derive(Clone, Copy)]
-pub struct NextPass<'a> {
-    pub name: &'static str,
-    pub module: &'a Module,
-}
-
-impl Pass<'_> {
-    /// Otherwise it cannot run at all, as on the other target.
-    pub fn only_if(self, is_available: bool) -> Self {
-        Self { is_available, ..self }
-    }
-
-    /// Otherwise it runs only where `opt --passes` names it.
-    pub fn enabled_by(self, is_enabled: bool) -> Self {
-        Self { is_enabled, ..self }
-    }
-
-    /// Skipped if the module has no loop or branch on reaching the first such pass.
-    pub fn with_control_flow(self) -> Self {
-        Self { is_for_control_flow: true, ..self }
-    }
-
-    /// Skipped if the module is for one device.
-    pub fn with_devices(self) -> Self {
-        Self { is_for_devices: true, ..self }
-    }
-
-    /// The verifier holds this pass, and all that follow it, to the promises of `stage`.
-    pub fn reaching(self, stage: HloStage) -> Self {
-        Self { stage, ..self }
-    }
-
-    /// Passes leave dead code behind them, and this removes it.
-    fn run(&self, module: &mut Module, stage: &mut HloStage, watch: &dyn Fn(NextPass)) -> Result<()> {
-        if self.is_for_devices && hlo::Grid::declared(module).count() == 1 {
-            return Ok(());
-        }
-        let name = self.name;
-        watch(NextPass { name, module });
-        (self.work)(module)?;
-        remove_dead_code(module);
-        log::debug!("after {name}:\n{}", hlo::print(module));
-        *stage = self.stage.max(*stage);
-        if cfg!(debug_assertions) {
-            hlo::verify_stage(module, *stage)
-                .map_err(|faults| Internal(format!("{name} broke the module: {faults}")))?;
-        }
-        Ok(())
-    }
-}
 
 /// Runs the pipeline, less what the flags disable.
 pub fn optimize(

@@ -1,7 +1,7 @@
 //! The passes in order.
 
 use super::collectives::{combine, decompose_permutes, pipeline_loops};
-use super::manager::{Pass, needed, optional};
+use super::pass::{Pass, needed, optional};
 use super::*;
 use crate::hlo::CollectiveKind::{AllGather, AllReduce, ReduceScatter};
 use crate::hlo::HloStage;

@@ -2,7 +2,7 @@
 
 use super::{cycles, share, task_count};
 use crate::index::{Expr, delinearize};
-use crate::kernel::{Builder, Node, vector_runs};
+use crate::kernel::{Builder, Node, vector_pieces};
 use crate::lower::Lowered;
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Loops;
@@ -98,7 +98,7 @@ fn build(loops: &Loops, schedule: &Schedule) -> Lowered {
         };
         b.for_range(start, end, |b, vector| body(b, vector * schedule.lanes + Expr::lane(schedule.lanes as u32)));
         let rest = length % schedule.lanes;
-        for (start, lanes) in vector_runs(rest, i64::from(b.machine.vector_bytes / 4)) {
+        for (start, lanes) in vector_pieces(rest, i64::from(b.machine.vector_bytes / 4)) {
             let is_last_part = b.is_within(&(&part[innermost] - (parts[innermost] - 1)), 1);
             b.when(is_last_part, |b| body(b, Expr::lane(lanes as u32) + (length - rest + start)));
         }

@@ -5,9 +5,9 @@
 
 use super::register_lanes;
 use crate::hlo::Op;
-use crate::hlo::indexing::{other_dims, place};
+use crate::hlo::indexing::{assemble_index, other_dims};
 use crate::index::{Expr, delinearize};
-use crate::kernel::{Builder, Cast, Predicate, Prim, vector_runs};
+use crate::kernel::{Builder, Cast, Predicate, Prim, vector_pieces};
 use crate::lower::Lowered;
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Loops;
@@ -43,7 +43,7 @@ pub fn by_owners(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
         let (end, none) = (b.index_min(&((&batch + 1) * BATCH), windows), b.bits(Prim::I64, 0));
         let found = b.fold_range(&(batch * BATCH), &end, &[none], |b, window, found| {
             let outside = other_dims(updates.rank(), &indexing.window_dims);
-            let index = place(updates.rank(), [(outside, &delinearize(&window, index_dims)[..])]);
+            let index = assemble_index(updates.rank(), [(outside, &delinearize(&window, index_dims)[..])]);
             let start = indexing.start_index(indices.rank(), &index, component);
             let row = e.clamped_start(b, root.operands[count], &start, rows - 1).0;
             let (row, window, slot) = (b.index_value(&row), b.index_value(&window), b.as_index(found[0], 0, BATCH - 1));
@@ -63,7 +63,7 @@ pub fn by_owners(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
             };
             let lanes = VECTORS_PER_TASK * register;
             b.repeat(length / lanes, |b, vector| apply(b, vector * lanes, lanes));
-            for (start, rest) in vector_runs(length % lanes, register) {
+            for (start, rest) in vector_pieces(length % lanes, register) {
                 apply(b, (length / lanes * lanes + start).into(), rest);
             }
         });

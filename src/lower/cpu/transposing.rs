@@ -8,7 +8,7 @@ use crate::hlo::Op;
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Value};
 use crate::lower::Lowered;
-use crate::lower::access::Accesses;
+use crate::lower::element::access::Accesses;
 use crate::lower::element::{Elements, OperandRead, OperandSource};
 use crate::lower::skeleton::Loops;
 use std::ops::Range;

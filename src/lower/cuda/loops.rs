@@ -2,7 +2,7 @@
 
 use super::access::{most_trailing_lanes, vector_at, widest};
 use super::{for_threads, reduction, scatter, transposing};
-use crate::hlo::indexing::{pick, place};
+use crate::hlo::indexing::{assemble_index, pick};
 use crate::index::delinearize;
 use crate::lower::Lowered;
 use crate::lower::skeleton::Loops;
@@ -24,7 +24,7 @@ fn by_threads(loops: &Loops) -> Lowered {
             b.repeat(ordered_sizes.iter().product::<i64>(), |b, step| {
                 let elements = delinearize(&vector_at(&vector, lanes), &parallel_sizes);
                 let parts = [(&parallel, elements), (&ordered, delinearize(&step, &ordered_sizes))];
-                loops.body(e, b, &place(loops.dims.len(), parts));
+                loops.body(e, b, &assemble_index(loops.dims.len(), parts));
             });
         });
     })

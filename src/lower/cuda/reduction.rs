@@ -9,7 +9,7 @@ use super::team::WARP;
 use super::{BLOCK_THREADS, ceil_div, form_teams, power_of_two_from};
 use crate::index::{Var, delinearize};
 use crate::lower::Lowered;
-use crate::lower::access::{Accesses, ReductionAccess};
+use crate::lower::element::access::{Accesses, ReductionAccess};
 use crate::lower::skeleton::Loops;
 
 /// A row that is longer than this and than its reductions is shared among several teams, each of which repeats those.
@@ -52,7 +52,7 @@ fn along_rows_of(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
         let (row, start) = (delinearize(&number.floor_div(pieces), row_sizes), number.modulo(pieces) * share);
         team.deal(b, (&start, share, columns / column_lanes), &[], |b, vector, _, _| {
             let index = [row.clone(), delinearize(&vector_at(&vector, column_lanes), column_sizes)].concat();
-            b.when_lifting(exists, |b| loops.body(e, b, &index));
+            b.when_speculative(exists, |b| loops.body(e, b, &index));
             Vec::new()
         });
     })
@@ -75,7 +75,7 @@ fn down_columns(loops: &Loops, terms: i64) -> Option<Lowered> {
             let is_first = b.is_within(&team.member, 1);
             e.share_reductions(team);
             let stores = b.and(is_first, exists);
-            b.when_lifting(stores, |b| loops.body(e, b, &delinearize(&vector_at(&vector, lanes), &loops.dims)));
+            b.when_speculative(stores, |b| loops.body(e, b, &delinearize(&vector_at(&vector, lanes), &loops.dims)));
         })
     })
 }

@@ -7,7 +7,7 @@ use crate::index::Expr;
 use crate::kernel::{Access, Binary, BufferId, Builder, Cast, Kernel, Predicate, Prim, Value};
 use crate::lower::element::Elements;
 use crate::lower::math::memory_prim;
-use crate::lower::skeleton::Sort;
+use crate::lower::skeleton::{MergeInput, Sort};
 use crate::lower::{Argument, Launch, Lowered};
 
 /// A block sorts tiles of no more elements and bytes than these.
@@ -156,7 +156,8 @@ impl Merge<'_> {
     /// Whether the next element is the right run's, and that element.
     fn take(&self, b: &mut Builder, heads: [Value; 2], ends: [Value; 2]) -> (Value, Vec<Value>) {
         let [left, right] = heads.map(|head| self.load(b, head));
-        self.sort.take_next(b, heads, ends, [&left, &right])
+        let left = MergeInput { head: heads[0], end: ends[0], element: &left };
+        self.sort.take_next(b, left, MergeInput { head: heads[1], end: ends[1], element: &right })
     }
 
     fn load(&self, b: &mut Builder, at: Value) -> Vec<Value> {

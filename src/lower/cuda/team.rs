@@ -60,7 +60,10 @@ impl Team {
             let number = &dealt + start;
             let (is_dealt, exists) = (b.is_within(&dealt, count), b.is_within(&number, end));
             let (runs, number) = (both(b, is_dealt, exists), b.index_min(&number, end - 1));
-            b.lifting_branch(runs, |b, runs| if runs { body(b, number.clone(), &turn, &state) } else { state.clone() })
+            b.speculative_branch(
+                runs,
+                |b, runs| if runs { body(b, number.clone(), &turn, &state) } else { state.clone() },
+            )
         };
         let per_trip = self.unrolled_turns.min(MOST_TURNS_IN_A_TRIP);
         let trips = if turns <= self.unrolled_turns { 0 } else { count / (self.size * per_trip) };
@@ -94,7 +97,7 @@ impl Team {
         let partial =
             (trips * per_trip..turns).fold(partial, |partial, turn| extend(b, &start + turn, &turn.into(), &partial));
         let (is_longer, last) = (b.is_within(&self.member, longer), b.index_min(&(start + turns), count - 1));
-        b.lifting_branch(is_longer, |b, is_longer| {
+        b.speculative_branch(is_longer, |b, is_longer| {
             if is_longer { extend(b, last.clone(), &turns.into(), &partial) } else { partial.clone() }
         })
     }

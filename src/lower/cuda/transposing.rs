@@ -6,7 +6,7 @@ use super::{BLOCK_THREADS, ceil_div};
 use crate::index::{Expr, Var, delinearize};
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::Lowered;
-use crate::lower::access::{Accesses, Load};
+use crate::lower::element::access::{Accesses, Load};
 use crate::lower::element::{Elements, OperandRead, OperandSource};
 use crate::lower::skeleton::Loops;
 use std::rc::Rc;

@@ -1,10 +1,17 @@
 //! Values that are computed a row at a time into the workspace, for a kernel that reads each row more than once.
+//!
+//! ```text
+//! for each row i                       (a softmax)
+//!   for each vector j   kept[j] = exp(x[i, j])        filled on the first read, just inside the loop over rows
+//!   sum = reduce(kept)
+//!   for each vector j   y[i, j] = kept[j] / sum
+//! ```
 
+use super::access::Accesses;
 use super::{Elements, load, store};
 use crate::hlo::InstId;
 use crate::index::{Expr, lanes_of, linearize};
 use crate::kernel::{Builder, Value};
-use crate::lower::access::Accesses;
 use crate::lower::math::memory_prim;
 
 impl Elements<'_> {

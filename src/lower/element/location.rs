@@ -6,7 +6,7 @@ use crate::hlo::{Computation, InstId, Op, ops};
 use crate::index::{Expr, linearize};
 use crate::kernel::{BufferId, Builder};
 
-/// Whether the elements of a value are such.
+/// Whether a value is an operand of the fusion, seen through views and dynamic slices.
 pub fn is_in_memory(computation: &Computation, id: InstId) -> bool {
     match computation[id].op {
         Op::Parameter(_) => true,
@@ -16,7 +16,7 @@ pub fn is_in_memory(computation: &Computation, id: InstId) -> bool {
 }
 
 impl Elements<'_> {
-    /// The buffer and offset of such an element. Only scalars are loaded to find them, so `index` may be out of bounds.
+    /// The buffer and offset of an element of a value that [`is_in_memory`]. Only scalars are loaded to find them, so `index` may be out of bounds.
     pub fn location(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Option<(BufferId, Expr)> {
         let (computation, inst) = (self.fusion.computation, &self.fusion.computation[id]);
         let dims = &inst.shape.array().dims;

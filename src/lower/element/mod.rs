@@ -10,6 +10,7 @@
 //!
 //! An index that holds the lane's number gives a vector. Each (instruction, index) is computed once.
 
+pub mod access;
 mod arguments;
 mod combiner;
 mod guard;
@@ -23,10 +24,9 @@ mod window;
 
 pub use combiner::Combiner;
 pub use location::is_in_memory;
-pub use reduction::{MOST_UNROLLED_TERMS, Reduction, SharedReducer, round_sum, zero};
+pub use reduction::{Reduction, SharedReducer, round_sum, zero};
 pub use scalar::call;
 pub use source::{OperandRead, OperandSource};
-pub use window::may_share_window;
 
 use super::{Fusion, Lowered, math};
 use crate::array::ElementType;
@@ -70,7 +70,7 @@ impl<'a> Elements<'a> {
             kept_rows: FxHashMap::default(),
             mask: None,
             given: None,
-            unroll_budget: MOST_UNROLLED_TERMS,
+            unroll_budget: reduction::MOST_UNROLLED_TERMS,
         };
         (elements, b)
     }

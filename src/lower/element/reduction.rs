@@ -10,7 +10,7 @@ use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
 use crate::hlo::{BinaryOp, ComputationId, Contraction, Inst, InstId, Operand, Operands, PlainCombiner};
 use crate::index::{Expr, delinearize, lanes_of, linearize};
-use crate::kernel::{Builder, Value, vector_runs};
+use crate::kernel::{Builder, Value, vector_pieces};
 use crate::lower::math;
 use crate::lower::summation::{LONGEST_CHAIN, fold_nest};
 
@@ -77,7 +77,7 @@ impl<'a> Elements<'a> {
             combiner.merge(b, partial, &term)
         };
         let initial = self.terms(b, combiner, inits, &[]);
-        let result = self.run(
+        let result = self.reduce_terms(
             b,
             &Reduction { extents: &pick(&shape.dims, &dims), initial, combiner, step: &step, term: &term },
             index,
@@ -105,7 +105,7 @@ impl<'a> Elements<'a> {
         };
         let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| step(e, b, at, &initial);
         let combiner = Combiner::Plain(BinaryOp::Add, ty);
-        let sum = self.run(
+        let sum = self.reduce_terms(
             b,
             &Reduction { extents: &contraction.depth, initial: initial.clone(), combiner, step: &step, term: &term },
             index,
@@ -121,7 +121,12 @@ impl<'a> Elements<'a> {
     }
 
     /// Computes the result at `index`, with its terms shared among threads or lanes if they can be.
-    pub(super) fn run(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>, index: &[Expr]) -> Vec<Value> {
+    pub(super) fn reduce_terms(
+        &mut self,
+        b: &mut Builder,
+        reduction: &Reduction<'_, 'a>,
+        index: &[Expr],
+    ) -> Vec<Value> {
         let (terms, lanes): (i64, u32) = (reduction.extents.iter().product(), lanes_of(index));
         let fewest =
             if reduction.combiner.is_plain() { FEWEST_PLAIN_TERMS_IN_LANES } else { FEWEST_CUSTOM_TERMS_IN_LANES };
@@ -207,22 +212,23 @@ impl<'a> Elements<'a> {
         b.select_all(is_first, &term, &next)
     }
 
+    /// Each lane keeps a partial result of its own, and the lanes are merged at the end.
     fn spread_over_lanes(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>) -> Vec<Value> {
         let &Reduction { extents, combiner, .. } = reduction;
         let register = i64::from(b.machine.vector_bytes / b.prim(reduction.initial[0]).bytes().max(4));
-        // The lanes run along the last dimension, and as many before it as make a run of a fair length. The remainders
-        // of all runs are taken last, so terms that must keep their order make a single run.
+        // The lanes run along the last dimension, and as many before it as make a row of a fair length. The
+        // remainders of all rows are taken last, so terms that must keep their order make a single row.
         let is_fair = |&dim: &usize| combiner.is_plain() && extents[dim..].iter().product::<i64>() >= 2 * register;
         let (outer, inner) = extents.split_at((0..extents.len()).rfind(is_fair).unwrap_or(0));
-        let [rows, run] = [outer, inner].map(|sizes| sizes.iter().product::<i64>());
+        let [rows, length] = [outer, inner].map(|sizes| sizes.iter().product::<i64>());
         // Several registers hide the latency of the combiner.
-        let fits = |&lanes: &i64| run >= 4 * lanes || (run >= 2 * lanes && run % lanes == 0);
-        let lanes = [4 * register, 2 * register].into_iter().find(fits).unwrap_or(register.min(run));
+        let fits = |&lanes: &i64| length >= 4 * lanes || (length >= 2 * lanes && length % lanes == 0);
+        let lanes = [4 * register, 2 * register].into_iter().find(fits).unwrap_or(register.min(length));
         let mut merged: Option<Vec<Value>> = None;
-        let rest = vector_runs(run % lanes, register)
+        let rest = vector_pieces(length % lanes, register)
             .into_iter()
-            .map(|(start, width)| (run / lanes * lanes + start, width, 1));
-        for (start, lanes, vectors) in [(0, lanes, run / lanes)].into_iter().chain(rest) {
+            .map(|(start, width)| (length / lanes * lanes + start, width, 1));
+        for (start, lanes, vectors) in [(0, lanes, length / lanes)].into_iter().chain(rest) {
             let width = lanes as u32;
             let empty = self.empty_partial(b, reduction, width);
             let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, width);

@@ -40,7 +40,7 @@ impl Elements<'_> {
             };
         let reduction = Reduction { extents: &extents, initial: initial.clone(), combiner, step: &step, term: &term };
         let result = if may_share_window(combiner, &extents) {
-            self.run(b, &reduction, index)
+            self.reduce_terms(b, &reduction, index)
         } else {
             self.in_each_lane(b, &reduction, lanes_of(index))
         };

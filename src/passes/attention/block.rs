@@ -1,29 +1,11 @@
-//! Builds the loop over an attention's blocks.
+//! Builds the instructions of one block of an attention.
 
-use super::chunks;
 use super::region::{Cut, Part, Region};
 use crate::array::{ArrayShape, ElementType, row_major_strides};
 use crate::hlo::{BinaryOp, Builder, Computation, InstId};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::Arc;
-
-/// The last block of a cut may overlap the one before, as slices are clamped; it then writes the same values again.
-pub fn build_loop(b: &mut Builder, old: &Computation, region: &Region, inputs: &[InstId]) -> InstId {
-    let root = region.root();
-    let state = [&[b.full(old.array(root.id), 0.0)], inputs].concat();
-    b.counted_loop(region.cuts.iter().map(|cut| cut.count).product(), &state, |b, trip, state| {
-        let mut block = Block::new(b, old, region, trip, &state[1..]);
-        if let Some(chunks) = region.chunks {
-            chunks::add_totals(b, &mut block, chunks);
-        }
-        let value = block.parts.get(root).copied().unwrap_or_else(|| {
-            let operands = block.operands_of(b, root);
-            b.push(old[root.id].op.clone(), &operands, block.shape(root))
-        });
-        [&[b.dynamic_update_slice(state[0], value, &block.starts(root))], &state[1..]].concat()
-    })[0]
-}
 
 /// The parts of a region's values for one block, as they are built.
 pub struct Block<'a> {
@@ -66,7 +48,7 @@ impl<'a> Block<'a> {
         shape
     }
 
-    fn starts(&self, part: &Part) -> Vec<InstId> {
+    pub fn starts(&self, part: &Part) -> Vec<InstId> {
         let mut starts = vec![self.zero; self.old.array(part.id).rank()];
         for (dim, &offset) in part.dims.iter().zip(&self.offsets) {
             dim.iter().for_each(|&dim| starts[dim] = offset);

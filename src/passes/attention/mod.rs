@@ -2,6 +2,7 @@
 //! kernel that holds them in registers, and `tile-attention` computes the rest a block at a time.
 
 mod block;
+mod block_loop;
 mod chunks;
 mod fuse;
 mod region;

@@ -7,7 +7,7 @@
 //! The limits here were tuned on the benchmarks.
 
 use super::region::{Cut, Region};
-use super::{block, replace_attention};
+use super::{block_loop, replace_attention};
 use crate::array::{ArrayShape, Shape};
 use crate::hlo::{
     Attention, Builder, Computation, Contraction, Dot, Extent, FusionKind, GemmSizes, InstId, Module, Op,
@@ -47,7 +47,7 @@ pub fn tile_attention(module: &mut Module, machine: &Machine) {
     };
     let build = |b: &mut Builder, old: &Computation, region: Region, values: &[InstId]| {
         let inputs: Vec<InstId> = region.inputs.iter().map(|id| values[id.index()]).collect();
-        let build_loop = |b: &mut Builder, inputs: &[InstId]| block::build_loop(b, old, &region, inputs);
+        let build_loop = |b: &mut Builder, inputs: &[InstId]| block_loop::build_loop(b, old, &region, inputs);
         match blocks {
             AttentionBlocks::InTurn { .. } => build_loop(b, &inputs),
             AttentionBlocks::Tasks { .. } => {

@@ -62,7 +62,7 @@ fn estimated(ways: &[Product]) -> (bool, Lowered) {
     let usual = Gemm::build(product, &tiling);
     // The transpose stores its results lane by lane, which pays only if these vectors are mostly empty or gathered.
     let gathers = usual.launches[0].kernel.values.iter().any(|(node, _)| matches!(node, Node::Vector(_)));
-    let Some(swapped) = ways.get(1).filter(|_| gathers || product.size(Side::Columns) < 2 * tiling.lanes) else {
+    let Some(swapped) = ways.get(1).filter(|_| gathers || product.size(Side::N) < 2 * tiling.lanes) else {
         return (false, usual);
     };
     let swapped = Gemm::build(swapped, &Tiling::choose(swapped));

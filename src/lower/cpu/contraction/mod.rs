@@ -21,9 +21,9 @@ pub use panels::{contraction_cycles, panel_width};
 
 use super::cycles;
 use crate::index::{Expr, delinearize};
-use crate::kernel::{BufferId, Builder, Value, vector_runs};
+use crate::kernel::{BufferId, Builder, Value, vector_pieces};
 use crate::lower::element::Elements;
-use crate::lower::product::{Product, Side, add_sums};
+use crate::lower::product::{KSplit, Product, Side, add_sums};
 use crate::lower::summation::Blocks;
 use crate::lower::{Lowered, ceil_div};
 use operands::Source;
@@ -94,8 +94,8 @@ impl<'a, 'f> Gemm<'a, 'f> {
     fn build(product: &'a Product<'f>, tiling: &'a Tiling) -> Lowered {
         log::debug!("{tiling:?}");
         let (e, mut b) = Elements::start(product.fusion);
-        let ([runs, run_length], [row_count, column_count]) =
-            (product.depth_runs(), [Side::Rows, Side::Columns].map(|side| product.size(side)));
+        let (KSplit { outer: runs, inner: run_length }, [row_count, column_count]) =
+            (product.k_shape(), [Side::M, Side::N].map(|side| product.size(side)));
         let (row_tasks, column_tasks) =
             (ceil_div(row_count, tiling.task_rows), ceil_div(column_count, tiling.task_columns));
         let task = b.tasks(product.batches() * row_tasks * column_tasks);
@@ -197,7 +197,7 @@ impl<'a, 'f> Gemm<'a, 'f> {
         let is_packed = self.tiling.columns != Source::InPlace;
         let mut tile = |b: &mut Builder, column: Expr, lanes: i64| {
             let vector = |(start, lanes): (i64, i64)| &column + start + Expr::lane(lanes as u32);
-            let vectors: Vec<Expr> = vector_runs(lanes, self.tiling.lanes).into_iter().map(vector).collect();
+            let vectors: Vec<Expr> = vector_pieces(lanes, self.tiling.lanes).into_iter().map(vector).collect();
             let sums = self.multiply_tile(b, Tile { strip, vectors: &vectors, depth }, next);
             let offset = |number: usize| {
                 (&strip.in_sums + (number / vectors.len()) as i64) * self.tiling.task_columns
@@ -281,22 +281,22 @@ impl<'a, 'f> Gemm<'a, 'f> {
 
     fn column_factor(&mut self, b: &mut Builder, columns: &Expr, depth: &DepthBlock, at: [&Expr; 2]) -> Value {
         if self.tiling.columns == Source::InPlace {
-            return self.read(b, Side::Columns, &(&self.columns.start + columns), depth, at);
+            return self.read(b, Side::N, &(&self.columns.start + columns), depth, at);
         }
-        let (buffer, offset) = self.packed(Side::Columns, columns, at);
+        let (buffer, offset) = self.packed(Side::N, columns, at);
         b.load(buffer, &offset)
     }
 
     fn row_factor(&mut self, b: &mut Builder, strip: &Strip, row: i64, depth: &DepthBlock, at: [&Expr; 2]) -> Value {
         if self.tiling.rows != Source::InPlace {
-            let (buffer, offset) = self.packed(Side::Rows, &(&strip.in_block + row), at);
+            let (buffer, offset) = self.packed(Side::M, &(&strip.in_block + row), at);
             return b.load(buffer, &offset);
         }
         // Rows past the end repeat the last.
         let (rows, is_past_in_last_strip) = (&strip.rows, row > (strip.rows.total - 1) % self.tiling.tile_rows);
         let row =
             if is_past_in_last_strip { b.index_min(&(&rows.start + row), rows.total - 1) } else { &rows.start + row };
-        self.read(b, Side::Rows, &row, depth, at)
+        self.read(b, Side::M, &row, depth, at)
     }
 
     /// Where this block of the depth ends a block of the summation, passes the strip's sums up.

@@ -2,8 +2,8 @@
 
 use crate::index::{Atom, Expr};
 use crate::kernel::LanePattern;
-use crate::lower::access::{Accesses, Load};
-use crate::lower::product::{Product, Side};
+use crate::lower::element::access::{Accesses, Load};
+use crate::lower::product::{KSplit, Product, Side};
 use std::collections::BTreeSet;
 
 /// How tiles get at an operand.
@@ -18,7 +18,7 @@ pub enum Source {
 
 /// The direction in which vectors of `lanes` factors are cheaper to read.
 pub fn packing(product: &Product, side: Side, lanes: i64) -> Source {
-    let (size, run_length) = (product.size(side), product.depth_runs()[1]);
+    let (size, run_length) = (product.size(side), product.k_shape().inner);
     let (free_lanes, depth_lanes) = (lanes.min(size), lanes.min(run_length));
     let along_depth = instructions(product, &read(product, side, size, 1, depth_lanes)) / depth_lanes as f64;
     let along_free = instructions(product, &read(product, side, size, free_lanes, 1)) / free_lanes as f64;
@@ -27,10 +27,10 @@ pub fn packing(product: &Product, side: Side, lanes: i64) -> Source {
 
 /// Whether the rows' operand is just contiguous memory along the depth, ready to multiply, so that it needs no packing.
 pub fn is_plain_load(product: &Product, lanes: i64) -> bool {
-    let run_length = product.depth_runs()[1];
-    let accesses = read(product, Side::Rows, 1, 1, lanes.min(run_length));
+    let run_length = product.k_shape().inner;
+    let accesses = read(product, Side::M, 1, 1, lanes.min(run_length));
     run_length >= 2 * lanes
-        && product.is_ready_to_multiply(Side::Rows)
+        && product.is_ready_to_multiply(Side::M)
         && accesses.operations == 0
         && has_affine_offsets(&accesses)
         && matches!(&accesses.loads[..], [load] if LanePattern::of(&load.offset) == LanePattern::Contiguous)
@@ -47,10 +47,15 @@ fn has_affine_offsets(accesses: &Accesses) -> bool {
 
 /// The accesses for a vector of factors, anywhere in the depth and among the first `size` rows or columns.
 fn read<'a>(product: &Product<'a>, side: Side, size: i64, free_lanes: i64, depth_lanes: i64) -> Accesses<'a> {
-    let (mut accesses, [runs, run_length]) = (Accesses::new(product.fusion), product.depth_runs());
-    let any = accesses.any_index(&[size / free_lanes, runs, run_length / depth_lanes]);
+    let (mut accesses, k) = (Accesses::new(product.fusion), product.k_shape());
+    let any = accesses.any_index(&[size / free_lanes, k.outer, k.inner / depth_lanes]);
     let vector = |number: &Expr, lanes: i64| number * lanes + Expr::lane(lanes as u32);
-    product.follow_factor(&mut accesses, side, &vector(&any[0], free_lanes), [&any[1], &vector(&any[2], depth_lanes)]);
+    product.follow_factor(
+        &mut accesses,
+        side,
+        &vector(&any[0], free_lanes),
+        KSplit { outer: &any[1], inner: &vector(&any[2], depth_lanes) },
+    );
     accesses
 }
 

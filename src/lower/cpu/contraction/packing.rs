@@ -4,7 +4,7 @@ use super::operands::Source;
 use super::{DepthBlock, Gemm, Span, ceil_div};
 use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Value};
-use crate::lower::product::Side;
+use crate::lower::product::{KSplit, Side};
 
 /// Each step of the depth is a short run in another page, which the hardware's prefetchers do not follow.
 const STEPS_AHEAD: i64 = 8;
@@ -21,12 +21,12 @@ impl Gemm<'_, '_> {
         let tiling = self.tiling;
         match tiling.rows {
             Source::InPlace => {}
-            Source::AlongFree => self.pack_along_free(b, Side::Rows, rows, depth),
+            Source::AlongFree => self.pack_along_free(b, Side::M, rows, depth),
             Source::AlongDepth => b.repeat(&rows.count, |b, row| {
                 b.repeat(&depth.runs.count, |b, run| {
                     depth.places.for_vectors(b, tiling.lanes, |b, place| {
-                        let value = self.read(b, Side::Rows, &(&rows.start + &row), depth, [&run, &place]);
-                        let (buffer, offset) = self.packed(Side::Rows, &row, [&run, &place]);
+                        let value = self.read(b, Side::M, &(&rows.start + &row), depth, [&run, &place]);
+                        let (buffer, offset) = self.packed(Side::M, &row, [&run, &place]);
                         b.store(buffer, &offset, value);
                     });
                 });
@@ -38,7 +38,7 @@ impl Gemm<'_, '_> {
         let columns = self.columns.clone();
         match self.tiling.columns {
             Source::InPlace => {}
-            Source::AlongFree => self.pack_along_free(b, Side::Columns, &columns, depth),
+            Source::AlongFree => self.pack_along_free(b, Side::N, &columns, depth),
             Source::AlongDepth => self.pack_transposing(b, &columns, depth),
         }
     }
@@ -53,10 +53,8 @@ impl Gemm<'_, '_> {
         panel: &Expr,
         step: &Expr,
     ) {
-        let (tiling, per_line) = (
-            self.tiling,
-            self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::Columns),
-        );
+        let (tiling, per_line) =
+            (self.tiling, self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::N));
         let strips = tiling.task_rows / tiling.tile_rows;
         let (columns, depth): (Vec<Expr>, Expr) = if tiling.columns == Source::AlongDepth {
             let share = ceil_div(tiling.tile_columns, strips);
@@ -70,7 +68,7 @@ impl Gemm<'_, '_> {
         for column in columns {
             let column = &next.column + panel + column;
             self.e.prefetch(b, |e, b| {
-                self.product.factor(e, b, Side::Columns, &self.batch, &column, [&next.run, &place])
+                self.product.factor(e, b, Side::N, &self.batch, &column, KSplit { outer: &next.run, inner: &place })
             });
         }
     }
@@ -79,23 +77,26 @@ impl Gemm<'_, '_> {
     pub(super) fn prefetch_pace(&self) -> i64 {
         match self.tiling.columns {
             Source::AlongDepth => {
-                self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::Columns)
+                self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::N)
             }
             _ => 1 << (self.tiling.task_rows / self.tiling.tile_rows).ilog2(),
         }
     }
 
     fn pack_along_free(&mut self, b: &mut Builder, side: Side, free: &Span, depth: &DepthBlock) {
-        let lanes = if side == Side::Columns { self.tiling.tile_columns } else { self.tiling.lanes };
+        let lanes = if side == Side::N { self.tiling.tile_columns } else { self.tiling.lanes };
         let (looks_ahead, per_line) = (
-            self.tiling.looks_ahead[usize::from(side == Side::Columns)],
+            self.tiling.looks_ahead[usize::from(side == Side::N)],
             self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(side),
         );
         b.repeat(&depth.runs.count, |b, run| {
             b.repeat(&depth.places.count, |b, place| {
                 free.for_runs(b, lanes, |b, first, lanes| {
                     for start in (0..lanes).step_by(per_line as usize).filter(|_| looks_ahead) {
-                        let ahead = [&(&depth.runs.start + &run), &(&depth.places.start + &place + STEPS_AHEAD)];
+                        let ahead = KSplit {
+                            outer: &(&depth.runs.start + &run),
+                            inner: &(&depth.places.start + &place + STEPS_AHEAD),
+                        };
                         let at = &free.start + &first + start;
                         self.e.prefetch(b, |e, b| self.product.factor(e, b, side, &self.batch, &at, ahead));
                     }
@@ -119,14 +120,14 @@ impl Gemm<'_, '_> {
                     let read = |column: i64| {
                         let column = b.index_min(&(&columns.start + &square * width + column), columns.total - 1);
                         let vector =
-                            self.read(b, Side::Columns, &column, depth, [&run, &(&place + Expr::lane(count as u32))]);
+                            self.read(b, Side::N, &column, depth, [&run, &(&place + Expr::lane(count as u32))]);
                         let vector = b.splat(vector, count as u32);
                         b.shuffle(vector, vector, (0..width as u32).map(|lane| lane % count as u32))
                     };
                     let vectors: Vec<Value> = (0..width).map(read).collect();
                     for (vector, step) in b.transpose(vectors).into_iter().zip(0..count) {
                         let (buffer, offset) = self.packed(
-                            Side::Columns,
+                            Side::N,
                             &(&square * width + Expr::lane(width as u32)),
                             [&run, &(&place + step)],
                         );
@@ -151,15 +152,15 @@ impl Gemm<'_, '_> {
             side,
             &self.batch,
             free,
-            [&(&depth.runs.start + run), &(&depth.places.start + place)],
+            KSplit { outer: &(&depth.runs.start + run), inner: &(&depth.places.start + place) },
         )
     }
 
     pub(super) fn packed(&self, side: Side, free: &Expr, [run, place]: [&Expr; 2]) -> (BufferId, Expr) {
         let in_block = run * self.tiling.block_places + place;
         match side {
-            Side::Rows => (self.packed_rows, self.tiling.packed_row_offset(free, &in_block)),
-            Side::Columns => (self.packed_columns, self.tiling.packed_column_offset(free, &in_block)),
+            Side::M => (self.packed_rows, self.tiling.packed_row_offset(free, &in_block)),
+            Side::N => (self.packed_columns, self.tiling.packed_column_offset(free, &in_block)),
         }
     }
 }

@@ -20,7 +20,7 @@ pub fn along_panels<'a>(product: &Product<'a>) -> Option<Product<'a>> {
 /// The estimated cycles of a contraction's kernel, whether or not it has an operand in panels.
 pub fn contraction_cycles(fusion: Fusion) -> f64 {
     let Some(product) = along_panels(&Product::of(fusion)) else { return cycles(&fusion.lower(None), &fusion.machine) };
-    let (tiling, columns) = (Tiling::choose(&product), product.size(Side::Columns));
+    let (tiling, columns) = (Tiling::choose(&product), product.size(Side::N));
     // The estimate has every task compute the last, narrower tile, which only those at the edge do.
     let is_overcounted = columns % tiling.tile_columns != 0 && tiling.task_columns < columns;
     let counted_columns = tiling.task_columns + if is_overcounted { tiling.tile_columns } else { 0 };

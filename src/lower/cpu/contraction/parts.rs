@@ -10,7 +10,7 @@ const MOST_PARTS: usize = 8;
 
 pub fn wide_parts<'a>(product: &Product<'a>) -> Option<Vec<Product<'a>>> {
     let parts = product.along_result().column_parts()?;
-    let are_wide = parts.iter().all(|part| part.size(Side::Columns) >= FEWEST_COLUMNS);
+    let are_wide = parts.iter().all(|part| part.size(Side::N) >= FEWEST_COLUMNS);
     (are_wide && parts.len() <= MOST_PARTS && product.fusion.kind.panels().is_none()).then_some(parts)
 }
 

@@ -3,7 +3,7 @@
 use super::ceil_div;
 use super::operands::{Source, is_affine, is_plain_load, packing};
 use crate::index::Expr;
-use crate::lower::product::{Product, Side};
+use crate::lower::product::{KSplit, Product, Side};
 use crate::machine::CpuModel;
 use serde::{Deserialize, Serialize};
 
@@ -71,8 +71,8 @@ impl<'a> Tilings<'a> {
         let lanes = i64::from(machine.vector_bytes / product.prim().bytes());
         let registers =
             i64::from(cpu.vector_registers) - i64::from(!machine.instructions.has_fma || !product.prim().is_float());
-        let (rows, columns) = (product.size(Side::Rows), product.size(Side::Columns));
-        let [mut row_source, mut column_source] = [Side::Rows, Side::Columns].map(|side| packing(product, side, lanes));
+        let (rows, columns) = (product.size(Side::M), product.size(Side::N));
+        let [mut row_source, mut column_source] = [Side::M, Side::N].map(|side| packing(product, side, lanes));
 
         // With so few rows that one strip holds them all, each column is read once, and packing would be waste.
         let panel_width = product.panel_width();
@@ -124,8 +124,8 @@ impl<'a> Tilings<'a> {
     pub fn with(&self, sizes: Sizes) -> Tiling {
         let &Self { product, rows: row_source, columns: column_source, lanes, is_skinny, .. } = self;
         let Sizes { tile_rows, tile_columns, block_depth: depth, least_tasks } = sizes;
-        let (rows, cpu) = (product.size(Side::Rows), product.fusion.machine.cpu());
-        let ([runs, run_length], panel_width) = (product.depth_runs(), product.panel_width());
+        let (rows, cpu) = (product.size(Side::M), product.fusion.machine.cpu());
+        let (KSplit { outer: runs, inner: run_length }, panel_width) = (product.k_shape(), product.panel_width());
         let (block_runs, block_places) = if run_length > depth {
             (1, ceil_div(ceil_div(run_length, ceil_div(run_length, depth)), lanes) * lanes)
         } else {
@@ -136,16 +136,16 @@ impl<'a> Tilings<'a> {
         } else {
             tile_rows
         };
-        let bytes = |side| product.batches() * product.size(side) * product.depth() * product.element_bytes(side);
+        let bytes = |side| product.batches() * product.size(side) * product.k() * product.element_bytes(side);
         let is_predictable = |side| is_affine(product, side);
-        let prefetches = bytes(Side::Columns) >= if is_skinny && rows > 2 { 4 } else { 1 } * packed_column_bytes(cpu)
+        let prefetches = bytes(Side::N) >= if is_skinny && rows > 2 { 4 } else { 1 } * packed_column_bytes(cpu)
             && rows <= MOST_ROWS_TO_PREFETCH
-            && (panel_width.is_some() || is_predictable(Side::Columns));
+            && (panel_width.is_some() || is_predictable(Side::N));
         // A smaller operand is probably in L2 already.
         let is_far = |side, source| source == Source::AlongFree && bytes(side) >= cpu.l2_bytes && is_predictable(side);
         let unsplit = Tiling {
             prefetches,
-            looks_ahead: [is_far(Side::Rows, row_source), !prefetches && is_far(Side::Columns, column_source)],
+            looks_ahead: [is_far(Side::M, row_source), !prefetches && is_far(Side::N, column_source)],
             rows: row_source,
             columns: column_source,
             lanes,
@@ -179,12 +179,12 @@ impl Tiling {
             sizes.dedup();
             sizes
         };
-        let (bytes, is_one_block) = (i64::from(product.prim().bytes()), self.block_depth() >= product.depth());
+        let (bytes, is_one_block) = (i64::from(product.prim().bytes()), self.block_depth() >= product.k());
         let cpu = product.fusion.machine.cpu();
         let mut best = Self { task_rows: self.block_rows, task_columns: self.tile_columns, ..self };
         let mut least = best.time(product);
-        for task_columns in sizes(product.size(Side::Columns), self.tile_columns) {
-            for task_rows in sizes(product.size(Side::Rows), self.block_rows) {
+        for task_columns in sizes(product.size(Side::N), self.tile_columns) {
+            for task_rows in sizes(product.size(Side::M), self.block_rows) {
                 let held_rows = if is_one_block { self.tile_rows } else { task_rows };
                 let is_streamed = self.columns == Source::InPlace && product.panel_width().is_none();
                 let sum_bytes = if is_streamed { cpu.l1_bytes / 2 } else { cpu.l2_bytes * 3 / 4 };
@@ -204,13 +204,13 @@ impl Tiling {
 
     fn tasks(&self, product: &Product) -> i64 {
         product.batches()
-            * ceil_div(product.size(Side::Rows), self.task_rows)
-            * ceil_div(product.size(Side::Columns), self.task_columns)
+            * ceil_div(product.size(Side::M), self.task_rows)
+            * ceil_div(product.size(Side::N), self.task_columns)
     }
 
     /// Cycles until the last task ends. The number of threads is not known, so it blends a few and many.
     fn time(&self, product: &Product) -> f64 {
-        let (rows, depth, tasks) = (product.size(Side::Rows), product.depth() as f64, self.tasks(product));
+        let (rows, depth, tasks) = (product.size(Side::M), product.k() as f64, self.tasks(product));
         let (rows, vectors) = (
             self.task_rows.min(ceil_div(rows, self.tile_rows) * self.tile_rows) as f64,
             (self.task_columns / self.lanes) as f64,

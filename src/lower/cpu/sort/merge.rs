@@ -6,7 +6,7 @@ use crate::lower::Lowered;
 use crate::lower::cpu::{share, task_count};
 use crate::lower::element::Elements;
 use crate::lower::math::memory_prim;
-use crate::lower::skeleton::Sort;
+use crate::lower::skeleton::{MergeInput, Sort};
 
 const CYCLES_PER_MERGED_ELEMENT: f64 = 15.0;
 
@@ -55,7 +55,8 @@ fn merge_pass(b: &mut Builder, sort: &Sort, halves: &[BufferId], pass: &Expr) {
                 let head = b.as_index(head, 0, length);
                 sort.load(b, halves, &(head + &from))
             });
-            let (takes_right, taken) = sort.take_next(b, [heads[0], heads[1]], [middle, end], [&left, &right]);
+            let left = MergeInput { head: heads[0], end: middle, element: &left };
+            let (takes_right, taken) = sort.take_next(b, left, MergeInput { head: heads[1], end, element: &right });
             sort.store(b, halves, &(place + &to), &taken);
             let right_step = b.cast(Cast::Unsigned, takes_right, Prim::I64);
             let left_step = b.xor(right_step, 1);

@@ -131,8 +131,8 @@ fn as_fragments(b: &mut Builder, cores: Cores, sums: &[[Value; 4]]) -> Vec<Value
 fn first_factors<'a>(fusion: Fusion<'a>, softmax: &'a Softmax<'a>, sizes: GemmSizes, cores: Cores) -> [Matrix<'a>; 2] {
     let first = Product::new(fusion, softmax.first.clone());
     [(softmax.keys.other(), sizes.m), (softmax.keys, sizes.k)].map(|(operand, size)| {
-        let side = if operand == Operand::Lhs { Side::Rows } else { Side::Columns };
-        Matrix::new(&first, side, cores, [sizes.batch, size, first.depth()], move |[batch, free, term]| {
+        let side = if operand == Operand::Lhs { Side::M } else { Side::N };
+        Matrix::new(&first, side, cores, [sizes.batch, size, first.k()], move |[batch, free, term]| {
             let none = Expr::from(0);
             let at = if operand == softmax.keys { [batch, &none, free] } else { [batch, free, &none] };
             GuardedIndex::unguarded(softmax.factor_index(operand, at, term))
@@ -152,9 +152,9 @@ pub fn attention(fusion: Fusion) -> Lowered {
         first_cores = TF32;
     }
     let [queries, keys] = first_factors(fusion, softmax, sizes, first_cores);
-    let values = Matrix::of(&last, Side::Columns, last_cores);
+    let values = Matrix::of(&last, Side::N, last_cores);
     let [head, padded_width, padded_keys] =
-        [first.depth(), width, key_count].map(|size| power_of_two_from(size).max(FRAGMENT));
+        [first.k(), width, key_count].map(|size| power_of_two_from(size).max(FRAGMENT));
     let slab_keys = padded_keys.min(SLAB_BYTES / first_cores.factor_bytes().max(last_cores.factor_bytes()));
     let (warps, steps) =
         (power_of_two_from(ceil_div(row_count, FRAGMENT)).min(MOST_WARPS), ceil_div(key_count, slab_keys));
@@ -170,10 +170,9 @@ pub fn attention(fusion: Fusion) -> Lowered {
         lane: thread.modulo(WARP),
         is_dealt,
     };
-    let of_queries = fragments(queries.allocate(&mut b, [warps * FRAGMENT, head], 1), first_cores, Side::Rows, false);
-    let of_keys = fragments(keys.allocate(&mut b, [slab_keys, head], stages), first_cores, Side::Columns, is_dealt);
-    let of_values =
-        fragments(values.allocate(&mut b, [padded_width, slab_keys], stages), last_cores, Side::Columns, false);
+    let of_queries = fragments(queries.allocate(&mut b, [warps * FRAGMENT, head], 1), first_cores, Side::M, false);
+    let of_keys = fragments(keys.allocate(&mut b, [slab_keys, head], stages), first_cores, Side::N, is_dealt);
+    let of_values = fragments(values.allocate(&mut b, [padded_width, slab_keys], stages), last_cores, Side::N, false);
     let load_all = |b: &mut Builder, of: &Fragments, stage: &Expr, depth: i64| {
         Vec::from_iter(
             (0..of.slabs.layout.width / FRAGMENT).map(|number| of.load(b, stage, &(number * FRAGMENT).into(), depth)),
@@ -235,7 +234,7 @@ pub fn attention(fusion: Fusion) -> Lowered {
     );
 
     let (Progress { totals, sums, .. }, lanes) =
-        (Progress::of(Blocks::total(&end, start.len())), lanes_dividing(last.minor_size(Side::Columns), 2));
+        (Progress::of(Blocks::total(&end, start.len())), lanes_dividing(last.minor_size(Side::N), 2));
     let totals = totals.map(|total| across_row(&mut b, Binary::Add, total));
     for (sums, number) in sums.into_iter().zip(0..) {
         for lane in (0..4).step_by(lanes as usize) {

@@ -19,8 +19,7 @@ impl Cores {
     /// The quickest that hold both factors exactly; or else TF32, where that is allowed.
     pub fn of(product: &Product) -> Self {
         let (computation, machine, sums) = (product.fusion.computation, product.fusion.machine, product.accumulator());
-        let types =
-            [Side::Rows, Side::Columns].map(|side| computation.array(narrowest(computation, product.operand(side))).ty);
+        let types = [Side::M, Side::N].map(|side| computation.array(narrowest(computation, product.operand(side))).ty);
         let are_within = |ty| types.iter().all(|&factor| holds(ty, factor));
         let mut dots = machine.dots_for(product.contraction());
         match dots.find(|dot| dot.rounds_to_tf32 || are_within(dot.factors.lhs)).map(|dot| dot.factors.lhs) {

@@ -34,7 +34,7 @@ use cores::Cores;
 use slab::{Matrix, Pipeline};
 use warp_tile::WarpTile;
 
-const SIDES: [Side; 2] = [Side::Rows, Side::Columns];
+const SIDES: [Side; 2] = [Side::M, Side::N];
 /// Blocks go down so many tiles before they go across, so that those that run together share operands in the L2 cache.
 const TILES_DOWN: i64 = 8;
 
@@ -48,7 +48,7 @@ pub fn contraction(product: &Product, tiling: Tiling) -> Lowered {
         });
         return e.finish(b);
     }
-    let dims = [tiling.split_k, product.batches(), product.size(Side::Rows), product.size(Side::Columns)];
+    let dims = [tiling.split_k, product.batches(), product.size(Side::M), product.size(Side::N)];
     let count: i64 = dims.iter().product();
     let with_parts = |b: &mut Builder, written| b.argument(product.prim(), count, Access { written, may_alias: false });
     let parts = with_parts(&mut b, true);
@@ -67,7 +67,7 @@ pub fn contraction(product: &Product, tiling: Tiling) -> Lowered {
 
 fn epilogue_lanes(product: &Product) -> i64 {
     let outputs = product.fusion.computation.result_shape().arrays();
-    lanes_dividing(product.minor_size(Side::Columns), most_lanes(product.fusion, &outputs))
+    lanes_dividing(product.minor_size(Side::N), most_lanes(product.fusion, &outputs))
 }
 
 /// `finish` gets vectors of sums, with their part of the depth, batch, row and columns.

@@ -6,8 +6,8 @@ use crate::hlo::InstId;
 use crate::hlo::indexing::GuardedIndex;
 use crate::index::{Expr, lanes_of};
 use crate::kernel::{BufferId, Builder, Value};
-use crate::lower::access::{Accesses, Load};
 use crate::lower::cuda::access::{CHUNK_BYTES, are_whole, is_aligned_run, lanes_dividing, vector_at};
+use crate::lower::element::access::{Accesses, Load};
 use crate::lower::element::{Elements, is_in_memory, zero};
 use crate::lower::product::{Product, Side};
 use crate::lower::{Fusion, math};
@@ -35,7 +35,7 @@ pub struct Matrix<'a> {
 
 impl<'a> Matrix<'a> {
     pub fn of(product: &'a Product<'a>, side: Side, cores: Cores) -> Self {
-        let sizes = [product.batches(), product.size(side), product.depth()];
+        let sizes = [product.batches(), product.size(side), product.k()];
         Self::new(product, side, cores, sizes, move |[batch, free, term]| {
             product.operand_index(side, batch, free, term)
         })

@@ -43,7 +43,7 @@ impl Fragments {
     /// The half of the rows or columns, and of the depth, in a register. `mma` wants its own in consecutive ones.
     fn quarter(&self, register: &Expr) -> [Expr; 2] {
         let [fast, slow] = [register.modulo(2), register.floor_div(2)];
-        if self.side == Side::Rows { [fast, slow] } else { [slow, fast] }
+        if self.side == Side::M { [fast, slow] } else { [slow, fast] }
     }
 
     /// The line and place that this thread names to load the fragment at `start` and `depth`: once for `ldmatrix`, or

@@ -46,11 +46,11 @@ pub fn tilings(product: &Product) -> Vec<Tiling> {
         std::iter::successors(Some(least), move |&power| (power < most.min(size)).then_some(2 * power))
     };
     let [rows, columns] = SIDES.map(|side| powers(FRAGMENT, 256, product.size(side)));
-    let depths = powers(TENSOR_DEPTH_BYTES / cores.factor_bytes(), 128 / cores.factor_bytes(), product.depth());
+    let depths = powers(TENSOR_DEPTH_BYTES / cores.factor_bytes(), 128 / cores.factor_bytes(), product.k());
     let mut ranked = Vec::new();
     for (block_m, block_n) in rows.flat_map(|rows| columns.clone().map(move |columns| (rows, columns))) {
         for (block_k, warps) in depths.clone().flat_map(|depth| [1, 2, 4, 8].map(|warps| (depth, warps))) {
-            for split_k in powers(1, 256, product.depth() / block_k / 2) {
+            for split_k in powers(1, 256, product.k() / block_k / 2) {
                 let staged =
                     (1..=MOST_STAGES).map(|stages| Tiling { block_m, block_n, block_k, warps, stages, split_k });
                 ranked
@@ -83,7 +83,7 @@ impl Tiling {
 
     /// The slabs that a block goes through.
     pub(super) fn steps(self, product: &Product) -> i64 {
-        ceil_div(product.depth(), self.block_k * self.split_k)
+        ceil_div(product.k(), self.block_k * self.split_k)
     }
 
     pub(super) fn summation(self, product: &Product, cores: Cores) -> Blocks {
@@ -149,7 +149,7 @@ impl Model<'_> {
             && self.sum_registers(tiling) <= most_sums
             && if steps == 1 { tiling.stages == 1 } else { (2..=most_stages).contains(&tiling.stages) }
             && tiling.shared_bytes(product, self.cores) <= self.gpu.block_shared_bytes
-            && (tiling.split_k - 1) * steps * tiling.block_k < product.depth()
+            && (tiling.split_k - 1) * steps * tiling.block_k < product.k()
             && (tiling.split_k == 1 || self.part_bytes(tiling) <= MOST_PART_BYTES)
     }
 

@@ -1,4 +1,7 @@
 //! Stands in for a GPU. Its kernels are the artifact's host object, and its memory is the host's.
+//!
+//! Blocks run one after another, and the order of warps reverses from block to block. The threads of a kernel with
+//! barriers or shuffles are coroutines, and those of other kernels are plain calls.
 
 pub mod abi;
 mod allocator;

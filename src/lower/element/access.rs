@@ -1,14 +1,16 @@
 //! Finds what an element of a fusion loads, and at which offsets, by composing index maps. No code is built.
 //!
 //! Skeletons choose their loop order and vector width from this. It takes the same path through a fusion as
-//! [`Elements`](super::element::Elements) does, with a fresh variable for each loop and for each index that is data.
+//! [`Elements`](super::Elements) does, with a fresh variable for each loop and for each index that is data.
 
-use super::Fusion;
-use super::element::{Combiner, MOST_UNROLLED_TERMS, may_share_window};
+use super::Combiner;
+use super::reduction::MOST_UNROLLED_TERMS;
+use super::window::may_share_window;
 use crate::array::ArrayShape;
 use crate::hlo::indexing::{GuardedIndex, padded_index, pick, rearranged_index, reduced_index, window_index};
 use crate::hlo::{Contraction, Inst, InstId, Op, Operand, SliceIndexing, arithmetic_cost, ops};
 use crate::index::{Expr, Var, delinearize, lanes_of, linearize};
+use crate::lower::Fusion;
 use rustc_hash::FxHashSet;
 
 /// The ids of our variables start above those of any kernel's values, so that an index may hold both.
