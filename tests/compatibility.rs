@@ -52,15 +52,24 @@ fn artifacts_run_and_can_be_inspected() {
 
 #[test]
 fn a_tuning_file_still_decides() {
-    let tuned =
-        ["--xla_gpu_load_autotune_results_from=tuning.jsonl", "--xla_gpu_require_complete_aot_autotune_results"];
     for version in versions() {
+        // The same lines with other digests, as if HLO were printed differently now.
+        let lines = fs::read_to_string(version.path("tuning.jsonl")).unwrap();
+        fs::write(version.path("reprinted.jsonl"), lines.replace(r#""fusion":""#, r#""fusion":"0"#)).unwrap();
         for target in [["--triple=x86_64-linux-gnu", "--cpu=x86-64"], ["--target=cuda", "--arch=sm_80"]] {
             let files = |flags: &[&str]| {
                 version.xla_aot(&[&["compile", "step.hlo"], &target[..], flags].concat()).succeeds();
                 manifest(&version, "step.aot")["files"].clone()
             };
-            assert_ne!(files(&tuned), files(&[]), "{target:?}");
+            let tuned = |file: &str| {
+                let load = format!("--xla_gpu_load_autotune_results_from={file}");
+                files(&[&load, "--xla_gpu_require_complete_aot_autotune_results"])
+            };
+            let expected = tuned("tuning.jsonl");
+            assert_ne!(expected, files(&[]), "{target:?}");
+            for same_schedules in ["reprinted.jsonl", "tuning.version2.jsonl"] {
+                assert_eq!(tuned(same_schedules), expected, "{same_schedules} for {target:?}");
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A rough count of the cycles that a kernel takes on a CPU, to choose between schedules.
+//! A rough count of the cycles that a kernel takes, to choose between schedules.
 //!
 //! Each statement costs some number of simple instructions. The numbers are round guesses from the usual throughputs
 //! of x86 cores, and they know nothing of caches.
@@ -9,7 +9,7 @@ use crate::machine::Machine;
 impl Kernel {
     /// Summed over all tasks.
     pub fn cycles(&self, machine: &Machine) -> f64 {
-        self.block_cost(&self.body, machine) * self.tasks as f64 / machine.cpu().issue_width
+        self.block_cost(&self.body, machine) * self.tasks as f64 / machine.issue_width
     }
 
     fn block_cost(&self, block: &Block, machine: &Machine) -> f64 {
@@ -23,7 +23,7 @@ impl Kernel {
             }
             Statement::Loop(looped) => {
                 // A carried value waits for the trip before, however little else there is to do.
-                let latency = if looped.carried.is_empty() { 0.0 } else { 3.0 * machine.cpu().issue_width };
+                let latency = if looped.carried.is_empty() { 0.0 } else { 3.0 * machine.issue_width };
                 4.0 + looped.trips as f64 * (1.0 + self.block_cost(&looped.body, machine)).max(latency)
             }
             Statement::If { then, otherwise, .. } => {

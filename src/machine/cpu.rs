@@ -34,8 +34,6 @@ pub struct CpuModel {
     /// Of one core.
     pub l1_bytes: i64,
     pub l2_bytes: i64,
-    /// Simple vector operations that a core finishes in a cycle.
-    pub issue_width: f64,
     pub fmas_per_cycle: f64,
     /// The independent sums that keep the FMA units from waiting on their own results.
     pub sums_to_hide_latency: i64,
@@ -61,8 +59,6 @@ const CORE: CpuModel = CpuModel {
     cache_line_bytes: 64,
     l1_bytes: 32 << 10,
     l2_bytes: 512 << 10,
-    // Zen 3 has four vector pipes, and recent Intel cores three.
-    issue_width: 3.0,
     // Two FMA pipes with a latency of four cycles need eight sums, and one more gives slack.
     fmas_per_cycle: 2.0,
     sums_to_hide_latency: 9,
@@ -123,6 +119,8 @@ impl Machine {
         Self {
             processor: Processor::Cpu(CpuModel { vector_registers: vectors.registers, ..CORE }),
             vector_bytes: vectors.bytes,
+            // Zen 3 has four vector pipes, and recent Intel cores three.
+            issue_width: 3.0,
             instructions: Instructions {
                 has_fma: vectors.has_fma,
                 has_f16_conversion: vectors.has_f16_conversion,

@@ -105,6 +105,7 @@ impl Machine {
             processor: Processor::Gpu(if is_ampere { &AMPERE } else { &TURING }),
             // A thread has no vector registers. This is its widest scalar.
             vector_bytes: 8,
+            issue_width: 1.0,
             instructions: Instructions {
                 has_fma: true,
                 has_f16_conversion: true,

@@ -17,6 +17,8 @@ pub struct Machine {
     pub processor: Processor,
     /// The width of a vector register.
     pub vector_bytes: u32,
+    /// The simple instructions that one thread can finish in a cycle.
+    pub issue_width: f64,
     pub instructions: Instructions,
     /// The preferred first.
     pub dots: &'static [DotInstruction],

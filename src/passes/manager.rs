@@ -1,9 +1,10 @@
-//! Chooses among the pipeline's passes, and runs them.
+//! Chooses among the pipeline's passes, runs them and verifies their work.
 
 use super::pass::{NextPass, Pass};
 use super::pipeline::pipeline;
 use super::{Evaluator, remove_dead_code, support};
-use crate::hlo::{HloStage, Module, Op};
+use crate::error::Internal;
+use crate::hlo::{self, HloStage, Module, Op};
 use crate::machine::Machine;
 use crate::options::{Flags, suggestion};
 use anyhow::{Result, bail, ensure};
@@ -21,6 +22,23 @@ const XLA_NAMES: [(&str, &str); 9] = [
     ("priority-fusion", "fuse"),
 ];
 
+/// Runs one pass, removes the dead code that it leaves, and in a debug build verifies the module.
+fn run(pass: &Pass, module: &mut Module, stage: &mut HloStage, watch: &dyn Fn(NextPass)) -> Result<()> {
+    if pass.is_for_devices && hlo::Grid::declared(module).count() == 1 {
+        return Ok(());
+    }
+    let name = pass.name;
+    watch(NextPass { name, module });
+    (pass.work)(module)?;
+    remove_dead_code(module);
+    log::debug!("after {name}:\n{}", hlo::print(module));
+    *stage = pass.stage.max(*stage);
+    if cfg!(debug_assertions) {
+        hlo::verify_stage(module, *stage).map_err(|faults| Internal(format!("{name} broke the module: {faults}")))?;
+    }
+    Ok(())
+}
+
 /// Runs the pipeline, less what the flags disable.
 pub fn optimize(
     module: &mut Module,
@@ -35,7 +53,7 @@ pub fn optimize(
     let (mut had_control_flow, mut stage) = (None, HloStage::Imported);
     for pass in chosen {
         if !pass.is_for_control_flow || *had_control_flow.get_or_insert_with(|| has_control_flow(module)) {
-            pass.run(module, &mut stage, watch)?;
+            run(pass, module, &mut stage, watch)?;
         }
     }
     Ok(())
@@ -55,7 +73,7 @@ pub fn run_passes(
     support::check_support(module, machine)?;
     remove_dead_code(module);
     let mut stage = HloStage::Imported;
-    chosen.into_iter().try_for_each(|pass| pass.run(module, &mut stage, watch))
+    chosen.into_iter().try_for_each(|pass| run(pass, module, &mut stage, watch))
 }
 
 /// The passes that can run, once each in the pipeline's order, with whether they are needed.

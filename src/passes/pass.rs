@@ -1,8 +1,6 @@
-//! One step of the pipeline: when it runs, and what is done after it.
+//! One step of the pipeline, and when it runs.
 
-use super::remove_dead_code;
-use crate::error::Internal;
-use crate::hlo::{self, HloStage, Module};
+use crate::hlo::{HloStage, Module};
 use anyhow::{Error, Result};
 
 type Work<'a> = Box<dyn Fn(&mut Module) -> Result<()> + 'a>;
@@ -10,15 +8,15 @@ type Work<'a> = Box<dyn Fn(&mut Module) -> Result<()> + 'a>;
 /// A transformation at one position in the pipeline.
 pub struct Pass<'a> {
     pub name: &'static str,
-    work: Work<'a>,
+    pub work: Work<'a>,
     /// Later passes or lowering count on what it leaves.
     pub is_needed: bool,
     pub is_available: bool,
     pub is_enabled: bool,
     pub is_for_control_flow: bool,
-    is_for_devices: bool,
+    pub is_for_devices: bool,
     /// What holds of the module from this pass on, if that is more than before.
-    stage: HloStage,
+    pub stage: HloStage,
 }
 
 /// What a pass returns: nothing, unless it can fail.
@@ -89,23 +87,5 @@ impl Pass<'_> {
     /// The verifier holds this pass, and all that follow it, to the promises of `stage`.
     pub fn reaching(self, stage: HloStage) -> Self {
         Self { stage, ..self }
-    }
-
-    /// Passes leave dead code behind them, and this removes it.
-    pub fn run(&self, module: &mut Module, stage: &mut HloStage, watch: &dyn Fn(NextPass)) -> Result<()> {
-        if self.is_for_devices && hlo::Grid::declared(module).count() == 1 {
-            return Ok(());
-        }
-        let name = self.name;
-        watch(NextPass { name, module });
-        (self.work)(module)?;
-        remove_dead_code(module);
-        log::debug!("after {name}:\n{}", hlo::print(module));
-        *stage = self.stage.max(*stage);
-        if cfg!(debug_assertions) {
-            hlo::verify_stage(module, *stage)
-                .map_err(|faults| Internal(format!("{name} broke the module: {faults}")))?;
-        }
-        Ok(())
     }
 }
