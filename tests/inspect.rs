@@ -46,3 +46,83 @@ fn names_stay_text_in_the_page_and_in_the_graph() {
     let graph = sandbox.xla_aot(&["opt", "m.hlo", "--format=dot"]).succeeds();
     assert!(graph.contains(r#"\"]; evil [label=\"x"#), "{graph}");
 }
+
+/// Each kernel's `file:line` in the JSON, in the order of the module.
+fn lines(sandbox: &Sandbox, input: &str) -> Vec<String> {
+    let facts: Value = serde_json::from_str(&sandbox.xla_aot(&["inspect", input, "--json"]).succeeds()).unwrap();
+    let line = |kernel: &Value| match kernel.get("location").expect("the key") {
+        Value::Null => "-".to_owned(),
+        location => format!("{}:{}", location["file"].as_str().unwrap(), location["line"]),
+    };
+    facts["kernels"].as_array().unwrap().iter().map(line).collect()
+}
+
+/// The product is in a package that line 3 calls. The sort is in a function of JAX's that line 5 calls.
+#[test]
+fn every_format_of_a_real_export_gives_the_users_lines() {
+    let sandbox = Sandbox::with(&[]);
+    for format in ["hlo", "pb", "mlir"] {
+        let export = common::testdata(&format!("source_lines/model.{format}"));
+        assert_eq!(lines(&sandbox, &export), ["model.py:3", "model.py:5"], "{format}");
+        for written in ["hlo", "pb"] {
+            let copy = format!("{format}.{written}");
+            sandbox.xla_aot(&["opt", &export, "--format", written, "-o", &copy]).succeeds();
+            assert_eq!(lines(&sandbox, &copy), ["model.py:3", "model.py:5"], "{copy}");
+        }
+    }
+}
+
+fn negation(tables: &str, metadata: &str) -> String {
+    format!(
+        "HloModule m\n{tables}\nENTRY main {{ x = f32[4] parameter(0) ROOT y = negate(x), metadata={{{metadata}}} }}"
+    )
+}
+
+#[test]
+fn an_artifact_keeps_the_files_name_but_not_its_folders() {
+    let module = |path: &str| negation("", &format!(r#"source_file="{path}" source_line=12"#));
+    let sandbox = Sandbox::with(&[("a.hlo", &module("/home/ada/net.py")), ("b.hlo", &module(r"C:\\bob\\net.py"))]);
+    let manifests = ["a", "b"].map(|stem| {
+        sandbox.xla_aot(&["compile", &format!("{stem}.hlo"), "--name=m", "-o", stem]).succeeds();
+        std::fs::read_to_string(sandbox.path(&format!("{stem}/manifest.json"))).unwrap()
+    });
+    assert_eq!(manifests[0], manifests[1]);
+    assert!(sandbox.xla_aot(&["inspect", "a"]).succeeds().contains(" net.py:12"));
+    let page = sandbox.xla_aot(&["inspect", "a.hlo", "--html"]).succeeds();
+    assert!(page.contains("net.py") && !page.contains("/home/ada"));
+}
+
+#[test]
+fn a_call_stack_that_leads_nowhere_gives_no_line() {
+    let tables = r#"FileNames 1 "a.py" FileLocations 1 {file_name_id=1 line=4} 2 {file_name_id=9 line=5}
+        StackFrames 1 {file_location_id=1 parent_frame_id=1} 2 {file_location_id=2 parent_frame_id=3} 3 {file_location_id=7}"#;
+    for (frame, expected) in [("1", "a.py:4"), ("2", "-"), ("3", "-"), ("4", "-"), ("-1", "-")] {
+        let sandbox = Sandbox::with(&[("m.hlo", &negation(tables, &format!("stack_frame_id={frame}")))]);
+        assert_eq!(lines(&sandbox, "m.hlo"), [expected], "frame {frame}");
+    }
+}
+
+#[test]
+fn every_form_of_an_mlir_location_is_read() {
+    let cases = [
+        (r#""a.py":3:1"#, "a.py:3"),
+        (r##""name \"#package\":1"("a.py":3:1 to 4:2)"##, "a.py:3"),
+        (r#"callsite("f"("a.py":3:1) at "b.py":4:1)"#, "a.py:3"),
+        (r#"callsite(#package at callsite("b.py":4:1 at "c.py":5:1))"#, "b.py:4"),
+        (r#"fused<"note">[unknown, "b.py":4:1, "c.py":5:1]"#, "b.py:4"),
+        ("#package", "linear.py:9"),
+        ("#cycle", "-"),
+        ("unknown", "-"),
+    ];
+    for (location, expected) in cases {
+        let module = format!(
+            r#"func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {{
+              %y = stablehlo.negate %x : tensor<4xf32> loc({location})
+              return %y : tensor<4xf32>
+            }}
+            #package = loc("/env/site-packages/flax/linear.py":9:1)
+            #cycle = loc(callsite(#cycle at #cycle))"#
+        );
+        assert_eq!(lines(&Sandbox::with(&[("m.mlir", &module)]), "m.mlir"), [expected], "{location}");
+    }
+}

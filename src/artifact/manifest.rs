@@ -95,9 +95,25 @@ pub struct Site {
     /// That instruction's name in the module, and the front end's name for it.
     pub instruction: String,
     pub source: Option<String>,
+    /// The line of the user's program that made that instruction, if the module says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub location: Option<Location>,
     /// The arithmetic and the memory traffic of one run.
     pub flops: u64,
     pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Location {
+    /// Only the file's name. Artifacts are shipped, and must not reveal or depend on the folders of an export.
+    pub file: String,
+    pub line: u32,
+}
+
+impl std::fmt::Display for Location {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)
+    }
 }
 
 /// One fused computation, named after its first use.

@@ -55,7 +55,7 @@ pub use grid::{Grid, PAIRS_ATTRIBUTE, spell_pairs};
 pub use limits::check_limits;
 pub use module::{Alias, Computation, ComputationId, Inst, InstId, Module};
 pub use op::Op;
-pub use origin::{FrontendAttributes, Origin};
+pub use origin::{FrontendAttributes, Origin, SourceLine};
 pub use print::{Detail, print, print_line, print_with};
 pub use progression::{Counters, Progression};
 pub use reason::Reason;

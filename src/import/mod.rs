@@ -24,6 +24,7 @@ mod groups;
 mod hoisted;
 mod layouts;
 mod literal;
+mod metadata;
 mod normalise;
 mod proto;
 mod raw;

@@ -13,6 +13,7 @@ mod profile;
 mod steps;
 mod survey;
 
+pub use profile::location;
 pub use survey::{Buffer, Survey, kernel_work};
 
 use crate::artifact::{KernelWork, Site, Slice, Space, Step};

@@ -1,8 +1,8 @@
 //! The marks that `--emit=profile` puts between steps, and what is known of the work after each.
 
 use crate::array::Shape;
-use crate::artifact::{Argument, CustomCall, PROFILE_SYMBOL, Site, Step};
-use crate::hlo::{BlockLoop, Computation, Contraction, Inst, InstId, Module, Op, updated_operands};
+use crate::artifact::{Argument, CustomCall, Location, PROFILE_SYMBOL, Site, Step};
+use crate::hlo::{BlockLoop, Computation, Contraction, Inst, InstId, Module, Op, Origin, updated_operands};
 
 /// Adds a site, and gives the step that says that it starts.
 pub fn mark(sites: &mut Vec<Site>, site: Site) -> Step {
@@ -21,9 +21,14 @@ pub fn is_mark(step: &Step) -> bool {
     matches!(step, Step::CustomCall(call) if call.symbol == PROFILE_SYMBOL)
 }
 
+pub fn location(origin: &Origin) -> Option<Location> {
+    origin.source_line.as_ref().map(|source| Location { file: source.file_name().into(), line: source.line })
+}
+
 fn named_after(inst: &Inst, flops: u64, bytes: u64) -> Site {
     let (instruction, source) = (inst.origin.name.clone(), inst.origin.op_name.clone());
-    Site { operation: inst.op.name().into(), instruction, source, flops, bytes }
+    let location = location(&inst.origin);
+    Site { operation: inst.op.name().into(), instruction, source, location, flops, bytes }
 }
 
 pub fn instruction_site(module: &Module, inst: &Inst) -> Site {

@@ -64,7 +64,7 @@ mod tests {
     #[test]
     fn figures_are_for_one_call() {
         let (operation, instruction, source) = ("dot".into(), "dot.7".into(), Some("jit(f)/dot_general".into()));
-        let site = Site { operation, instruction, source, flops: 5_000_000, bytes: 0 };
+        let site = Site { operation, instruction, source, location: None, flops: 5_000_000, bytes: 0 };
         let profile = Profile { rows: vec![(site, SiteTime { count: 30, time: Duration::from_millis(3) })], calls: 10 };
         assert_eq!(
             profile.to_string().lines().collect::<Vec<_>>(),

@@ -4,12 +4,13 @@ use super::Inspection;
 use super::memory::label;
 use crate::hlo::listing::Listing;
 use crate::hlo::{self, Detail, Module};
-use crate::plan::kernel_work;
+use crate::plan::{kernel_work, location};
 use serde_json::{Value, json};
 
 impl Inspection {
     pub fn html(&self) -> String {
         let mut data = json!({"title": self.artifact.manifest.name, "facts": self.facts(), "summary": self.json()});
+        data["kernelsByCost"] = self.kernels_by_cost().into();
         if let Some((module, survey)) = &self.plan {
             let order = module.post_order();
             let mut position = vec![0; module.computations.len()];
@@ -45,6 +46,7 @@ fn computations(module: &Module) -> Value {
                 "callees": Value::from_iter(line.callees()),
                 "text": hlo::print_line(line, computation, &listing, detail),
                 "source": line.inst.origin.op_name,
+                "location": location(&line.inst.origin),
             })
         });
         json!({"name": computation.name, "root": computation.root, "nodes": Value::from_iter(nodes)})

@@ -48,6 +48,15 @@ impl Inspection {
         self.artifact.manifest.work.iter().map(figure).fold(0, u64::saturating_add)
     }
 
+    /// The kernels' numbers, from the one that probably takes longest in all its runs.
+    pub(super) fn kernels_by_cost(&self) -> Vec<usize> {
+        let kernels = &self.artifact.manifest.work;
+        let cost = |kernel| total_bytes(kernel).max(total_flops(kernel) / FLOPS_PER_BYTE);
+        let mut numbers = Vec::from_iter(0..kernels.len());
+        numbers.sort_by_key(|&number| Reverse(cost(&kernels[number])));
+        numbers
+    }
+
     /// The headline figures, each with its name.
     pub(super) fn facts(&self) -> Vec<[String; 2]> {
         let manifest = &self.artifact.manifest;
@@ -91,6 +100,12 @@ impl Inspection {
             array["bytes"] = size(shape).into();
             array
         };
+        // The manifest leaves out a location that is not known. Here every kernel has every key.
+        let kernels = manifest.work.iter().map(|kernel| {
+            let mut fields = json!(kernel);
+            fields["location"] = json!(kernel.site.location);
+            fields
+        });
         let files = self.artifact.files.iter().map(|(name, contents)| (name.clone(), contents.len().into()));
         json!({
             "format_version": FORMAT_VERSION,
@@ -103,7 +118,7 @@ impl Inspection {
             "scratch_bytes_per_thread": self.scratch_bytes_per_thread(),
             "flops": self.sum(total_flops),
             "bytes": self.sum(total_bytes),
-            "kernels": manifest.work,
+            "kernels": Value::from_iter(kernels),
             "libraries": manifest.libraries,
             "options": manifest.options,
             "files": Value::Object(files.collect()),
@@ -124,14 +139,15 @@ impl Inspection {
     }
 
     fn write_kernels(&self, f: &mut Formatter) -> fmt::Result {
-        let mut kernels: Vec<&KernelWork> = self.artifact.manifest.work.iter().collect();
-        kernels.sort_by_key(|kernel| Reverse(total_bytes(kernel).max(total_flops(kernel) / FLOPS_PER_BYTE)));
-        let rows = kernels.iter().take(KERNELS_SHOWN).map(|kernel| {
+        let kernels = &self.artifact.manifest.work;
+        let rows = self.kernels_by_cost().into_iter().take(KERNELS_SHOWN).map(|number| {
+            let kernel = &kernels[number];
             let runs = format!("{}{}", if kernel.runs_vary { "~" } else { "" }, kernel.runs);
             let source = kernel.site.source.clone().unwrap_or("-".into());
-            [runs, amount(total_flops(kernel)), bytes(total_bytes(kernel)), label(&kernel.site), source]
+            let line = kernel.site.location.as_ref().map_or("-".into(), ToString::to_string);
+            [runs, amount(total_flops(kernel)), bytes(total_bytes(kernel)), label(&kernel.site), line, source]
         });
-        let table = Table::new([">runs", ">FLOPs", ">bytes", "instruction", "source"], rows);
+        let table = Table::new([">runs", ">FLOPs", ">bytes", "instruction", "line", "source"], rows);
         write!(f, "\nKernels, with the work of all their runs\n{table}")?;
         match kernels.len().saturating_sub(KERNELS_SHOWN) {
             0 => Ok(()),

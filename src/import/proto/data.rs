@@ -37,9 +37,15 @@ pub struct ProgramShape {
 }
 
 #[derive(Clone, PartialEq, Message)]
-pub struct Metadata {
+pub struct OpMetadata {
     #[prost(string, tag = "2")]
     pub op_name: String,
+    #[prost(bytes, tag = "3")]
+    pub source_file: Vec<u8>,
+    #[prost(int32, tag = "4")]
+    pub source_line: i32,
+    #[prost(int32, tag = "15")]
+    pub stack_frame_id: i32,
 }
 
 /// Bytes, or their position in the module's table.

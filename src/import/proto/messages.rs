@@ -25,12 +25,40 @@ pub struct ModuleProto {
     pub entry_id: i64,
     #[prost(message, optional, tag = "8")]
     pub aliases: Option<Aliases>,
+    #[prost(message, optional, tag = "17")]
+    pub stack_frame_index: Option<StackFrameIndex>,
     #[prost(message, optional, tag = "18")]
     pub donors: Option<Donors>,
     #[prost(message, optional, tag = "19")]
     pub frontend_attributes: Option<FrontendAttributes>,
     #[prost(bytes, repeated, tag = "22")]
     pub payloads: Vec<Vec<u8>>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StackFrameIndex {
+    #[prost(bytes, repeated, tag = "1")]
+    pub file_names: Vec<Vec<u8>>,
+    #[prost(message, repeated, tag = "3")]
+    pub file_locations: Vec<FileLocationProto>,
+    #[prost(message, repeated, tag = "4")]
+    pub stack_frames: Vec<StackFrameProto>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct FileLocationProto {
+    #[prost(int32, tag = "1")]
+    pub file_name_id: i32,
+    #[prost(int32, tag = "3")]
+    pub line: i32,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct StackFrameProto {
+    #[prost(int32, tag = "1")]
+    pub file_location_id: i32,
+    #[prost(int32, tag = "2")]
+    pub parent_frame_id: i32,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -88,7 +116,7 @@ pub struct Instruction {
     #[prost(message, optional, tag = "3")]
     pub shape: Option<ShapeProto>,
     #[prost(message, optional, tag = "7")]
-    pub metadata: Option<Metadata>,
+    pub metadata: Option<OpMetadata>,
     #[prost(message, optional, tag = "8")]
     pub literal: Option<Literal>,
     #[prost(int64, tag = "9")]

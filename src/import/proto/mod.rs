@@ -5,6 +5,7 @@ mod arrays;
 mod data;
 mod fields;
 mod messages;
+mod metadata;
 mod read;
 mod write;
 

@@ -5,6 +5,7 @@ use super::arrays::{read_literal, read_shape};
 use super::data::{MeshGroups, Payload, ProgramShape};
 use super::fields::locate;
 use super::messages::{ComputationProto, HloProto, Instruction, ModuleProto};
+use super::metadata::{read_call_stacks, read_metadata};
 use crate::hlo::listing::AliasPaths;
 use crate::hlo::value::{Kind, Value, in_range};
 use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Op, Origin};
@@ -12,6 +13,7 @@ use crate::import::ElidedConstants;
 use crate::import::decode::{Attributes, Fault, decode};
 use crate::import::findings::Findings;
 use crate::import::groups::{self, AxisPart};
+use crate::import::metadata::CallStacks;
 use crate::import::raw::{Action, EntryLayout, Layout, RawComputation, RawInst, RawModule};
 use prost::Message;
 use rustc_hash::FxHashMap;
@@ -28,12 +30,22 @@ fn decode_module(bytes: &[u8]) -> Result<ModuleProto, Diagnostic> {
 
 pub fn read(bytes: &[u8], elided: ElidedConstants) -> Result<RawModule, Diagnostics> {
     let ModuleProto {
-        name, computations, entry_id, aliases, donors, frontend_attributes, payloads, program_shape, ..
+        name,
+        computations,
+        entry_id,
+        aliases,
+        donors,
+        frontend_attributes,
+        payloads,
+        program_shape,
+        stack_frame_index,
+        ..
     } = decode_module(bytes)?;
     let positions: FxHashMap<i64, i64> = computations.iter().map(|computation| computation.id).zip(0..).collect();
     let entry =
         *positions.get(&entry_id).ok_or_else(|| Diagnostic::new(None, "the entry computation does not exist"))?;
-    let mut reader = Reader { positions, payloads, findings: Findings::new(elided) };
+    let call_stacks = read_call_stacks(&stack_frame_index.unwrap_or_default());
+    let mut reader = Reader { positions, payloads, call_stacks, findings: Findings::new(elided) };
     let computations = computations.into_iter().map(|computation| reader.read_computation(computation)).collect();
     let aliases = aliases.unwrap_or_default().entries.into_iter().map(|entry| AliasPaths {
         result: entry.result,
@@ -61,6 +73,7 @@ struct Reader {
     /// Of the computations, by id.
     positions: FxHashMap<i64, i64>,
     payloads: Vec<Vec<u8>>,
+    call_stacks: CallStacks,
     findings: Findings,
 }
 
@@ -73,14 +86,13 @@ impl Reader {
     fn read_computation(&mut self, proto: ComputationProto) -> RawComputation {
         let (mut insts, mut positions) = (Vec::new(), FxHashMap::default());
         for (position, mut inst) in proto.instructions.into_iter().enumerate() {
-            let op_name = inst.metadata.take().map(|metadata| metadata.op_name).filter(|name| !name.is_empty());
-            let origin = Origin {
+            let mut origin = Origin {
                 name: std::mem::take(&mut inst.name),
-                op_name,
                 sharding: inst.sharding.take().and_then(OpSharding::read),
                 frontend_attributes: inst.frontend_attributes.take().unwrap_or_default().map,
                 ..Origin::default()
             };
+            read_metadata(inst.metadata.take().unwrap_or_default()).add_to(&mut origin, &self.call_stacks);
             match self.read_instruction(&mut inst, &origin, &positions) {
                 Ok(inst) => insts.push(inst),
                 Err(why) => self.findings.faults.push(Diagnostic::about(&inst.opcode, &origin, &proto.name, why)),

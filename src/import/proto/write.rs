@@ -2,9 +2,10 @@
 
 use super::annotations::{FrontendAttributes, OpSharding};
 use super::arrays::{write_literal, write_shape};
-use super::data::{Metadata, ProgramShape};
+use super::data::ProgramShape;
 use super::fields::locate;
 use super::messages::{AliasEntry, Aliases, ComputationProto, Instruction, ModuleProto};
+use super::metadata::write_metadata;
 use crate::hlo::listing::{AliasPaths, Line, ListedComputation, Listing};
 use crate::hlo::{Computation, Module, Op};
 use prost::Message;
@@ -42,6 +43,7 @@ pub fn to_proto(module: &Module) -> Vec<u8> {
         program_shape: entry.program_shape.clone(),
         aliases: Some(Aliases { entries: entries.collect() }),
         frontend_attributes: FrontendAttributes::of(&module.frontend_attributes),
+        stack_frame_index: None,
         donors: None,
         payloads: Vec::new(),
         computations,
@@ -64,7 +66,7 @@ fn instruction(id: i64, first_id: i64, line: &Line, computation: &ListedComputat
         opcode: line.opcode.into(),
         shape: Some(write_shape(&line.shape)),
         operand_ids: line.operands.iter().map(|&operand| first_id + operand as i64).collect(),
-        metadata: line.inst.origin.op_name.clone().map(|op_name| Metadata { op_name }),
+        metadata: write_metadata(&line.inst.origin),
         sharding: line.sharding().map(OpSharding::of),
         frontend_attributes: FrontendAttributes::of(&line.inst.origin.frontend_attributes),
         ..Instruction::default()

@@ -104,7 +104,8 @@ impl<'t> Scope<'t> {
 impl<'t> File<'t> {
     pub fn origin(&self, name: &'t str, location: Option<&'t str>) -> Origin {
         let (span, op_name) = (self.span(name), self.location_name(location));
-        Origin { name: name.trim_start_matches('%').into(), span, op_name, ..Origin::default() }
+        let source_line = location.and_then(|location| self.locations.source_line(location));
+        Origin { name: name.trim_start_matches('%').into(), span, op_name, source_line, ..Origin::default() }
     }
 
     /// Gives a fault that has no place the place of `part`.

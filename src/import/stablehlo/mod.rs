@@ -28,6 +28,7 @@ mod constants;
 mod contractions;
 mod control;
 mod functions;
+mod locations;
 mod operations;
 mod quantized;
 mod shardy;

@@ -1,5 +1,6 @@
 //! Operations as the file gives them, with the pretty and generic forms made alike.
 
+use super::locations::Locations;
 use super::syntax::{self, Pair, Rule};
 use crate::hlo::{Diagnostic, Span};
 use crate::import::raw::DEPTH_LIMIT;
@@ -45,6 +46,7 @@ pub struct Argument<'t> {
 pub struct File<'t> {
     text: &'t str,
     aliases: FxHashMap<&'t str, &'t str>,
+    pub locations: Locations<'t>,
     /// The blobs behind `dense_resource<name>`.
     pub resources: FxHashMap<&'t str, &'t str>,
 }
@@ -75,12 +77,17 @@ impl<'t> File<'t> {
 }
 
 pub fn read(text: &str) -> Result<(File<'_>, Vec<Operation<'_>>), Diagnostic> {
-    let mut file = File { text, aliases: FxHashMap::default(), resources: FxHashMap::default() };
+    let (aliases, locations, resources) = Default::default();
+    let mut file = File { text, aliases, locations, resources };
     let mut operations = Vec::new();
     for pair in syntax::parse_file(text)? {
         match pair.as_rule() {
             Rule::operation => operations.push(operation(pair, 0)?),
-            Rule::alias => file.aliases.extend([syntax::field(pair)]),
+            Rule::alias => {
+                let (alias, value) = syntax::field(pair);
+                file.aliases.insert(alias, value);
+                file.locations.define(alias, value);
+            }
             Rule::resource => file.resources.extend([syntax::field(pair)]),
             _ => {}
         }

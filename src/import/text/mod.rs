@@ -1,6 +1,7 @@
 //! Reads HLO text, whose grammar is `grammar/hlo.pest`.
 
 mod attributes;
+mod metadata;
 mod reader;
 mod shape;
 mod sharding;

@@ -1,6 +1,7 @@
 //! Walks the parse tree, and resolves the names of instructions and computations.
 
 use super::attributes::{TextAttributes, Written};
+use super::metadata::{read_call_stacks, read_metadata};
 use super::shape::{entry_layout, take_shape};
 use super::sharding::parse_sharding;
 use super::syntax::{Pair, Pairs, Rule, fault, integer, name, next, quote, span, take};
@@ -10,13 +11,15 @@ use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Op, Origin, Span, infer
 use crate::import::ElidedConstants;
 use crate::import::decode::{Fault, decode};
 use crate::import::findings::{Findings, reserve};
+use crate::import::metadata::CallStacks;
 use crate::import::raw::{Action, DEPTH_LIMIT, Declared, RawComputation, RawInst, RawModule};
 use rustc_hash::FxHashMap;
 
 pub fn read_module(mut pairs: Pairs, elided: ElidedConstants) -> Result<RawModule, Diagnostics> {
     let header = take(&mut pairs, Rule::header);
+    let call_stacks = read_call_stacks(pairs.clone().filter(|pair| pair.as_rule() == Rule::frame_table));
     let definitions: Vec<Pair> = pairs.filter(|pair| pair.as_rule() == Rule::computation).collect();
-    let mut reader = Reader { findings: Findings::new(elided), ..Reader::default() };
+    let mut reader = Reader { findings: Findings::new(elided), call_stacks, ..Reader::default() };
     let mut entry = None;
     for (definition, id) in definitions.iter().zip((0..).map(ComputationId)) {
         let mut parts = definition.clone().into_inner();
@@ -85,6 +88,7 @@ fn read_header(header: Pair, module: &mut RawModule) -> Result<(), Diagnostic> {
 struct Reader<'t> {
     computations: Vec<RawComputation>,
     names: FxHashMap<&'t str, ComputationId>,
+    call_stacks: CallStacks,
     findings: Findings,
 }
 
@@ -179,7 +183,7 @@ impl<'t> Reader<'t> {
         let written = parts.map(|attribute| self.read_attribute(attribute, scope.depth)).collect::<Result<_, _>>()?;
         let mut attributes = TextAttributes { written, computations: &self.names };
         if let Some(Written { value, .. }) = attributes.find("metadata") {
-            origin.op_name = values::op_name(value.as_str()).map_err(|why| fault(value, why))?;
+            read_metadata(value.as_str()).map_err(|why| fault(value, why))?.add_to(&mut origin, &self.call_stacks);
         }
         origin.sharding = attributes.find("sharding").and_then(|written| parse_sharding(written.value.as_str()));
         if let Some(Written { value, .. }) = attributes.find("frontend_attributes") {

@@ -42,19 +42,18 @@ pub fn list<T>(text: &str, item: impl Fn(&str) -> Read<T>) -> Read<Vec<T>> {
     items.map(|pair| item(pair.as_str())).collect()
 }
 
-fn record(text: &str) -> Read<impl Iterator<Item = (&str, &str)>> {
+pub fn record(text: &str) -> Read<impl Iterator<Item = (&str, &str)>> {
     let mut pairs = parse(Rule::record, text, "{name=value}")?;
     Ok(std::iter::from_fn(move || Some((take(&mut pairs, Rule::name)?.as_str(), next(&mut pairs).as_str()))))
 }
 
-pub fn op_name(metadata: &str) -> Read<Option<String>> {
-    let quoted = record(metadata)?.find(|&(name, _)| name == "op_name");
-    let name = quoted.map(|(_, quoted)| bytes(quoted)).transpose()?.filter(|name| !name.is_empty());
-    Ok(name.map(|name| String::from_utf8_lossy(&name).into_owned()))
+/// A quoted string, in which bytes that are not UTF-8 are replaced.
+pub fn string(text: &str) -> Read<String> {
+    Ok(String::from_utf8_lossy(&bytes(text)?).into_owned())
 }
 
 pub fn frontend_attributes(text: &str) -> Read<FrontendAttributes> {
-    record(text)?.map(|(key, value)| Ok((key.into(), String::from_utf8_lossy(&bytes(value)?).into_owned()))).collect()
+    record(text)?.map(|(key, value)| Ok((key.into(), string(value)?))).collect()
 }
 
 /// A string with C's escapes, or a dictionary as it is written.
