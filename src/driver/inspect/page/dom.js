@@ -14,6 +14,7 @@ const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 const link = (text, click) => html("button", { class: "link", click }, text);
 const shorten = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
+const lineOf = ({ location }) => (location ? `${location.file}:${location.line}` : "");
 
 function withUnit(count, base, units) {
   let power = 0;

@@ -1,12 +1,20 @@
 
 // The graph of one computation. Of a large one, it draws only what is nearest to the selected instruction.
 
-const MOST_NODES = 120;
+// The numbers of instructions to try. It draws the most that fit in the view at a scale that can be read.
+const NODE_COUNTS = [120, 60, 48, 40, 34, 29, 25, 21, 18, 15, 12, 9];
+const LEGIBLE_SCALE = 0.75;
+const INTENDED_SCALE = 0.85;
+const LARGEST_SCALE = 1.25;
+const VIEW_MARGIN = 16;
+// The width of a character in a node's font.
+const CHARACTER_WIDTH = 6.7;
 // Neighbours are not followed through a node with more than this many, such as a loop's state.
 const MOST_FOLLOWED = 12;
 const MOST_LISTED = 200;
 
-function graphView(computations) {
+// `kernels` come costliest first, and each has the number of its fused `computation`.
+function graphView(computations, kernels) {
   const callers = computations.map(() => []);
   computations.forEach(({ nodes }, computation) => {
     nodes.forEach((node) => (node.users = []));
@@ -15,10 +23,15 @@ function graphView(computations) {
       node.callees.forEach((callee) => callers[callee].push([computation, number]));
     });
   });
+  for (const kernel of kernels) {
+    for (const [computation, number] of callers[kernel.computation]) computations[computation].nodes[number].kernel = kernel;
+  }
+  // A kernel has the source of its main instruction. One that several instructions share knows only that of the first.
+  const named = (node) => (node.kernel && callers[node.kernel.computation].length === 1 ? node.kernel : node);
   const inside = (node) => (node.opcode === "fusion" ? computations[node.callees[0]].nodes : [node]);
   const isContraction = (node) => inside(node).some(({ opcode }) => opcode === "dot" || opcode === "convolution");
 
-  let [current, selected, drawn] = [-1, -1, new Map()];
+  let [current, selected, drawing] = [-1, -1, null];
   let view = { x: 0, y: 0, scale: 1 };
   const scene = svg("g");
   const canvas = svg("svg", { role: "img", "aria-label": "The graph", wheel: zoomByWheel, pointermove: drag }, scene);
@@ -26,10 +39,12 @@ function graphView(computations) {
   const status = html("span", { class: "faint" });
   const chooser = html("select", { "aria-label": "Computation", change: () => open(Number(chooser.value)) });
   fill(chooser, {}, computations.map(({ name }, value) => html("option", { value }, name)).toReversed());
-  const search = html("input", { type: "search", placeholder: "Find a name or source", "aria-label": "Find", input: find });
+  const search = html("input", { type: "search", placeholder: "Name, source or line", "aria-label": "Find", input: find });
   const zoomButton = (text, factor) =>
     html("button", { click: () => zoom(factor, canvas.clientWidth / 2, canvas.clientHeight / 2) }, text);
-  const controls = [chooser, search, zoomButton("−", 0.8), zoomButton("+", 1.25), html("button", { click: fit }, "Fit"), status];
+  const showsMore = html("input", { type: "checkbox", change: () => select(current, selected) });
+  const buttons = [zoomButton("−", 0.8), zoomButton("+", 1.25), html("button", { click: fit }, "Fit")];
+  const controls = [chooser, search, ...buttons, html("label", {}, showsMore, " Show more"), status];
 
   function move(change) {
     view = { ...view, ...change };
@@ -56,36 +71,57 @@ function graphView(computations) {
     move({ x: canvas.clientWidth / 2 - x * scale, y: canvas.clientHeight / 2 - y * scale, scale });
   }
 
+  const viewSize = () => ({ width: canvas.clientWidth - 2 * VIEW_MARGIN, height: canvas.clientHeight - 2 * VIEW_MARGIN });
+  const scaleToFit = ({ bounds }) => Math.min(LARGEST_SCALE, viewSize().width / bounds.width, viewSize().height / bounds.height);
+
   function fit() {
-    const { x, y, width, height } = scene.getBBox();
-    const scale = Math.min(1, canvas.clientWidth / (width + 30), canvas.clientHeight / (height + 30));
-    centre(x + width / 2, y + height / 2, scale);
+    const { x, y, width, height } = drawing.bounds;
+    centre(x + width / 2, y + height / 2, scaleToFit(drawing));
   }
 
-  function nearest(nodes, start) {
-    if (nodes.length <= MOST_NODES) return [...nodes.keys()];
+  // The instructions around `start`, by a breadth-first search. Unconnected ones are included if there is room for all.
+  function nearest(nodes, start, count) {
+    if (nodes.length <= count) return [...nodes.keys()];
     const found = new Set([start]);
     for (const number of found) {
       const neighbours = [...nodes[number].operands, ...nodes[number].users];
       if (neighbours.length > MOST_FOLLOWED && number !== start) continue;
-      for (const neighbour of neighbours.slice(0, MOST_FOLLOWED)) if (found.size < MOST_NODES) found.add(neighbour);
+      for (const neighbour of neighbours.slice(0, MOST_FOLLOWED)) if (found.size < count) found.add(neighbour);
     }
     return [...found].sort((a, b) => a - b);
   }
 
-  function draw() {
+  function label(node) {
+    const rows = [node.name, `${node.kernel?.operation ?? node.opcode} ${node.shape}`, lineOf(named(node))];
+    return rows.filter(Boolean).map((row) => shorten(row, 28));
+  }
+
+  function layOutNearest(count) {
     const { nodes } = computations[current];
-    const numbers = nearest(nodes, selected);
+    const numbers = nearest(nodes, selected, count);
     const positions = new Map(numbers.map((number, position) => [number, position]));
-    const labels = numbers.map((n) => [shorten(nodes[n].name, 28), shorten(`${nodes[n].opcode} ${nodes[n].shape}`, 32)]);
-    const edges = numbers.flatMap((n, to) => nodes[n].users.filter((user) => positions.has(user)).map((user) => [to, positions.get(user)]));
-    const layout = layOut(labels.map((rows) => 14 + 6.7 * Math.max(rows[0].length, rows[1].length)), edges);
-    const paths = layout.routes.map((route, edge) => {
-      const isSelected = edges[edge].includes(positions.get(selected));
+    const edges = numbers.flatMap((number, from) =>
+      nodes[number].users.filter((user) => positions.has(user)).map((user) => ({ from, to: positions.get(user) })),
+    );
+    const widths = numbers.map((number) => 14 + CHARACTER_WIDTH * Math.max(...label(nodes[number]).map((row) => row.length)));
+    const { width, height } = viewSize();
+    const area = showsMore.checked ? { width: Infinity, height } : { width: width / INTENDED_SCALE, height: height / INTENDED_SCALE };
+    return { numbers, positions, edges, ...layOut(widths, edges, area) };
+  }
+
+  function draw() {
+    for (const count of NODE_COUNTS) {
+      drawing = layOutNearest(count);
+      if (showsMore.checked || scaleToFit(drawing) >= LEGIBLE_SCALE) break;
+    }
+    const { nodes } = computations[current];
+    const { numbers, positions, edges } = drawing;
+    const paths = drawing.routes.map((route, edge) => {
+      const isSelected = [edges[edge].from, edges[edge].to].includes(positions.get(selected));
       return svg("path", { class: isSelected ? "edge selected" : "edge", d: curve(route) });
     });
     const boxes = numbers.map((number, position) => {
-      const [node, { x, y, width }] = [nodes[number], layout.nodes[position]];
+      const [node, { x, y, width }] = [nodes[number], drawing.nodes[position]];
       const kinds = {
         node: true,
         parameter: node.opcode === "parameter",
@@ -102,20 +138,18 @@ function graphView(computations) {
           click: () => select(current, number),
         },
         svg("rect", { x: -width / 2, y: -NODE_HEIGHT / 2, width, height: NODE_HEIGHT, rx: 5 }),
-        labels[position].map((row, line) => svg("text", { y: 14 * line - 3 }, row)),
+        label(node).map((row, line, rows) => svg("text", { y: 13 * (line - rows.length / 2) + 10 }, row)),
       );
     });
     scene.replaceChildren(...paths, ...boxes);
-    drawn = new Map(numbers.map((number, position) => [number, layout.nodes[position]]));
     const part = `the ${numbers.length} of ${nodes.length} instructions nearest the selection; dashed ones lead further`;
     status.textContent = `Showing ${numbers.length < nodes.length ? part : `all ${nodes.length} instructions`}. Drag to move.`;
   }
 
   function curve(route) {
-    const pieces = route.slice(1).map((lower, step) => {
-      const upper = route[step];
-      const [from, to, middle] = [upper.y + NODE_HEIGHT / 2, lower.y - NODE_HEIGHT / 2, (upper.y + lower.y) / 2];
-      return `${step ? "L" : "M"}${upper.x} ${from}C${upper.x} ${middle} ${lower.x} ${middle} ${lower.x} ${to}`;
+    const pieces = route.map(({ start, end }, step) => {
+      const middle = (start.y + end.y) / 2;
+      return `${step ? "L" : "M"}${start.x} ${start.y}C${start.x} ${middle} ${end.x} ${middle} ${end.x} ${end.y}`;
     });
     return pieces.join("");
   }
@@ -126,14 +160,23 @@ function graphView(computations) {
     return places.length ? [html("h3", {}, heading), ...places.slice(0, MOST_LISTED).map(entry), ...rest] : [];
   }
 
+  function describeKernel(kernel) {
+    const title = kernel === kernels[0] ? "The costliest kernel" : `Kernel ${kernels.indexOf(kernel) + 1} of ${kernels.length} by cost`;
+    const runs = `${kernel.runs_vary ? "~" : ""}${kernel.runs} ${kernel.runs === 1 ? "run" : "runs"}`;
+    return [html("div", {}, `${title}: ${amount(kernel.flops * kernel.runs)} FLOPs and ${bytes(kernel.bytes * kernel.runs)} in ${runs}.`)];
+  }
+
   function describe() {
     const node = computations[current].nodes[selected];
     const here = (numbers) => numbers.map((number) => [current, number]);
     const body = node.opcode === "fusion" ? inside(node).map(({ text }) => text).join("\n") : "";
     details.replaceChildren(
       html("h3", {}, node.name),
+      html("div", {}, lineOf(named(node))),
+      html("div", { class: "faint" }, named(node).source ?? ""),
+      ...(node.kernel ? describeKernel(node.kernel) : []),
+      html("h3", {}, "Instruction"),
       html("pre", {}, shorten(node.text, 600)),
-      html("div", { class: "faint" }, node.source ?? ""),
       ...node.callees.map((callee) => link(`Open ${computations[callee].name}`, () => open(callee))),
       ...(body ? [html("h3", {}, "Fused"), html("pre", {}, body)] : []),
       ...list("Operands", here(node.operands)),
@@ -145,26 +188,31 @@ function graphView(computations) {
   function find() {
     const wanted = search.value.toLowerCase();
     if (!wanted) return describe();
-    const matches = ({ name, source }) => `${name} ${source ?? ""}`.toLowerCase().includes(wanted);
+    const matches = (node) => `${node.name} ${node.source ?? ""} ${lineOf(node)}`.toLowerCase().includes(wanted);
     const found = computations.flatMap(({ nodes }, c) => nodes.flatMap((node, n) => (matches(node) ? [[c, n]] : [])));
     details.replaceChildren(...(found.length ? list("Found", found.reverse()) : [html("h3", {}, "Nothing found")]));
   }
 
   function select(computation, number) {
-    const isNew = computation !== current;
     [current, selected, chooser.value] = [computation, number, computation];
     draw();
     describe();
-    if (isNew) fit();
-    const isLegible = view.scale >= 0.6;
-    if (!isNew || !isLegible) centre(drawn.get(number).x, drawn.get(number).y, isNew ? 0.8 : view.scale);
+    const { x, y } = drawing.nodes[drawing.positions.get(number)];
+    if (showsMore.checked && scaleToFit(drawing) < LEGIBLE_SCALE) centre(x, y, LEGIBLE_SCALE);
+    else fit();
   }
 
-  const open = (computation) => select(computation, computations[computation].root);
+  // Selects the computation's costliest kernel, or else its first contraction, or else its root.
+  function open(computation) {
+    const { nodes, root } = computations[computation];
+    const costliest = kernels.flatMap((kernel) => callers[kernel.computation]).find(([c]) => c === computation);
+    const contraction = nodes.findIndex(isContraction);
+    select(computation, costliest?.[1] ?? (contraction >= 0 ? contraction : root));
+  }
 
   return {
     elements: [html("div", { class: "controls" }, controls), html("div", { class: "split" }, canvas, details)],
-    start: () => open(computations.length - 1),
+    start: () => open(kernels.length ? callers[kernels[0].computation][0][0] : computations.length - 1),
     showCaller: (callee) => (select(...callers[callee][0]), canvas.scrollIntoView({ block: "center" })),
   };
 }

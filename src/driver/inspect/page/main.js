@@ -3,11 +3,12 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const { summary } = data;
-const graph = data.computations && graphView(data.computations);
+const kernels = (data.kernelsByCost ?? []).map((number) => ({ ...summary.kernels[number], computation: data.kernelComputations?.[number] }));
+const graph = data.computations && graphView(data.computations, kernels);
 const numbered = (rows) => rows.map((row, number) => ({ ...row, number }));
 
 function kernelTable() {
-  const toGraph = (name, { number }) => (graph ? link(name, () => graph.showCaller(data.kernelComputations[number])) : name);
+  const toGraph = (name, { computation }) => (graph ? link(name, () => graph.showCaller(computation)) : name);
   const columns = [
     { heading: "Instruction", value: (kernel) => kernel.instruction, show: toGraph },
     { heading: "Operation", value: (kernel) => kernel.operation },
@@ -15,9 +16,10 @@ function kernelTable() {
     { heading: "FLOPs", value: (kernel) => kernel.flops * kernel.runs, show: amount },
     { heading: "Bytes", value: (kernel) => kernel.bytes * kernel.runs, show: bytes },
     { heading: "FLOPs a byte", value: (kernel) => kernel.flops / Math.max(1, kernel.bytes), show: (ratio) => ratio.toFixed(1) },
+    { heading: "Line", value: lineOf },
     { heading: "Source", value: (kernel) => kernel.source ?? "" },
   ];
-  return table(numbered(summary.kernels), columns, 3);
+  return table(kernels, columns);
 }
 
 function arrayTable(arrays, last) {
