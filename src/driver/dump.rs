@@ -8,7 +8,7 @@ use crate::files;
 use crate::hlo::{self, Detail, Module};
 use crate::import::to_proto;
 use crate::options::{CompileOptions, Flags, Pattern, Target};
-use crate::plan::Survey;
+use crate::plan::MemoryReport;
 use anyhow::{Context, Error, Result, ensure};
 use std::io::{self, Write};
 use std::path::Path;
@@ -110,10 +110,10 @@ impl<'a> Dumps<'a> {
             }
             Event::Planned(module, lowered) => {
                 watch(Event::Stage("dump"));
-                let survey = Survey::of(module, lowered, self.flags);
-                self.write(&format!("{}-buffer-assignment.txt", self.optimized), buffer_assignment(&survey))?;
-                self.write(&format!("{}-memory-usage-report.txt", self.optimized), memory_usage(&survey))?;
-                self.write("thunk_sequence.txt", schedule(&survey))
+                let report = MemoryReport::of(module, lowered, self.flags);
+                self.write(&format!("{}-buffer-assignment.txt", self.optimized), buffer_assignment(&report))?;
+                self.write(&format!("{}-memory-usage-report.txt", self.optimized), memory_usage(&report))?;
+                self.write("thunk_sequence.txt", schedule(&report))
             }
             Event::Llvm(code) if self.wants_code("llvm") => {
                 self.llvm[usize::from(code.is_optimized)].add(code);

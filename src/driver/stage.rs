@@ -9,7 +9,7 @@ use crate::hlo::Module;
 use crate::machine::Machine;
 use crate::options::{CompileOptions, EmitKind, Target, spelling};
 use crate::passes;
-use crate::plan::Survey;
+use crate::plan::MemoryReport;
 use anyhow::{Result, ensure};
 use std::sync::OnceLock;
 
@@ -108,7 +108,7 @@ fn planned_memory(module: Module, options: &CompileOptions, watch: Watch) -> Res
     let text = OnceLock::new();
     program(module, machine(options)?, options, None, &|event| {
         if let Event::Planned(module, lowered) = event {
-            text.get_or_init(|| buffer_assignment(&Survey::of(module, lowered, &options.flags)));
+            text.get_or_init(|| buffer_assignment(&MemoryReport::of(module, lowered, &options.flags)));
         }
         watch(event);
     })?;

@@ -1,29 +1,68 @@
-//! Orders the kernels and gives every value its memory: the host program.
+//! Scheduling and buffer assignment: turns a fused module into the host program, a list of [`Step`]s.
+//!
+//! All memory is assigned here, ahead of time. An array lives in a parameter, in a result, among the constants, or in
+//! the *arena*: one block of scratch memory that the caller provides. A [`Slice`](crate::artifact::Slice) is a range of
+//! bytes in one of these.
+//!
+//! The first five stages run for each computation. A loop's body or a branch is planned when its caller's steps reach it.
+//!
+//! | Stage | File | Gives |
+//! |---|---|---|
+//! | 1 | `graph.rs` | The instructions that do work, with the arrays that each reads and writes |
+//! | 2 | `schedule.rs` | Their order |
+//! | 3 | `latency_hiding.rs` | A start and an end for each exchange between devices, with work between them |
+//! | 4 | `assignment.rs` | A slice for each array. Buffers of the arena have numbers, but no offsets yet |
+//! | 5 | `steps/` | Launches, copies, loops, branches and calls |
+//! | 6 | `arena/` | An offset for each buffer, from its live range in the whole program |
+//! | 7 | `audit/` | A check of the finished steps against the HLO |
+//!
+//! `work.rs` estimates what each kernel does, `profile.rs` marks steps for timing, and `report.rs` serves `inspect`.
+//!
+//! # An example
+//!
+//! Each array has 1,024 bytes, and each instruction is a kernel of its own.
+//!
+//! ```text
+//!                                       assignment    live range    final slice
+//! 0  a = dot(p0, p1)                    buffer 0      0 to 1        arena + 0
+//! 1  b = dot(a, p1)                     buffer 1      1 to 3        arena + 1024
+//! 2  c = dynamic-update-slice(b, p2)    buffer 1                    arena + 1024
+//! 3  d = dot(c, p1)                     buffer 2      3 to 4        arena + 0
+//! 4  ROOT e = dot(d, p1)                result 0                    result 0
+//! ```
+//!
+//! Nothing reads `b` after the update, so `c` aliases it, and the update is in place. If `e` read `b` too, `c` would get
+//! a buffer of its own, and a copy would come before the update. `d` reuses the offset of `a`, whose live range has
+//! ended, so the arena has 2,048 bytes. `e` is written straight to the caller's result.
 
 mod arena;
+mod assignment;
 mod audit;
-mod branches;
-mod chains;
-mod exchange;
+mod branch_aliases;
 mod graph;
 mod host_call;
-mod order;
-mod overlap;
+mod latency_hiding;
 mod profile;
+mod report;
+mod schedule;
 mod steps;
-mod survey;
+mod work;
 
-pub use profile::location;
-pub use survey::{Buffer, Survey, kernel_work};
+pub use report::{Buffer, MemoryReport};
+pub use work::{kernel_work, location};
 
-use crate::artifact::{KernelWork, Site, Slice, Space, Step};
-use crate::hlo::{Effects, FusionSpec, Module};
+use crate::artifact::{KernelWork, Site, Step};
+use crate::hlo::{FusionSpec, Grid, Module};
 use crate::kernel::Kernel;
 use crate::lower::Lowered;
 use crate::options::Flags;
 use anyhow::Result;
-use chains::Binding;
+use audit::{Claim, audit};
 use rustc_hash::FxHashMap;
+use steps::Draft;
+
+/// The kernels of each fusion that the host program runs.
+type LoweredFusions = FxHashMap<FusionSpec, Lowered>;
 
 /// All that is left to turn into machine code.
 #[derive(Clone, Debug)]
@@ -40,43 +79,29 @@ pub struct Program {
     pub devices: usize,
 }
 
-/// Plans a fused module, given the kernels of each fused computation. With `sites`, it marks and lists them for a profile.
+/// Plans a fused module. With `sites`, it puts a profile's mark before each instruction, and lists the marks there.
 pub fn plan(
     module: &Module,
-    lowered: &FxHashMap<FusionSpec, Lowered>,
+    lowered: &LoweredFusions,
     flags: &Flags,
     sites: Option<&mut Vec<Site>>,
 ) -> Result<Program> {
-    let mut planner = steps::Planner::new(module, lowered, flags, Effects::of(module), sites);
-    let steps = entry_steps(&mut planner, module);
-    planner.finish(steps)
+    let (program, claim) = plan_unaudited(module, lowered, flags, sites);
+    audit(module, lowered, &program, &claim)?;
+    Ok(program)
 }
 
-fn entry_steps(planner: &mut steps::Planner, module: &Module) -> Vec<Step> {
-    let entry = module.entry();
-    let slice = |space, (_, shape): (usize, &crate::array::ArrayShape)| Slice {
-        space,
-        offset: 0,
-        bytes: shape.byte_size() as u64,
-    };
-    let results: Vec<Slice> = entry
-        .result_shape()
-        .arrays()
-        .into_iter()
-        .enumerate()
-        .map(|result| slice(Space::Result(result.0), result))
-        .collect();
-    let parameters = entry.parameter_shapes().map(|shape| shape.array()).enumerate();
-    let mut bindings: Vec<Binding> =
-        parameters.map(|parameter| planner.bind(slice(Space::Parameter(parameter.0), parameter))).collect();
-
-    // A donated parameter lives in its result's memory, where the caller has usually put it already.
-    let mut steps = Vec::new();
-    for alias in &module.aliases {
-        let binding = &mut bindings[alias.parameter];
-        planner.copy(&mut steps, binding.slice, results[alias.result]);
-        *binding = Binding { slice: results[alias.result], is_writable: true, ..*binding };
-    }
-    steps.extend(planner.computation(module.entry, &bindings, &results));
-    steps
+fn plan_unaudited(
+    module: &Module,
+    lowered: &LoweredFusions,
+    flags: &Flags,
+    sites: Option<&mut Vec<Site>>,
+) -> (Program, Claim) {
+    let Draft { mut steps, mut claim, arena, kernels, constants } = Draft::of(module, lowered, flags, sites);
+    let layout = arena.pack(&mut steps);
+    layout.resolve_steps(&mut steps);
+    claim.for_each_slice(&|slice| layout.resolve(slice));
+    let work = kernel_work(module).into_values().collect();
+    let devices = Grid::declared(module).count();
+    (Program { kernels, steps, constants, scratch_bytes: layout.bytes, work, devices }, claim)
 }

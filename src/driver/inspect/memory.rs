@@ -2,7 +2,7 @@
 
 use super::table::{Table, bytes};
 use crate::artifact::Site;
-use crate::plan::{Buffer, Survey};
+use crate::plan::{Buffer, MemoryReport};
 use std::cmp::Reverse;
 
 pub(super) fn label(site: &Site) -> String {
@@ -10,41 +10,41 @@ pub(super) fn label(site: &Site) -> String {
 }
 
 /// Each kernel, call, loop and branch in order, with the scratch that is alive there.
-pub fn schedule(survey: &Survey) -> String {
-    let rows = survey.schedule.iter().zip(survey.live_bytes()).enumerate().map(|(place, (site, live))| {
+pub fn schedule(report: &MemoryReport) -> String {
+    let rows = report.schedule.iter().zip(report.live_bytes()).enumerate().map(|(place, (site, live))| {
         [place.to_string(), live.to_string(), label(site), site.source.clone().unwrap_or_default()]
     });
     Table::new([">place", ">live bytes", "instruction", "source"], rows).to_string()
 }
 
-pub fn buffer_assignment(survey: &Survey) -> String {
-    let (arena, count) = (arena_bytes(survey), survey.buffers.len());
-    let (buffers, schedule) = (buffers(survey, &survey.buffers), schedule(survey));
+pub fn buffer_assignment(report: &MemoryReport) -> String {
+    let (arena, count) = (arena_bytes(report), report.buffers.len());
+    let (buffers, schedule) = (buffers(report, &report.buffers), schedule(report));
     format!("An arena of {arena} bytes holds {count} buffers:\n{buffers}\nSchedule:\n{schedule}")
 }
 
 /// What is alive when the most is.
-pub fn memory_usage(survey: &Survey) -> String {
-    let arena = format!("Arena: {}\n", bytes(arena_bytes(survey)));
-    let Some((place, live)) = peak(survey) else { return arena };
+pub fn memory_usage(report: &MemoryReport) -> String {
+    let arena = format!("Arena: {}\n", bytes(arena_bytes(report)));
+    let Some((place, live)) = peak(report) else { return arena };
     let is_alive = |buffer: &Buffer| (buffer.first..=buffer.last).contains(&place);
-    let mut alive: Vec<Buffer> = survey.buffers.iter().copied().filter(is_alive).collect();
+    let mut alive: Vec<Buffer> = report.buffers.iter().copied().filter(is_alive).collect();
     alive.sort_by_key(|buffer| Reverse(buffer.bytes));
-    format!("{arena}Peak: {} at place {place}, in these buffers:\n{}", bytes(live), buffers(survey, &alive))
+    format!("{arena}Peak: {} at place {place}, in these buffers:\n{}", bytes(live), buffers(report, &alive))
 }
 
 /// The first place at which the most bytes are alive, and those bytes.
-fn peak(survey: &Survey) -> Option<(usize, u64)> {
-    survey.live_bytes().into_iter().enumerate().filter(|&(_, live)| live > 0).min_by_key(|&(_, live)| Reverse(live))
+fn peak(report: &MemoryReport) -> Option<(usize, u64)> {
+    report.live_bytes().into_iter().enumerate().filter(|&(_, live)| live > 0).min_by_key(|&(_, live)| Reverse(live))
 }
 
-fn arena_bytes(survey: &Survey) -> u64 {
-    survey.buffers.iter().map(|buffer| buffer.offset + buffer.bytes).max().unwrap_or(0)
+fn arena_bytes(report: &MemoryReport) -> u64 {
+    report.buffers.iter().map(|buffer| buffer.offset + buffer.bytes).max().unwrap_or(0)
 }
 
-fn buffers(survey: &Survey, buffers: &[Buffer]) -> Table<5> {
+fn buffers(report: &MemoryReport, buffers: &[Buffer]) -> Table<5> {
     let rows = buffers.iter().map(|&Buffer { offset, bytes, first, last }| {
-        [offset.to_string(), bytes.to_string(), first.to_string(), last.to_string(), label(&survey.schedule[first])]
+        [offset.to_string(), bytes.to_string(), first.to_string(), last.to_string(), label(&report.schedule[first])]
     });
     Table::new([">offset", ">bytes", ">from", ">until", "first used by"], rows)
 }

@@ -12,14 +12,14 @@ use super::{Event, Watch, compile};
 use crate::artifact::Artifact;
 use crate::hlo::Module;
 use crate::options::CompileOptions;
-use crate::plan::Survey;
+use crate::plan::MemoryReport;
 use anyhow::Result;
 use std::sync::OnceLock;
 
 pub struct Inspection {
     artifact: Artifact,
     /// The fused module and its memory, which an artifact does not keep.
-    plan: Option<(Module, Survey)>,
+    plan: Option<(Module, MemoryReport)>,
 }
 
 impl Inspection {
@@ -32,8 +32,8 @@ impl Inspection {
         let plan = OnceLock::new();
         let artifact = compile(module, options, default_name, &|event| {
             if let Event::Planned(module, lowered) = event {
-                watch(Event::Stage("survey"));
-                plan.get_or_init(|| (module.clone(), Survey::of(module, lowered, &options.flags)));
+                watch(Event::Stage("report"));
+                plan.get_or_init(|| (module.clone(), MemoryReport::of(module, lowered, &options.flags)));
             }
             watch(event);
         })?;

@@ -11,16 +11,16 @@ impl Inspection {
     pub fn html(&self) -> String {
         let mut data = json!({"title": self.artifact.manifest.name, "facts": self.facts(), "summary": self.json()});
         data["kernelsByCost"] = self.kernels_by_cost().into();
-        if let Some((module, survey)) = &self.plan {
+        if let Some((module, report)) = &self.plan {
             let order = module.post_order();
             let mut position = vec![0; module.computations.len()];
             order.iter().enumerate().for_each(|(listed, id)| position[id.index()] = listed);
             data["computations"] = computations(module);
             data["kernelComputations"] = kernel_work(module).keys().map(|spec| position[spec.body.index()]).collect();
             data["memory"] = json!({
-                "schedule": Value::from_iter(survey.schedule.iter().map(label)),
-                "live": survey.live_bytes(),
-                "buffers": survey.buffers,
+                "schedule": Value::from_iter(report.schedule.iter().map(label)),
+                "live": report.live_bytes(),
+                "buffers": report.buffers,
             });
         }
         page(&data)

@@ -1,0 +1,150 @@
+//! What each kernel is called, and how much arithmetic and memory traffic it has.
+//!
+//! The figures are counted from the HLO, for `inspect`, profiles and latency hiding. They leave out caches, padding, and
+//! work that a kernel repeats.
+
+use crate::array::Shape;
+use crate::artifact::{KernelWork, Location, Site};
+use crate::hlo::{BlockLoop, Computation, Contraction, FusionSpec, Inst, InstId, Module, Op, Origin, updated_operands};
+use std::collections::BTreeMap;
+
+/// How often a computation runs in one call of the model.
+#[derive(Clone, Copy, Default)]
+struct Runs {
+    /// A loop or branch that depends on the data counts once.
+    count: u64,
+    varies: bool,
+}
+
+/// The work of each distinct fusion, with how often one call of the model runs it.
+pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
+    let mut kernels = BTreeMap::new();
+    let mut all_runs = vec![Runs::default(); module.computations.len()];
+    all_runs[module.entry.index()].count = 1;
+    for caller in module.post_order().into_iter().rev() {
+        let runs = all_runs[caller.index()];
+        for inst in module[caller].insts.iter().filter(|_| runs.count > 0) {
+            let (callees, trips) = match &inst.op {
+                Op::Fusion(spec) => {
+                    let unused = || KernelWork { site: instruction_site(module, inst), runs: 0, runs_vary: false };
+                    let work = kernels.entry(&**spec).or_insert_with(unused);
+                    work.runs = work.runs.saturating_add(runs.count);
+                    work.runs_vary |= runs.varies;
+                    continue;
+                }
+                &Op::While { body, trip_count: trips @ Some(_), .. } => (vec![body], trips),
+                _ => (inst.op.callees(), None),
+            };
+            for callee in callees {
+                let callee = &mut all_runs[callee.index()];
+                callee.count = callee.count.saturating_add(runs.count.saturating_mul(trips.unwrap_or(1)));
+                callee.varies |= runs.varies || trips.is_none();
+            }
+        }
+    }
+    kernels
+}
+
+/// The instruction that does the most to shape a fusion's kernel, and after which it is named. Of equals, the last.
+pub fn main_instruction<'m>(module: &'m Module, fused: &'m Computation) -> &'m Inst {
+    let fused = BlockLoop::in_body(fused)
+        .and_then(|looped| looped.kernels(module).max_by_key(|kernel| kernel.insts.iter().map(weight).max()))
+        .unwrap_or(fused);
+    fused.insts.iter().max_by_key(|inst| weight(inst)).expect("a root")
+}
+
+/// Contractions come first, then reductions, scatters and sorts, which have a callee.
+fn weight(inst: &Inst) -> u32 {
+    match inst.op {
+        Op::Dot(_) | Op::Convolution(_) => 3,
+        _ if !inst.op.callees().is_empty() => 2,
+        Op::Tuple => 0,
+        _ => 1,
+    }
+}
+
+/// As it is shown to users and kept in artifacts.
+pub fn location(origin: &Origin) -> Option<Location> {
+    origin.source_line.as_ref().map(|source| Location { file: source.file_name().into(), line: source.line })
+}
+
+fn named_after(inst: &Inst, flops: u64, bytes: u64) -> Site {
+    let (instruction, source) = (inst.origin.name.clone(), inst.origin.op_name.clone());
+    let location = location(&inst.origin);
+    Site { operation: inst.op.name().into(), instruction, source, location, flops, bytes }
+}
+
+/// A fusion is named after its main instruction. Other instructions are taken to do no work of their own.
+pub fn instruction_site(module: &Module, inst: &Inst) -> Site {
+    let Op::Fusion(spec) = &inst.op else { return named_after(inst, 0, 0) };
+    let fused = &module[spec.body];
+    named_after(main_instruction(module, fused), kernel_flops(module, fused), traffic(fused))
+}
+
+/// The copies that move a computation's outputs to where they belong. Each byte is read and written.
+pub fn copies_site(computation: &Computation, bytes: u64) -> Site {
+    Site { operation: "copy".into(), ..named_after(&computation[computation.root], 0, 2 * bytes) }
+}
+
+fn kernel_flops(module: &Module, fused: &Computation) -> u64 {
+    let Some(looped) = BlockLoop::in_body(fused) else {
+        return fused.ids().zip(elements_read(fused)).map(|(id, read)| flops(fused, id, read)).sum();
+    };
+    looped.kernel_runs(module).into_iter().map(|(kernel, runs)| runs * kernel_flops(module, kernel)).sum()
+}
+
+/// How many elements of each value a kernel reads. Elementwise work is done only for the slice that is taken of it.
+fn elements_read(fused: &Computation) -> Vec<u64> {
+    let mut read = vec![0u64; fused.insts.len()];
+    read[fused.root.index()] = u64::MAX;
+    for (id, inst) in fused.iter().rev() {
+        let is_view = matches!(
+            inst.op,
+            Op::DynamicSlice | Op::Slice(_) | Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. }
+        );
+        let each = match inst.shape.as_array() {
+            Some(shape) if is_view || inst.op.is_elementwise() => read[id.index()].min(shape.element_count() as u64),
+            _ => u64::MAX,
+        };
+        inst.operands.iter().for_each(|operand| read[operand.index()] = read[operand.index()].saturating_add(each));
+    }
+    read
+}
+
+/// Two for each term of a contraction, and one for each element that is computed or combined.
+fn flops(fused: &Computation, id: InstId, read: u64) -> u64 {
+    if let Some(contraction) = Contraction::of(fused, id) {
+        return 2 * contraction.sizes().multiply_adds() as u64;
+    }
+    let inst = &fused[id];
+    let elements = |shape: &Shape| shape.arrays().iter().map(|array| array.element_count() as u64).sum::<u64>();
+    match &inst.op {
+        Op::Unary(_) | Op::Binary(_) | Op::Ternary(_) | Op::Compare { .. } => elements(&inst.shape).min(read),
+        Op::Reduce { .. } => elements(&fused[inst.operands[0]].shape),
+        Op::ReduceWindow { window, .. } => {
+            elements(&inst.shape) * window.iter().map(|dim| dim.size as u64).product::<u64>()
+        }
+        _ => 0,
+    }
+}
+
+/// The bytes that a kernel must read and write. Of an array that it slices or updates, only that part counts.
+fn traffic(fused: &Computation) -> u64 {
+    let bytes = |id: InstId| fused[id].shape.arrays().iter().map(|array| array.byte_size() as u64).sum::<u64>();
+    let (users, root) = (fused.users(), &fused[fused.root]);
+    let updated = updated_operands(root);
+    let read = |&parameter: &InstId| {
+        let part = |&user: &InstId| match fused[user].op {
+            _ if user == fused.root && updated.contains(&parameter) => 0,
+            Op::Slice(_) | Op::DynamicSlice | Op::Gather(_) => bytes(user),
+            _ => bytes(parameter),
+        };
+        users[parameter.index()].iter().map(part).sum::<u64>().min(bytes(parameter))
+    };
+    let written = match root.op {
+        Op::DynamicUpdateSlice => bytes(root.operands[1]),
+        Op::Scatter(_) => root.operands[updated.len() + 1..].iter().copied().map(bytes).sum(),
+        _ => bytes(fused.root),
+    };
+    fused.parameters.iter().map(read).sum::<u64>() + written
+}
