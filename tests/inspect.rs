@@ -126,3 +126,22 @@ fn every_form_of_an_mlir_location_is_read() {
         assert_eq!(lines(&Sandbox::with(&[("m.mlir", &module)]), "m.mlir"), [expected], "{location}");
     }
 }
+
+#[test]
+fn each_stored_array_has_its_reason() {
+    let module = "less { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = compare(a, b), direction=LT }
+        ENTRY main { x = f32[64] parameter(0)  sorted = sort(x), dimensions={0}, to_apply=less
+          ROOT y = f32[128] concatenate(sorted, x), dimensions={0} }";
+    let (sorted, result) = ("its operation needs a kernel of its own", "it is a result of the model");
+    let sandbox = Sandbox::with(&[("m.hlo", module)]);
+    let has_row = |text: &str, cells: [&str; 3]| text.lines().any(|row| cells.iter().all(|cell| row.contains(cell)));
+
+    sandbox.xla_aot(&["compile", "m.hlo"]).succeeds();
+    let text = sandbox.xla_aot(&["inspect", "m.aot"]).succeeds();
+    assert!(has_row(&text, ["sort sorted", "f32[64]", sorted]), "{text}");
+    assert!(has_row(&text, ["concatenate y", "f32[128]", result]), "{text}");
+    let facts: Value = serde_json::from_str(&sandbox.xla_aot(&["inspect", "m.aot", "--json"]).succeeds()).unwrap();
+    assert_eq!(facts["kernels"][0]["stored"], json!([{"shape": "f32[64]", "reasons": [sorted]}]));
+    let buffers = sandbox.xla_aot(&["opt", "m.hlo", "--stage=buffer-assignment"]).succeeds();
+    assert!(has_row(&buffers, ["256", "sort sorted", sorted]), "{buffers}");
+}

@@ -125,4 +125,15 @@ pub struct KernelWork {
     pub runs: u64,
     /// Whether it is within such a loop or branch.
     pub runs_vary: bool,
+    /// The arrays that it writes. Empty in an artifact from a compiler that did not record them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stored: Vec<StoredArray>,
+}
+
+/// An array that a kernel writes to memory.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StoredArray {
+    pub shape: String,
+    /// Each completes "It is stored because ...". There are several if the kernel's uses differ.
+    pub reasons: Vec<String>,
 }

@@ -7,9 +7,10 @@
 //!
 //! Time is a node's position in the schedule.
 
-use super::arena::Arena;
+use super::arena::{Arena, Purpose};
 use super::graph::{ArrayId, Graph, MayAlias, NodeKind};
 use crate::artifact::Slice;
+use crate::hlo::Computation;
 use rustc_hash::FxHashMap;
 
 /// The memory of an array that exists before the computation starts: a parameter or a constant.
@@ -29,6 +30,7 @@ impl Input {
 /// The slice of each array. `destinations` are where the outputs belong; one that is given another slice must be copied
 /// there at the end. An update whose two arrays get different slices must start with a copy.
 pub fn assign_buffers(
+    computation: &Computation,
     graph: &Graph,
     inputs: &FxHashMap<ArrayId, Input>,
     destinations: &[Slice],
@@ -37,7 +39,7 @@ pub fn assign_buffers(
     let mut assignment = Assignment::new(graph, inputs);
     assignment.alias_updates();
     assignment.assign_outputs(inputs, destinations);
-    assignment.assign_arena_buffers(arena);
+    assignment.assign_arena_buffers(computation, arena);
     assignment.set_of.iter().map(|&set| assignment.sets[set].slice.unwrap_or(Arena::NOWHERE)).collect()
 }
 
@@ -112,22 +114,27 @@ impl<'a> Assignment<'a> {
     }
 
     /// Reusing an operand's buffer keeps the arena small, and writes to lines that are already in the cache.
-    fn assign_arena_buffers(&mut self, arena: &mut Arena) {
+    fn assign_arena_buffers(&mut self, computation: &Computation, arena: &mut Arena) {
         // Whether a set has a buffer of the arena that no later set has taken.
         let mut owns_buffer = vec![false; self.sets.len()];
-        for &array in self.graph.nodes.iter().flat_map(|node| &node.writes) {
-            if self.sets[self.set_of[array]].slice.is_some() {
-                continue;
-            }
-            let reused = self.reusable_operands(array).find(|&operand| owns_buffer[operand]);
-            self.sets[array].slice = match reused {
-                Some(operand) => {
-                    owns_buffer[operand] = false;
-                    self.sets[operand].slice
+        for node in &self.graph.nodes {
+            for (position, &array) in node.writes.iter().enumerate() {
+                if self.sets[self.set_of[array]].slice.is_some() {
+                    continue;
                 }
-                None => Some(arena.buffer(self.graph.bytes[array])),
-            };
-            owns_buffer[array] = true;
+                let reused = self.reusable_operands(array).find(|&operand| owns_buffer[operand]);
+                self.sets[array].slice = match reused {
+                    Some(operand) => {
+                        owns_buffer[operand] = false;
+                        self.sets[operand].slice
+                    }
+                    None => {
+                        let purpose = Purpose::of_result(&computation[node.inst], position);
+                        Some(arena.buffer(self.graph.bytes[array], purpose))
+                    }
+                };
+                owns_buffer[array] = true;
+            }
         }
     }
 

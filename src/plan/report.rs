@@ -1,6 +1,6 @@
 //! The schedule and the arena's buffers, for `inspect` and for dumps.
 
-use super::arena::LiveRange;
+use super::arena::{LiveRange, Request};
 use super::steps::Draft;
 use super::{LoweredFusions, profile};
 use crate::artifact::Site;
@@ -15,13 +15,15 @@ pub struct MemoryReport {
     pub buffers: Vec<Buffer>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Buffer {
     pub offset: u64,
     pub bytes: u64,
     /// Its live range, as positions in the schedule. Both ends are included.
     pub first: usize,
     pub last: usize,
+    /// Why the first array in it is stored.
+    pub reason: String,
 }
 
 impl MemoryReport {
@@ -35,7 +37,8 @@ impl MemoryReport {
             let Some(LiveRange { first, last }) = range else { continue };
             // Time counts the marks that have passed, so it is 1 within the first site.
             let (first, last) = (first.saturating_sub(1), last.saturating_sub(1));
-            buffers.push(Buffer { offset: layout.offsets[number], bytes: arena.size(number), first, last });
+            let Request { bytes, purpose } = arena.requests[number];
+            buffers.push(Buffer { offset: layout.offsets[number], bytes, first, last, reason: purpose.to_string() });
         }
         buffers.sort_by_key(|buffer| (buffer.first, buffer.offset));
         Self { schedule, buffers }

@@ -3,8 +3,8 @@
 //! The figures are counted from the HLO, for `inspect`, profiles and latency hiding. They leave out caches, padding, and
 //! work that a kernel repeats.
 
-use crate::array::Shape;
-use crate::artifact::{KernelWork, Location, Site};
+use crate::array::{ArrayShape, Shape};
+use crate::artifact::{KernelWork, Location, Site, StoredArray};
 use crate::hlo::{BlockLoop, Computation, Contraction, FusionSpec, Inst, InstId, Module, Op, Origin, updated_operands};
 use std::collections::BTreeMap;
 
@@ -26,8 +26,13 @@ pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
         for inst in module[caller].insts.iter().filter(|_| runs.count > 0) {
             let (callees, trips) = match &inst.op {
                 Op::Fusion(spec) => {
-                    let unused = || KernelWork { site: instruction_site(module, inst), runs: 0, runs_vary: false };
-                    let work = kernels.entry(&**spec).or_insert_with(unused);
+                    let work = kernels.entry(&**spec).or_insert_with(|| KernelWork {
+                        site: instruction_site(module, inst),
+                        runs: 0,
+                        runs_vary: false,
+                        stored: stored_arrays(inst),
+                    });
+                    add_reasons(&mut work.stored, inst);
                     work.runs = work.runs.saturating_add(runs.count);
                     work.runs_vary |= runs.varies;
                     continue;
@@ -43,6 +48,24 @@ pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
         }
     }
     kernels
+}
+
+/// The arrays of a fusion's result. Empty for any other instruction.
+pub fn stored_arrays(inst: &Inst) -> Vec<StoredArray> {
+    let Op::Fusion(_) = inst.op else { return Vec::new() };
+    let array = |shape: &ArrayShape| StoredArray { shape: shape.to_string(), reasons: Vec::new() };
+    let mut arrays: Vec<StoredArray> = inst.shape.arrays().into_iter().map(array).collect();
+    add_reasons(&mut arrays, inst);
+    arrays
+}
+
+/// Equal fusions share a kernel, and each may have reasons of its own.
+fn add_reasons(arrays: &mut [StoredArray], fusion: &Inst) {
+    for (array, reason) in arrays.iter_mut().zip(fusion.origin.stored_because.iter().map(ToString::to_string)) {
+        if !array.reasons.contains(&reason) {
+            array.reasons.push(reason);
+        }
+    }
 }
 
 /// The instruction that does the most to shape a fusion's kernel, and after which it is named. Of equals, the last.

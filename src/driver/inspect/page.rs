@@ -3,20 +3,18 @@
 use super::Inspection;
 use super::memory::label;
 use crate::hlo::listing::Listing;
-use crate::hlo::{self, Detail, Module};
-use crate::plan::{kernel_work, location};
+use crate::hlo::{self, Detail, FusionSpec, Module, Op};
+use crate::plan::{kernel_work, location, stored_arrays};
 use serde_json::{Value, json};
+use std::collections::BTreeMap;
 
 impl Inspection {
     pub fn html(&self) -> String {
         let mut data = json!({"title": self.artifact.manifest.name, "facts": self.facts(), "summary": self.json()});
         data["kernelsByCost"] = self.kernels_by_cost().into();
         if let Some((module, report)) = &self.plan {
-            let order = module.post_order();
-            let mut position = vec![0; module.computations.len()];
-            order.iter().enumerate().for_each(|(listed, id)| position[id.index()] = listed);
-            data["computations"] = computations(module);
-            data["kernelComputations"] = kernel_work(module).keys().map(|spec| position[spec.body.index()]).collect();
+            let numbers = kernel_work(module).into_keys().zip(0..).collect();
+            data["computations"] = computations(module, &numbers);
             data["memory"] = json!({
                 "schedule": Value::from_iter(report.schedule.iter().map(label)),
                 "live": report.live_bytes(),
@@ -29,11 +27,11 @@ impl Inspection {
 
 /// A page with only the module's graph.
 pub fn graph_page(module: &Module) -> String {
-    page(&json!({"title": module.name, "computations": computations(module)}))
+    page(&json!({"title": module.name, "computations": computations(module, &BTreeMap::new())}))
 }
 
-/// Callees first, and the entry last.
-fn computations(module: &Module) -> Value {
+/// Callees first, and the entry last. `kernels` has the number of each fusion's kernel in the summary.
+fn computations(module: &Module, kernels: &BTreeMap<&FusionSpec, usize>) -> Value {
     let listing = Listing::of(module);
     let detail = Detail { large_constants: false, metadata: false };
     let computations = listing.computations.iter().map(|computation| {
@@ -47,6 +45,8 @@ fn computations(module: &Module) -> Value {
                 "text": hlo::print_line(line, computation, &listing, detail),
                 "source": line.inst.origin.op_name,
                 "location": location(&line.inst.origin),
+                "kernelNumber": if let Op::Fusion(spec) = &line.inst.op { kernels.get(&**spec) } else { None },
+                "stored": stored_arrays(line.inst),
             })
         });
         json!({"name": computation.name, "root": computation.root, "nodes": Value::from_iter(nodes)})

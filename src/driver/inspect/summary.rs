@@ -100,10 +100,11 @@ impl Inspection {
             array["bytes"] = size(shape).into();
             array
         };
-        // The manifest leaves out a location that is not known. Here every kernel has every key.
+        // The manifest leaves out what is not known. Here every kernel has every key.
         let kernels = manifest.work.iter().map(|kernel| {
             let mut fields = json!(kernel);
             fields["location"] = json!(kernel.site.location);
+            fields["stored"] = json!(kernel.stored);
             fields
         });
         let files = self.artifact.files.iter().map(|(name, contents)| (name.clone(), contents.len().into()));
@@ -139,20 +140,30 @@ impl Inspection {
     }
 
     fn write_kernels(&self, f: &mut Formatter) -> fmt::Result {
-        let kernels = &self.artifact.manifest.work;
-        let rows = self.kernels_by_cost().into_iter().take(KERNELS_SHOWN).map(|number| {
-            let kernel = &kernels[number];
+        let all = &self.artifact.manifest.work;
+        let shown: Vec<&KernelWork> =
+            self.kernels_by_cost().into_iter().take(KERNELS_SHOWN).map(|number| &all[number]).collect();
+        let line = |kernel: &KernelWork| kernel.site.location.as_ref().map_or("-".into(), ToString::to_string);
+        let rows = shown.iter().map(|kernel| {
             let runs = format!("{}{}", if kernel.runs_vary { "~" } else { "" }, kernel.runs);
             let source = kernel.site.source.clone().unwrap_or("-".into());
-            let line = kernel.site.location.as_ref().map_or("-".into(), ToString::to_string);
-            [runs, amount(total_flops(kernel)), bytes(total_bytes(kernel)), label(&kernel.site), line, source]
+            [runs, amount(total_flops(kernel)), bytes(total_bytes(kernel)), label(&kernel.site), line(kernel), source]
         });
         let table = Table::new([">runs", ">FLOPs", ">bytes", "instruction", "line", "source"], rows);
         write!(f, "\nKernels, with the work of all their runs\n{table}")?;
-        match kernels.len().saturating_sub(KERNELS_SHOWN) {
-            0 => Ok(()),
-            rest => writeln!(f, "  and {rest} with less work, which --json and --html list"),
+        if let rest @ 1.. = all.len() - shown.len() {
+            writeln!(f, "  and {rest} with less work, which --json and --html list")?;
         }
+
+        let arrays = shown.iter().flat_map(|kernel| kernel.stored.iter().map(move |array| (kernel, array)));
+        let mut rows = arrays
+            .map(|(kernel, array)| [label(&kernel.site), line(kernel), array.shape.clone(), array.reasons.join("; ")])
+            .peekable();
+        if rows.peek().is_some() {
+            let table = Table::new(["instruction", "line", "array", "stored because"], rows);
+            write!(f, "\nArrays that these kernels store\n{table}")?;
+        }
+        Ok(())
     }
 }
 

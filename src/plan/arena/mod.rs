@@ -5,8 +5,10 @@
 
 mod heap;
 mod live_ranges;
+mod purpose;
 
 pub use live_ranges::LiveRange;
+pub use purpose::Purpose;
 
 use crate::artifact::{Slice, Space, Step};
 use heap::Heap;
@@ -18,7 +20,14 @@ const ALIGNMENT: u64 = 64;
 /// `offset`.
 #[derive(Default)]
 pub struct Arena {
-    sizes: Vec<u64>,
+    pub requests: Vec<Request>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Request {
+    /// With its padding.
+    pub bytes: u64,
+    pub purpose: Purpose,
 }
 
 /// The number of the buffer that an unresolved slice stands for.
@@ -38,17 +47,12 @@ impl Arena {
     /// The slice of an array that has no bytes.
     pub const NOWHERE: Slice = Slice { space: Space::Scratch, offset: 0, bytes: 0 };
 
-    pub fn buffer(&mut self, bytes: u64) -> Slice {
+    pub fn buffer(&mut self, bytes: u64, purpose: Purpose) -> Slice {
         if bytes == 0 {
             return Self::NOWHERE;
         }
-        self.sizes.push(bytes.next_multiple_of(ALIGNMENT));
-        Slice { space: Space::Scratch, offset: self.sizes.len() as u64 - 1, bytes }
-    }
-
-    /// With its padding.
-    pub fn size(&self, buffer: usize) -> u64 {
-        self.sizes[buffer]
+        self.requests.push(Request { bytes: bytes.next_multiple_of(ALIGNMENT), purpose });
+        Slice { space: Space::Scratch, offset: self.requests.len() as u64 - 1, bytes }
     }
 
     /// A step that does nothing but extend a buffer's live range. [`Layout::resolve_steps`] removes it.
@@ -58,7 +62,7 @@ impl Arena {
 
     /// For each buffer that the steps use. Time advances by one at each step for which `takes_time` holds.
     pub fn live_ranges(&self, steps: &mut [Step], takes_time: fn(&Step) -> bool) -> Vec<Option<LiveRange>> {
-        live_ranges::live_ranges(steps, self.sizes.len(), takes_time)
+        live_ranges::live_ranges(steps, self.requests.len(), takes_time)
     }
 
     pub fn pack(&self, steps: &mut [Step]) -> Layout {
@@ -68,12 +72,12 @@ impl Arena {
             events.extend([Event { time: first, is_end: false, buffer }, Event { time: last, is_end: true, buffer }]);
         }
         events.sort_unstable();
-        let (mut heap, mut offsets) = (Heap::default(), vec![0; self.sizes.len()]);
+        let (mut heap, mut offsets) = (Heap::default(), vec![0; self.requests.len()]);
         for Event { is_end, buffer, .. } in events {
             if is_end {
-                heap.free(offsets[buffer], self.sizes[buffer]);
+                heap.free(offsets[buffer], self.requests[buffer].bytes);
             } else {
-                offsets[buffer] = heap.allocate(self.sizes[buffer]);
+                offsets[buffer] = heap.allocate(self.requests[buffer].bytes);
             }
         }
         Layout { offsets, bytes: heap.size() }

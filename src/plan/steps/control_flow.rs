@@ -6,6 +6,7 @@
 use super::{Assigned, Block, Planner};
 use crate::artifact::{Slice, Step};
 use crate::hlo::ComputationId;
+use crate::plan::arena::Purpose;
 use crate::plan::assignment::Input;
 use crate::plan::graph::{ArrayId, Node};
 use rustc_hash::FxHashSet;
@@ -30,7 +31,7 @@ impl Planner<'_> {
         body: ComputationId,
         state: &[Input],
     ) {
-        let predicate = self.arena.buffer(size_of::<bool>() as u64);
+        let predicate = self.arena.buffer(size_of::<bool>() as u64, Purpose::LoopPredicate);
         let read_only: Vec<Input> = state.iter().map(|input| Input::read_only(input.slice)).collect();
         let condition = self.callee(block, condition, &read_only, &[predicate]);
         let body = self.loop_body(block, body, state);

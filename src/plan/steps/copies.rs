@@ -1,7 +1,7 @@
 //! Copies between slices.
 
 use crate::artifact::{Slice, Step};
-use crate::plan::arena::Arena;
+use crate::plan::arena::{Arena, Purpose};
 use rustc_hash::FxHashSet;
 
 /// Adds a copy, unless there is nothing to move.
@@ -27,7 +27,7 @@ pub fn parallel_copy(steps: &mut Vec<Step>, sources: &[Slice], destinations: &[S
     // Of the rest, one whose source another overwrites goes through a temporary buffer.
     let overwritten: FxHashSet<Slice> = overwriting.iter().map(|each| each.to).collect();
     for Move { from, .. } in overwriting.iter_mut().filter(|each| overwritten.contains(&each.from)) {
-        let temporary = arena.buffer(from.bytes);
+        let temporary = arena.buffer(from.bytes, Purpose::Swap);
         copy(steps, *from, temporary);
         *from = temporary;
     }

@@ -4,7 +4,7 @@ use super::{Assigned, Planner};
 use crate::array::ArrayShape;
 use crate::artifact::{Exchange, Route, Step};
 use crate::hlo::{ExchangeKind, ExchangeSpec, InstId, Op};
-use crate::plan::arena::Arena;
+use crate::plan::arena::{Arena, Purpose};
 use crate::plan::graph::Node;
 use rustc_hash::FxHashMap;
 use sha2::{Digest, Sha256};
@@ -37,6 +37,7 @@ impl Planner<'_> {
         };
         let (route, is_split) = (route(spec), spec.kind == ExchangeKind::Parts);
         let part_count = |shape: &ArrayShape| if is_split { shape.dims[0] as u64 } else { 1 };
+        let table_bytes = (node.reads.len() + node.writes.len()) * size_of::<u64>();
         Step::StartExchange(Box::new(Exchange {
             name: format!("{} `{}`", spec.purpose.split(' ').next().unwrap_or_default(), inst.origin.name),
             signature: signature(spec, is_split, &route, &arrays),
@@ -46,8 +47,7 @@ impl Planner<'_> {
             is_split,
             overlaps: graph.nodes[position + 1].inst != node.inst,
             part_bytes: arrays.iter().map(|shape| shape.byte_size() as u64 / part_count(shape)).collect(),
-            // It holds the address of each array.
-            table: self.arena.buffer(((node.reads.len() + node.writes.len()) * size_of::<u64>()) as u64),
+            table: self.arena.buffer(table_bytes as u64, Purpose::ExchangeTable),
             sent: assigned.slices_of(&node.reads),
             received: assigned.slices_of(&node.writes),
         }))

@@ -5,6 +5,7 @@ use crate::artifact::{Matmul, Slice, Step};
 use crate::hlo::FusionSpec;
 use crate::kernel::Kernel;
 use crate::lower::{Argument, LibraryCall};
+use crate::plan::arena::Purpose;
 use crate::plan::work::main_instruction;
 use rustc_hash::FxHashMap;
 
@@ -27,7 +28,8 @@ impl<'a> KernelTable<'a> {
 impl Planner<'_> {
     pub(super) fn launch(&mut self, steps: &mut Vec<Step>, spec: &FusionSpec, operands: &[Slice], outputs: &[Slice]) {
         let lowered = &self.lowered[spec];
-        let temporaries: Vec<Slice> = lowered.temporaries.iter().map(|&bytes| self.arena.buffer(bytes)).collect();
+        let temporaries: Vec<Slice> =
+            lowered.temporaries.iter().map(|&bytes| self.arena.buffer(bytes, Purpose::KernelTemporary)).collect();
         let slice = |argument: &Argument| match *argument {
             Argument::Operand(number) => operands[number],
             Argument::Output(number) => outputs[number],

@@ -171,7 +171,7 @@ impl<'a> Planner<'a> {
             hide_latency(&mut graph, |node| self.effects.has(op(node)) && !is_collective(node), time);
         }
 
-        let slices = assign_buffers(&graph, &inputs, destinations, &mut self.arena);
+        let slices = assign_buffers(computation, &graph, &inputs, destinations, &mut self.arena);
         Assigned { computation, graph, slices }
     }
 

@@ -15,6 +15,7 @@ const svg = (tag, attributes = {}, ...children) =>
 const link = (text, click) => html("button", { class: "link", click }, text);
 const shorten = (text, length) => (text.length > length ? text.slice(0, length - 1) + "…" : text);
 const lineOf = ({ location }) => (location ? `${location.file}:${location.line}` : "");
+const whyStored = ({ shape, reasons }) => `${shape} is stored because ${reasons.join("; ")}.`;
 
 function withUnit(count, base, units) {
   let power = 0;

@@ -13,7 +13,7 @@ const CHARACTER_WIDTH = 6.7;
 const MOST_FOLLOWED = 12;
 const MOST_LISTED = 200;
 
-// `kernels` come costliest first, and each has the number of its fused `computation`.
+// `kernels` come costliest first, and each has its `number` in the summary.
 function graphView(computations, kernels) {
   const callers = computations.map(() => []);
   computations.forEach(({ nodes }, computation) => {
@@ -23,11 +23,16 @@ function graphView(computations, kernels) {
       node.callees.forEach((callee) => callers[callee].push([computation, number]));
     });
   });
-  for (const kernel of kernels) {
-    for (const [computation, number] of callers[kernel.computation]) computations[computation].nodes[number].kernel = kernel;
-  }
+  const uses = new Map(kernels.map((kernel) => [kernel, []]));
+  const kernelsByNumber = new Map(kernels.map((kernel) => [kernel.number, kernel]));
+  computations.forEach(({ nodes }, computation) =>
+    nodes.forEach((node, number) => {
+      node.kernel = kernelsByNumber.get(node.kernelNumber);
+      uses.get(node.kernel)?.push([computation, number]);
+    }),
+  );
   // A kernel has the source of its main instruction. One that several instructions share knows only that of the first.
-  const named = (node) => (node.kernel && callers[node.kernel.computation].length === 1 ? node.kernel : node);
+  const named = (node) => (node.kernel && uses.get(node.kernel).length === 1 ? node.kernel : node);
   const inside = (node) => (node.opcode === "fusion" ? computations[node.callees[0]].nodes : [node]);
   const isContraction = (node) => inside(node).some(({ opcode }) => opcode === "dot" || opcode === "convolution");
 
@@ -175,6 +180,7 @@ function graphView(computations, kernels) {
       html("div", {}, lineOf(named(node))),
       html("div", { class: "faint" }, named(node).source ?? ""),
       ...(node.kernel ? describeKernel(node.kernel) : []),
+      ...node.stored.filter(({ reasons }) => reasons.length).map((array) => html("p", {}, whyStored(array))),
       html("h3", {}, "Instruction"),
       html("pre", {}, shorten(node.text, 600)),
       ...node.callees.map((callee) => link(`Open ${computations[callee].name}`, () => open(callee))),
@@ -205,14 +211,14 @@ function graphView(computations, kernels) {
   // Selects the computation's costliest kernel, or else its first contraction, or else its root.
   function open(computation) {
     const { nodes, root } = computations[computation];
-    const costliest = kernels.flatMap((kernel) => callers[kernel.computation]).find(([c]) => c === computation);
+    const costliest = kernels.flatMap((kernel) => uses.get(kernel)).find(([c]) => c === computation);
     const contraction = nodes.findIndex(isContraction);
     select(computation, costliest?.[1] ?? (contraction >= 0 ? contraction : root));
   }
 
   return {
     elements: [html("div", { class: "controls" }, controls), html("div", { class: "split" }, canvas, details)],
-    start: () => open(kernels.length ? callers[kernels[0].computation][0][0] : computations.length - 1),
-    showCaller: (callee) => (select(...callers[callee][0]), canvas.scrollIntoView({ block: "center" })),
+    start: () => open(kernels.length ? uses.get(kernels[0])[0][0] : computations.length - 1),
+    showKernel: (kernel) => (select(...uses.get(kernel)[0]), canvas.scrollIntoView({ block: "center" })),
   };
 }

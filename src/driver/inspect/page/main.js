@@ -3,12 +3,12 @@
 
 const data = JSON.parse(document.getElementById("data").textContent);
 const { summary } = data;
-const kernels = (data.kernelsByCost ?? []).map((number) => ({ ...summary.kernels[number], computation: data.kernelComputations?.[number] }));
+const kernels = (data.kernelsByCost ?? []).map((number) => ({ ...summary.kernels[number], number }));
 const graph = data.computations && graphView(data.computations, kernels);
 const numbered = (rows) => rows.map((row, number) => ({ ...row, number }));
 
 function kernelTable() {
-  const toGraph = (name, { computation }) => (graph ? link(name, () => graph.showCaller(computation)) : name);
+  const toGraph = (name, kernel) => (graph ? link(name, () => graph.showKernel(kernel)) : name);
   const columns = [
     { heading: "Instruction", value: (kernel) => kernel.instruction, show: toGraph },
     { heading: "Operation", value: (kernel) => kernel.operation },
@@ -17,7 +17,12 @@ function kernelTable() {
     { heading: "Bytes", value: (kernel) => kernel.bytes * kernel.runs, show: bytes },
     { heading: "FLOPs a byte", value: (kernel) => kernel.flops / Math.max(1, kernel.bytes), show: (ratio) => ratio.toFixed(1) },
     { heading: "Line", value: lineOf },
-    { heading: "Source", value: (kernel) => kernel.source ?? "" },
+    { heading: "Source", value: (kernel) => kernel.source ?? "", show: (source) => html("div", { class: "wraps" }, source) },
+    {
+      heading: "Arrays",
+      value: (kernel) => kernel.stored.map(whyStored).join(" "),
+      show: (_, kernel) => kernel.stored.map((array) => html("div", {}, whyStored(array))),
+    },
   ];
   return table(kernels, columns);
 }
