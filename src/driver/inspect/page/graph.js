@@ -9,7 +9,8 @@ const LARGEST_SCALE = 1.25;
 const VIEW_MARGIN = 16;
 // The width of a character in a node's font.
 const CHARACTER_WIDTH = 6.7;
-// Neighbours are not followed through a node with more than this many, such as a loop's state.
+// Neighbours are not followed through a node with more than this many, such as a loop's state. A tuple with more
+// operands is left out, as its edges would cover the rest.
 const MOST_FOLLOWED = 12;
 const MOST_LISTED = 200;
 
@@ -88,10 +89,11 @@ function graphView(computations, kernels) {
   function nearest(nodes, start, count) {
     if (nodes.length <= count) return [...nodes.keys()];
     const found = new Set([start]);
+    const isDrawn = (number) => nodes[number].opcode !== "tuple" || nodes[number].operands.length <= MOST_FOLLOWED;
     for (const number of found) {
       const neighbours = [...nodes[number].operands, ...nodes[number].users];
       if (neighbours.length > MOST_FOLLOWED && number !== start) continue;
-      for (const neighbour of neighbours.slice(0, MOST_FOLLOWED)) if (found.size < count) found.add(neighbour);
+      for (const neighbour of neighbours.filter(isDrawn).slice(0, MOST_FOLLOWED)) if (found.size < count) found.add(neighbour);
     }
     return [...found].sort((a, b) => a - b);
   }
