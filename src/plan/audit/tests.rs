@@ -114,9 +114,21 @@ fn library_calls() -> Planned {
     planned
 }
 
+/// On CUDA a large scatter is several launches, whose temporaries are live at different times.
+fn several_launches() -> Planned {
+    let text = "sum { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }
+    ENTRY main { x = f32[50000] parameter(0)  i = s32[100000,1] parameter(1)  u = f32[100000] parameter(2)
+      ROOT s = scatter(x, i, u), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0},
+        index_vector_dim=1, to_apply=sum }";
+    let options = CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Ptx], ..Default::default() };
+    let planned = Planned::with(text, &options);
+    assert!(planned.lowered.values().any(|lowered| lowered.temporaries.len() > 1));
+    planned
+}
+
 fn every_kind_of_plan() -> Vec<Planned> {
     let simple = [PRODUCTS, BRANCHES, HOST_CALLS, EXCHANGE, DONATION].map(Planned::of);
-    simple.into_iter().chain([while_loop(), counted_loop(), library_calls()]).collect()
+    simple.into_iter().chain([while_loop(), counted_loop(), library_calls(), several_launches()]).collect()
 }
 
 /// Visits each list of steps, the outer ones first.
@@ -214,6 +226,13 @@ fn buffers_that_overlap_or_leave_the_arena_are_noticed() {
     planned.rejects("read-only", |program| {
         let parameter = Slice { space: Space::Parameter(0), ..scratch(0) };
         for_each_slice(program, |slice| *slice = if *slice == scratch(1024) { parameter } else { *slice });
+    });
+}
+
+#[test]
+fn temporaries_that_are_live_together_must_not_overlap() {
+    several_launches().rejects("fusion `s`", |program| {
+        for_each_slice(program, |slice| slice.offset = 0);
     });
 }
 

@@ -1,8 +1,10 @@
 
 // The graph of one computation. Of a large one, it draws only what is nearest to the selected instruction.
 
-// The numbers of instructions to try. It draws the most that fit in the view at a scale that can be read.
-const NODE_COUNTS = [120, 60, 48, 40, 34, 29, 25, 21, 18, 15, 12, 9];
+// The numbers of instructions to try. It draws the most that fit in the view at a scale that can be read. The sizes
+// and scales here were chosen by eye.
+const NODE_COUNTS = [24, 20, 16, 12, 9];
+const MOST_NODES = 120;
 const LEGIBLE_SCALE = 0.75;
 const INTENDED_SCALE = 0.85;
 const LARGEST_SCALE = 1.25;
@@ -117,9 +119,9 @@ function graphView(computations, kernels) {
   }
 
   function draw() {
-    for (const count of NODE_COUNTS) {
+    for (const count of showsMore.checked ? [MOST_NODES] : NODE_COUNTS) {
       drawing = layOutNearest(count);
-      if (showsMore.checked || scaleToFit(drawing) >= LEGIBLE_SCALE) break;
+      if (scaleToFit(drawing) >= LEGIBLE_SCALE) break;
     }
     const { nodes } = computations[current];
     const { numbers, positions, edges } = drawing;
