@@ -7,7 +7,7 @@ use crate::driver::stage::machine;
 use crate::driver::{fusions, make_artifact, optimize};
 use crate::hlo::BlockLoop;
 use crate::import::parse_text;
-use crate::lower::{Lowered, Schedule};
+use crate::lower::Schedule;
 use crate::options::{CompileOptions, MatmulPrecision, Target};
 use crate::plan::plan;
 use crate::runtime::LoadOptions;
@@ -62,7 +62,9 @@ fn a_wrong_candidate_never_wins_once_results_are_checked() {
     let mut candidates = candidates_of(&problem, &options);
     candidates.truncate(1);
     // One computes another product, and one is unbeatably quick because it computes nothing.
-    for lowered in [transposed, Lowered::default()] {
+    let mut idle = candidates[0].lowered.clone();
+    idle.launches.iter_mut().for_each(|launch| launch.kernel.body = Default::default());
+    for lowered in [transposed, idle] {
         candidates.insert(0, Candidate { schedule: problem.schedules[0], lowered });
     }
     for level in [4, 5] {
