@@ -98,6 +98,10 @@ impl Planned {
     }
 }
 
+fn cuda(flags: Flags) -> CompileOptions {
+    CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Ptx], flags, ..CompileOptions::default() }
+}
+
 fn while_loop() -> Planned {
     Planned::of(&LOOP.replace("LIMIT", "get-tuple-element(s), index=1"))
 }
@@ -108,8 +112,7 @@ fn counted_loop() -> Planned {
 
 fn library_calls() -> Planned {
     let flags = Flags { xla_gpu_enable_triton_gemm: false, ..Flags::default() };
-    let options = CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Ptx], flags, ..Default::default() };
-    let planned = Planned::with(&PRODUCTS.replace("16", "64"), &options);
+    let planned = Planned::with(&PRODUCTS.replace("16", "64"), &cuda(flags));
     assert!(planned.program.steps.iter().any(|step| matches!(step, Step::Matmul(_))));
     planned
 }
@@ -120,15 +123,27 @@ fn several_launches() -> Planned {
     ENTRY main { x = f32[50000] parameter(0)  i = s32[100000,1] parameter(1)  u = f32[100000] parameter(2)
       ROOT s = scatter(x, i, u), update_window_dims={}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0},
         index_vector_dim=1, to_apply=sum }";
-    let options = CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Ptx], ..Default::default() };
-    let planned = Planned::with(text, &options);
+    let planned = Planned::with(text, &cuda(Flags::default()));
     assert!(planned.lowered.values().any(|lowered| lowered.temporaries.len() > 1));
+    planned
+}
+
+/// On CUDA a long sum is split over two launches. Both are given the output, which aliases the addend.
+fn split_product() -> Planned {
+    let text = "HloModule m, input_output_alias={ {}: (2, {}, may-alias) }
+    ENTRY main { x = f32[64,8192] parameter(0)  y = f32[8192,64] parameter(1)  z = f32[64,64] parameter(2)
+      p = dot(x, y), lhs_contracting_dims={1}, rhs_contracting_dims={0}  ROOT s = add(p, z) }";
+    let planned = Planned::with(text, &cuda(Flags::default()));
+    assert!(planned.lowered.values().any(|lowered| lowered.launches.len() == 2 && !lowered.may_share.is_empty()));
     planned
 }
 
 fn every_kind_of_plan() -> Vec<Planned> {
     let simple = [PRODUCTS, BRANCHES, HOST_CALLS, EXCHANGE, DONATION].map(Planned::of);
-    simple.into_iter().chain([while_loop(), counted_loop(), library_calls(), several_launches()]).collect()
+    simple
+        .into_iter()
+        .chain([while_loop(), counted_loop(), library_calls(), several_launches(), split_product()])
+        .collect()
 }
 
 /// Visits each list of steps, the outer ones first.
