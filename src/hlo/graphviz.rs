@@ -1,7 +1,7 @@
 //! Writes a module in Graphviz's DOT language: a cluster for each computation, a node for each instruction.
 
 use super::listing::{Line, Listing};
-use super::value::Value;
+use super::value::AttributeValue;
 use super::{Module, Op};
 use std::fmt::{self, Formatter, from_fn};
 
@@ -41,8 +41,8 @@ impl Line<'_> {
     /// By their positions in the listing.
     pub fn callees(&self) -> impl Iterator<Item = usize> {
         let callees = self.attributes.iter().flat_map(|attribute| match &attribute.value {
-            Value::Callee(id) => std::slice::from_ref(id),
-            Value::Callees(ids) => ids,
+            AttributeValue::Callee(id) => std::slice::from_ref(id),
+            AttributeValue::Callees(ids) => ids,
             _ => &[],
         });
         callees.map(|id| id.index())

@@ -1,6 +1,6 @@
 //! A module as XLA spells it, ready to be written as text or as a proto.
 
-use super::value::Value;
+use super::value::AttributeValue;
 use super::*;
 use crate::array::{ArrayShape, ElementType, Shape};
 use rustc_hash::FxHashMap;
@@ -38,7 +38,7 @@ impl Line<'_> {
 #[derive(Clone)]
 pub struct ListedAttribute {
     pub name: &'static str,
-    pub value: Value,
+    pub value: AttributeValue,
     /// Whether text may leave it out. A proto's defaults are not the same.
     pub is_default: bool,
 }
@@ -139,13 +139,17 @@ fn attributes(mut op: Op, inst: &Inst, computation: &Computation) -> Vec<ListedA
     match &op {
         Op::Conditional(branches) if computation.array(inst.operands[0]).ty == ElementType::Pred => {
             return vec![
-                given("true_computation", Value::Callee(branches[0])),
-                given("false_computation", Value::Callee(branches[1])),
+                given("true_computation", AttributeValue::Callee(branches[0])),
+                given("false_computation", AttributeValue::Callee(branches[1])),
             ];
         }
-        Op::Broadcast { dims } if dims.is_empty() => return vec![given("dimensions", Value::Ints(Vec::new()))],
-        Op::DynamicSlice => attributes.push(given("dynamic_slice_sizes", Value::Ints(inst.shape.array().dims.clone()))),
-        Op::Fusion(_) => attributes.push(given("kind", Value::Word("kLoop".into()))),
+        Op::Broadcast { dims } if dims.is_empty() => {
+            return vec![given("dimensions", AttributeValue::Ints(Vec::new()))];
+        }
+        Op::DynamicSlice => {
+            attributes.push(given("dynamic_slice_sizes", AttributeValue::Ints(inst.shape.array().dims.clone())))
+        }
+        Op::Fusion(_) => attributes.push(given("kind", AttributeValue::Word("kLoop".into()))),
         _ => {}
     }
     attributes.extend(op.attributes());

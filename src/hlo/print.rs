@@ -1,7 +1,7 @@
 //! Writes a module as HLO text that XLA reads.
 
 use super::listing::{AliasPaths, Line, ListedAttribute, ListedComputation, Listing};
-use super::value::Value;
+use super::value::AttributeValue;
 use super::*;
 use crate::array::{Array, ElementType, Scalar, Specials};
 use std::fmt::{self, Display, Formatter, from_fn};
@@ -139,37 +139,37 @@ fn quoted(bytes: &[u8]) -> impl Display {
     })
 }
 
-fn write_value(f: &mut Formatter, value: &Value, listing: &Listing) -> fmt::Result {
+fn write_value(f: &mut Formatter, value: &AttributeValue, listing: &Listing) -> fmt::Result {
     let callee = |id: &ComputationId| format!("%{}", listing.computations[id.index()].name);
     match value {
-        Value::Flag(flag) => flag.fmt(f),
-        Value::Int(value) => value.fmt(f),
-        Value::Float(value) => write_float(f, ElementType::F32, value.to_bits().into()),
-        Value::Word(word) => word.fmt(f),
-        Value::Bytes(bytes) => quoted(bytes).fmt(f),
-        Value::Ints(values) => braced(values).fmt(f),
-        Value::Words(words) => braced(words).fmt(f),
-        Value::Groups(groups) => braced(groups.iter().map(braced)).fmt(f),
-        Value::Window(window) => write_window(f, window),
-        Value::Padding(padding) => {
+        AttributeValue::Flag(flag) => flag.fmt(f),
+        AttributeValue::Int(value) => value.fmt(f),
+        AttributeValue::Float(value) => write_float(f, ElementType::F32, value.to_bits().into()),
+        AttributeValue::Word(word) => word.fmt(f),
+        AttributeValue::Bytes(bytes) => quoted(bytes).fmt(f),
+        AttributeValue::Ints(values) => braced(values).fmt(f),
+        AttributeValue::Words(words) => braced(words).fmt(f),
+        AttributeValue::Groups(groups) => braced(groups.iter().map(braced)).fmt(f),
+        AttributeValue::Window(window) => write_window(f, window),
+        AttributeValue::Padding(padding) => {
             let dims = padding.iter().map(|&PadDim { low, high, interior }| match interior {
                 0 => format!("{low}_{high}"),
                 _ => format!("{low}_{high}_{interior}"),
             });
             join(dims, "x").fmt(f)
         }
-        Value::Slice(slice) => {
+        AttributeValue::Slice(slice) => {
             let dims = slice.iter().map(|&SliceDim { start, limit, stride }| match stride {
                 1 => format!("[{start}:{limit}]"),
                 _ => format!("[{start}:{limit}:{stride}]"),
             });
             braced(dims).fmt(f)
         }
-        Value::Labels([input, kernel, output]) => {
+        AttributeValue::Labels([input, kernel, output]) => {
             write!(f, "{}_{}->{}", labels(input, 'b', 'f'), labels(kernel, 'o', 'i'), labels(output, 'b', 'f'))
         }
-        Value::Callee(id) => callee(id).fmt(f),
-        Value::Callees(ids) => braced(ids.iter().map(callee)).fmt(f),
+        AttributeValue::Callee(id) => callee(id).fmt(f),
+        AttributeValue::Callees(ids) => braced(ids.iter().map(callee)).fmt(f),
     }
 }
 

@@ -5,11 +5,11 @@ use super::*;
 macro_rules! values {
     ($($(#[$doc:meta])* $kind:ident($payload:ty),)*) => {
         #[derive(Clone, Debug, PartialEq)]
-        pub enum Value {
+        pub enum AttributeValue {
             $($(#[$doc])* $kind($payload),)*
         }
 
-        /// Which variant of [`Value`] an attribute has.
+        /// Which variant of [`AttributeValue`] an attribute has.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Kind {
             $($kind,)*
@@ -39,16 +39,16 @@ values! {
 /// A place that holds an attribute.
 pub trait Field {
     fn kind(&self) -> Kind;
-    fn get(&self) -> Option<Value>;
+    fn get(&self) -> Option<AttributeValue>;
     /// `value` is of this field's kind.
-    fn set(&mut self, value: Value) -> Result<(), String>;
+    fn set(&mut self, value: AttributeValue) -> Result<(), String>;
 }
 
-/// A type with one natural form as a [`Value`].
+/// A type with one natural form as a [`AttributeValue`].
 pub trait Attribute: Sized {
     const KIND: Kind;
-    fn to_value(&self) -> Option<Value>;
-    fn from_value(value: Value) -> Result<Self, String>;
+    fn to_value(&self) -> Option<AttributeValue>;
+    fn from_value(value: AttributeValue) -> Result<Self, String>;
 }
 
 impl<T: Attribute> Field for &mut T {
@@ -56,11 +56,11 @@ impl<T: Attribute> Field for &mut T {
         T::KIND
     }
 
-    fn get(&self) -> Option<Value> {
+    fn get(&self) -> Option<AttributeValue> {
         self.to_value()
     }
 
-    fn set(&mut self, value: Value) -> Result<(), String> {
+    fn set(&mut self, value: AttributeValue) -> Result<(), String> {
         **self = T::from_value(value)?;
         Ok(())
     }
@@ -69,11 +69,11 @@ impl<T: Attribute> Field for &mut T {
 impl<T: Attribute> Attribute for Option<T> {
     const KIND: Kind = T::KIND;
 
-    fn to_value(&self) -> Option<Value> {
+    fn to_value(&self) -> Option<AttributeValue> {
         self.as_ref()?.to_value()
     }
 
-    fn from_value(value: Value) -> Result<Self, String> {
+    fn from_value(value: AttributeValue) -> Result<Self, String> {
         T::from_value(value).map(Some)
     }
 }
@@ -87,13 +87,13 @@ macro_rules! attribute {
         impl Attribute for $ty {
             const KIND: Kind = Kind::$kind;
 
-            fn to_value(&self) -> Option<Value> {
+            fn to_value(&self) -> Option<AttributeValue> {
                 let $this = self;
-                Some(Value::$kind($get))
+                Some(AttributeValue::$kind($get))
             }
 
-            fn from_value(value: Value) -> Result<Self, String> {
-                let Value::$kind($payload) = value else { unreachable!("an attribute of another kind") };
+            fn from_value(value: AttributeValue) -> Result<Self, String> {
+                let AttributeValue::$kind($payload) = value else { unreachable!("an attribute of another kind") };
                 Ok($set)
             }
         }
@@ -108,13 +108,13 @@ macro_rules! field {
                 Kind::$kind
             }
 
-            fn get(&self) -> Option<Value> {
+            fn get(&self) -> Option<AttributeValue> {
                 let $this = self;
-                $get.map(Value::$kind)
+                $get.map(AttributeValue::$kind)
             }
 
-            fn set(&mut self, value: Value) -> Result<(), String> {
-                let ($target, Value::$kind($payload)) = (self, value) else {
+            fn set(&mut self, value: AttributeValue) -> Result<(), String> {
+                let ($target, AttributeValue::$kind($payload)) = (self, value) else {
                     unreachable!("an attribute of another kind")
                 };
                 $set;

@@ -2,12 +2,12 @@
 
 use super::raw::{Action, Layout};
 use crate::array::Shape;
-use crate::hlo::value::{Attribute, Kind, Value, choose};
+use crate::hlo::value::{Attribute, AttributeValue, Kind, choose};
 use crate::hlo::{CollectiveKind, CompareOrder, ComputationId, CustomCallApi, Op};
 
 /// The attributes of one instruction, by their names in HLO text.
 pub trait Attributes {
-    fn take(&mut self, name: &'static str, kind: Kind) -> Result<Option<Value>, String>;
+    fn take(&mut self, name: &'static str, kind: Kind) -> Result<Option<AttributeValue>, String>;
     fn operand_layouts(&mut self) -> Result<Option<Vec<Layout>>, String>;
 }
 
@@ -36,7 +36,7 @@ fn read<T: Attribute>(attributes: &mut impl Attributes, name: &'static str) -> R
 fn read_choice(attributes: &mut impl Attributes, name: &'static str, names: &[&str]) -> Result<Option<usize>, Fault> {
     let invalid = |why| Fault::Invalid(name, why);
     match attributes.take(name, Kind::Word).map_err(invalid)? {
-        Some(Value::Word(word)) => choose(&word, names.iter().copied()).map(Some).map_err(invalid),
+        Some(AttributeValue::Word(word)) => choose(&word, names.iter().copied()).map(Some).map_err(invalid),
         _ => Ok(None),
     }
 }

@@ -3,7 +3,7 @@
 use super::callee;
 use super::element::{Element, elements};
 use super::machine::Machine;
-use super::value::Value;
+use super::value::RuntimeValue;
 use super::walk::copy;
 use super::{convert, elementwise, movement};
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
@@ -144,10 +144,10 @@ pub fn annotated(
     machine: &Machine,
     computation: &Computation,
     inst: &Inst,
-    operands: &[Value],
-) -> Result<Option<Value>> {
+    operands: &[RuntimeValue],
+) -> Result<Option<RuntimeValue>> {
     let Some(device) = machine.device else { return Ok(None) };
-    let (own, results) = (|| Value::flatten(operands.to_vec()), || inst.shape.arrays());
+    let (own, results) = (|| RuntimeValue::flatten(operands.to_vec()), || inst.shape.arrays());
     let arrays = match inst.op {
         Op::Send(channel) | Op::Recv(channel) if !channel.is_host => {
             let pairs = device.grid.transfer_pairs(channel, &inst.origin).map_err(Error::msg)?;
@@ -173,7 +173,7 @@ pub fn annotated(
             own().into_iter().zip(&edge.tilings).map(cross).collect::<Result<_>>()?
         }
     };
-    Value::assemble(&inst.shape, &mut arrays.into_iter()).map(Some)
+    RuntimeValue::assemble(&inst.shape, &mut arrays.into_iter()).map(Some)
 }
 
 fn place_among_holders(tiling: &Tiling, device: i64) -> usize {

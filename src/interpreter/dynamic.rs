@@ -7,7 +7,7 @@ use super::element::{Element, collect};
 use super::indexing::{batch_dims, spanned_dims};
 use super::machine::Machine;
 use super::movement::{self, resize, strided_count};
-use super::value::Value;
+use super::value::RuntimeValue;
 use super::walk::{other_dims, sizes_of};
 use super::window::Sliding;
 use super::{custom_call, dispatch};
@@ -16,13 +16,13 @@ use crate::hlo::{DotSpec, Op};
 use anyhow::{Result, ensure};
 
 /// The arrays of a value, at full size along the dimensions that `shape` declares static.
-pub fn as_declared(value: Value, shape: &Shape) -> Vec<Array> {
+pub fn as_declared(value: RuntimeValue, shape: &Shape) -> Vec<Array> {
     let restore = |(array, declared): (&Array, &ArrayShape)| {
         let mut dims = declared.dims.clone();
         declared.dynamic_dims.iter().for_each(|&dim| dims[dim] = array.shape().dims[dim]);
         movement::reshape(&resize(array, &dims), &dims)
     };
-    Value::flatten([value]).iter().zip(shape.arrays()).map(restore).collect()
+    RuntimeValue::flatten([value]).iter().zip(shape.arrays()).map(restore).collect()
 }
 
 pub fn size(array: &Array, dim: usize) -> Array {

@@ -3,7 +3,7 @@
 use super::devices::Device;
 use super::element::Element;
 use super::liveness::Liveness;
-use super::value::Value;
+use super::value::RuntimeValue;
 use super::{collective, dispatch, dynamic, movement};
 use crate::array::{Array, ArrayShape, ElementType, Shape};
 use crate::error::MachineLacks;
@@ -48,12 +48,12 @@ impl<'a> Machine<'a> {
         Ok(&mut self.rng_state)
     }
 
-    pub fn call(&mut self, id: ComputationId, mut arguments: Vec<Value>) -> Result<Value> {
+    pub fn call(&mut self, id: ComputationId, mut arguments: Vec<RuntimeValue>) -> Result<RuntimeValue> {
         let computation = &self.module[id];
         let liveness = Rc::clone(self.liveness.entry(id).or_insert_with(|| Liveness::of(computation).into()));
-        let mut values: Vec<Value> = Vec::with_capacity(computation.insts.len());
+        let mut values: Vec<RuntimeValue> = Vec::with_capacity(computation.insts.len());
         for (id, inst) in computation.iter() {
-            let read = |operand, value: &mut Value| {
+            let read = |operand, value: &mut RuntimeValue| {
                 if liveness.is_last_read(id, operand) { take(value) } else { value.clone() }
             };
             let value = match inst.op {
@@ -61,7 +61,7 @@ impl<'a> Machine<'a> {
                 Op::GetTupleElement(position) => read(0, values[inst.operands[0].index()].element(position)),
                 _ => {
                     let operands = inst.operands.iter().enumerate();
-                    let operands: Vec<Value> =
+                    let operands: Vec<RuntimeValue> =
                         operands.map(|(position, id)| read(position, &mut values[id.index()])).collect();
                     let declared: Vec<&Shape> = inst.operands.iter().map(|&id| &computation[id].shape).collect();
                     let annotated = collective::annotated(self, computation, inst, &operands).transpose();
@@ -69,21 +69,27 @@ impl<'a> Machine<'a> {
                     value.map_err(|error| locate(error, inst))?
                 }
             };
-            values.push(if liveness.is_read(id) { value } else { Value::Token });
+            values.push(if liveness.is_read(id) { value } else { RuntimeValue::Token });
         }
         Ok(values.swap_remove(computation.root.index()))
     }
 
     pub fn call_on_arrays(&mut self, id: ComputationId, arguments: Vec<Array>) -> Result<Vec<Array>> {
         let mut arrays = arguments.into_iter();
-        let arguments = self.module[id].parameter_shapes().map(|shape| Value::assemble(shape, &mut arrays));
-        Ok(Value::flatten([self.call(id, arguments.collect::<Result<_>>()?)?]))
+        let arguments = self.module[id].parameter_shapes().map(|shape| RuntimeValue::assemble(shape, &mut arrays));
+        Ok(RuntimeValue::flatten([self.call(id, arguments.collect::<Result<_>>()?)?]))
     }
 
     /// `declared` holds the operands' shapes as the module states them, with bounds for dynamic sizes.
-    pub fn execute(&mut self, op: &Op, mut operands: Vec<Value>, declared: &[&Shape], shape: &Shape) -> Result<Value> {
+    pub fn execute(
+        &mut self,
+        op: &Op,
+        mut operands: Vec<RuntimeValue>,
+        declared: &[&Shape],
+        shape: &Shape,
+    ) -> Result<RuntimeValue> {
         match op {
-            Op::Tuple => Ok(Value::Tuple(operands)),
+            Op::Tuple => Ok(RuntimeValue::Tuple(operands)),
             Op::Call(callee) => self.call(*callee, operands),
             Op::Fusion(spec) => self.call(spec.body, operands),
             Op::While { condition, body, .. } => {
@@ -104,7 +110,7 @@ impl<'a> Machine<'a> {
                 self.call(branches[branch], vec![argument])
             }
             _ => {
-                let operands = Value::flatten(operands);
+                let operands = RuntimeValue::flatten(operands);
                 let bounds: Vec<&ArrayShape> = declared.iter().flat_map(|shape| shape.arrays()).collect();
                 let results = shape.arrays();
                 results.iter().try_for_each(|result| check_memory(result))?;
@@ -113,7 +119,7 @@ impl<'a> Machine<'a> {
                 } else {
                     dynamic::apply(self, op, operands, &bounds, &results)?
                 };
-                Value::assemble(shape, &mut arrays.into_iter())
+                RuntimeValue::assemble(shape, &mut arrays.into_iter())
             }
         }
     }

@@ -37,7 +37,7 @@ use crate::runtime::HostIo;
 use anyhow::{Result, ensure};
 pub use fft::{root_of_unity, roots_of_unity, transform as fourier_transform};
 use machine::Machine;
-use value::Value;
+use value::RuntimeValue;
 
 /// Runs a verified module. Arguments and results are flat: tuples depth first, tokens skipped.
 /// With several devices, they are those of all together.
@@ -63,7 +63,8 @@ fn run_on(
 ) -> Result<Vec<Array>> {
     let entry = module.entry();
     let mut arrays = arguments.iter().map(|array| movement::reshape(array, &array.shape().dims));
-    let arguments = entry.parameter_shapes().map(|shape| Value::assemble(shape, &mut arrays)).collect::<Result<_>>()?;
+    let arguments =
+        entry.parameter_shapes().map(|shape| RuntimeValue::assemble(shape, &mut arrays)).collect::<Result<_>>()?;
     let result = Machine::new(module, Some(host)).on(device).call(module.entry, arguments)?;
     Ok(dynamic::as_declared(result, entry.result_shape()))
 }
@@ -72,7 +73,7 @@ fn run_on(
 /// Anything that depends on the host, such as `rng`, is an error.
 pub fn evaluate(module: &Module, op: &Op, operands: &[Array], shape: &Shape) -> Result<Vec<Array>> {
     let declared: Vec<Shape> = operands.iter().map(|array| array.shape().clone().into()).collect();
-    let values = operands.iter().cloned().map(Value::Array).collect();
+    let values = operands.iter().cloned().map(RuntimeValue::Array).collect();
     let result = Machine::new(module, None).execute(op, values, &declared.iter().collect::<Vec<_>>(), shape)?;
     Ok(dynamic::as_declared(result, shape))
 }

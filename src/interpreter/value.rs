@@ -4,15 +4,15 @@ use crate::array::{Array, Shape};
 use anyhow::{Context, Result};
 
 #[derive(Clone, Debug, Default)]
-pub enum Value {
+pub enum RuntimeValue {
     Array(Array),
-    Tuple(Vec<Value>),
+    Tuple(Vec<RuntimeValue>),
     /// Also what is left where a dead value was moved out.
     #[default]
     Token,
 }
 
-impl Value {
+impl RuntimeValue {
     /// Arranges the next arrays into the tuples and tokens of `shape`.
     pub fn assemble(shape: &Shape, arrays: &mut impl Iterator<Item = Array>) -> Result<Self> {
         Ok(match shape {

@@ -2,7 +2,7 @@
 //!
 //! Users keep these keys in files. A change to what goes into one needs a new [version](super::results::VERSION).
 
-use crate::hlo::value::Value as Attribute;
+use crate::hlo::value::AttributeValue;
 use crate::hlo::{self, ComputationId, Dot, FusionSpec, Module, Op, Operands, PadDim, Panels, SliceDim, WindowDim};
 use crate::machine::Machine;
 use serde_json::{Value, json};
@@ -64,32 +64,32 @@ fn attributes(module: &Module, op: Op) -> Value {
     }
 }
 
-fn plain(module: &Module, attribute: &Attribute) -> Value {
+fn plain(module: &Module, attribute: &AttributeValue) -> Value {
     match attribute {
-        Attribute::Flag(flag) => json!(flag),
-        Attribute::Int(value) => json!(value),
-        Attribute::Float(value) => json!(value.to_bits()),
-        Attribute::Word(word) => json!(word),
-        Attribute::Bytes(bytes) => json!(bytes),
-        Attribute::Ints(values) => json!(values),
-        Attribute::Words(words) => json!(words),
-        Attribute::Groups(groups) => json!(groups),
-        Attribute::Window(window) => {
+        AttributeValue::Flag(flag) => json!(flag),
+        AttributeValue::Int(value) => json!(value),
+        AttributeValue::Float(value) => json!(value.to_bits()),
+        AttributeValue::Word(word) => json!(word),
+        AttributeValue::Bytes(bytes) => json!(bytes),
+        AttributeValue::Ints(values) => json!(values),
+        AttributeValue::Words(words) => json!(words),
+        AttributeValue::Groups(groups) => json!(groups),
+        AttributeValue::Window(window) => {
             let plain = |&WindowDim { size, stride, pad_low, pad_high, base_dilation, window_dilation, reversed }| {
                 json!([size, stride, pad_low, pad_high, base_dilation, window_dilation, reversed])
             };
             window.iter().map(plain).collect()
         }
-        Attribute::Padding(dims) => {
+        AttributeValue::Padding(dims) => {
             dims.iter().map(|PadDim { low, high, interior }| json!([low, high, interior])).collect()
         }
-        Attribute::Slice(dims) => {
+        AttributeValue::Slice(dims) => {
             dims.iter().map(|SliceDim { start, limit, stride }| json!([start, limit, stride])).collect()
         }
-        Attribute::Labels(labels) => {
+        AttributeValue::Labels(labels) => {
             labels.iter().map(|dims| json!([dims.batch, dims.feature, dims.spatial])).collect()
         }
-        Attribute::Callee(callee) => structure(module, *callee),
-        Attribute::Callees(callees) => callees.iter().map(|&callee| structure(module, callee)).collect(),
+        AttributeValue::Callee(callee) => structure(module, *callee),
+        AttributeValue::Callees(callees) => callees.iter().map(|&callee| structure(module, callee)).collect(),
     }
 }

@@ -2,7 +2,7 @@
 
 use super::data::*;
 use super::messages::{Instruction, SliceRange};
-use crate::hlo::value::{Attribute, DOT_ALGORITHMS, Field, Kind, Value, attribute, choose, field};
+use crate::hlo::value::{Attribute, AttributeValue, DOT_ALGORITHMS, Field, Kind, attribute, choose, field};
 use crate::hlo::{ComputationId, ConvDims, PadDim, SliceDim, WindowDim};
 
 // The names of each enum's values, in the order of their numbers.

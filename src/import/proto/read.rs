@@ -7,7 +7,7 @@ use super::fields::locate;
 use super::messages::{ComputationProto, HloProto, Instruction, ModuleProto};
 use super::metadata::{read_call_stacks, read_metadata};
 use crate::hlo::listing::AliasPaths;
-use crate::hlo::value::{Kind, Value, in_range};
+use crate::hlo::value::{AttributeValue, Kind, in_range};
 use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Op, Origin};
 use crate::import::ElidedConstants;
 use crate::import::decode::{Attributes, Fault, decode};
@@ -147,7 +147,7 @@ impl Reader {
 }
 
 impl Attributes for Instruction {
-    fn take(&mut self, name: &'static str, _: Kind) -> Result<Option<Value>, String> {
+    fn take(&mut self, name: &'static str, _: Kind) -> Result<Option<AttributeValue>, String> {
         let groups = match (name, &self.iota_groups, &self.mesh_groups) {
             ("replica_groups", Some(iota), _) => groups::split(
                 &groups::iota_devices(&iota.sizes, &iota.permutation)?,
@@ -160,7 +160,7 @@ impl Attributes for Instruction {
             }
             _ => return Ok(locate(self, name).get()),
         };
-        Ok(Some(Value::Groups(groups)))
+        Ok(Some(AttributeValue::Groups(groups)))
     }
 
     fn operand_layouts(&mut self) -> Result<Option<Vec<Layout>>, String> {

@@ -6,7 +6,7 @@ use super::syntax::{self, inside};
 use super::tree::{Attribute, File};
 use super::{Fault, Read};
 use crate::hlo::WindowDim;
-use crate::hlo::value::{self, Value, in_range, to_dims};
+use crate::hlo::value::{self, AttributeValue, in_range, to_dims};
 use crate::import::syntax::{integer, quote};
 
 /// Attributes that describe or tune an operation, and leave its result as it is. So do all that name a dialect.
@@ -90,7 +90,7 @@ impl<'r, 't> Attributes<'r, 't> {
 
     /// One of the names that HLO text has for the variants of `T`.
     pub fn choice<T: value::Attribute>(&mut self, key: &str, prefix: &str) -> Read<T> {
-        self.required(key, |_, text| Ok(T::from_value(Value::Word(format!("{prefix}{}", word(text))))?))
+        self.required(key, |_, text| Ok(T::from_value(AttributeValue::Word(format!("{prefix}{}", word(text))))?))
     }
 
     /// A list with `count` entries, which are all `default` if it is absent.

@@ -5,7 +5,7 @@ use super::attributes::{dims, number, word};
 use super::site::{Site, Translated};
 use super::syntax::{self, inside, symbol};
 use crate::array::ElementType;
-use crate::hlo::value::{Attribute, DOT_ALGORITHMS, Value};
+use crate::hlo::value::{Attribute, AttributeValue, DOT_ALGORITHMS};
 use crate::hlo::{Builder, ConvDims, ConvSpec, DotSpec, InstId, Op, Precision};
 use crate::import::syntax::quote;
 
@@ -45,7 +45,7 @@ impl Site<'_, '_, '_> {
 
     fn precision(&mut self) -> Read<Precision> {
         let read = self.attributes.optional("precision_config|precision", |_, text| {
-            Ok(Precision::from_value(Value::Words(
+            Ok(Precision::from_value(AttributeValue::Words(
                 syntax::list(text)?.into_iter().map(|text| word(text).into()).collect(),
             ))?)
         });

@@ -1,7 +1,7 @@
 //! Operations with regions or callees. A region sees the values around it, but an HLO computation only its parameters.
 
 use super::attributes::{dims, number};
-use super::functions::{Scope, Value};
+use super::functions::{Scope, SsaValue};
 use super::site::{Site, Translated};
 use super::syntax::{self, symbol, unquote};
 use super::tree::Region;
@@ -13,10 +13,10 @@ use crate::import::raw::Action;
 use crate::import::syntax::quote;
 
 /// The values from around it that a region uses, by name.
-type Captures<'t> = Vec<(&'t str, Vec<Value>)>;
+type Captures<'t> = Vec<(&'t str, Vec<SsaValue>)>;
 
 /// Those that must be handed in. A constant is made again where it is needed.
-fn handed<'c>(captures: &'c Captures) -> impl Iterator<Item = &'c Value> {
+fn handed<'c>(captures: &'c Captures) -> impl Iterator<Item = &'c SsaValue> {
     captures.iter().flat_map(|(_, values)| values).filter(|value| value.constant.is_none())
 }
 
@@ -134,7 +134,7 @@ impl<'r, 't> Site<'_, 'r, 't> {
         let state = inner.add(Op::Parameter(0), &[], tuple(&types));
         let elements = inner.elements(state, &types);
         for ((argument, &at), ty) in region.arguments.iter().zip(&elements).zip(types) {
-            inner.define(file, argument.name, vec![Value { at, ty, constant: None }])?;
+            inner.define(file, argument.name, vec![SsaValue { at, ty, constant: None }])?;
         }
         let handed_in = &elements[region.arguments.len()..];
         capture(&mut inner, captures, handed_in);

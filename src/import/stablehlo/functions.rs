@@ -27,7 +27,7 @@ pub struct Reader<'r, 't> {
 }
 
 #[derive(Clone)]
-pub struct Value {
+pub struct SsaValue {
     /// Its instruction's position in the scope.
     pub at: usize,
     pub ty: Type,
@@ -38,9 +38,9 @@ pub struct Value {
 #[derive(Default)]
 pub struct Scope<'t> {
     insts: Vec<RawInst>,
-    pub names: FxHashMap<&'t str, Vec<Value>>,
+    pub names: FxHashMap<&'t str, Vec<SsaValue>>,
     /// What the region takes from around it. Its own names hide these.
-    pub captured: FxHashMap<&'t str, Vec<Value>>,
+    pub captured: FxHashMap<&'t str, Vec<SsaValue>>,
     /// Of the instructions that are added next.
     pub origin: Origin,
     pub opcode: &'t str,
@@ -82,18 +82,18 @@ impl<'t> Scope<'t> {
         types.iter().enumerate().map(element).collect()
     }
 
-    pub fn named(&self, name: &str) -> Option<&Vec<Value>> {
+    pub fn named(&self, name: &str) -> Option<&Vec<SsaValue>> {
         self.names.get(name).or_else(|| self.captured.get(name))
     }
 
-    fn find(&self, operand: &str) -> Result<Value, String> {
+    fn find(&self, operand: &str) -> Result<SsaValue, String> {
         let (name, position) = operand.split_once('#').unwrap_or((operand, "0"));
         let values = self.named(name).ok_or_else(|| format!("{} is not defined before this use", quote(name)))?;
         let found = values.get(integer::<usize>(position)?).cloned();
         found.ok_or_else(|| format!("{} stands for only {} results", quote(name), values.len()))
     }
 
-    pub fn define(&mut self, file: &File, name: &'t str, values: Vec<Value>) -> Result<(), Diagnostic> {
+    pub fn define(&mut self, file: &File, name: &'t str, values: Vec<SsaValue>) -> Result<(), Diagnostic> {
         match self.names.insert(name, values) {
             Some(_) => Err(file.fault(name, format!("{} is defined twice", quote(name)))),
             None => Ok(()),
@@ -273,7 +273,7 @@ impl<'r, 't> Reader<'r, 't> {
             (scope.origin, scope.opcode) =
                 (annotated(self.file.origin(argument.name, argument.location), &argument.attributes), "argument");
             let at = scope.add(Op::Parameter(number), &[], ty.shape.clone());
-            scope.define(self.file, argument.name, vec![Value { at, ty, constant: None }])?;
+            scope.define(self.file, argument.name, vec![SsaValue { at, ty, constant: None }])?;
         }
         Ok(())
     }
@@ -294,7 +294,7 @@ impl<'r, 't> Reader<'r, 't> {
         Ok(self.operands(last, scope)?.iter().map(|value| value.at).collect())
     }
 
-    fn operands(&self, operation: &Operation<'t>, scope: &Scope<'t>) -> Result<Vec<Value>, Diagnostic> {
+    fn operands(&self, operation: &Operation<'t>, scope: &Scope<'t>) -> Result<Vec<SsaValue>, Diagnostic> {
         let find = |operand: &&str| scope.find(operand).map_err(|why| self.file.fault(operand, why));
         let values = operation.operands.iter().map(find).collect::<Result<Vec<_>, _>>()?;
         for ((value, name), text) in values.iter().zip(&operation.operands).zip(&operation.operand_types) {

@@ -3,7 +3,7 @@
 use super::Read;
 use super::attributes::Attributes;
 use super::constants::split_type;
-use super::functions::{Reader, Scope, Value};
+use super::functions::{Reader, Scope, SsaValue};
 use super::tree::Region;
 use super::types::{Type, one_or_tuple};
 use crate::array::ArrayShape;
@@ -15,7 +15,7 @@ pub struct Site<'s, 'r, 't> {
     pub scope: &'s mut Scope<'t>,
     pub regions: &'r [Region<'t>],
     pub attributes: Attributes<'r, 't>,
-    pub operands: Vec<Value>,
+    pub operands: Vec<SsaValue>,
     pub results: Vec<Type>,
 }
 
@@ -23,7 +23,7 @@ pub struct Site<'s, 'r, 't> {
 pub type Translated = Read<Option<Vec<usize>>>;
 
 impl Site<'_, '_, '_> {
-    pub fn read(mut self, name: &str) -> Read<Vec<Value>> {
+    pub fn read(mut self, name: &str) -> Read<Vec<SsaValue>> {
         let types = self.results.clone();
         let translated = match name.split_once('.').unwrap_or(("func", name)) {
             ("stablehlo" | "chlo" | "sdy" | "arith", "constant") => return self.constant(name),
@@ -43,10 +43,10 @@ impl Site<'_, '_, '_> {
         if positions.len() != types.len() {
             return Err(format!("expected {} results, but found {}", positions.len(), types.len()).into());
         }
-        Ok(positions.into_iter().zip(types).map(|(at, ty)| Value { at, ty, constant: None }).collect())
+        Ok(positions.into_iter().zip(types).map(|(at, ty)| SsaValue { at, ty, constant: None }).collect())
     }
 
-    fn constant(&mut self, name: &str) -> Read<Vec<Value>> {
+    fn constant(&mut self, name: &str) -> Read<Vec<SsaValue>> {
         let (shape, file) = (self.result()?, self.reader.file);
         let constant = match file.read_constant(split_type(self.attributes.text("value|")?).0, &shape)? {
             Some(constant) => Some(constant),
@@ -60,7 +60,7 @@ impl Site<'_, '_, '_> {
             Some(constant) => self.scope.constant(constant),
             None => self.scope.push(Action::Identity, &[], None),
         };
-        Ok(vec![Value { at, ty: self.results[0].clone(), constant }])
+        Ok(vec![SsaValue { at, ty: self.results[0].clone(), constant }])
     }
 
     pub fn positions(&self) -> Vec<usize> {

@@ -3,7 +3,7 @@
 use super::shape::take_shape;
 use super::syntax::{self, Pair, Rule, fault, quote};
 use super::values;
-use crate::hlo::value::{Kind, Value};
+use crate::hlo::value::{AttributeValue, Kind};
 use crate::hlo::{ComputationId, Diagnostic};
 use crate::import::decode::Attributes;
 use crate::import::raw::Layout;
@@ -87,14 +87,14 @@ impl<'t> TextAttributes<'t, '_> {
 }
 
 impl Attributes for TextAttributes<'_, '_> {
-    fn take(&mut self, name: &'static str, kind: Kind) -> Result<Option<Value>, String> {
+    fn take(&mut self, name: &'static str, kind: Kind) -> Result<Option<AttributeValue>, String> {
         let computations = self.computations;
         let callee = |name: &str| {
             let found = computations.get(name.trim_start_matches('%')).copied();
             found.ok_or_else(|| format!("there is no computation {}", quote(name)))
         };
         let read = |written: &Written| match written.nested {
-            Some(nested) => Ok(Value::Callee(nested)),
+            Some(nested) => Ok(AttributeValue::Callee(nested)),
             None => values::value(written.value.as_str(), kind, callee),
         };
         self.find(name).map(read).transpose()

@@ -2,30 +2,30 @@
 
 use super::syntax::{self, Pair, Pairs, Rule, integer, next, quote, take};
 use crate::hlo::listing::AliasPaths;
-use crate::hlo::value::{Kind, Value, choose};
+use crate::hlo::value::{AttributeValue, Kind, choose};
 use crate::hlo::{ComputationId, ConvDims, FrontendAttributes, PadDim, SliceDim, WindowDim};
 use crate::import::groups::{self, AxisPart};
 
 type Read<T> = Result<T, String>;
 
-pub fn value(text: &str, kind: Kind, callee: impl Fn(&str) -> Read<ComputationId>) -> Read<Value> {
+pub fn value(text: &str, kind: Kind, callee: impl Fn(&str) -> Read<ComputationId>) -> Read<AttributeValue> {
     Ok(match kind {
-        Kind::Flag => Value::Flag(choose(text, ["false", "true"])? == 1),
-        Kind::Int => Value::Int(integer(text)?),
+        Kind::Flag => AttributeValue::Flag(choose(text, ["false", "true"])? == 1),
+        Kind::Int => AttributeValue::Int(integer(text)?),
         Kind::Float => {
-            Value::Float(text.parse::<f64>().map_err(|_| format!("{} is not a number", quote(text)))? as f32)
+            AttributeValue::Float(text.parse::<f64>().map_err(|_| format!("{} is not a number", quote(text)))? as f32)
         }
-        Kind::Word => Value::Word(text.into()),
-        Kind::Bytes => Value::Bytes(bytes(text)?),
-        Kind::Ints => Value::Ints(list(text, integer)?),
-        Kind::Words => Value::Words(list(text, |word| Ok(word.into()))?),
-        Kind::Groups => Value::Groups(replica_groups(text)?),
-        Kind::Window => Value::Window(window(text)?),
-        Kind::Padding => Value::Padding(text.split('x').map(pad_dim).collect::<Read<_>>()?),
-        Kind::Slice => Value::Slice(list(text, slice_dim)?),
-        Kind::Labels => Value::Labels(labels(text)?),
-        Kind::Callee => Value::Callee(callee(text)?),
-        Kind::Callees => Value::Callees(list(text, callee)?),
+        Kind::Word => AttributeValue::Word(text.into()),
+        Kind::Bytes => AttributeValue::Bytes(bytes(text)?),
+        Kind::Ints => AttributeValue::Ints(list(text, integer)?),
+        Kind::Words => AttributeValue::Words(list(text, |word| Ok(word.into()))?),
+        Kind::Groups => AttributeValue::Groups(replica_groups(text)?),
+        Kind::Window => AttributeValue::Window(window(text)?),
+        Kind::Padding => AttributeValue::Padding(text.split('x').map(pad_dim).collect::<Read<_>>()?),
+        Kind::Slice => AttributeValue::Slice(list(text, slice_dim)?),
+        Kind::Labels => AttributeValue::Labels(labels(text)?),
+        Kind::Callee => AttributeValue::Callee(callee(text)?),
+        Kind::Callees => AttributeValue::Callees(list(text, callee)?),
     })
 }
 

@@ -1,6 +1,6 @@
 //! Operations that combine many elements into one, from which the padding must be kept.
 
-use super::value::{Padded, SIZE, Value, bounded, shared_sizes};
+use super::value::{Padded, SIZE, SizedValue, bounded, shared_sizes};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::formula::Formula;
 use crate::hlo::{
@@ -18,10 +18,10 @@ fn padded_with_inits(b: &mut Builder, operands: &[&Padded], dims: &[usize]) -> (
     (masked.chain(inits.iter().map(|init| init.data)).collect(), sizes)
 }
 
-pub fn reduce(b: &mut Builder, op: &Op, dims: &[usize], operands: &[&Padded]) -> Value {
+pub fn reduce(b: &mut Builder, op: &Op, dims: &[usize], operands: &[&Padded]) -> SizedValue {
     let (masked, sizes) = padded_with_inits(b, operands, dims);
     let reduced = b.apply(op.clone(), &masked);
-    Value::sized(b, reduced, (0..sizes.len()).filter(|dim| !dims.contains(dim)).map(|dim| sizes[dim]).collect())
+    SizedValue::sized(b, reduced, (0..sizes.len()).filter(|dim| !dims.contains(dim)).map(|dim| sizes[dim]).collect())
 }
 
 /// How many windows of `span` elements fit in a dimension of `size`.
@@ -41,10 +41,10 @@ fn window_counts(b: &mut Builder, sizes: &[Option<InstId>], window: &[WindowDim]
     counts.collect()
 }
 
-pub fn reduce_window(b: &mut Builder, op: &Op, window: &[WindowDim], operands: &[&Padded]) -> Value {
+pub fn reduce_window(b: &mut Builder, op: &Op, window: &[WindowDim], operands: &[&Padded]) -> SizedValue {
     let (masked, sizes) = padded_with_inits(b, operands, &Vec::from_iter(0..window.len()));
     let (reduced, counts) = (b.apply(op.clone(), &masked), window_counts(b, &sizes, window));
-    Value::sized(b, reduced, counts)
+    SizedValue::sized(b, reduced, counts)
 }
 
 pub fn select_and_scatter(
@@ -82,7 +82,7 @@ pub fn sort(
     comparator: ComputationId,
     operands: &[&Padded],
     result: &Shape,
-) -> Value {
+) -> SizedValue {
     let keys = Padded { data: operands[0].data, sizes: shared_sizes(operands) };
     let mut data: Vec<InstId> = operands.iter().map(|operand| operand.data).collect();
     let mut flagged = comparator;
@@ -101,11 +101,11 @@ pub fn sort(
     let sorted = b.apply(Op::Sort { dim, stable, comparator: flagged }, &data);
     let arrays = b.elements(sorted);
     let sorted = b.results(result, &arrays[..operands.len()]);
-    Value::sized(b, sorted, keys.sizes)
+    SizedValue::sized(b, sorted, keys.sizes)
 }
 
 /// The padding takes the last value in the order, and loses ties by its position.
-pub fn top_k(b: &mut Builder, operand: &Padded, k: i64, largest: bool, result: &Shape) -> Value {
+pub fn top_k(b: &mut Builder, operand: &Padded, k: i64, largest: bool, result: &Shape) -> SizedValue {
     let (ty, last) = (b.ty(operand.data), operand.sizes.len() - 1);
     let loser = last_in_order(b, ty, largest);
     let masked = operand.masked(b, [last], loser);
@@ -113,7 +113,7 @@ pub fn top_k(b: &mut Builder, operand: &Padded, k: i64, largest: bool, result: &
     sizes[last] =
         sizes[last].filter(|_| result.arrays()[0].dynamic_dims.contains(&last)).map(|size| bounded(b, size, k));
     let found = b.apply(Op::TopK { k, largest }, &[masked]);
-    Value::sized(b, found, sizes)
+    SizedValue::sized(b, found, sizes)
 }
 
 pub fn dot(b: &mut Builder, spec: &DotSpec, lhs: &Padded, rhs: &Padded, result: Shape) -> Padded {
@@ -173,7 +173,7 @@ pub fn batch_statistics(
     expand: fn(&mut Builder, BatchNormSpec, &[InstId], Option<batch_norm::Valid>) -> InstId,
     spec: BatchNormSpec,
     operands: &[&Padded],
-) -> Value {
+) -> SizedValue {
     let activation = operands[0];
     let others = (0..activation.sizes.len()).filter(|&dim| dim != spec.feature_dim);
     let valid = activation.validity(b, others.clone()).map(|mask| {
@@ -186,5 +186,5 @@ pub fn batch_statistics(
     let results = expand(b, spec, &Vec::from_iter(operands.iter().map(|operand| operand.data)), valid);
     let features = vec![activation.sizes[spec.feature_dim]];
     let results = b.elements(results).into_iter().zip([activation.sizes.clone(), features.clone(), features]);
-    Value::Tuple(results.map(|(data, sizes)| Value::Array(Padded { data, sizes })).collect())
+    SizedValue::Tuple(results.map(|(data, sizes)| SizedValue::Array(Padded { data, sizes })).collect())
 }

@@ -1,7 +1,7 @@
 //! Dynamic arrays in memory that is shared with the outside: the elements padded to the bounds, then every
 //! dimension's size, all as one array of bytes.
 
-use super::value::{SIZE, Value, bounded};
+use super::value::{SIZE, SizedValue, bounded};
 use crate::array::{ArrayShape, ElementType, Shape, TypeClass};
 use crate::hlo::{BinaryOp, Builder, InstId, Op, UnaryOp};
 
@@ -16,8 +16,8 @@ pub fn as_bytes(shape: &Shape) -> Shape {
 
 /// From the packed form of `shape` to bytes. The padding becomes zeros.
 pub fn store(b: &mut Builder, packed: InstId, shape: &Shape) -> InstId {
-    b.map_arrays(packed, shape, &mut |b, packed, array| match Value::unpack(b, packed, &array.clone().into()) {
-        Value::Array(padded) if padded.is_dynamic() => {
+    b.map_arrays(packed, shape, &mut |b, packed, array| match SizedValue::unpack(b, packed, &array.clone().into()) {
+        SizedValue::Array(padded) if padded.is_dynamic() => {
             let sizes = padded.all_sizes(b);
             let fields = [padded.zeroed(b, 0..array.rank()), b.stack(&sizes)].map(|field| encode(b, field));
             b.concatenate(&fields, 0)

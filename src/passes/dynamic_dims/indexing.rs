@@ -1,7 +1,7 @@
 //! `gather` and `scatter` on dynamic arrays. As in XLA, indices range over the bounds. Padding that is read gives zeros.
 
 use super::movement::widened;
-use super::value::{Padded, Value, shared_sizes};
+use super::value::{Padded, SizedValue, shared_sizes};
 use crate::array::{ArrayShape, ElementType};
 use crate::hlo::formula::Formula;
 use crate::hlo::{Builder, GatherSpec, InstId, Op, ScatterSpec, SliceIndexing};
@@ -44,7 +44,7 @@ pub fn gather(
 }
 
 /// Slices that are padding get a negative index, which drops them.
-pub fn scatter(b: &mut Builder, spec: &ScatterSpec, operands: &[&Padded]) -> Result<Value, String> {
+pub fn scatter(b: &mut Builder, spec: &ScatterSpec, operands: &[&Padded]) -> Result<SizedValue, String> {
     let (indexing, count) = (&spec.indexing, operands.len() / 2);
     let operand = Padded { data: operands[0].data, sizes: shared_sizes(&operands[..count]) };
     let (mut indices, update_sizes) = (operands[count].clone(), shared_sizes(&operands[count + 1..]));
@@ -69,5 +69,5 @@ pub fn scatter(b: &mut Builder, spec: &ScatterSpec, operands: &[&Padded]) -> Res
     data[count] = indices.masked(b, 0..indices.sizes.len(), dropped);
     let indexing = SliceIndexing { indices_are_sorted: false, ..indexing.clone() };
     let scattered = b.apply(Op::Scatter(Box::new(ScatterSpec { indexing, unique_indices: false, ..*spec })), &data);
-    Ok(Value::sized(b, scattered, operand.sizes))
+    Ok(SizedValue::sized(b, scattered, operand.sizes))
 }

@@ -15,7 +15,7 @@ use crate::hlo::custom_call::{CustomCallKind, classify};
 use crate::hlo::{Builder, CollectiveKind, ComputationId, Diagnostic, Diagnostics, Grid, Inst, InstId, Module, Op};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
-use value::{Padded, Value, bounded, is_dynamic, packed, shared_sizes};
+use value::{Padded, SizedValue, bounded, is_dynamic, packed, shared_sizes};
 
 pub fn remove_dynamic_dims(module: &mut Module) -> Result<(), Diagnostics> {
     let mut affected = vec![false; module.computations.len()];
@@ -91,14 +91,14 @@ impl Remover {
         }
         let (old, signature) = (module[id].clone(), &key.1);
         let mut b = Builder::new(module);
-        let mut values: Vec<Value> = Vec::with_capacity(old.insts.len());
+        let mut values: Vec<SizedValue> = Vec::with_capacity(old.insts.len());
         for inst in &old.insts {
             b.origin = Arc::clone(&inst.origin);
-            let operands: Vec<&Value> = inst.operands.iter().map(|operand| &values[operand.index()]).collect();
+            let operands: Vec<&SizedValue> = inst.operands.iter().map(|operand| &values[operand.index()]).collect();
             values.push(match inst.op {
                 Op::Parameter(number) => {
                     let parameter = b.push(inst.op.clone(), &[], packed(&signature.parameters[number]));
-                    Value::unpack(&mut b, parameter, &signature.parameters[number])
+                    SizedValue::unpack(&mut b, parameter, &signature.parameters[number])
                 }
                 _ => self.instruction(&mut b, &old.name, inst, &operands)?,
             });
@@ -117,8 +117,8 @@ impl Remover {
         b: &mut Builder,
         computation: &str,
         inst: &Inst,
-        operands: &[&Value],
-    ) -> Result<Value, Diagnostic> {
+        operands: &[&SizedValue],
+    ) -> Result<SizedValue, Diagnostic> {
         let mut op = inst.op.clone();
         let mut shapes: Vec<Shape> = operands.iter().map(|operand| operand.shape(b)).collect();
         for (position, callee) in op.callees_mut().into_iter().enumerate() {
@@ -157,14 +157,14 @@ fn fault(computation: &str, inst: &Inst, why: String) -> Diagnostic {
 fn any_operation(
     b: &mut Builder,
     op: Op,
-    operands: &[&Value],
+    operands: &[&SizedValue],
     shapes: &[Shape],
     result: &Shape,
-) -> Result<Value, String> {
+) -> Result<SizedValue, String> {
     let pack_all = |b: &mut Builder| -> Result<Vec<InstId>, String> {
         std::iter::zip(operands, shapes).map(|(operand, shape)| operand.pack(b, shape)).collect()
     };
-    let together = || Value::Tuple(operands.iter().copied().cloned().collect());
+    let together = || SizedValue::Tuple(operands.iter().copied().cloned().collect());
     let is_identity = match (&op, custom_call_kind(&op)) {
         (Op::Copy | Op::OptimizationBarrier | Op::AddDependency, _) => return Ok(operands[0].clone()),
         (Op::Collective(spec), _) => spec.kind == CollectiveKind::AllReduce && Grid::declared(b.module).count() == 1,
@@ -179,7 +179,7 @@ fn any_operation(
         Op::While { .. } | Op::Conditional(_) | Op::Call(_) | Op::Fusion(_) => {
             let arguments = pack_all(b)?;
             let returned = b.push(op, &arguments, packed(result));
-            Value::unpack(b, returned, result)
+            SizedValue::unpack(b, returned, result)
         }
         _ if is_outside => {
             let arguments = pack_all(b)?;
@@ -187,7 +187,7 @@ fn any_operation(
                 arguments.iter().zip(shapes).map(|(&id, shape)| edge::store(b, id, shape)).collect();
             let incoming = b.push(op, &outgoing, edge::as_bytes(result));
             let loaded = edge::load(b, incoming, result);
-            Value::unpack(b, loaded, result)
+            SizedValue::unpack(b, loaded, result)
         }
         _ if !handles_sizes(&op) && !shapes.iter().any(is_dynamic) => {
             let arguments = pack_all(b)?;
@@ -195,7 +195,7 @@ fn any_operation(
                 Op::Constant(array) => b.constant(array.viewed_as(result.at_bounds().array().clone())),
                 _ => b.push(op, &arguments, result.at_bounds()),
             };
-            Value::fixed(b, id)
+            SizedValue::fixed(b, id)
         }
         _ if is_identity && shapes[0].at_bounds() == result.at_bounds() => operands[0].clone(),
         _ if is_identity => together(),
@@ -206,7 +206,7 @@ fn any_operation(
     })
 }
 
-fn array_operation(b: &mut Builder, op: &Op, operands: &[&Padded], result: &Shape) -> Result<Value, String> {
+fn array_operation(b: &mut Builder, op: &Op, operands: &[&Padded], result: &Shape) -> Result<SizedValue, String> {
     let first = operands[0];
     // For operations that keep the padding apart by themselves.
     let unchanged = |b: &mut Builder, sizes| {
@@ -222,7 +222,7 @@ fn array_operation(b: &mut Builder, op: &Op, operands: &[&Padded], result: &Shap
             .collect()
     };
 
-    Ok(Value::Array(match op {
+    Ok(SizedValue::Array(match op {
         Op::GetDimensionSize { dim } => Padded { data: first.size(b, *dim), sizes: Vec::new() },
         Op::SetDimensionSize { dim } => {
             let (size, bound) = (operands[1].data, result.array().dims[*dim]);
@@ -280,7 +280,7 @@ fn array_operation(b: &mut Builder, op: &Op, operands: &[&Padded], result: &Shap
             Some(CustomCallKind::SliceToDynamic) => Padded { data: first.data, sizes: given_sizes(b) },
             Some(CustomCallKind::PadToStatic) => {
                 let fields = [vec![first.zeroed(b, 0..first.sizes.len())], first.all_sizes(b)].concat();
-                return Ok(Value::Whole(b.tuple(&fields)));
+                return Ok(SizedValue::Whole(b.tuple(&fields)));
             }
             _ => return Err("it takes static arrays only".into()),
         },
@@ -288,13 +288,19 @@ fn array_operation(b: &mut Builder, op: &Op, operands: &[&Padded], result: &Shap
 }
 
 /// An operation that works apart for each index of the first `batch_rank` dimensions of its operands and results.
-fn batched(b: &mut Builder, op: &Op, operands: &[&Padded], result: &Shape, batch_rank: usize) -> Result<Value, String> {
+fn batched(
+    b: &mut Builder,
+    op: &Op,
+    operands: &[&Padded],
+    result: &Shape,
+    batch_rank: usize,
+) -> Result<SizedValue, String> {
     let mut batch = shared_sizes(operands);
     if batch.split_off(batch_rank).iter().any(Option::is_some) {
         return Err("only the batch dimensions may be dynamic".into());
     }
     let whole = b.push(op.clone(), &Vec::from_iter(operands.iter().map(|operand| operand.data)), result.at_bounds());
-    Ok(Value::sized(b, whole, batch))
+    Ok(SizedValue::sized(b, whole, batch))
 }
 
 #[cfg(test)]

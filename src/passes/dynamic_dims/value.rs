@@ -64,14 +64,14 @@ pub fn bounded(b: &mut Builder, size: InstId, bound: i64) -> InstId {
 }
 
 #[derive(Clone)]
-pub enum Value {
+pub enum SizedValue {
     Array(Padded),
-    Tuple(Vec<Value>),
+    Tuple(Vec<SizedValue>),
     /// A token, or a tuple with nothing dynamic in it.
     Whole(InstId),
 }
 
-impl Value {
+impl SizedValue {
     /// A value with nothing dynamic in it.
     pub fn fixed(b: &Builder, id: InstId) -> Self {
         match &b[id].shape {

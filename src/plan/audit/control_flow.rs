@@ -4,7 +4,7 @@
 //! start of a trip, the condition leaves it intact and the body replaces it with the next. So they hold the loop's
 //! result at the end, whatever the number of trips.
 
-use super::values::Value;
+use super::values::SymbolicValue;
 use super::{Claim, Frame};
 use crate::artifact::{Slice, Step};
 use crate::hlo::{Computation, ComputationId, InstId};
@@ -26,7 +26,7 @@ impl<'a> Frame<'a> {
     }
 
     /// Checks that a callee finds its arguments, and leaves its root at `results`. Returns every slice that it writes.
-    fn call(&self, callee: Callee<'a>, arguments: &[Value<'a>], results: &[Slice]) -> Result<Vec<Slice>> {
+    fn call(&self, callee: Callee<'a>, arguments: &[SymbolicValue<'a>], results: &[Slice]) -> Result<Vec<Slice>> {
         let Callee { computation, steps, claim } = callee;
         let found = self.memory.expect(&claim.parameters, arguments);
         found.with_context(|| format!("the parameters of `{}`", computation.name))?;
@@ -57,14 +57,14 @@ impl<'a> Frame<'a> {
 
     /// Checks the initial state, and returns that of any trip. The loop's own result stands for it, as it is unknown
     /// except where it is invariant.
-    fn enter_loop(&mut self, id: InstId, body: Callee<'a>) -> Result<Vec<Value<'a>>> {
+    fn enter_loop(&mut self, id: InstId, body: Callee<'a>) -> Result<Vec<SymbolicValue<'a>>> {
         let (initial, state) = (self.values.arrays_of_all(&self.computation[id].operands), self.values.arrays(id));
         self.memory.expect(&body.claim.parameters, &initial).context("the initial state")?;
         self.memory.assume(&body.claim.parameters, &state)?;
         Ok(state)
     }
 
-    fn loop_body(&mut self, body: Callee<'a>, state: &[Value<'a>]) -> Result<()> {
+    fn loop_body(&mut self, body: Callee<'a>, state: &[SymbolicValue<'a>]) -> Result<()> {
         let slices = &body.claim.parameters;
         let written = self.call(body, state, slices)?;
         self.memory.clobber(&written)?;

@@ -5,7 +5,7 @@
 //! where lowering allows an output to alias an operand.
 
 use super::Frame;
-use super::values::Value;
+use super::values::SymbolicValue;
 use crate::artifact::{Slice, Step};
 use crate::hlo::InstId;
 use crate::kernel::{Block, Kernel, Statement, Storage};
@@ -17,11 +17,11 @@ use rustc_hash::FxHashSet;
 /// An output or a temporary. It has one value from its first write on, although later steps may add to it.
 #[derive(Clone, Copy)]
 struct Written<'a> {
-    value: Value<'a>,
+    value: SymbolicValue<'a>,
     /// Known once a step has mentioned it.
     slice: Option<Slice>,
     /// What it must hold by now: nothing at first, unless it is an update of an operand.
-    contents: Option<Value<'a>>,
+    contents: Option<SymbolicValue<'a>>,
 }
 
 /// An argument of one step.
@@ -35,7 +35,7 @@ struct Passed {
 /// The arrays of a fusion.
 struct Arrays<'a> {
     lowered: &'a Lowered,
-    operands: Vec<Value<'a>>,
+    operands: Vec<SymbolicValue<'a>>,
     outputs: Vec<Written<'a>>,
     temporaries: Vec<Written<'a>>,
 }

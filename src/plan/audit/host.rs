@@ -1,7 +1,7 @@
 //! Checks the steps that the runtime carries out: transfers, custom calls, and exchanges between devices.
 
 use super::Frame;
-use super::values::Value;
+use super::values::SymbolicValue;
 use crate::artifact::{Argument, Exchange, Slice, Step, Transfer};
 use crate::hlo::custom_call::SEED_TARGET;
 use crate::hlo::{InstId, Op};
@@ -12,7 +12,7 @@ pub struct InFlight<'a> {
     inst: InstId,
     step: &'a Exchange,
     /// What the received slices hold meanwhile. No instruction has these values, so none can read them.
-    partial: Vec<Value<'a>>,
+    partial: Vec<SymbolicValue<'a>>,
 }
 
 impl<'a> Frame<'a> {
@@ -47,7 +47,7 @@ impl<'a> Frame<'a> {
     pub(super) fn start_exchange(&mut self, id: InstId, step: &'a Exchange) -> Result<()> {
         let sent = self.values.arrays_of_all(&self.computation[id].operands);
         self.memory.expect(&step.sent, &sent).context("what it sends")?;
-        let partial: Vec<Value> =
+        let partial: Vec<SymbolicValue> =
             self.values.arrays(id).iter().map(|value| self.audit.source.fresh(value.bytes())).collect();
         self.memory.write(&step.received, &partial).context("what it receives")?;
         // The table of addresses is needed only during the start. If it overlaps an array, the end finds that.

@@ -1,6 +1,6 @@
 //! Which value each slice holds, at one point of the program.
 
-use super::values::Value;
+use super::values::SymbolicValue;
 use crate::array::ArrayShape;
 use crate::artifact::{Slice, Space};
 use crate::hlo::Module;
@@ -47,10 +47,10 @@ impl<'a> Spaces<'a> {
         }
     }
 
-    fn are_equal(&self, a: Value, b: Value) -> bool {
+    fn are_equal(&self, a: SymbolicValue, b: SymbolicValue) -> bool {
         match (a, b) {
-            (Value::Computed { id: a, .. }, Value::Computed { id: b, .. }) => a == b,
-            (Value::Constant(a), Value::Constant(b)) => {
+            (SymbolicValue::Computed { id: a, .. }, SymbolicValue::Computed { id: b, .. }) => a == b,
+            (SymbolicValue::Constant(a), SymbolicValue::Constant(b)) => {
                 let (pair, mut known) = ([a, b].map(std::ptr::from_ref), self.equal_constants.borrow_mut());
                 known.contains(&pair) || (a == b && known.insert(pair))
             }
@@ -63,7 +63,7 @@ impl<'a> Spaces<'a> {
 pub struct Memory<'a> {
     spaces: &'a Spaces<'a>,
     /// For each space, the values that are whole, by offset. They do not overlap.
-    contents: FxHashMap<Space, BTreeMap<u64, Value<'a>>>,
+    contents: FxHashMap<Space, BTreeMap<u64, SymbolicValue<'a>>>,
     /// Every slice that was written, for the caller's memory.
     written: Vec<Slice>,
 }
@@ -77,20 +77,20 @@ impl<'a> Memory<'a> {
         self.written
     }
 
-    fn read(&self, slice: Slice) -> Option<Value<'a>> {
+    fn read(&self, slice: Slice) -> Option<SymbolicValue<'a>> {
         if slice.space == Space::Constants {
             return self
                 .spaces
                 .constants
                 .get(slice.offset as usize..)?
                 .get(..slice.bytes as usize)
-                .map(Value::Constant);
+                .map(SymbolicValue::Constant);
         }
         self.contents.get(&slice.space)?.get(&slice.offset).copied().filter(|value| value.bytes() == slice.bytes)
     }
 
     /// Checks that each slice holds its value.
-    pub fn expect(&self, slices: &[Slice], values: &[Value<'a>]) -> Result<()> {
+    pub fn expect(&self, slices: &[Slice], values: &[SymbolicValue<'a>]) -> Result<()> {
         check_sizes(slices, values)?;
         for (&slice, &value) in slices.iter().zip(values).filter(|(slice, _)| slice.bytes > 0) {
             let found = self.read(slice).with_context(|| format!("{slice:?} is overwritten or was never written"))?;
@@ -100,7 +100,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Records that each slice holds its value, where no step writes it: at the start of a computation, or after a callee.
-    pub fn assume(&mut self, slices: &[Slice], values: &[Value<'a>]) -> Result<()> {
+    pub fn assume(&mut self, slices: &[Slice], values: &[SymbolicValue<'a>]) -> Result<()> {
         check_sizes(slices, values)?;
         for (&slice, &value) in slices.iter().zip(values) {
             if slice.bytes > 0 && slice.space != Space::Constants {
@@ -112,7 +112,7 @@ impl<'a> Memory<'a> {
     }
 
     /// A step writes the values, all at once.
-    pub fn write(&mut self, slices: &[Slice], values: &[Value<'a>]) -> Result<()> {
+    pub fn write(&mut self, slices: &[Slice], values: &[SymbolicValue<'a>]) -> Result<()> {
         self.clobber(slices)?;
         self.assume(slices, values)
     }
@@ -150,7 +150,7 @@ impl<'a> Memory<'a> {
     }
 }
 
-fn check_sizes(slices: &[Slice], values: &[Value]) -> Result<()> {
+fn check_sizes(slices: &[Slice], values: &[SymbolicValue]) -> Result<()> {
     ensure!(slices.len() == values.len(), "there are {} slices for {} arrays", slices.len(), values.len());
     for (slice, value) in slices.iter().zip(values) {
         ensure!(slice.bytes == value.bytes(), "{slice:?} is for an array of {} bytes", value.bytes());

@@ -28,7 +28,7 @@ use anyhow::{Context, Result, ensure};
 use host::InFlight;
 use memory::{Memory, Spaces};
 use rustc_hash::FxHashMap;
-use values::{Value, ValueSource, Values};
+use values::{SymbolicValue, ValueSource, Values};
 
 /// What the planner says that the steps of one computation do.
 #[derive(Clone, Debug)]
@@ -86,7 +86,7 @@ impl<'a> Audit<'a> {
         let whole = |space| Slice { space, offset: 0, bytes: self.spaces.size(space) };
         let parameters: Vec<Slice> = (0..entry.parameters.len()).map(Space::Parameter).map(whole).collect();
         let results: Vec<Slice> = (0..entry.result_shape().arrays().len()).map(Space::Result).map(whole).collect();
-        let arguments: Vec<Value> = parameters.iter().map(|slice| self.source.fresh(slice.bytes)).collect();
+        let arguments: Vec<SymbolicValue> = parameters.iter().map(|slice| self.source.fresh(slice.bytes)).collect();
         let mut frame = self.frame(entry, &self.program.steps, claim, &parameters, &arguments)?;
         frame.run(&claim.order, &results)
     }
@@ -98,7 +98,7 @@ impl<'a> Audit<'a> {
         steps: &'a [Step],
         claim: &'a Claim,
         parameters: &[Slice],
-        arguments: &[Value<'a>],
+        arguments: &[SymbolicValue<'a>],
     ) -> Result<Frame<'a>> {
         let mut memory = Memory::new(&self.spaces);
         memory.assume(parameters, arguments)?;

@@ -7,14 +7,14 @@ use std::rc::Rc;
 
 /// The contents of an array.
 #[derive(Clone, Copy)]
-pub enum Value<'a> {
+pub enum SymbolicValue<'a> {
     /// Known only at run time, and equal only to a value of the same id.
     Computed { id: usize, bytes: u64 },
     /// Equal to any constant of the same bytes.
     Constant(&'a [u8]),
 }
 
-impl Value<'_> {
+impl SymbolicValue<'_> {
     pub fn bytes(self) -> u64 {
         match self {
             Self::Computed { bytes, .. } => bytes,
@@ -28,8 +28,8 @@ impl Value<'_> {
 pub struct ValueSource(Cell<usize>);
 
 impl ValueSource {
-    pub fn fresh<'a>(&self, bytes: u64) -> Value<'a> {
-        Value::Computed { id: self.0.replace(self.0.get() + 1), bytes }
+    pub fn fresh<'a>(&self, bytes: u64) -> SymbolicValue<'a> {
+        SymbolicValue::Computed { id: self.0.replace(self.0.get() + 1), bytes }
     }
 }
 
@@ -41,13 +41,13 @@ pub fn needs_steps(op: &Op) -> bool {
 /// An instruction's value. A token is an empty tuple.
 #[derive(Clone)]
 enum Tree<'a> {
-    Array(Value<'a>),
+    Array(SymbolicValue<'a>),
     Tuple(Rc<[Tree<'a>]>),
 }
 
 impl<'a> Tree<'a> {
     /// `leaf` is given the size of each array, depth first.
-    fn of_shape(shape: &Shape, leaf: &mut impl FnMut(u64) -> Value<'a>) -> Self {
+    fn of_shape(shape: &Shape, leaf: &mut impl FnMut(u64) -> SymbolicValue<'a>) -> Self {
         match shape {
             Shape::Array(array) => Self::Array(leaf(array.byte_size() as u64)),
             Shape::Token => Self::Tuple(Rc::new([])),
@@ -60,7 +60,7 @@ impl<'a> Tree<'a> {
         elements[position].clone()
     }
 
-    fn flatten_into(&self, values: &mut Vec<Value<'a>>) {
+    fn flatten_into(&self, values: &mut Vec<SymbolicValue<'a>>) {
         match self {
             Self::Array(value) => values.push(*value),
             Self::Tuple(elements) => elements.iter().for_each(|element| element.flatten_into(values)),
@@ -73,7 +73,12 @@ pub struct Values<'a>(Vec<Tree<'a>>);
 
 impl<'a> Values<'a> {
     /// `arguments` are the arrays of all the parameters, depth first.
-    pub fn of(module: &Module, computation: &'a Computation, arguments: &[Value<'a>], source: &ValueSource) -> Self {
+    pub fn of(
+        module: &Module,
+        computation: &'a Computation,
+        arguments: &[SymbolicValue<'a>],
+        source: &ValueSource,
+    ) -> Self {
         let mut arguments = arguments.iter();
         let mut next_argument = |_| *arguments.next().expect("a verified call");
         let parameters: Vec<Tree> =
@@ -84,7 +89,7 @@ impl<'a> Values<'a> {
             let fresh = || Tree::of_shape(&inst.shape, &mut |bytes| source.fresh(bytes));
             let tree = match &inst.op {
                 Op::Parameter(number) => parameters[*number].clone(),
-                Op::Constant(array) => Tree::Array(Value::Constant(array.bytes())),
+                Op::Constant(array) => Tree::Array(SymbolicValue::Constant(array.bytes())),
                 Op::Tuple => Tree::Tuple((0..inst.operands.len()).map(operand).cloned().collect()),
                 Op::GetTupleElement(position) => operand(0).element(*position),
                 Op::Reshape => operand(0).clone(),
@@ -104,11 +109,11 @@ impl<'a> Values<'a> {
     }
 
     /// The arrays of an instruction's value, depth first.
-    pub fn arrays(&self, id: InstId) -> Vec<Value<'a>> {
+    pub fn arrays(&self, id: InstId) -> Vec<SymbolicValue<'a>> {
         self.arrays_of_all(&[id])
     }
 
-    pub fn arrays_of_all(&self, ids: &[InstId]) -> Vec<Value<'a>> {
+    pub fn arrays_of_all(&self, ids: &[InstId]) -> Vec<SymbolicValue<'a>> {
         let mut values = Vec::new();
         ids.iter().for_each(|id| self.0[id.index()].flatten_into(&mut values));
         values

@@ -1,6 +1,6 @@
 //! Loops and branches, whose bodies are random too, and barriers.
 
-use super::{Generator, SMALL, Value};
+use super::{Generated, Generator, SMALL};
 use crate::array::ElementType::S32;
 use crate::hlo::{BinaryOp, Builder, Direction, InstId, Op};
 
@@ -19,7 +19,7 @@ impl Generator<'_, '_> {
     fn body(&mut self) -> impl FnOnce(&mut Builder, &[InstId], &[InstId]) -> Vec<InstId> + use<> {
         let (rng, depth, ty, has_specials) = (self.rng.fork(), self.depth + 1, self.ty, self.has_specials);
         move |b, state, others| {
-            let values = others.iter().chain(state).map(|&id| Value { id, bound: SMALL }).collect();
+            let values = others.iter().chain(state).map(|&id| Generated { id, bound: SMALL }).collect();
             let mut g = Generator { b, rng, values, depth, ty, has_specials };
             (0..g.rng.u32(..3)).for_each(|_| g.step());
             state.iter().map(|&id| g.successor(id)).collect()
@@ -35,7 +35,7 @@ impl Generator<'_, '_> {
                 let own = if self.rng.bool() { self.reversed(id) } else { id };
                 let other = self.small(ty, &dims);
                 let sum = self.b.binary(BinaryOp::Add, own, other);
-                self.within(Value { id: sum, bound: 2.0 * SMALL }, SMALL).id
+                self.within(Generated { id: sum, bound: 2.0 * SMALL }, SMALL).id
             }
             5 | 6 => self.changed_locally(id),
             7 if self.depth < 2 => self.branches_on(&[id])[0],

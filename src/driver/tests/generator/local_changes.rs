@@ -1,6 +1,6 @@
 //! Work on a whole array that changes little of it: a choice among its updates, or the addition of a gradient of reads.
 
-use super::{Generator, SMALL, Value};
+use super::{Generated, Generator, SMALL};
 use crate::array::ElementType::{Pred, S32};
 use crate::hlo::{BinaryOp, Direction, InstId, Op, PadDim, ScatterSpec, UnaryOp};
 
@@ -19,7 +19,7 @@ impl Generator<'_, '_> {
         }
         let (term, op) = (self.sparse(target, 2), self.one_of(&[BinaryOp::Add, BinaryOp::Add, BinaryOp::Subtract]));
         let sum = self.b.binary(op, target, term);
-        self.within(Value { id: sum, bound: f64::INFINITY }, SMALL).id
+        self.within(Generated { id: sum, bound: f64::INFINITY }, SMALL).id
     }
 
     fn choice_of_updates(&mut self, target: InstId, levels: u32) -> InstId {
@@ -104,7 +104,7 @@ impl Generator<'_, '_> {
     fn sparse_elsewhere(&mut self, levels: u32) -> impl FnMut(&mut crate::hlo::Builder, InstId) -> InstId + use<> {
         let (mut rng, depth, ty, has_specials) = (self.rng.fork(), self.depth + 1, self.ty, self.has_specials);
         move |b, like| {
-            let values = vec![Value { id: like, bound: SMALL }];
+            let values = vec![Generated { id: like, bound: SMALL }];
             Generator { b, rng: rng.fork(), values, depth, ty, has_specials }.sparse(like, levels)
         }
     }

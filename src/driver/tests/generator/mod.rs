@@ -80,7 +80,7 @@ fn random_module(rng: Rng, has_specials: bool) -> Module {
 }
 
 #[derive(Clone, Copy)]
-struct Value {
+struct Generated {
     id: InstId,
     /// On the magnitude of a float.
     bound: f64,
@@ -90,7 +90,7 @@ struct Generator<'a, 'm> {
     b: &'a mut Builder<'m>,
     rng: Rng,
     /// What later steps may use.
-    values: Vec<Value>,
+    values: Vec<Generated>,
     /// How many loops and branches are round this computation.
     depth: usize,
     /// The type of most new values.
@@ -148,7 +148,7 @@ impl Generator<'_, '_> {
 
     /// Offers an array, or each of a tuple's, to later steps.
     fn keep(&mut self, id: InstId, bound: f64) {
-        self.values.extend(self.b.elements(id).into_iter().map(|id| Value { id, bound }));
+        self.values.extend(self.b.elements(id).into_iter().map(|id| Generated { id, bound }));
     }
 
     fn one_of<T: Copy>(&mut self, choices: &[T]) -> T {
@@ -191,9 +191,9 @@ impl Generator<'_, '_> {
     }
 
     /// Mostly a recent value, so that chains form.
-    fn any(&mut self) -> Value {
+    fn any(&mut self) -> Generated {
         let usable = self.values.iter().filter(|value| self.b.array(value.id).element_count() <= MOST_ELEMENTS);
-        let usable: Vec<Value> = usable.copied().collect();
+        let usable: Vec<Generated> = usable.copied().collect();
         match (usable.last(), self.rng.u32(..10)) {
             (Some(&last), 0..6) => last,
             (Some(_), 6..9) => self.one_of(&usable),
@@ -206,7 +206,7 @@ impl Generator<'_, '_> {
         }
     }
 
-    fn fresh(&mut self, ty: ElementType, dims: &[i64]) -> Value {
+    fn fresh(&mut self, ty: ElementType, dims: &[i64]) -> Generated {
         let shape = ArrayShape::new(ty, dims);
         let id = if self.depth > 0 || (shape.element_count() < 50 && self.one_in(5)) {
             self.b.constant(whole_numbers(&shape, &mut self.rng))
@@ -214,18 +214,18 @@ impl Generator<'_, '_> {
             self.b.parameter(shape)
         };
         self.keep(id, SMALL);
-        Value { id, bound: SMALL }
+        Generated { id, bound: SMALL }
     }
 
     /// A value of this shape: one that exists, one made from another, or a new one.
-    fn shaped(&mut self, ty: ElementType, dims: &[i64]) -> Value {
-        let alike: Vec<Value> = self.values.iter().copied().filter(|value| self.b.dims(value.id) == dims).collect();
+    fn shaped(&mut self, ty: ElementType, dims: &[i64]) -> Generated {
+        let alike: Vec<Generated> = self.values.iter().copied().filter(|value| self.b.dims(value.id) == dims).collect();
         let value = match self.rng.u32(..10) {
             0..6 if !alike.is_empty() => self.one_of(&alike),
             6 if !dims.is_empty() => {
                 let dim = self.rng.usize(..dims.len());
                 let line = self.shaped(ty, &dims[dim..=dim]);
-                Value { id: self.b.broadcast(line.id, dims, &[dim]), ..line }
+                Generated { id: self.b.broadcast(line.id, dims, &[dim]), ..line }
             }
             choice if choice > 7 || (self.depth > 0 && choice > 1) => {
                 let source = self.any();
@@ -237,7 +237,7 @@ impl Generator<'_, '_> {
     }
 
     /// The elements of `source`, repeated or cut short.
-    fn resized(&mut self, source: Value, dims: &[i64]) -> Value {
+    fn resized(&mut self, source: Generated, dims: &[i64]) -> Generated {
         let (have, want) = (self.b.array(source.id).element_count(), dims.iter().product::<i64>());
         if have == 0 {
             return self.fresh(self.ty, dims);
@@ -247,32 +247,36 @@ impl Generator<'_, '_> {
         let repeated = self.b.reshape(repeated, &[copies * have]);
         let start = self.rng.i64(0..=copies * have - want);
         let part = self.b.slice_in_dim(repeated, 0, start, start + want);
-        Value { id: self.b.reshape(part, dims), ..source }
+        Generated { id: self.b.reshape(part, dims), ..source }
     }
 
-    fn converted(&mut self, value: Value, ty: ElementType) -> Value {
+    fn converted(&mut self, value: Generated, ty: ElementType) -> Generated {
         let value = match (self.b.ty(value.id).is_float(), ty.is_float()) {
             (false, true) => self.made_small(value),
             (true, true) => self.within(value, 200.0),
-            (true, false) => Value { id: self.b.convert(value.id, S32), ..value },
+            (true, false) => Generated { id: self.b.convert(value.id, S32), ..value },
             (false, false) => value,
         };
-        Value { id: self.b.convert(value.id, ty), ..value }
+        Generated { id: self.b.convert(value.id, ty), ..value }
     }
 
-    fn within(&mut self, value: Value, bound: f64) -> Value {
+    fn within(&mut self, value: Generated, bound: f64) -> Generated {
         if value.bound > bound && self.b.ty(value.id).is_float() { self.made_small(value) } else { value }
     }
 
-    fn made_small(&mut self, value: Value) -> Value {
+    fn made_small(&mut self, value: Generated) -> Generated {
         let (whole, modulus) = (self.b.convert(value.id, S32), self.b.int(S32, SMALL as i32));
         let small = self.b.binary(BinaryOp::Remainder, whole, modulus);
         let ty = self.b.ty(value.id);
-        Value { id: self.b.convert(small, if ty.is_float() { ty } else { S32 }), bound: SMALL }
+        Generated { id: self.b.convert(small, if ty.is_float() { ty } else { S32 }), bound: SMALL }
     }
 
     fn finite(&mut self, id: InstId) -> InstId {
-        if self.has_specials && self.b.ty(id).is_float() { self.made_small(Value { id, bound: SMALL }).id } else { id }
+        if self.has_specials && self.b.ty(id).is_float() {
+            self.made_small(Generated { id, bound: SMALL }).id
+        } else {
+            id
+        }
     }
 
     /// A value of this shape that may go into a sum.

@@ -1,6 +1,6 @@
 //! Steps that move elements to places known in advance.
 
-use super::{Generator, Value};
+use super::{Generated, Generator};
 use crate::hlo::indexing::other_dims;
 use crate::hlo::{BinaryOp, InstId, Op, PadDim, SliceDim};
 
@@ -15,7 +15,7 @@ impl Generator<'_, '_> {
         self.keep(value.id, value.bound);
     }
 
-    fn moved(&mut self, Value { id, mut bound }: Value) -> Value {
+    fn moved(&mut self, Generated { id, mut bound }: Generated) -> Generated {
         let (ty, dims) = (self.b.ty(id), self.b.dims(id));
         let id = match self.rng.u32(..9) {
             0 | 1 => {
@@ -56,7 +56,7 @@ impl Generator<'_, '_> {
                 self.b.transpose(id, &permutation)
             }
         };
-        Value { id, bound: bound.max(super::SMALL) }
+        Generated { id, bound: bound.max(super::SMALL) }
     }
 
     pub(super) fn reversed(&mut self, id: InstId) -> InstId {
