@@ -1,116 +1,190 @@
-//! Schedules a nest of loops. Each candidate is built, and the one that looks quickest is kept.
+//! The general skeleton: a nest of loops whose innermost one is vectorised.
+//!
+//! It is chosen for every fusion of kind `Loop`: maps, reductions, updates of slices and scatters.
+//!
+//! ```text
+//! for each index of the other dimensions            the leading loops are divided among tasks
+//!   for each vector along the vector dimensions     body(index), with an element in each lane
+//!   for what is left of them, in narrower vectors   body(index)
+//! ```
+//!
+//! The schedule comes from building candidates and comparing their estimated cycles: first the vector dimensions, then
+//! the width, then the tasks. A nest that gathers may go to `transposing`, and a serial scatter to `scatter`.
 
-use super::{cycles, share, task_count};
+use super::cycles;
+use super::scatter::partitioned_scatter;
+use super::tasks::{even_part, task_count};
+use super::transposing::transposing;
+use super::vectors::register_lanes;
 use crate::index::{Expr, delinearize};
-use crate::kernel::{Builder, Node, vector_pieces};
-use crate::lower::Lowered;
+use crate::kernel::{Builder, Kernel, Node, vector_pieces};
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Loops;
+use crate::lower::{Lowered, ceil_div};
 use std::ops::Range;
 
-/// Beyond this many vectors, a body that is several registers wide would spill.
-const MOST_VECTORS_TO_WIDEN: usize = 150;
-/// What each further register of width must gain, to pay for its code.
-const WIDENING_TOLL: f64 = 0.04;
+/// The widths to try for the innermost loop besides one register, in registers. A wider loop is an unrolled one.
+const UNROLL_FACTORS: [i64; 3] = [2, 4, 8];
+/// A body with more vector values than this would spill if it were unrolled. A guess.
+const MOST_VECTORS_TO_UNROLL: usize = 150;
+/// The fraction of the time that each further copy of the body must save, to pay for its code. A guess.
+const UNROLL_PENALTY: f64 = 0.04;
+/// Each task repeats what was hoisted out of the loops. Tasks are used unless the work grows by this factor. A guess.
+const MOST_PARALLEL_WORK: f64 = 1.5;
 
 #[derive(Clone)]
-struct Schedule {
+struct LoopSchedule {
     /// The dimensions that are merged into the innermost loop, which the lanes run along.
     vector_dims: Range<usize>,
+    /// The elements in each trip of the innermost loop. They may fill several registers.
     lanes: i64,
+    /// How many tasks to aim for.
     tasks: i64,
 }
 
+/// A schedule with its kernel and that kernel's estimated cost.
 struct Candidate {
-    schedule: Schedule,
+    schedule: LoopSchedule,
     lowered: Lowered,
     cycles: f64,
 }
 
-pub fn loops(loops: &Loops) -> Lowered {
-    let (machine, rank) = (loops.fusion.machine, loops.dims.len());
-    let register = i64::from(machine.vector_bytes / 4);
-    let length = |dims: &Range<usize>| loops.dims[dims.clone()].iter().product::<i64>();
-    let build = |schedule: Schedule| {
+impl Candidate {
+    fn new(loops: &Loops, schedule: LoopSchedule) -> Self {
         let lowered = build(loops, &schedule);
-        Candidate { cycles: cycles(&lowered, &machine), schedule, lowered }
-    };
-    let along = |vector_dims: Range<usize>| {
-        build(Schedule { lanes: register.min(length(&vector_dims)), vector_dims, tasks: 1 })
-    };
-    let quicker = |best: Candidate, other: Candidate| if other.cycles < best.cycles { other } else { best };
-
-    let long_dims = || (loops.first_vector_dim..rank).filter(|&dim| loops.dims[dim] > 1);
-    let mut best = long_dims().rev().map(|dim| along(dim..rank)).fold(along(rank..rank), quicker);
-    let gathers =
-        best.lowered.launches[0].kernel.values.iter().any(|(node, _)| matches!(node, Node::Vector(_) | Node::Lane(..)));
-    if gathers || best.schedule.lanes < register {
-        best = long_dims().rev().skip(1).map(|dim| along(dim..dim + 1)).fold(best, quicker);
-    }
-    if gathers && let Some(lowered) = super::transposing::transposing(loops, best.cycles) {
-        return lowered;
+        Self { cycles: cycles(&lowered, &loops.fusion.machine), schedule, lowered }
     }
 
-    if best.lowered.launches[0].kernel.values.iter().filter(|(_, ty)| ty.lanes > 1).count() <= MOST_VECTORS_TO_WIDEN {
-        let length = length(&best.schedule.vector_dims);
-        for lanes in [2, 4, 8].map(|registers| registers * register).into_iter().filter(|&lanes| lanes <= length) {
-            let mut wide = build(Schedule { lanes, ..best.schedule.clone() });
-            wide.cycles *= 1.0 + WIDENING_TOLL * ((lanes + length % lanes) / register - 1) as f64;
-            best = quicker(best, wide);
-        }
+    /// One task, with vectors of at most one register along `vector_dims`.
+    fn along(loops: &Loops, vector_dims: Range<usize>) -> Self {
+        let lanes = register_lanes(&loops.fusion.machine).min(merged_length(loops, &vector_dims));
+        Self::new(loops, LoopSchedule { vector_dims, lanes, tasks: 1 })
     }
 
-    let tasks = if machine.has_threads { task_count(&machine, best.cycles) } else { 1 };
-    // Each task repeats what was lifted out of the loops, which can be most of the work.
-    let parallel = (tasks > 1).then(|| build(Schedule { tasks, ..best.schedule.clone() }));
-    let lowered = parallel.filter(|parallel| parallel.cycles < 1.5 * best.cycles).unwrap_or(best).lowered;
-    let is_serial = lowered.launches[0].kernel.tasks == 1;
-    is_serial.then(|| super::scatter::by_owners(loops, tasks)).flatten().unwrap_or(lowered)
+    /// A tie goes to `self`.
+    fn quicker(self, other: Self) -> Self {
+        if other.cycles < self.cycles { other } else { self }
+    }
+
+    fn kernel(&self) -> &Kernel {
+        &self.lowered.launches[0].kernel
+    }
+
+    /// Whether it assembles vectors from scalars or takes them apart, as strided loads and stores do.
+    fn gathers(&self) -> bool {
+        self.kernel().values.iter().any(|(node, _)| matches!(node, Node::Vector(_) | Node::Lane(..)))
+    }
 }
 
-fn build(loops: &Loops, schedule: &Schedule) -> Lowered {
-    let (mut e, mut b) = Elements::start(loops.fusion);
-    let outer: Vec<usize> = (0..loops.dims.len()).filter(|dim| !schedule.vector_dims.contains(dim)).collect();
-    let length: i64 = loops.dims[schedule.vector_dims.clone()].iter().product();
-    let mut trips: Vec<i64> = outer.iter().map(|&dim| loops.dims[dim]).collect();
-    trips.push(length / schedule.lanes);
+pub fn loops(loops: &Loops) -> Lowered {
+    let (machine, rank) = (&loops.fusion.machine, loops.dims.len());
+    let vectorisable_dims = || (loops.first_vector_dim..rank).filter(|&dim| loops.dims[dim] > 1).rev();
 
-    // Tasks take one step each of the leading loops, and a share of the next.
-    let is_ordered = |dims: Range<usize>| dims.into_iter().any(|dim| loops.is_ordered[dim] && loops.dims[dim] > 1);
-    let levels = outer.iter().map(|&dim| dim..dim + 1).chain([schedule.vector_dims.clone()]);
-    let mut parts = vec![1; trips.len()];
-    for level in 0..levels.take_while(|dims| !is_ordered(dims.clone())).count() {
-        let wanted = (schedule.tasks as u64).div_ceil(parts.iter().product::<i64>() as u64) as i64;
-        parts[level] = trips[level].min(wanted);
+    // Try scalar code, and vectors along each number of trailing dimensions.
+    let scalar = Candidate::along(loops, rank..rank);
+    let mut best = vectorisable_dims().map(|dim| Candidate::along(loops, dim..rank)).fold(scalar, Candidate::quicker);
+    let gathers = best.gathers();
+    // If those vectors are poor, try each of the outer dimensions alone.
+    if gathers || best.schedule.lanes < register_lanes(machine) {
+        let along_outer = vectorisable_dims().skip(1).map(|dim| Candidate::along(loops, dim..dim + 1));
+        best = along_outer.fold(best, Candidate::quicker);
     }
-    let task = b.tasks(parts.iter().product());
-    let part = delinearize(&task, &parts);
-    let bounds: Vec<(Expr, Expr)> =
-        (0..trips.len()).map(|level| share(&part[level], parts[level], trips[level])).collect();
-    let ((start, end), innermost) = (&bounds[outer.len()], outer.len());
+    if gathers && let Some(lowered) = transposing(loops, best.cycles) {
+        return lowered;
+    }
+    with_tasks(loops, with_best_width(loops, best))
+}
 
-    nest(&mut b, &bounds[..innermost], &mut Vec::new(), &mut |b, outer_index| {
+/// `best`, or an unrolled form of it if that looks quicker.
+fn with_best_width(loops: &Loops, mut best: Candidate) -> Candidate {
+    if best.kernel().values.iter().filter(|(_, ty)| ty.lanes > 1).count() > MOST_VECTORS_TO_UNROLL {
+        return best;
+    }
+    let (register, length) = (register_lanes(&loops.fusion.machine), merged_length(loops, &best.schedule.vector_dims));
+    for lanes in UNROLL_FACTORS.map(|factor| factor * register).into_iter().filter(|&lanes| lanes <= length) {
+        let mut unrolled = Candidate::new(loops, LoopSchedule { lanes, ..best.schedule.clone() });
+        // The remainder after the loop has copies of the body too.
+        let copies = (lanes + length % lanes) / register;
+        unrolled.cycles *= 1.0 + UNROLL_PENALTY * (copies - 1) as f64;
+        best = best.quicker(unrolled);
+    }
+    best
+}
+
+/// Divides a candidate among as many tasks as its work is worth, if it can.
+fn with_tasks(loops: &Loops, serial: Candidate) -> Lowered {
+    let machine = &loops.fusion.machine;
+    let tasks = if machine.has_threads { task_count(machine, serial.cycles) } else { 1 };
+    let parallel = (tasks > 1).then(|| Candidate::new(loops, LoopSchedule { tasks, ..serial.schedule.clone() }));
+    let best = parallel.filter(|parallel| parallel.cycles < MOST_PARALLEL_WORK * serial.cycles).unwrap_or(serial);
+    if best.kernel().tasks == 1
+        && let Some(lowered) = partitioned_scatter(loops, tasks)
+    {
+        return lowered;
+    }
+    best.lowered
+}
+
+/// The number of elements along several dimensions together.
+fn merged_length(loops: &Loops, dims: &Range<usize>) -> i64 {
+    loops.dims[dims.clone()].iter().product()
+}
+
+/// One loop of the nest.
+struct Level {
+    trips: i64,
+    /// Whether its trips may touch the same memory, and so must run in order.
+    is_ordered: bool,
+}
+
+/// Into how many parts each loop is cut to make about `tasks` tasks. Outer loops are cut first, up to an ordered one.
+fn parts_of_levels(levels: &[Level], tasks: i64) -> Vec<i64> {
+    let mut parts = vec![1; levels.len()];
+    for (number, level) in levels.iter().take_while(|level| !level.is_ordered).enumerate() {
+        parts[number] = level.trips.min(ceil_div(tasks, parts.iter().product()));
+    }
+    parts
+}
+
+fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
+    let (mut e, mut b) = Elements::start(loops.fusion);
+    let (vector_dims, lanes) = (&schedule.vector_dims, schedule.lanes);
+    let length = merged_length(loops, vector_dims);
+
+    let is_ordered = |dim: usize| loops.is_ordered[dim] && loops.dims[dim] > 1;
+    let outer_dims = (0..loops.dims.len()).filter(|dim| !vector_dims.contains(dim));
+    let mut levels =
+        Vec::from_iter(outer_dims.map(|dim| Level { trips: loops.dims[dim], is_ordered: is_ordered(dim) }));
+    let innermost = levels.len();
+    levels.push(Level { trips: length / lanes, is_ordered: vector_dims.clone().any(is_ordered) });
+
+    let parts = parts_of_levels(&levels, schedule.tasks);
+    let own_part = delinearize(&b.tasks(parts.iter().product()), &parts);
+    let ranges = Vec::from_iter((0..levels.len()).map(|at| even_part(&own_part[at], parts[at], levels[at].trips)));
+
+    nest(&mut b, &ranges[..innermost], &mut Vec::new(), &mut |b, outer_index| {
         let mut body = |b: &mut Builder, position: Expr| {
-            let mut index = outer_index.to_vec();
-            let at = schedule.vector_dims.start;
-            index.splice(at..at, delinearize(&position, &loops.dims[schedule.vector_dims.clone()]));
-            loops.body(&mut e, b, &index);
+            let (before, after) = outer_index.split_at(vector_dims.start);
+            let vector_index = delinearize(&position, &loops.dims[vector_dims.clone()]);
+            loops.body(&mut e, b, &[before, &vector_index, after].concat());
         };
-        b.for_range(start, end, |b, vector| body(b, vector * schedule.lanes + Expr::lane(schedule.lanes as u32)));
-        let rest = length % schedule.lanes;
-        for (start, lanes) in vector_pieces(rest, i64::from(b.machine.vector_bytes / 4)) {
-            let is_last_part = b.is_within(&(&part[innermost] - (parts[innermost] - 1)), 1);
-            b.when(is_last_part, |b| body(b, Expr::lane(lanes as u32) + (length - rest + start)));
+        let vectors = &ranges[innermost];
+        b.for_range(&vectors.start, &vectors.end, |b, vector| body(b, vector * lanes + Expr::lane(lanes as u32)));
+        let remainder = length % lanes;
+        for (start, lanes) in vector_pieces(remainder, register_lanes(&b.machine)) {
+            let is_last_part = b.is_within(&(&own_part[innermost] - (parts[innermost] - 1)), 1);
+            b.when(is_last_part, |b| body(b, Expr::lane(lanes as u32) + (length - remainder + start)));
         }
     });
     e.finish(b)
 }
 
-fn nest(b: &mut Builder, bounds: &[(Expr, Expr)], index: &mut Vec<Expr>, body: &mut dyn FnMut(&mut Builder, &[Expr])) {
-    let Some((start, end)) = bounds.get(index.len()) else { return body(b, index) };
-    b.for_range(start, end, |b, at| {
-        index.push(at);
-        nest(b, bounds, index, body);
+/// Builds a loop over each range, one within another. `index` holds the counters of the loops that are open.
+fn nest(b: &mut Builder, ranges: &[Range<Expr>], index: &mut Vec<Expr>, body: &mut dyn FnMut(&mut Builder, &[Expr])) {
+    let Some(range) = ranges.get(index.len()) else { return body(b, index) };
+    b.for_range(&range.start, &range.end, |b, counter| {
+        index.push(counter);
+        nest(b, ranges, index, body);
         index.pop();
     });
 }

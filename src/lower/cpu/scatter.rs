@@ -1,72 +1,100 @@
-//! Shares between tasks a scatter whose windows may collide.
+//! The skeleton that runs a scatter in parallel although its windows may collide, by partitioning the destination.
 //!
-//! Each task owns a range of the destination's rows, and applies in order the windows that fall there. So the bits are
-//! those of a single thread.
+//! `loops` tries it for a scatter that it would otherwise run as one task. A *row* is an index along the longest of the
+//! destination's indexed dimensions. Each task owns a range of rows, and applies the windows that fall there in their
+//! original order, so the bits are those of a single thread.
+//!
+//! ```text
+//! for each task
+//!   for each batch of windows
+//!     for each window of the batch       append it to a list if its row is the task's, without a branch
+//!     for each window on the list
+//!       for each vector of the window    destination = combine(destination, update)
+//! ```
 
-use super::register_lanes;
+use super::tasks::even_part;
+use super::vectors::register_lanes;
 use crate::hlo::Op;
 use crate::hlo::indexing::{assemble_index, other_dims};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Cast, Predicate, Prim, vector_pieces};
-use crate::lower::Lowered;
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Loops;
+use crate::lower::{Lowered, ceil_div};
 
-/// Every task looks at every index, so a window must be this many vectors for each task.
-const VECTORS_PER_TASK: i64 = 4;
-/// How many windows are sifted at a time. A list of the task's own spares it a branch that nothing could predict.
+/// Every task reads the index of every window, so a window must have this many vectors for each task. A guess.
+const LEAST_VECTORS_PER_TASK: i64 = 4;
+/// The registers that each trip of the loop over a window fills. A guess.
+const UNROLL_FACTOR: i64 = 4;
+/// The windows that are filtered at a time. A guess: their list takes 8 KiB, which stays in L1.
 const BATCH: i64 = 1024;
 
-/// `None` unless the nest is such a scatter, with windows long enough to pay for the search.
-pub fn by_owners(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
-    let (computation, first) = (loops.fusion.computation, loops.first_vector_dim);
+/// `None` unless the nest is a scatter whose windows each lie in one row, and are long enough to pay for the filtering.
+pub fn partitioned_scatter(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
+    let computation = loops.fusion.computation;
     let root = &computation[computation.root];
     let Op::Scatter(spec) = &root.op else { return None };
-    let (indexing, count) = (&spec.indexing, root.operands.len() / 2);
-    let [whole, indices, updates] = [0, count, count + 1].map(|number| computation.array(root.operands[number]));
-    let (index_dims, window_dims) = loops.dims.split_at(first);
-    let [windows, length] = [index_dims, window_dims].map(|dims| dims.iter().product::<i64>());
-    let sizes = indexing.window_sizes(whole.rank(), &updates.dims);
-    let (component, &dim) = indexing.indexed_dims.iter().enumerate().max_by_key(|&(_, &dim)| whole.dims[dim])?;
-    let (rows, register) = (whole.dims[dim], register_lanes(&loops.fusion.machine));
-    let tasks = most_tasks.min(rows).min(length / (register * VECTORS_PER_TASK));
-    if tasks < 2 || indexing.indexed_dims.iter().any(|&dim| sizes[dim] > 1) {
+    // The operands are some destinations, the indices, and as many updates as destinations.
+    let (indexing, arrays) = (&spec.indexing, root.operands.len() / 2);
+    let (destination, indices) = (computation.array(root.operands[0]), root.operands[arrays]);
+    let updates = computation.array(root.operands[arrays + 1]);
+    let (index_dims, window_dims) = loops.dims.split_at(loops.first_vector_dim);
+    let (windows, window_length): (i64, i64) = (index_dims.iter().product(), window_dims.iter().product());
+
+    let indexed_dims = indexing.indexed_dims.iter().enumerate();
+    let (row_component, &row_dim) = indexed_dims.max_by_key(|&(_, &dim)| destination.dims[dim])?;
+    let (rows, register) = (destination.dims[row_dim], register_lanes(&loops.fusion.machine));
+    let tasks = most_tasks.min(rows).min(window_length / (register * LEAST_VECTORS_PER_TASK));
+    let window_sizes = indexing.window_sizes(destination.rank(), &updates.dims);
+    if tasks < 2 || indexing.indexed_dims.iter().any(|&dim| window_sizes[dim] > 1) {
         return None;
     }
+    let row_of_window = |e: &mut Elements, b: &mut Builder, window: &Expr| {
+        let numbering_dims = other_dims(updates.rank(), &indexing.window_dims);
+        let update_index = assemble_index(updates.rank(), [(numbering_dims, &delinearize(window, index_dims)[..])]);
+        let start_index = indexing.start_index(computation.array(indices).rank(), &update_index, row_component);
+        let (row, _) = e.clamped_start(b, indices, &start_index, rows - 1);
+        b.index_value(&row)
+    };
 
     let (mut e, mut b) = Elements::start(loops.fusion);
     let tasks = 1 << tasks.ilog2();
-    let (task, own) = (b.tasks(tasks), b.local(Prim::I64, BATCH));
-    let (low, high) = super::share(&task, tasks, rows);
-    let (low, owned) = (b.index_value(&low), b.index_value(&(high - &low)));
-    b.repeat((windows + BATCH - 1) / BATCH, |b, batch| {
-        let (end, none) = (b.index_min(&((&batch + 1) * BATCH), windows), b.bits(Prim::I64, 0));
-        let found = b.fold_range(&(batch * BATCH), &end, &[none], |b, window, found| {
-            let outside = other_dims(updates.rank(), &indexing.window_dims);
-            let index = assemble_index(updates.rank(), [(outside, &delinearize(&window, index_dims)[..])]);
-            let start = indexing.start_index(indices.rank(), &index, component);
-            let row = e.clamped_start(b, root.operands[count], &start, rows - 1).0;
-            let (row, window, slot) = (b.index_value(&row), b.index_value(&window), b.as_index(found[0], 0, BATCH - 1));
-            b.store(own, &slot, window);
-            let past_low = b.sub(row, low);
-            let is_own = b.compare(Predicate::ULt, past_low, owned);
-            let step = b.cast(Cast::Unsigned, is_own, Prim::I64);
-            vec![b.add(found[0], step)]
+    let own_rows = even_part(&b.tasks(tasks), tasks, rows);
+    let list = b.local(Prim::I64, BATCH);
+    let (first_row, row_count) = (b.index_value(&own_rows.start), b.index_value(&(own_rows.end - &own_rows.start)));
+    b.repeat(ceil_div(windows, BATCH), |b, batch| {
+        let (end, zero) = (b.index_min(&((&batch + 1) * BATCH), windows), b.bits(Prim::I64, 0));
+        let listed = b.fold_range(&(batch * BATCH), &end, &[zero], |b, window, listed| {
+            // Every window is stored, but only the task's own lengthen the list. A branch here could not be predicted.
+            let (row, window) = (row_of_window(&mut e, b, &window), b.index_value(&window));
+            let slot = b.as_index(listed[0], 0, BATCH - 1);
+            b.store(list, &slot, window);
+            let row_in_task = b.sub(row, first_row);
+            let is_own = b.compare(Predicate::ULt, row_in_task, row_count);
+            let increment = b.cast(Cast::Unsigned, is_own, Prim::I64);
+            vec![b.add(listed[0], increment)]
         });
-        let found = b.as_index(found[0], 0, BATCH);
-        b.repeat(found, |b, slot| {
-            let window = b.load(own, &slot);
+        let listed = b.as_index(listed[0], 0, BATCH);
+        b.repeat(listed, |b, slot| {
+            let window = b.load(list, &slot);
             let window = delinearize(&b.as_index(window, 0, windows - 1), index_dims);
-            let mut apply = |b: &mut Builder, start: Expr, lanes: i64| {
-                let within = delinearize(&(start + Expr::lane(lanes as u32)), window_dims);
-                loops.body(&mut e, b, &[&window[..], &within].concat());
-            };
-            let lanes = VECTORS_PER_TASK * register;
-            b.repeat(length / lanes, |b, vector| apply(b, vector * lanes, lanes));
-            for (start, rest) in vector_pieces(length % lanes, register) {
-                apply(b, (length / lanes * lanes + start).into(), rest);
-            }
+            apply_window(&mut e, b, loops, &window);
         });
     });
     Some(e.finish(b))
+}
+
+/// Combines all of one window with the destination. `window` is its index in the nest's leading dimensions.
+fn apply_window(e: &mut Elements, b: &mut Builder, loops: &Loops, window: &[Expr]) {
+    let (dims, register) = (&loops.dims[window.len()..], register_lanes(&b.machine));
+    let mut apply = |b: &mut Builder, start: Expr, lanes: i64| {
+        let within = delinearize(&(start + Expr::lane(lanes as u32)), dims);
+        loops.body(e, b, &[window, &within].concat());
+    };
+    let (length, lanes) = (dims.iter().product::<i64>(), UNROLL_FACTOR * register);
+    b.repeat(length / lanes, |b, vector| apply(b, vector * lanes, lanes));
+    let remainder = length % lanes;
+    for (start, lanes) in vector_pieces(remainder, register) {
+        apply(b, (length - remainder + start).into(), lanes);
+    }
 }

@@ -1,136 +1,186 @@
-//! The schedule for a nest that reads some operand across the rows that it writes.
+//! The skeleton for a loop nest that transposes: some operand is contiguous along other dimensions than the outputs.
 //!
-//! It goes through squares of a register's width, in blocks that fit the cache. A square is unrolled, so that
-//! its rows can share contiguous loads that are turned in registers.
+//! `loops` tries it when its own best schedule gathers. The *columns* are the dimensions along which the outputs are
+//! contiguous, and the *rows* those along which that operand is. A tile is `lanes` × `lanes`, such as 8×8.
+//!
+//! ```text
+//! for each block, at each index of the other dimensions     divided among tasks; a block fits the cache
+//!   for each tile down the block
+//!     for each tile across it
+//!       load the operand's tile as contiguous vectors, and transpose it with shuffles
+//!       for each row of the tile                            unrolled
+//!         body(row, a vector of columns)
+//! ```
+//!
+//! A long body is not unrolled. It keeps its strided loads, and gains only from the blocks.
 
-use super::{cycles, register_lanes, share, task_count};
+use super::cycles;
+use super::tasks::{even_part, split_among_tasks, task_count};
+use super::vectors::{overlapping_start, register_lanes};
 use crate::hlo::Op;
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Value};
-use crate::lower::Lowered;
 use crate::lower::element::access::Accesses;
 use crate::lower::element::{Elements, OperandRead, OperandSource};
 use crate::lower::skeleton::Loops;
+use crate::lower::{Lowered, ceil_div};
 use std::ops::Range;
 use std::rc::Rc;
 
-/// Rows and columns. A block reads whole cache lines, and writes runs that are long enough to stream.
-const BLOCK: [i64; 2] = [32, 256];
-/// A longer body hides its scattered loads, and is not worth compiling for each row of a square.
+/// The height of a block. A guess: each of its columns then reads two cache lines' worth of an f32 operand.
+const BLOCK_ROWS: i64 = 32;
+/// The width of a block. A guess at what makes the stores long enough to stream.
+const BLOCK_COLUMNS: i64 = 256;
+/// A body with more values hides the cost of its strided loads, and is not worth compiling for each row. A guess.
 const MOST_VALUES_TO_UNROLL: usize = 64;
-/// The estimate of cycles knows nothing of caches, so blocks are worth this much more of them.
-const WORTH_OF_BLOCKS: f64 = 1.3;
+/// The estimate of cycles ignores caches, so this skeleton wins even at so many times the plain loops' cycles. A guess.
+const CACHE_ALLOWANCE: f64 = 1.3;
 
-/// `None` unless some operand is transposed, and this looks better than `plain_cycles`.
+/// `None` unless some operand is transposed, and this looks better than plain loops that take `plain_cycles`.
 pub fn transposing(loops: &Loops, plain_cycles: f64) -> Option<Lowered> {
-    let squares = Squares::of(loops)?;
-    let lowered = squares.build(task_count(&loops.fusion.machine, plain_cycles));
-    (cycles(&lowered, &loops.fusion.machine) < WORTH_OF_BLOCKS * plain_cycles).then_some(lowered)
+    let machine = &loops.fusion.machine;
+    let lowered = Transpose::of(loops)?.build(task_count(machine, plain_cycles));
+    (cycles(&lowered, machine) < CACHE_ALLOWANCE * plain_cycles).then_some(lowered)
 }
 
-struct Squares<'a> {
+/// The rows or the columns: neighbouring dimensions of the nest, merged into one.
+struct Axis {
+    dims: Range<usize>,
+    length: i64,
+    /// The size of a tile.
+    lanes: i64,
+    /// The usual size of a block.
+    block_length: i64,
+}
+
+impl Axis {
+    /// The axis whose innermost dimension is `last`. Until it is a whole number of tiles, it takes in the dimension
+    /// before it, if an operand with these `strides` steps evenly through both.
+    fn ending_at(loops: &Loops, strides: &[i64], last: usize, block_length: i64) -> Self {
+        let (sizes, lanes) = (&loops.dims, register_lanes(&loops.fusion.machine));
+        let (mut first, mut length) = (last, sizes[last]);
+        while first > 0
+            && length % lanes != 0
+            && (sizes[first - 1] == 1 || strides[first - 1] == strides[last] * length)
+        {
+            first -= 1;
+            length *= sizes[first];
+        }
+        Self { dims: first..last + 1, length, lanes, block_length }
+    }
+
+    fn tiles(&self) -> i64 {
+        ceil_div(self.length, self.lanes)
+    }
+
+    fn blocks(&self) -> i64 {
+        (self.tiles() * self.lanes / self.block_length).max(1)
+    }
+
+    /// Calls `body` with the start of each tile of a block along this axis. The last tile of all may overlap the one
+    /// before, which is in the same block and so in the same task.
+    fn for_tiles(&self, b: &mut Builder, block: &[Expr], body: impl FnOnce(&mut Builder, Expr)) {
+        let tiles = even_part(&block[self.dims.start], self.blocks(), self.tiles());
+        b.for_range(&tiles.start, &tiles.end, |b, tile| {
+            let start = overlapping_start(b, &tile, self.lanes, self.length);
+            body(b, start);
+        });
+    }
+
+    /// Sets its coordinates in an index of the nest.
+    fn set(&self, loops: &Loops, index: &mut [Expr], position: &Expr) {
+        index[self.dims.clone()].clone_from_slice(&delinearize(position, &loops.dims[self.dims.clone()]));
+    }
+}
+
+struct Transpose<'a> {
     loops: &'a Loops<'a>,
-    /// The merged dimensions that the operand is contiguous along, and those that the outputs are.
-    sides: [Range<usize>; 2],
-    width: i64,
+    rows: Axis,
+    columns: Axis,
+    /// Whether a tile's rows are unrolled, which lets them share one transpose.
     is_unrolled: bool,
 }
 
-impl<'a> Squares<'a> {
+impl<'a> Transpose<'a> {
+    /// Finds the first load that is strided along the columns and contiguous along earlier dimensions.
     fn of(loops: &'a Loops) -> Option<Self> {
-        let (computation, dims) = (loops.fusion.computation, &loops.dims);
+        let computation = loops.fusion.computation;
         if matches!(computation[computation.root].op, Op::Scatter(_)) {
             return None;
         }
-        let (width, last) = (register_lanes(&loops.fusion.machine), dims.iter().rposition(|&size| size > 1)?);
-        let length = |side: &Range<usize>| dims[side.clone()].iter().product::<i64>();
-        let loads = strides_of_loads(loops);
-        let sides = loads.iter().filter(|strides| strides[last].abs() > 1).find_map(|strides| {
-            // Short dimensions are merged with those before them, where the operand allows.
-            let side_ending_at = |end: usize| {
-                let mut side = end..end + 1;
-                while side.start > 0
-                    && length(&side) % width != 0
-                    && (dims[side.start - 1] == 1 || strides[side.start - 1] == strides[end] * length(&side))
-                {
-                    side.start -= 1;
-                }
-                side
-            };
-            let sides = [strides.iter().position(|&stride| stride == 1)?, last].map(side_ending_at);
-            (sides[0].end <= sides[1].start && sides.iter().all(|side| length(side) >= width)).then_some(sides)
-        })?;
-        Some(Self { loops, sides, width, is_unrolled: body_size(loops) <= MOST_VALUES_TO_UNROLL })
+        let last = loops.dims.iter().rposition(|&size| size > 1)?;
+        strides_of_loads(loops).iter().filter(|strides| strides[last].abs() > 1).find_map(|strides| {
+            let contiguous_dim = strides.iter().position(|&stride| stride == 1)?;
+            let rows = Axis::ending_at(loops, strides, contiguous_dim, BLOCK_ROWS);
+            let columns = Axis::ending_at(loops, strides, last, BLOCK_COLUMNS);
+            let holds_a_tile = rows.length >= rows.lanes && columns.length >= columns.lanes;
+            (rows.dims.end <= columns.dims.start && holds_a_tile).then(|| {
+                let is_unrolled = body_size(loops) <= MOST_VALUES_TO_UNROLL;
+                Self { loops, rows, columns, is_unrolled }
+            })
+        })
     }
 
     fn build(&self, tasks: i64) -> Lowered {
         let (mut e, mut b) = Elements::start(self.loops.fusion);
-        let (dims, width) = (&self.loops.dims, self.width);
-        let lengths = self.sides.clone().map(|side| dims[side].iter().product::<i64>());
-        // The last square of a side overlaps the one before, which is in the same block.
-        let squares = lengths.map(|length| (length + width - 1) / width);
-        let blocks = [0, 1].map(|side| (squares[side] * width / BLOCK[side]).max(1));
-        let mut counts = dims.clone();
-        for (side, blocks) in self.sides.iter().zip(blocks) {
-            counts[side.clone()].fill(1);
-            counts[side.start] = blocks;
+        let axes = [&self.rows, &self.columns];
+        // The grid of blocks has the nest's dimensions, but the first of each axis counts its blocks.
+        let mut grid = self.loops.dims.clone();
+        for axis in axes {
+            grid[axis.dims.clone()].fill(1);
+            grid[axis.dims.start] = axis.blocks();
         }
-        let count: i64 = counts.iter().product();
-        let (first, last) = share(&b.tasks(tasks.min(count)), tasks.min(count), count);
-        b.for_range(&first, &last, |b, block| {
-            let block = delinearize(&block, &counts);
-            let for_squares = |b: &mut Builder, side: usize, body: &mut dyn FnMut(&mut Builder, Expr)| {
-                let (first, last) = share(&block[self.sides[side].start], blocks[side], squares[side]);
-                b.for_range(&first, &last, |b, square| {
-                    let start = b.index_min(&(square * width), lengths[side] - width);
-                    body(b, start);
-                });
-            };
-            for_squares(b, 0, &mut |b, row| {
-                for_squares(b, 1, &mut |b, column| self.square(&mut e, b, &block, &row, &column));
+        let blocks = split_among_tasks(&mut b, tasks, grid.iter().product());
+        b.for_range(&blocks.start, &blocks.end, |b, block| {
+            let block = delinearize(&block, &grid);
+            self.rows.for_tiles(b, &block, |b, row| {
+                self.columns.for_tiles(b, &block, |b, column| self.tile(&mut e, b, &block, &row, &column));
             });
         });
         let mut lowered = e.finish(b);
-        if lengths.iter().any(|length| length % width != 0) {
-            // An element that is computed twice must find its operands unchanged.
+        if axes.iter().any(|axis| axis.length % axis.lanes != 0) {
+            // Overlapping tiles compute some elements twice, and must find their operands unchanged.
             lowered.may_share.clear();
         }
         lowered
     }
 
-    fn square(&self, e: &mut Elements, b: &mut Builder, block: &[Expr], first_row: &Expr, first_column: &Expr) {
+    /// Computes and stores one tile.
+    fn tile(&self, e: &mut Elements, b: &mut Builder, block: &[Expr], first_row: &Expr, first_column: &Expr) {
         let body = |e: &mut Elements, b: &mut Builder, row: Expr| {
             let mut index = block.to_vec();
-            for (side, at) in self.sides.iter().zip([first_row + row, first_column + Expr::lane(self.width as u32)]) {
-                index.splice(side.clone(), delinearize(&at, &self.loops.dims[side.clone()]));
-            }
+            self.rows.set(self.loops, &mut index, &(first_row + row));
+            self.columns.set(self.loops, &mut index, &(first_column + Expr::lane(self.columns.lanes as u32)));
             self.loops.body(e, b, &index);
         };
         if !self.is_unrolled {
-            return b.repeat(self.width, |b, row| body(e, b, row));
+            return b.repeat(self.rows.lanes, |b, row| body(e, b, row));
         }
-        for row in 0..self.width {
-            e.reading_from(Rc::new(SquareRow { first: first_row.clone(), row }), |e| body(e, b, row.into()));
+        for row in 0..self.rows.lanes {
+            e.reading_from(Rc::new(TileRow { first_row: first_row.clone(), row }), |e| body(e, b, row.into()));
         }
     }
 }
 
-/// Gives one row of a square its operands. Where the lanes of a load are far apart, it loads a contiguous vector for
-/// each lane instead, and transposes those with shuffles. The square's other rows then find that work done.
-struct SquareRow {
-    /// The coordinate of the square's first row.
-    first: Expr,
+/// Gives one row of a tile its operands. Where the lanes of a load are far apart, it loads a contiguous vector for each
+/// lane instead, and transposes those with shuffles. The builder shares equal values, so the other rows reuse them.
+struct TileRow {
+    /// The coordinate of the tile's first row.
+    first_row: Expr,
+    /// The number of this row within the tile.
     row: i64,
 }
 
-impl OperandSource for SquareRow {
+impl OperandSource for TileRow {
     fn read(&self, b: &mut Builder, read: &OperandRead) -> Value {
-        let steps_with_rows =
-            read.mask.is_none() && self.first.terms().iter().all(|term| read.offset.terms().contains(term));
-        match steps_with_rows.then(|| b.load_from_square(read.buffer, read.offset, self.row)).flatten() {
-            Some(transposed) => read.decode(b, transposed),
-            None => read.load(b),
+        let is_contiguous_along_rows = self.first_row.terms().iter().all(|term| read.offset.terms().contains(term));
+        if read.mask.is_none()
+            && is_contiguous_along_rows
+            && let Some(transposed) = b.load_from_square(read.buffer, read.offset, self.row)
+        {
+            return read.decode(b, transposed);
         }
+        read.load(b)
     }
 }
 
@@ -139,9 +189,9 @@ fn strides_of_loads(loops: &Loops) -> Vec<Vec<i64>> {
     let mut accesses = Accesses::new(loops.fusion);
     let index = accesses.any_index(&loops.dims);
     loops.follow(&mut accesses, &index);
-    let stride = |offset: &Expr, at: &Expr| {
-        let term = offset.terms().iter().find(|(atom, _)| at.terms().iter().any(|(own, _)| own == atom));
-        term.map_or(0, |term| term.1)
+    let stride = |offset: &Expr, coordinate: &Expr| {
+        let term = offset.terms().iter().find(|(atom, _)| coordinate.terms().iter().any(|(own, _)| own == atom));
+        term.map_or(0, |&(_, coefficient)| coefficient)
     };
     accesses.loads.iter().map(|load| index.iter().map(|at| stride(&load.offset, at)).collect()).collect()
 }

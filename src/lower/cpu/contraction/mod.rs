@@ -1,356 +1,208 @@
-//! Schedules a contraction: tasks of rows and columns, blocks of the depth, and tiles of registers.
+//! The skeleton for dots and convolutions: a blocked matrix multiplication with packed operands, in the style of BLIS.
+//!
+//! It is chosen for every fusion of kind `Contraction`. Each task computes a rectangle of one batch's M×N result:
 //!
 //! ```text
-//! for each block of the depth          pack the columns' operand; it stays in L2
-//!   for each block of rows             pack the rows' operand, unless it can be read where it is
+//! for each block of K                  pack the columns' operand into panels; they stay in L2
+//!   for each block of rows             pack the rows' operand, unless it can be read in place
 //!     for each strip of rows           it stays in L1
-//!       for each panel of columns      a tile of sums in registers, added to the strip's sums
-//!       after many blocks              the strip's sums move up a level of the blocked summation
-//!       after the last block           the fused epilogue, over the strip's sums
+//!       for each panel of columns      the microkernel: a register tile of sums, added to the strip's sums
+//!       after many blocks of K         the strip's sums move up a level of the blocked summation
+//!       after the last block of K      the fused epilogue, over the strip's sums
 //! ```
+//!
+//! A *strip* is as many rows as the register tile has, and a *panel* is as many columns.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `choice`, `sizes`, `task_size`, `operands` | Decide on a [`Tiling`], by estimate or as a tuner says |
+//! | this one, `microkernel`, `packing`, `prefetch` | Build the kernel for a tiling |
+//! | `parts` | Splits a product whose columns are a concatenation |
+//! | `panels` | Answers the pass `prepack` |
 
 mod choice;
+mod microkernel;
 mod operands;
 mod packing;
 mod panels;
 mod parts;
+mod prefetch;
+mod sizes;
+mod span;
+mod task_size;
 mod tiling;
 
 pub use choice::{Choice, choices, contraction};
 pub use panels::{contraction_cycles, panel_width};
 
-use super::cycles;
 use crate::index::{Expr, delinearize};
-use crate::kernel::{BufferId, Builder, Value, vector_pieces};
+use crate::kernel::{BufferId, Builder};
 use crate::lower::element::Elements;
 use crate::lower::product::{KSplit, Product, Side, add_sums};
 use crate::lower::summation::Blocks;
 use crate::lower::{Lowered, ceil_div};
-use operands::Source;
-use packing::NextBlock;
-use tiling::Tiling;
+use span::Span;
+use tiling::{Source, Tiling};
 
-/// One of the pieces of `0..total` when it is cut at every `step`.
-#[derive(Clone)]
-struct Span {
-    start: Expr,
-    count: Expr,
-    step: i64,
-    total: i64,
+/// A block of K: all of the inner dimension for some outer steps, or a part of it for one.
+type KBlock = KSplit<Span>;
+
+/// The rows of one register tile.
+struct Strip {
+    rows: Span,
+    /// Its number among the task's strips.
+    number: Expr,
+    /// The number of its first row within the packed block.
+    row_in_block: Expr,
+    /// The number of its first row within [`Gemm::sums`].
+    row_in_sums: Expr,
 }
 
-impl Span {
-    fn new(b: &mut Builder, start: Expr, step: i64, total: i64) -> Self {
-        let count = if total % step == 0 { step.into() } else { b.index_min(&(Expr::from(total) - &start), step) };
-        Self { start, count, step, total }
-    }
+/// The part of the result that a task computes.
+struct Task {
+    batch: Expr,
+    rows: Span,
+    columns: Span,
+}
 
-    /// How many pieces of `step` cover it.
-    fn pieces(&self, step: i64) -> Expr {
-        (&self.count + (step - 1)).floor_div(step)
-    }
-
-    /// Calls `body` with the offset of each run of `lanes` in the span, and the lanes that it has.
-    /// `lanes` divides the step unless one span is the whole, so only the last run of all can be short.
-    fn for_runs(&self, b: &mut Builder, lanes: i64, mut body: impl FnMut(&mut Builder, Expr, i64)) {
-        b.repeat(self.count.floor_div(lanes), |b, run| body(b, run * lanes, lanes));
-        let (last_start, rest) = ((self.total - 1) / self.step * self.step, self.total % lanes);
-        if rest > 0 {
-            let is_last = b.is_within(&(&self.start - last_start), 1);
-            b.when(is_last, |b| body(b, (self.total - rest - last_start).into(), rest));
+impl Task {
+    /// Declares the kernel's tasks, and returns the current one.
+    fn declare(b: &mut Builder, product: &Product, tiling: &Tiling) -> Self {
+        let (m, n) = (product.size(Side::M), product.size(Side::N));
+        let (row_tasks, column_tasks) = (ceil_div(m, tiling.task_rows), ceil_div(n, tiling.task_columns));
+        let task = b.tasks(product.batches() * row_tasks * column_tasks);
+        let coordinates =
+            |dims: [i64; 3]| -> [Expr; 3] { delinearize(&task, &dims).try_into().expect("three coordinates") };
+        // A thread gets consecutive tasks. The shorter side varies fastest, so that it rereads the smaller operand.
+        let (batch, row_task, column_task);
+        if m >= n {
+            [batch, row_task, column_task] = coordinates([product.batches(), row_tasks, column_tasks]);
+        } else {
+            [batch, column_task, row_task] = coordinates([product.batches(), column_tasks, row_tasks]);
+        }
+        Self {
+            batch,
+            rows: Span::new(b, row_task * tiling.task_rows, tiling.task_rows, m),
+            columns: Span::new(b, column_task * tiling.task_columns, tiling.task_columns, n),
         }
     }
-
-    /// The same, with an offset in each lane.
-    fn for_vectors(&self, b: &mut Builder, lanes: i64, mut body: impl FnMut(&mut Builder, Expr)) {
-        self.for_runs(b, lanes, |b, offset, lanes| body(b, offset + Expr::lane(lanes as u32)));
-    }
 }
 
-/// A block of the depth: some whole runs, or a part of one.
-struct DepthBlock {
-    runs: Span,
-    places: Span,
-}
-
-/// One task's kernel, as it is being built.
+/// A contraction's kernel, as it is being built. Its buffers are in the task's workspace.
 struct Gemm<'a, 'f> {
     product: &'a Product<'f>,
     tiling: &'a Tiling,
     e: Elements<'f>,
-    batch: Expr,
-    columns: Span,
+    task: &'a Task,
     packed_rows: BufferId,
     packed_columns: BufferId,
+    /// The sums so far, row by row: of the whole task, or of one strip if K is a single block.
     sums: BufferId,
-    /// How the blocks of the depth are summed, and a buffer like `sums` for each of its levels.
+    /// How the blocks of K are added up.
     summation: Blocks,
+    /// A buffer like `sums` for each level of `summation`.
     levels: Vec<BufferId>,
-    /// What the sums of each column start as in this block of the depth, if not zero.
+    /// If the rows have a [bias](Product::row_bias), each column's initial sum in this block of K, which cancels it.
     corrections: Option<BufferId>,
 }
 
 impl<'a, 'f> Gemm<'a, 'f> {
-    fn build(product: &'a Product<'f>, tiling: &'a Tiling) -> Lowered {
+    fn build(product: &Product<'f>, tiling: &Tiling) -> Lowered {
         log::debug!("{tiling:?}");
         let (e, mut b) = Elements::start(product.fusion);
-        let (KSplit { outer: runs, inner: run_length }, [row_count, column_count]) =
-            (product.k_shape(), [Side::M, Side::N].map(|side| product.size(side)));
-        let (row_tasks, column_tasks) =
-            (ceil_div(row_count, tiling.task_rows), ceil_div(column_count, tiling.task_columns));
-        let task = b.tasks(product.batches() * row_tasks * column_tasks);
-        // A thread gets consecutive tasks, which should share the smaller operand.
-        let (batch, row_task, column_task) = if row_count >= column_count {
-            let index = delinearize(&task, &[product.batches(), row_tasks, column_tasks]);
-            (index[0].clone(), index[1].clone(), index[2].clone())
-        } else {
-            let index = delinearize(&task, &[product.batches(), column_tasks, row_tasks]);
-            (index[0].clone(), index[2].clone(), index[1].clone())
-        };
-        let rows = Span::new(&mut b, row_task * tiling.task_rows, tiling.task_rows, row_count);
-        let columns = Span::new(&mut b, column_task * tiling.task_columns, tiling.task_columns, column_count);
-
-        let blocks = [ceil_div(runs, tiling.block_runs), ceil_div(run_length, tiling.block_places)];
-        let block_count = blocks[0] * blocks[1];
-        let mut packed = |source, size: i64| {
-            b.local(product.prim(), if source == Source::InPlace { 0 } else { size * tiling.block_depth() })
-        };
-        let (packed_rows, packed_columns) =
-            (packed(tiling.rows, tiling.block_rows), packed(tiling.columns, tiling.task_columns));
-        let sum_count = tiling.task_columns * if block_count == 1 { tiling.tile_rows } else { tiling.task_rows };
-        let (sums, summation) = (b.local(product.prim(), sum_count), product.blocks(block_count, 1));
-        let levels = (0..summation.levels()).map(|_| b.local(product.prim(), sum_count)).collect();
-        let corrections = product.row_bias().map(|_| b.local(product.prim(), tiling.task_columns));
-        let mut gemm = Self {
-            product,
-            tiling,
-            e,
-            batch,
-            columns,
-            packed_rows,
-            packed_columns,
-            sums,
-            summation,
-            levels,
-            corrections,
-        };
-
-        b.repeat(block_count, |b, block| {
-            let at = delinearize(&block, &blocks);
-            let depth = DepthBlock {
-                runs: Span::new(b, &at[0] * tiling.block_runs, tiling.block_runs, runs),
-                places: Span::new(b, &at[1] * tiling.block_places, tiling.block_places, run_length),
-            };
-            let (is_first, is_last) =
-                (summation.starts_block(b, &block), b.is_within(&(&block - (block_count - 1)), 1));
-            gemm.pack_columns(b, &depth);
-            gemm.correct_row_bias(b, &depth);
-            let next = tiling.prefetches.then(|| {
-                let at = delinearize(&(&block + 1).modulo(block_count), &blocks);
-                let column = &gemm.columns.start + (&block + 1).floor_div(block_count) * tiling.task_columns;
-                NextBlock { column, run: &at[0] * tiling.block_runs, place: &at[1] * tiling.block_places }
-            });
-            b.repeat(rows.pieces(tiling.block_rows), |b, row_block| {
-                let block_rows =
-                    Span::new(b, &rows.start + &row_block * tiling.block_rows, tiling.block_rows, row_count);
-                gemm.pack_rows(b, &block_rows, &depth);
-                b.repeat(block_rows.pieces(tiling.tile_rows), |b, strip| {
-                    let in_block = strip * tiling.tile_rows;
-                    let rows = Span::new(b, &block_rows.start + &in_block, tiling.tile_rows, row_count);
-                    let in_sums = if block_count == 1 { 0.into() } else { &row_block * tiling.block_rows + &in_block };
-                    let number = (&row_block * tiling.block_rows + &in_block).floor_div(tiling.tile_rows);
-                    let strip = Strip { rows, number, in_block, in_sums };
-                    gemm.multiply_strip(b, &strip, &depth, is_first, next.as_ref());
-                    gemm.carry_strip(b, &strip, &block);
-                    b.when(is_last, |b| gemm.finish_strip(b, &strip));
-                });
-            });
-        });
+        let task = Task::declare(&mut b, product, tiling);
+        let mut gemm = Gemm::new(e, &mut b, product, tiling, &task);
+        b.repeat(tiling.k_block_count(product), |b, number| gemm.multiply_k_block(b, &number));
         gemm.e.finish(b)
     }
 
-    fn correct_row_bias(&mut self, b: &mut Builder, depth: &DepthBlock) {
-        let Some((bias, corrections)) = self.product.row_bias().zip(self.corrections) else { return };
-        let (zero, bias) = (self.product.zero(b), b.bits(self.product.prim(), bias.into()));
-        self.columns.clone().for_vectors(b, self.tiling.lanes, |b, columns| {
-            let zeros = b.splat(zero, columns.lanes());
-            let excess = b.fold(&depth.runs.count, &[zeros], |b, run, sum| {
-                b.fold(&depth.places.count, sum, |b, place, sum| {
-                    let factor = self.column_factor(b, &columns, depth, [&run, &place]);
-                    vec![self.product.accumulate(b, bias, factor, sum[0])]
-                })
+    fn new(e: Elements<'f>, b: &mut Builder, product: &'a Product<'f>, tiling: &'a Tiling, task: &'a Task) -> Self {
+        let (prim, k_blocks) = (product.prim(), tiling.k_block_count(product));
+        let packed_len = |source, size: i64| if source == Source::InPlace { 0 } else { size * tiling.block_k() };
+        let sums_len = tiling.task_columns * if k_blocks == 1 { tiling.tile_rows } else { tiling.task_rows };
+        let summation = product.blocks(k_blocks, 1);
+        Self {
+            product,
+            tiling,
+            e,
+            task,
+            packed_rows: b.local(prim, packed_len(tiling.rows.source, tiling.block_rows)),
+            packed_columns: b.local(prim, packed_len(tiling.columns.source, tiling.task_columns)),
+            sums: b.local(prim, sums_len),
+            summation,
+            levels: (0..summation.levels()).map(|_| b.local(prim, sums_len)).collect(),
+            corrections: product.row_bias().map(|_| b.local(prim, tiling.task_columns)),
+        }
+    }
+
+    /// The body of the outermost loop: adds the products of one block of K to all of the task's sums.
+    fn multiply_k_block(&mut self, b: &mut Builder, number: &Expr) {
+        let (product, tiling, task) = (self.product, self.tiling, self.task);
+        let (m, k_blocks) = (product.size(Side::M), tiling.k_block_count(product));
+        let (start, k_shape) = (tiling.k_block_start(product, number), product.k_shape());
+        let block = KBlock {
+            outer: Span::new(b, start.outer, tiling.block_k_shape.outer, k_shape.outer),
+            inner: Span::new(b, start.inner, tiling.block_k_shape.inner, k_shape.inner),
+        };
+        let starts_sums = self.summation.starts_block(b, number);
+        let is_last = b.is_within(&(number - (k_blocks - 1)), 1);
+        self.pack_columns(b, &block);
+        self.compute_corrections(b, &block);
+        let next = tiling.prefetches_next_block.then(|| self.block_after(number));
+        b.repeat(task.rows.chunks(tiling.block_rows), |b, row_block| {
+            let block_start = row_block * tiling.block_rows;
+            let block_rows = Span::new(b, &task.rows.start + &block_start, tiling.block_rows, m);
+            self.pack_rows(b, &block_rows, &block);
+            b.repeat(block_rows.chunks(tiling.tile_rows), |b, strip| {
+                let row_in_block = strip * tiling.tile_rows;
+                let row_in_task = &block_start + &row_in_block;
+                let strip = Strip {
+                    rows: Span::new(b, &block_rows.start + &row_in_block, tiling.tile_rows, m),
+                    number: row_in_task.floor_div(tiling.tile_rows),
+                    row_in_block,
+                    row_in_sums: if k_blocks == 1 { 0.into() } else { row_in_task },
+                };
+                self.multiply_strip(b, &strip, &block, starts_sums, next.as_ref());
+                self.carry_strip(b, &strip, number);
+                b.when(is_last, |b| self.finish_strip(b, &strip));
             });
-            let correction = b.sub(zeros, excess[0]);
-            b.store(corrections, &columns, correction);
         });
     }
 
-    fn multiply_strip(
-        &mut self,
-        b: &mut Builder,
-        strip: &Strip,
-        depth: &DepthBlock,
-        is_first_block: Value,
-        next: Option<&NextBlock>,
-    ) {
-        let (columns, width) = (self.columns.clone(), self.tiling.tile_columns);
-        let is_packed = self.tiling.columns != Source::InPlace;
-        let mut tile = |b: &mut Builder, column: Expr, lanes: i64| {
-            let vector = |(start, lanes): (i64, i64)| &column + start + Expr::lane(lanes as u32);
-            let vectors: Vec<Expr> = vector_pieces(lanes, self.tiling.lanes).into_iter().map(vector).collect();
-            let sums = self.multiply_tile(b, Tile { strip, vectors: &vectors, depth }, next);
-            let offset = |number: usize| {
-                (&strip.in_sums + (number / vectors.len()) as i64) * self.tiling.task_columns
-                    + &vectors[number % vectors.len()]
-            };
-            let sums = b.branch(is_first_block, |b, is_first| {
-                let total = |(number, &sum): (usize, &Value)| {
-                    let earlier = (!is_first).then(|| b.load(self.sums, &offset(number)));
-                    earlier.map_or(sum, |earlier| b.add(earlier, sum))
-                };
-                sums.iter().enumerate().map(total).collect()
-            });
-            sums.into_iter().enumerate().for_each(|(number, sum)| b.store(self.sums, &offset(number), sum));
-        };
-        if is_packed {
-            // The last panel is computed whole. Its spare columns hold anything, and are never used.
-            b.repeat(columns.pieces(width), |b, panel| tile(b, panel * width, width));
-        } else {
-            columns.for_runs(b, width, tile);
-        }
+    /// The offset in `sums`, or in one of `levels`, for a row of a strip and a column of the task.
+    fn sum_offset(&self, strip: &Strip, row: &Expr, column: &Expr) -> Expr {
+        (&strip.row_in_sums + row) * self.tiling.task_columns + column
     }
 
-    /// The sums of one block of the depth: for each row of the strip, one for each of the `vectors` of columns.
-    fn multiply_tile(&mut self, b: &mut Builder, tile: Tile, next_block: Option<&NextBlock>) -> Vec<Value> {
-        let Tile { strip, vectors, depth } = tile;
-        let (product, tiling) = (self.product, self.tiling);
-        let zero = product.zero(b);
-        let start = |columns: &Expr| match self.corrections {
-            Some(corrections) => b.load(corrections, columns),
-            None => b.splat(zero, columns.lanes()),
-        };
-        let starts: Vec<Value> = vectors.iter().map(start).collect();
-        // Packed runs follow each other, so one loop serves for all.
-        let is_flat = tiling.rows != Source::InPlace && tiling.columns != Source::InPlace && tiling.block_runs > 1;
-        let (runs, places) = if is_flat {
-            (1.into(), &depth.runs.count * tiling.block_places)
-        } else {
-            (depth.runs.count.clone(), depth.places.count.clone())
-        };
-        b.fold(runs, &starts.repeat(tiling.tile_rows as usize), |b, run, sums| {
-            let Some(block) = next_block else { return self.multiply_places(b, tile, &run, [0.into(), places], sums) };
-            let pace = self.prefetch_pace();
-            b.fold((&places + (pace - 1)).floor_div(pace), sums, |b, piece, sums| {
-                let first = piece * pace;
-                self.prefetch_columns(
-                    b,
-                    block,
-                    &strip.number,
-                    &vectors[0].split_lanes().1,
-                    &(&run * tiling.block_places + &first),
-                );
-                let count =
-                    if places.modulo(pace) == 0.into() { pace.into() } else { b.index_min(&(&places - &first), pace) };
-                self.multiply_places(b, tile, &run, [first, count], sums)
-            })
-        })
-    }
-
-    fn multiply_places(
-        &mut self,
-        b: &mut Builder,
-        tile: Tile,
-        run: &Expr,
-        [first, count]: [Expr; 2],
-        sums: &[Value],
-    ) -> Vec<Value> {
-        let Tile { strip, vectors, depth } = tile;
-        b.fold(count, sums, |b, step, sums| {
-            let at = [run, &(&first + step)];
-            let columns: Vec<Value> = vectors.iter().map(|columns| self.column_factor(b, columns, depth, at)).collect();
-            let mut next = Vec::new();
-            for (sums, row) in sums.chunks(vectors.len()).zip(0..) {
-                let scale = self.row_factor(b, strip, row, depth, at);
-                next.extend(
-                    columns.iter().zip(sums).map(|(&columns, &sum)| self.product.accumulate(b, scale, columns, sum)),
-                );
-            }
-            next
-        })
-    }
-
-    fn column_factor(&mut self, b: &mut Builder, columns: &Expr, depth: &DepthBlock, at: [&Expr; 2]) -> Value {
-        if self.tiling.columns == Source::InPlace {
-            return self.read(b, Side::N, &(&self.columns.start + columns), depth, at);
-        }
-        let (buffer, offset) = self.packed(Side::N, columns, at);
-        b.load(buffer, &offset)
-    }
-
-    fn row_factor(&mut self, b: &mut Builder, strip: &Strip, row: i64, depth: &DepthBlock, at: [&Expr; 2]) -> Value {
-        if self.tiling.rows != Source::InPlace {
-            let (buffer, offset) = self.packed(Side::M, &(&strip.in_block + row), at);
-            return b.load(buffer, &offset);
-        }
-        // Rows past the end repeat the last.
-        let (rows, is_past_in_last_strip) = (&strip.rows, row > (strip.rows.total - 1) % self.tiling.tile_rows);
-        let row =
-            if is_past_in_last_strip { b.index_min(&(&rows.start + row), rows.total - 1) } else { &rows.start + row };
-        self.read(b, Side::M, &row, depth, at)
-    }
-
-    /// Where this block of the depth ends a block of the summation, passes the strip's sums up.
-    fn carry_strip(&self, b: &mut Builder, strip: &Strip, block: &Expr) {
+    /// If this block of K ends a block of the summation, passes the strip's sums up the levels.
+    fn carry_strip(&self, b: &mut Builder, strip: &Strip, k_block: &Expr) {
         if self.levels.is_empty() {
             return;
         }
-        let (ends, number) = (self.summation.ends_block(b, block), block.floor_div(self.summation.length));
+        let ends = self.summation.ends_block(b, k_block);
+        let summed_block = k_block.floor_div(self.summation.length);
         b.when(ends, |b| {
             b.repeat(&strip.rows.count, |b, row| {
-                self.columns.for_vectors(b, self.tiling.lanes, |b, column| {
-                    let offset = (&strip.in_sums + &row) * self.tiling.task_columns + &column;
+                self.task.columns.for_vectors(b, self.tiling.lanes, |b, column| {
+                    let offset = self.sum_offset(strip, &row, &column);
                     let sum = b.load(self.sums, &offset);
                     let levels = Vec::from_iter(self.levels.iter().map(|&level| b.load(level, &offset)));
-                    let levels = self.summation.carry(b, &number, &[sum], &levels, &add_sums);
+                    let levels = self.summation.carry(b, &summed_block, &[sum], &levels, &add_sums);
                     self.levels.iter().zip(levels).for_each(|(&level, sum)| b.store(level, &offset, sum));
                 });
             });
         });
     }
 
+    /// Runs the fused epilogue on a strip's finished sums, and stores the outputs.
     fn finish_strip(&mut self, b: &mut Builder, strip: &Strip) {
-        let (columns, totals) = (self.columns.clone(), self.levels.last().copied().unwrap_or(self.sums));
+        let (task, totals) = (self.task, self.levels.last().copied().unwrap_or(self.sums));
         b.repeat(&strip.rows.count, |b, row| {
-            columns.for_vectors(b, self.tiling.lanes, |b, column| {
-                let sum = b.load(totals, &((&strip.in_sums + &row) * self.tiling.task_columns + &column));
-                self.product.finish(
-                    &mut self.e,
-                    b,
-                    &self.batch,
-                    &(&strip.rows.start + &row),
-                    &(&columns.start + column),
-                    sum,
-                );
+            task.columns.for_vectors(b, self.tiling.lanes, |b, column| {
+                let sum = b.load(totals, &self.sum_offset(strip, &row, &column));
+                let (m, n) = (&strip.rows.start + &row, &task.columns.start + column);
+                self.product.finish(&mut self.e, b, &task.batch, &m, &n, sum);
             });
         });
     }
-}
-
-/// What is multiplied in registers at one time.
-#[derive(Clone, Copy)]
-struct Tile<'t> {
-    strip: &'t Strip,
-    /// The columns in each register.
-    vectors: &'t [Expr],
-    depth: &'t DepthBlock,
-}
-
-/// The rows of one tile.
-struct Strip {
-    rows: Span,
-    /// Its number within the task.
-    number: Expr,
-    /// Its first row's number within the packed block, and within the task's sums.
-    in_block: Expr,
-    in_sums: Expr,
 }

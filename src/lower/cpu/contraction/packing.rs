@@ -1,166 +1,118 @@
-//! Copies blocks of the operands into the order in which tiles read them. Whatever is fused into an operand runs here.
+//! Packing: copies a block of each operand into the workspace, in the order in which the microkernel reads it.
+//!
+//! Whatever is fused into an operand is computed here. The loops depend on the operand's [`Source`], and the layouts
+//! are those of `Tiling::packed_offset`. "Free" means along M for the rows' operand, and along N for the columns'.
+//!
+//! ```text
+//! AlongFree, either operand      for each k, for each vector of rows or columns:   load it, store it
+//! AlongK, the rows' operand      for each row, for each vector of k:               load it, store it
+//! AlongK, the columns' operand   for each `lanes` columns, for each vector of k:   load a vector from each column,
+//!                                                                                  transpose the tile with shuffles,
+//!                                                                                  store a vector for each k
+//! ```
 
-use super::operands::Source;
-use super::{DepthBlock, Gemm, Span, ceil_div};
+use super::span::Span;
+use super::tiling::Source;
+use super::{Gemm, KBlock};
 use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::product::{KSplit, Side};
 
-/// Each step of the depth is a short run in another page, which the hardware's prefetchers do not follow.
-const STEPS_AHEAD: i64 = 8;
-
-/// Where the block of the columns' operand after the current one starts.
-pub struct NextBlock {
-    pub column: Expr,
-    pub run: Expr,
-    pub place: Expr,
-}
-
 impl Gemm<'_, '_> {
-    pub(super) fn pack_rows(&mut self, b: &mut Builder, rows: &Span, depth: &DepthBlock) {
-        let tiling = self.tiling;
-        match tiling.rows {
+    pub(super) fn pack_rows(&mut self, b: &mut Builder, rows: &Span, block: &KBlock) {
+        match self.tiling.rows.source {
             Source::InPlace => {}
-            Source::AlongFree => self.pack_along_free(b, Side::M, rows, depth),
-            Source::AlongDepth => b.repeat(&rows.count, |b, row| {
-                b.repeat(&depth.runs.count, |b, run| {
-                    depth.places.for_vectors(b, tiling.lanes, |b, place| {
-                        let value = self.read(b, Side::M, &(&rows.start + &row), depth, [&run, &place]);
-                        let (buffer, offset) = self.packed(Side::M, &row, [&run, &place]);
-                        b.store(buffer, &offset, value);
-                    });
-                });
-            }),
+            Source::AlongFree => self.pack_along_free(b, Side::M, rows, block),
+            Source::AlongK => self.pack_rows_along_k(b, rows, block),
         }
     }
 
-    pub(super) fn pack_columns(&mut self, b: &mut Builder, depth: &DepthBlock) {
-        let columns = self.columns.clone();
-        match self.tiling.columns {
+    pub(super) fn pack_columns(&mut self, b: &mut Builder, block: &KBlock) {
+        let columns = &self.task.columns;
+        match self.tiling.columns.source {
             Source::InPlace => {}
-            Source::AlongFree => self.pack_along_free(b, Side::N, &columns, depth),
-            Source::AlongDepth => self.pack_transposing(b, &columns, depth),
+            Source::AlongFree => self.pack_along_free(b, Side::N, columns, block),
+            Source::AlongK => self.pack_columns_along_k(b, columns, block),
         }
     }
 
-    /// One step of prefetching the columns that this thread will probably pack next, so that memory is busy while it
-    /// multiplies. A tile asks for its strip's share of its own panel, at an even pace.
-    pub(super) fn prefetch_columns(
-        &mut self,
-        b: &mut Builder,
-        next: &NextBlock,
-        strip: &Expr,
-        panel: &Expr,
-        step: &Expr,
-    ) {
-        let (tiling, per_line) =
-            (self.tiling, self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::N));
-        let strips = tiling.task_rows / tiling.tile_rows;
-        let (columns, depth): (Vec<Expr>, Expr) = if tiling.columns == Source::AlongDepth {
-            let share = ceil_div(tiling.tile_columns, strips);
-            ((0..share).map(|column| strip * share + column).collect(), step.clone())
-        } else {
-            let lines = (0..ceil_div(tiling.tile_columns, per_line)).map(|line| (line * per_line).into());
-            (lines.collect(), strip * ceil_div(tiling.block_depth(), strips) + step.floor_div(self.prefetch_pace()))
-        };
-        // Past the end of a run lies the next, in all but odd layouts.
-        let place = &next.place + depth;
-        for column in columns {
-            let column = &next.column + panel + column;
-            self.e.prefetch(b, |e, b| {
-                self.product.factor(e, b, Side::N, &self.batch, &column, KSplit { outer: &next.run, inner: &place })
-            });
-        }
-    }
-
-    /// How many steps of the depth go by between prefetches.
-    pub(super) fn prefetch_pace(&self) -> i64 {
-        match self.tiling.columns {
-            Source::AlongDepth => {
-                self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(Side::N)
-            }
-            _ => 1 << (self.tiling.task_rows / self.tiling.tile_rows).ilog2(),
-        }
-    }
-
-    fn pack_along_free(&mut self, b: &mut Builder, side: Side, free: &Span, depth: &DepthBlock) {
-        let lanes = if side == Side::N { self.tiling.tile_columns } else { self.tiling.lanes };
-        let (looks_ahead, per_line) = (
-            self.tiling.looks_ahead[usize::from(side == Side::N)],
-            self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(side),
-        );
-        b.repeat(&depth.runs.count, |b, run| {
-            b.repeat(&depth.places.count, |b, place| {
-                free.for_runs(b, lanes, |b, first, lanes| {
-                    for start in (0..lanes).step_by(per_line as usize).filter(|_| looks_ahead) {
-                        let ahead = KSplit {
-                            outer: &(&depth.runs.start + &run),
-                            inner: &(&depth.places.start + &place + STEPS_AHEAD),
-                        };
-                        let at = &free.start + &first + start;
-                        self.e.prefetch(b, |e, b| self.product.factor(e, b, side, &self.batch, &at, ahead));
+    fn pack_along_free(&mut self, b: &mut Builder, side: Side, free: &Span, block: &KBlock) {
+        let (tiling, lanes) = (self.tiling, self.tiling.lanes);
+        let chunk_width = if side == Side::N { tiling.tile_columns } else { lanes };
+        b.repeat(&block.outer.count, |b, outer| {
+            b.repeat(&block.inner.count, |b, inner| {
+                let k = KSplit { outer: &outer, inner: &inner };
+                free.for_chunks(b, chunk_width, |b, first, width| {
+                    if tiling.reading(side).prefetches_while_packing {
+                        self.prefetch_ahead(b, side, &(&free.start + &first), width, block, k);
                     }
-                    for start in (0..lanes).step_by(self.tiling.lanes as usize) {
-                        let at = &first + start + Expr::lane(self.tiling.lanes.min(lanes - start) as u32);
-                        let value = self.read(b, side, &(&free.start + &at), depth, [&run, &place]);
-                        let (buffer, offset) = self.packed(side, &at, [&run, &place]);
-                        b.store(buffer, &offset, value);
+                    for start in (0..width).step_by(lanes as usize) {
+                        let vector = &first + start + Expr::lane(lanes.min(width - start) as u32);
+                        let factors = self.read(b, side, &(&free.start + &vector), block, k);
+                        self.store_packed(b, side, &vector, k, factors);
                     }
                 });
             });
         });
     }
 
-    /// Reads squares of a vector's width along the depth, and turns them in registers.
-    fn pack_transposing(&mut self, b: &mut Builder, columns: &Span, depth: &DepthBlock) {
-        let width = self.tiling.lanes;
-        b.repeat(columns.pieces(width), |b, square| {
-            b.repeat(&depth.runs.count, |b, run| {
-                depth.places.for_runs(b, width, |b, place, count| {
-                    let read = |column: i64| {
-                        let column = b.index_min(&(&columns.start + &square * width + column), columns.total - 1);
-                        let vector =
-                            self.read(b, Side::N, &column, depth, [&run, &(&place + Expr::lane(count as u32))]);
-                        let vector = b.splat(vector, count as u32);
-                        b.shuffle(vector, vector, (0..width as u32).map(|lane| lane % count as u32))
+    fn pack_rows_along_k(&mut self, b: &mut Builder, rows: &Span, block: &KBlock) {
+        b.repeat(&rows.count, |b, row| {
+            b.repeat(&block.outer.count, |b, outer| {
+                block.inner.for_vectors(b, self.tiling.lanes, |b, inner| {
+                    let k = KSplit { outer: &outer, inner: &inner };
+                    let factors = self.read(b, Side::M, &(&rows.start + &row), block, k);
+                    self.store_packed(b, Side::M, &row, k, factors);
+                });
+            });
+        });
+    }
+
+    /// Loads tiles of `lanes` × `lanes` factors as vectors along K, and transposes each with shuffles.
+    fn pack_columns_along_k(&mut self, b: &mut Builder, columns: &Span, block: &KBlock) {
+        let lanes = self.tiling.lanes;
+        b.repeat(columns.chunks(lanes), |b, chunk| {
+            let first_column = chunk * lanes;
+            b.repeat(&block.outer.count, |b, outer| {
+                block.inner.for_chunks(b, lanes, |b, first_inner, steps| {
+                    let all_steps = KSplit { outer: &outer, inner: &(&first_inner + Expr::lane(steps as u32)) };
+                    // At the edges of the operand, the tile is filled up with repeats.
+                    let read_column = |column: i64| {
+                        let column = b.index_min(&(&columns.start + &first_column + column), columns.total - 1);
+                        let vector = self.read(b, Side::N, &column, block, all_steps);
+                        let vector = b.splat(vector, steps as u32);
+                        b.shuffle(vector, vector, (0..lanes as u32).map(|lane| lane % steps as u32))
                     };
-                    let vectors: Vec<Value> = (0..width).map(read).collect();
-                    for (vector, step) in b.transpose(vectors).into_iter().zip(0..count) {
-                        let (buffer, offset) = self.packed(
-                            Side::N,
-                            &(&square * width + Expr::lane(width as u32)),
-                            [&run, &(&place + step)],
-                        );
-                        b.store(buffer, &offset, vector);
+                    let tile: Vec<Value> = (0..lanes).map(read_column).collect();
+                    let all_columns = &first_column + Expr::lane(lanes as u32);
+                    for (vector, step) in b.transpose(tile).into_iter().zip(0..steps) {
+                        let k = KSplit { outer: &outer, inner: &(&first_inner + step) };
+                        self.store_packed(b, Side::N, &all_columns, k, vector);
                     }
                 });
             });
         });
     }
 
-    pub(super) fn read(
-        &mut self,
-        b: &mut Builder,
-        side: Side,
-        free: &Expr,
-        depth: &DepthBlock,
-        [run, place]: [&Expr; 2],
-    ) -> Value {
-        self.product.factor(
-            &mut self.e,
-            b,
-            side,
-            &self.batch,
-            free,
-            KSplit { outer: &(&depth.runs.start + run), inner: &(&depth.places.start + place) },
-        )
+    /// Computes factors from the operand itself. `free` counts from the start of the operand, and `k` from the block's.
+    pub(super) fn read(&mut self, b: &mut Builder, side: Side, free: &Expr, block: &KBlock, k: KSplit<&Expr>) -> Value {
+        let k = KSplit { outer: &(&block.outer.start + k.outer), inner: &(&block.inner.start + k.inner) };
+        self.product.factor(&mut self.e, b, side, &self.task.batch, free, k)
     }
 
-    pub(super) fn packed(&self, side: Side, free: &Expr, [run, place]: [&Expr; 2]) -> (BufferId, Expr) {
-        let in_block = run * self.tiling.block_places + place;
+    /// Loads factors from the packed block. Both `free` and `k` count from its start.
+    pub(super) fn load_packed(&self, b: &mut Builder, side: Side, free: &Expr, k: KSplit<&Expr>) -> Value {
+        b.load(self.packed_buffer(side), &self.tiling.packed_offset(side, free, k))
+    }
+
+    fn store_packed(&self, b: &mut Builder, side: Side, free: &Expr, k: KSplit<&Expr>, factors: Value) {
+        b.store(self.packed_buffer(side), &self.tiling.packed_offset(side, free, k), factors);
+    }
+
+    fn packed_buffer(&self, side: Side) -> BufferId {
         match side {
-            Side::M => (self.packed_rows, self.tiling.packed_row_offset(free, &in_block)),
-            Side::N => (self.packed_columns, self.tiling.packed_column_offset(free, &in_block)),
+            Side::M => self.packed_rows,
+            Side::N => self.packed_columns,
         }
     }
 }

@@ -1,259 +1,214 @@
-//! Fourier transforms of lines that fit the cache. Each lane has a line of its own, so the butterflies need no shuffles.
+//! The skeleton for [`Op::Dft`]: the Fourier transform of each of many lines that fit the cache.
 //!
-//! A real signal of even length is transformed as a complex one of half that length.
+//! It is chosen for every fusion of kind `Fourier`; `expand` has already cut longer transforms into such stages. Each
+//! lane holds a line of its own, so the butterflies need no shuffles.
+//!
+//! ```text
+//! tabulate the digit reversal                 once in each task
+//! for each group of lines, one in each lane   divided among tasks
+//!   copy them to the workspace, as complex    `lines`
+//!   transform them in place                   `butterflies`, or `bluestein` if the length has a large prime factor
+//!   copy them to the output, in order         `lines`
+//! ```
+//!
+//! A real signal of even length is *paired*: each two neighbours are taken as one complex number, which halves the
+//! transform. One more pass converts between the spectrum of the pairs and that of the signal.
 
+mod bluestein;
 mod butterflies;
+mod complex;
+mod lines;
 
-use super::{for_overlapping_runs, for_overlapping_vectors, share, task_count};
-use crate::array::ElementType;
+use super::tasks::{split_among_tasks, task_count};
+use super::vectors::overlapping_start;
 use crate::hlo::{FftKind, InstId, Op};
-use crate::index::{Expr, delinearize, linearize};
-use crate::kernel::{Binary, BufferId, Builder, Prim, Value};
+use crate::index::{Expr, delinearize};
+use crate::kernel::{Binary, Builder, Prim, Value};
 use crate::lower::element::Elements;
 use crate::lower::math::memory_prim;
-use crate::lower::{Fusion, Lowered};
-use butterflies::{Complex, conjugate, each_part, multiply, place_of, plus_and_minus_i_times, transform};
+use crate::lower::{Fusion, Lowered, ceil_div};
+use bluestein::Bluestein;
+use butterflies::{DigitReversal, transform};
+use complex::{Complex, IMAGINARY, LineBuffer, PlusMinus, REAL};
+use lines::Group;
 
-/// Complex vectors in the workspace.
-#[derive(Clone, Copy)]
-struct Line {
-    buffer: BufferId,
-    lanes: i64,
-}
+/// The cycles for each point and each doubling of the length. A guess, which only sets the number of tasks.
+const BUTTERFLY_CYCLES: i64 = 2;
+/// The cycles to copy a point to the workspace and back. Likewise a guess.
+const COPY_CYCLES: i64 = 16;
 
-impl Line {
-    fn offset(self, part: impl Into<Expr>, place: &Expr) -> Expr {
-        (place * 2 + part) * self.lanes + Expr::lane(self.lanes as u32)
-    }
-
-    fn load(self, b: &mut Builder, place: &Expr) -> Complex {
-        [0, 1].map(|part| b.load(self.buffer, &self.offset(part, place)))
-    }
-
-    fn store(self, b: &mut Builder, place: &Expr, value: Complex) {
-        value.into_iter().zip(0..).for_each(|(value, part)| b.store(self.buffer, &self.offset(part, place), value));
-    }
-}
-
+/// The kernel of a `dft`, as it is being built.
 struct Fourier<'a> {
     e: Elements<'a>,
     kind: FftKind,
-    ty: ElementType,
-    planes: InstId,
-    roots: InstId,
-    /// Bluestein's tables, for a length that has a large prime factor.
-    convolution: Option<[InstId; 3]>,
-    /// The length that the butterflies transform.
-    size: i64,
+    /// The type of a real or an imaginary part.
+    prim: Prim,
+    operand: InstId,
+    /// [parts, batch, count, line, rest].
+    operand_dims: &'a [i64],
+    /// [parts, batch, line, count, rest].
+    result_dims: &'a [i64],
+    /// The length of the signal.
     length: i64,
-    /// The operand's sizes and the result's.
-    dims: [&'a [i64]; 2],
+    /// The table of the roots of unity for `length`.
+    roots: InstId,
+    /// The length of the complex transform: `length`, or half of it if the signal is paired.
+    points: i64,
+    bluestein: Option<Bluestein>,
+    /// The lines in a group.
     lanes: i64,
-    /// Whether reading, and writing, turn squares in registers, because each line is contiguous.
-    in_squares: [bool; 2],
 }
 
 pub fn fourier(fusion: Fusion) -> Lowered {
     let (computation, root) = (fusion.computation, &fusion.computation[fusion.computation.root]);
-    let (Op::Dft(kind), &[planes, roots, ..]) = (&root.op, &root.operands[..]) else {
+    let (&Op::Dft(kind), &[operand, roots, ref tables @ ..]) = (&root.op, &root.operands[..]) else {
         unreachable!("the root is a dft")
     };
-    let (operand, length) = (computation.array(planes), computation.array(roots).dims[1]);
-    let convolution: Option<[InstId; 3]> = root.operands[2..].try_into().ok();
-    let size = convolution.map_or(kind.points(length), |[_, spectrum, _]| computation.array(spectrum).dims[1]);
-    let lines = [1, 2, 4].map(|dim| operand.dims[dim]);
-    let register = i64::from(fusion.machine.vector_bytes) / operand.ty.bytes() as i64;
-    let axis = (0..3).max_by_key(|&axis| lines[axis].min(register)).expect("three axes");
-    let lanes = register.min(lines[axis]);
-    let mut groups = lines;
-    groups[axis] = (lines[axis] + lanes - 1) / lanes;
-    let count: i64 = groups.iter().product();
-    let tasks = task_count(&fusion.machine, (count * size * (2 * i64::from(size.ilog2()) + 16)) as f64).min(count);
+    let table_length = |table: InstId| computation.array(table).dims[1];
+    let bluestein = match *tables {
+        [chirp, spectrum, roots] => Some(Bluestein { chirp, spectrum, roots, padded_length: table_length(spectrum) }),
+        _ => None,
+    };
+    let (shape, length) = (computation.array(operand), table_length(roots));
+    let points = kind.points(length);
+    let butterfly_length = bluestein.map_or(points, |tables| tables.padded_length);
+
+    // The lanes run along whichever of the dimensions that number the lines fills most of them, the later on a tie.
+    let &[_, batch, count, _, rest] = &shape.dims[..] else { unreachable!("five dimensions") };
+    let (line_dims, register) =
+        ([batch, count, rest], i64::from(fusion.machine.vector_bytes) / shape.ty.bytes() as i64);
+    let axis = (0..line_dims.len()).max_by_key(|&axis| line_dims[axis].min(register)).expect("three axes");
+    let lanes = register.min(line_dims[axis]);
+    let mut group_dims = line_dims;
+    group_dims[axis] = ceil_div(line_dims[axis], lanes);
+    let groups: i64 = group_dims.iter().product();
+    let group_cycles = butterfly_length * (BUTTERFLY_CYCLES * i64::from(butterfly_length.ilog2()) + COPY_CYCLES);
 
     let (e, mut b) = Elements::start(fusion);
-    let in_squares = [lines[2], lines[1] * lines[2]].map(|stride| stride == 1 && lanes.count_ones() == 1);
-    let dims = [&operand.dims[..], &root.shape.array().dims];
+    let (prim, operand_dims, result_dims) = (memory_prim(shape.ty), &shape.dims[..], &root.shape.array().dims[..]);
     let mut fourier =
-        Fourier { e, kind: *kind, ty: operand.ty, planes, roots, convolution, size, length, dims, lanes, in_squares };
-    let (first, last) = share(&b.tasks(tasks), tasks, count);
-    let places = b.local(Prim::I32, size + 1);
-    for_overlapping_vectors(&mut b, size + 1, |b, frequency| {
-        let place = b.narrow_index_value(&place_of(&frequency, size));
-        b.store(places, &frequency, place);
-    });
-    b.for_range(&first, &last, |b, group| {
+        Fourier { e, kind, prim, operand, operand_dims, result_dims, length, roots, points, bluestein, lanes };
+    let own_groups = split_among_tasks(&mut b, task_count(&fusion.machine, (groups * group_cycles) as f64), groups);
+    let reversal = DigitReversal::tabulate(&mut b, butterfly_length);
+    b.for_range(&own_groups.start, &own_groups.end, |b, number| {
         // The last group may overlap the one before, and then stores the same bits again.
-        let mut first_line = delinearize(&group, &groups);
-        first_line[axis] = b.index_min(&(&first_line[axis] * lanes), lines[axis] - lanes);
-        let line_at = |lane: Expr| {
-            let mut line = first_line.clone();
-            line[axis] = &line[axis] + lane;
-            line
-        };
-        fourier.transform_group(b, places, &line_at);
+        let mut first = delinearize(&number, &group_dims);
+        first[axis] = overlapping_start(b, &first[axis], lanes, line_dims[axis]);
+        fourier.transform_group(b, &Group { first, axis }, reversal);
     });
     fourier.e.finish(b)
 }
 
-/// The batch, count and rest of the line in a lane.
-type LineAt<'a> = &'a dyn Fn(Expr) -> Vec<Expr>;
-
 impl Fourier<'_> {
-    fn transform_group(&mut self, b: &mut Builder, places: BufferId, line_at: LineAt) {
-        let (points, lanes, prim) = (self.kind.points(self.length), self.lanes, memory_prim(self.ty));
-        let new_line = |b: &mut Builder| Line { buffer: b.local(prim, 2 * (points + 1) * lanes), lanes };
-        let is_convolved = self.convolution.is_some();
-        let place = |b: &mut Builder, frequency: &Expr| {
-            if is_convolved { frequency.modulo(points) } else { looked_up(b, places, frequency, points) }
-        };
-        let (line, zero, is_halved) = (new_line(b), b.float(prim, 0.0), points < self.length);
+    fn is_inverse(&self) -> bool {
+        matches!(self.kind, FftKind::Inverse | FftKind::RealInverse)
+    }
+
+    fn is_paired(&self) -> bool {
+        self.points < self.length
+    }
+
+    /// It has one slot to spare, for the Nyquist frequency of a paired signal.
+    fn new_line(&self, b: &mut Builder) -> LineBuffer {
+        LineBuffer::new(b, self.prim, self.points + 1, self.lanes)
+    }
+
+    fn transform_group(&mut self, b: &mut Builder, group: &Group, reversal: DigitReversal) {
+        let line = self.new_line(b);
+        self.load_input(b, group, line);
+        match self.bluestein {
+            Some(tables) => self.convolve(b, line, tables, reversal),
+            None => {
+                // The roots for half the length are every other one in the table.
+                let (step, inverse) = (self.length / self.points, self.is_inverse());
+                transform(b, line, self.points, inverse, |b, power| self.table_entry(b, self.roots, &(power * step)));
+            }
+        }
+        self.store_output(b, group, line, reversal);
+    }
+
+    /// Fills `line` with the input of the complex transform.
+    fn load_input(&mut self, b: &mut Builder, group: &Group, line: LineBuffer) {
+        let (points, zero) = (self.points, b.float(self.prim, 0.0));
         match self.kind {
-            FftKind::Forward | FftKind::Inverse => self.read(b, line_at, line, |part, at| line.offset(part, at)),
-            FftKind::RealForward if is_halved => self.read(b, line_at, line, |_, at| line.offset(at, &0.into())),
+            FftKind::Forward | FftKind::Inverse => self.read(b, group, line, |part, at| line.offset(part, at)),
+            FftKind::RealForward if self.is_paired() => self.read(b, group, line, |_, at| line.real_offset(at)),
             FftKind::RealForward => {
-                self.read(b, line_at, line, |part, at| line.offset(part, at));
-                b.repeat(points, |b, at| b.store(line.buffer, &line.offset(1, &at), zero));
+                self.read(b, group, line, |part, at| line.offset(part, at));
+                b.repeat(points, |b, slot| line.store_imaginary(b, &slot, zero));
             }
-            FftKind::RealInverse if is_halved => {
-                let half = new_line(b);
-                self.read(b, line_at, half, |part, at| half.offset(part, at));
-                [0, points].into_iter().for_each(|at| b.store(half.buffer, &half.offset(1, &at.into()), zero));
-                b.repeat(points, |b, at| {
-                    let pair = [half.load(b, &at), half.load(b, &(Expr::from(points) - &at))];
-                    let value = self.join_mirrors(b, pair, &at)[0];
-                    line.store(b, &at, value);
-                });
-            }
+            FftKind::RealInverse if self.is_paired() => self.load_spectrum_of_pairs(b, group, line, zero),
             FftKind::RealInverse => {
-                self.read(b, line_at, line, |part, at| line.offset(part, at));
-                b.store(line.buffer, &line.offset(1, &0.into()), zero);
-                b.repeat(points / 2, |b, at| {
-                    let value = line.load(b, &(&at + 1));
-                    let mirrored = conjugate(b, value);
-                    line.store(b, &(Expr::from(points - 1) - at), mirrored);
+                // The upper half of a real signal's spectrum is the conjugate of the lower half, mirrored.
+                self.read(b, group, line, |part, at| line.offset(part, at));
+                line.store_imaginary(b, &0.into(), zero);
+                b.repeat(points / 2, |b, step| {
+                    let mirrored = line.load(b, &(&step + 1)).conjugate(b);
+                    line.store(b, &(Expr::from(points - 1) - step), mirrored);
                 });
             }
         }
+    }
 
-        let (inverse, step) = (matches!(self.kind, FftKind::Inverse | FftKind::RealInverse), self.length / points);
-        match self.convolution {
-            Some(tables) => self.convolve(b, line, places, tables, inverse),
-            None => transform(b, line, points, inverse, |b, power| self.entry(b, self.roots, &(power * step))),
-        }
+    /// Reads the lower half of a real signal's spectrum, and fills `line` with the spectrum of its pairs.
+    fn load_spectrum_of_pairs(&mut self, b: &mut Builder, group: &Group, line: LineBuffer, zero: Value) {
+        let (points, spectrum) = (self.points, self.new_line(b));
+        self.read(b, group, spectrum, |part, at| spectrum.offset(part, at));
+        // These two frequencies are real, whatever the operand holds.
+        spectrum.store_imaginary(b, &0.into(), zero);
+        spectrum.store_imaginary(b, &points.into(), zero);
+        b.repeat(points, |b, frequency| {
+            let (value, mirror) = (spectrum.load(b, &frequency), spectrum.load(b, &(Expr::from(points) - &frequency)));
+            let combined = self.combine_with_mirror(b, value, mirror, &frequency).plus;
+            line.store(b, &frequency, combined);
+        });
+    }
 
+    /// Stores the outputs, from the result of the complex transform in `line`.
+    fn store_output(&mut self, b: &mut Builder, group: &Group, line: LineBuffer, reversal: DigitReversal) {
+        let (points, is_in_order) = (self.points, self.bluestein.is_some());
+        let slot = |b: &mut Builder, frequency: &Expr| {
+            if is_in_order { frequency.modulo(points) } else { reversal.slot(b, frequency) }
+        };
         match self.kind {
-            FftKind::RealForward if is_halved => {
-                let half = new_line(b);
-                b.repeat(points / 2 + 1, |b, at| {
-                    let mirror = Expr::from(points) - &at;
-                    let pair = [&at, &mirror].map(|at| place(b, at)).map(|place| line.load(b, &place));
-                    let [plus, minus] = self.join_mirrors(b, pair, &at).map(|sum| sum.map(|part| b.mul(part, 0.5)));
-                    let mirrored = conjugate(b, plus);
-                    half.store(b, &mirror, mirrored);
-                    half.store(b, &at, minus);
+            FftKind::RealForward if self.is_paired() => {
+                // From the spectrum of the pairs to the lower half of the signal's, two frequencies at a time.
+                let spectrum = self.new_line(b);
+                b.repeat(points / 2 + 1, |b, frequency| {
+                    let mirror_frequency = Expr::from(points) - &frequency;
+                    let (own_slot, mirror_slot) = (slot(b, &frequency), slot(b, &mirror_frequency));
+                    let (value, mirror) = (line.load(b, &own_slot), line.load(b, &mirror_slot));
+                    let PlusMinus { plus, minus } = self.combine_with_mirror(b, value, mirror, &frequency);
+                    let (plus, minus) = (plus.map(|part| b.mul(part, 0.5)), minus.map(|part| b.mul(part, 0.5)));
+                    let mirrored = plus.conjugate(b);
+                    spectrum.store(b, &mirror_frequency, mirrored);
+                    spectrum.store(b, &frequency, minus);
                 });
-                self.write(b, line_at, half, |_, part, at| half.offset(part, at));
+                self.write(b, group, spectrum, |_, part, at| spectrum.offset(part, at));
             }
-            FftKind::RealInverse if is_halved => {
-                self.write(b, line_at, line, |b, _, at| line.offset(at.modulo(2), &place(b, &at.floor_div(2))));
+            FftKind::RealInverse if self.is_paired() => {
+                self.write(b, group, line, |b, _, at| line.offset(at.modulo(2), &slot(b, &at.floor_div(2))));
             }
             FftKind::Forward | FftKind::Inverse | FftKind::RealForward | FftKind::RealInverse => {
-                self.write(b, line_at, line, |b, part, at| line.offset(part, &place(b, at)));
+                self.write(b, group, line, |b, part, at| line.offset(part, &slot(b, at)));
             }
         }
     }
 
-    /// Since jk = (j^2 + k^2 - (k - j)^2) / 2, a transform is a convolution, which may be padded to any length.
-    /// The way back is the same transform, of the conjugate. Frequencies end in their natural order.
-    fn convolve(&mut self, b: &mut Builder, line: Line, places: BufferId, tables: [InstId; 3], inverse: bool) {
-        let ([chirp, spectrum, roots], size, points) = (tables, self.size, self.kind.points(self.length));
-        let prim = memory_prim(self.ty);
-        let [padded, filtered] = [(); 2].map(|()| Line { buffer: b.local(prim, 2 * size * line.lanes), ..line });
-        let zero = b.float(prim, 0.0);
-        b.repeat(points, |b, at| {
-            let (value, factor) = (line.load(b, &at), self.entry(b, chirp, &at));
-            let product = multiply(b, value, factor);
-            padded.store(b, &at, product);
-        });
-        b.for_range(&points.into(), &size.into(), |b, at| padded.store(b, &at, [zero; 2]));
-        transform(b, padded, size, inverse, |b, power| self.entry(b, roots, power));
-        b.repeat(size, |b, at| {
-            let place = looked_up(b, places, &at, size);
-            let (value, factor) = (padded.load(b, &place), self.entry(b, spectrum, &at));
-            let product = multiply(b, value, factor);
-            let product = conjugate(b, product);
-            filtered.store(b, &at, product);
-        });
-        transform(b, filtered, size, inverse, |b, power| self.entry(b, roots, power));
-        b.repeat(points, |b, at| {
-            let place = looked_up(b, places, &at, size);
-            let value = filtered.load(b, &place);
-            let (value, factor) = (conjugate(b, value), self.entry(b, chirp, &at));
-            let product = multiply(b, value, factor);
-            line.store(b, &at, product);
-        });
+    /// The step between the spectrum of a real signal and that of its pairs, in either direction.
+    ///
+    /// It is `(x + y*) ± i w (x - y*)`, where `x` is the `value` at a frequency, `y` is the `mirror` value at `points`
+    /// minus that frequency, `*` is the conjugate, and `w` is the frequency's twiddle factor.
+    fn combine_with_mirror(&mut self, b: &mut Builder, value: Complex, mirror: Complex, frequency: &Expr) -> PlusMinus {
+        let (conjugate, twiddle) = (mirror.conjugate(b), self.table_entry(b, self.roots, frequency));
+        let sum = value.each_part(b, Binary::Add, conjugate);
+        let twiddled = value.each_part(b, Binary::Sub, conjugate).times(b, twiddle);
+        sum.plus_minus_i_times(b, twiddled)
     }
 
-    fn entry(&mut self, b: &mut Builder, table: InstId, at: &Expr) -> Complex {
-        [0, 1].map(|part| self.e.value(b, table, &[part.into(), at.clone()]))
+    /// An entry of a table of complex numbers, which is an operand with a plane for each part.
+    fn table_entry(&mut self, b: &mut Builder, table: InstId, position: &Expr) -> Complex {
+        let mut part = |part: i64| self.e.value(b, table, &[part.into(), position.clone()]);
+        Complex { re: part(REAL), im: part(IMAGINARY) }
     }
-
-    /// `(x + y*) ± i w (x - y*)`, which leads from the spectrum of a real signal to that of its pairs, and back.
-    fn join_mirrors(&mut self, b: &mut Builder, [x, y]: [Complex; 2], frequency: &Expr) -> [Complex; 2] {
-        let (mirrored, root) = (conjugate(b, y), self.entry(b, self.roots, frequency));
-        let [sum, difference] = [Binary::Add, Binary::Sub].map(|op| each_part(b, op, x, mirrored));
-        let turned = multiply(b, difference, root);
-        plus_and_minus_i_times(b, sum, turned)
-    }
-
-    /// Copies the lines of the operand to the workspace. `offset` is given the plane and the place in the line.
-    fn read(&mut self, b: &mut Builder, line_at: LineAt, to: Line, offset: impl Fn(&Expr, &Expr) -> Expr) {
-        let (lanes, planes, e) = (self.lanes, self.planes, &mut self.e);
-        let (parts, length) = (self.dims[0][0], self.dims[0][3]);
-        let width = if self.in_squares[0] && length >= lanes { lanes } else { 1 };
-        for_overlapping_runs(b, length, width, |b, start| {
-            // The planes mostly come from different places.
-            for part in (0..parts).map(Expr::from) {
-                let mut load = |b: &mut Builder, lane: Expr, at: Expr| {
-                    let [batch, count, rest] = line_at(lane).try_into().expect("three coordinates");
-                    let value = e.value(b, planes, &[part.clone(), batch, count, at, rest]);
-                    b.splat(value, lanes as u32)
-                };
-                let all = Expr::lane(lanes as u32);
-                let vectors = match width {
-                    1 => vec![load(b, all, start.clone())],
-                    _ => (0..lanes).map(|lane| load(b, lane.into(), &start + &all)).collect(),
-                };
-                for (vector, step) in b.transpose(vectors).into_iter().zip(0..) {
-                    b.store(to.buffer, &offset(&part, &(&start + step)), vector);
-                }
-            }
-        });
-    }
-
-    fn write(&self, b: &mut Builder, line_at: LineAt, from: Line, offset: impl Fn(&mut Builder, &Expr, &Expr) -> Expr) {
-        let (lanes, dims) = (self.lanes, self.dims[1]);
-        let width = if self.in_squares[1] && dims[2] >= lanes { lanes } else { 1 };
-        b.repeat(dims[0], |b, part| {
-            for_overlapping_runs(b, dims[2], width, |b, start| {
-                let load = |step: i64| {
-                    let offset = offset(b, &part, &(&start + step));
-                    b.load(from.buffer, &offset)
-                };
-                let (vectors, all): (Vec<Value>, _) = ((0..width).map(load).collect(), Expr::lane(lanes as u32));
-                for (vector, lane) in b.transpose(vectors).into_iter().zip(0..) {
-                    let (lane, at) =
-                        if width == 1 { (all.clone(), start.clone()) } else { (lane.into(), &start + &all) };
-                    let [batch, count, rest] = line_at(lane).try_into().expect("three coordinates");
-                    b.store(self.e.output(0), &linearize(&[part.clone(), batch, at, count, rest], dims), vector);
-                }
-            });
-        });
-    }
-}
-
-/// Where the butterflies left a frequency.
-fn looked_up(b: &mut Builder, places: BufferId, frequency: &Expr, size: i64) -> Expr {
-    let place = b.load(places, frequency);
-    b.as_index(place, 0, size - 1)
 }

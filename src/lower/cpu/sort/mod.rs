@@ -1,55 +1,51 @@
-//! Sorts. Where the comparator orders by keys, positions are sorted by the keys' bits, and the operands are then read in
-//! that order. Any other comparator is called by a merge sort.
+//! The skeletons for `sort`. Every one is stable.
+//!
+//! | When | Skeleton |
+//! |---|---|
+//! | The comparator is not recognised as ordering by `keys`, or a position does not fit an i32 | `merge` |
+//! | There are few rows, and they are long | `parallel_radix` |
+//! | Otherwise | `ranks` or `radix`, whichever has the fewer estimated cycles |
+//!
+//! All but the merge sort find a permutation of the positions from the keys' bits, and move the operands only once:
+//!
+//! ```text
+//! for each row                         divided among tasks
+//!   order = the row's positions, sorted by their keys
+//!   for each vector of slots           output[row, slot] = operand[row, order[slot]]
+//! ```
+//!
+//! A *position* is where an element was in the unsorted row, and a *slot* is where it is at some stage of the sort.
 
+mod comparator;
 mod keys;
 mod merge;
+mod order;
+mod parallel_radix;
 mod radix;
 mod ranks;
 
-use super::{for_overlapping_vectors, share, task_count};
-use crate::index::Expr;
-use crate::kernel::{BufferId, Builder};
+use super::tasks::{split_among_tasks, task_count};
+use super::vectors::for_overlapping_vectors;
 use crate::lower::Lowered;
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Sort;
 use keys::Keys;
-
-/// Fewer rows than this are each shared between tasks, if they are long enough.
-const FEW_ROWS: i64 = 8;
+use order::store_in_order;
 
 pub fn sort(sort: &Sort) -> Lowered {
     let Some(keys) = Keys::of(sort).filter(|_| i32::try_from(sort.length).is_ok()) else { return merge::sort(sort) };
-    if sort.rows < FEW_ROWS && sort.length >= 2 * radix::SHORTEST_PART {
-        return radix::sort_in_parts(sort, &keys);
+    if parallel_radix::suits(sort) {
+        return parallel_radix::sort(sort, &keys);
     }
+    let (rank_cycles, radix_cycles) = (ranks::row_cycles(sort, &keys), radix::row_cycles(sort, &keys));
+    let order_row = if rank_cycles < radix_cycles { ranks::order_row } else { radix::order_row };
+    let tasks = task_count(&sort.fusion.machine, sort.rows as f64 * rank_cycles.min(radix_cycles));
+
     let (mut e, mut b) = Elements::start(sort.fusion);
-    let [by_ranks, by_digits] = [ranks::cycles(sort, &keys), radix::cycles(sort, &keys)];
-    let tasks = task_count(&sort.fusion.machine, sort.rows as f64 * by_ranks.min(by_digits)).min(sort.rows);
-    let (first, last) = share(&b.tasks(tasks), tasks, sort.rows);
-    b.for_range(&first, &last, |b, row| {
-        let order_row = if by_ranks < by_digits { ranks::order_row } else { radix::order_row };
+    let rows = split_among_tasks(&mut b, tasks, sort.rows);
+    b.for_range(&rows.start, &rows.end, |b, row| {
         let order = order_row(&mut e, b, sort, &keys, &row);
-        for_overlapping_vectors(b, sort.length, |b, place| store_in_order(&mut e, b, sort, &order, &row, &place));
+        for_overlapping_vectors(b, sort.length, |b, slot| store_in_order(&mut e, b, sort, &order, &row, &slot));
     });
     e.finish(b)
-}
-
-/// For each place in a sorted row, the position that its element had.
-struct Order {
-    buffer: BufferId,
-    start: Expr,
-}
-
-impl Order {
-    fn position(&self, b: &mut Builder, sort: &Sort, place: &Expr) -> Expr {
-        let position = b.load(self.buffer, &(&self.start + place));
-        b.as_index(position, 0, sort.length - 1)
-    }
-}
-
-fn store_in_order(e: &mut Elements, b: &mut Builder, sort: &Sort, order: &Order, row: &Expr, place: &Expr) {
-    let position = order.position(b, sort, place);
-    let values = sort.unsorted(e, b, row, &position);
-    let outputs: Vec<BufferId> = (0..values.len()).map(|number| e.output(number)).collect();
-    sort.store(b, &outputs, &sort.offset(row, place), &values);
 }

@@ -1,214 +1,155 @@
-//! A radix sort, from the least significant byte of the last word of the keys.
+//! A least-significant-digit radix sort of one row within one task. It is chosen for all but short rows.
 //!
-//! An item is a position, shifted up to make room for a word. Each pass sorts by the lowest byte and shifts it out,
-//! so all passes have the same code, and at the end of a word only the positions are left.
+//! ```text
+//! for each word of the keys, the least significant first
+//!   for each slot                     item = (position, that word of the position's keys)
+//!   for each byte of the word         a radix pass, from one half of a workspace to the other
+//!     for each item                   histogram[its lowest byte] += 1
+//!     for each digit                  cursors[digit] = the number of items with a lesser digit
+//!     for each item                   to[cursors[its lowest byte]++] = item >> 8
+//! ```
+//!
+//! An *item* is a position, shifted up to make room for a word. Each pass shifts out the byte that it sorts by, so all
+//! passes have the same code, and at the end of a word only the positions are left.
 
 use super::keys::Keys;
-use super::{Order, store_in_order};
+use super::order::Order;
 use crate::index::Expr;
-use crate::kernel::{Access, BufferId, Builder, Cast, Kernel, Prim, Value};
-use crate::lower::cpu::{for_overlapping_vectors, register_lanes, share};
+use crate::kernel::{BufferId, Builder, Cast, Prim, Value};
+use crate::lower::cpu::vectors::for_overlapping_vectors;
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Sort;
-use crate::lower::{Argument, Launch, Lowered};
+use std::ops::Range;
 
-const DIGITS: i64 = 256;
+/// The number of different digits. A digit is a byte.
+pub const RADIX: i64 = 256;
+/// The cycles to count and to move one item in one pass. A guess.
 const CYCLES_PER_ITEM: f64 = 6.0;
-/// A task's part of a long row has at least this many elements.
-pub const SHORTEST_PART: i64 = 8192;
-const MOST_PARTS: i64 = 32;
+/// The cycles to clear and to sum one bin of the histogram. A guess.
+const CYCLES_PER_BIN: f64 = 2.0;
 
-/// For one row.
-pub fn cycles(sort: &Sort, keys: &Keys) -> f64 {
+/// The estimated cycles to sort one row.
+pub fn row_cycles(sort: &Sort, keys: &Keys) -> f64 {
     let passes: u32 = keys.prims.iter().map(|prim| prim.bytes()).sum();
-    f64::from(passes) * (CYCLES_PER_ITEM * sort.length as f64 + 2.0 * DIGITS as f64)
+    f64::from(passes) * (CYCLES_PER_ITEM * sort.length as f64 + CYCLES_PER_BIN * RADIX as f64)
 }
 
-fn item_prim(sort: &Sort, keys: &Keys) -> Prim {
-    let fits = keys.prims.iter().all(|word| sort.length <= 1 << (32 - word.bits()));
-    if fits { Prim::I32 } else { Prim::I64 }
-}
-
-/// Sorts within one task, back and forth between the halves of a workspace.
+/// Sorts the positions of a row.
 pub fn order_row(e: &mut Elements, b: &mut Builder, sort: &Sort, keys: &Keys, row: &Expr) -> Order {
-    let length = sort.length;
-    let (halves, counts) = (b.local(item_prim(sort, keys), 2 * length), b.local(Prim::I32, DIGITS));
-    let half = |pass: Expr| Order { buffer: halves, start: pass.modulo(2) * length };
-    let (all, mut done) = ((0.into(), length.into()), 0);
+    let (length, items) = (sort.length, Items::of(sort, keys));
+    // The histogram becomes the cursors in place.
+    let (halves, histogram) = (b.local(items.prim, 2 * length), b.local(Prim::I32, RADIX));
+    // Each step, which makes items or is a pass, reads one half and writes the other.
+    let half = |step: Expr| Order { buffer: halves, start: step.modulo(2) * length };
+    let (slots, mut steps) = (Expr::from(0)..Expr::from(length), 0);
     for (word, prim) in keys.prims.iter().enumerate().rev() {
-        let (so_far, items) = (half(done.into()), half((done + 1).into()));
-        for_overlapping_vectors(b, length, |b, place| {
-            let position = if done == 0 { place.clone() } else { so_far.position(b, sort, &place) };
-            store_item(e, b, (sort, keys, word), &items, [row, &position, &place]);
+        let (so_far, to) = ((steps > 0).then(|| half(steps.into())), half((steps + 1).into()));
+        for_overlapping_vectors(b, length, |b, slot| {
+            let item = items.make(e, b, word, so_far.as_ref(), row, &slot);
+            to.store(b, &slot, item);
         });
-        done += 1;
-        b.repeat(i64::from(prim.bytes()), |b, pass| {
-            let (from, to) = (half(&pass + done), half(pass + done + 1));
-            count_digits(b, &from, &all, counts, &0.into());
-            sum_counts(b, counts, |b, digit| [b.load(counts, digit), b.bits(Prim::I32, 0)]);
-            distribute(b, sort, [&from, &to], &all, counts);
-        });
-        done += i64::from(prim.bytes());
-    }
-    half(done.into())
-}
-
-/// Sorts long rows with a task for each part of a row, and two launches for each pass.
-pub fn sort_in_parts(sort: &Sort, keys: &Keys) -> Lowered {
-    let parts = Parts { sort, item: item_prim(sort, keys), count: (sort.length / SHORTEST_PART).min(MOST_PARTS) };
-    let (half, counts) = (|pass: usize| Argument::Temporary(pass % 2), Argument::Temporary(2));
-    let (mut launches, mut done) = (Vec::new(), 0);
-    for (word, prim) in keys.prims.iter().enumerate().rev() {
-        let (mut e, mut b) = Elements::start(sort.fusion);
-        let (row, part) = parts.task(&mut b);
-        let items = parts.items(&mut b, &row, true);
-        let so_far = (done > 0).then(|| parts.items(&mut b, &row, false));
-        parts.for_vectors(&mut b, &part, |b, place| {
-            let position = so_far.as_ref().map_or(place.clone(), |order| order.position(b, sort, &place));
-            store_item(&mut e, b, (sort, keys, word), &items, [&row, &position, &place]);
-        });
-        let mut launch = e.finish(b).launches.remove(0);
-        launch.arguments.extend([half(done + 1)].into_iter().chain(so_far.map(|_| half(done))));
-        launches.push(launch);
-        done += 1;
-        for _ in 0..prim.bytes() {
-            launches.push(Launch { kernel: parts.counting(), arguments: vec![half(done), counts] });
-            launches.push(Launch { kernel: parts.distributing(), arguments: vec![half(done), half(done + 1), counts] });
-            done += 1;
-        }
-    }
-
-    let (mut e, mut b) = Elements::start(sort.fusion);
-    let (row, part) = parts.task(&mut b);
-    let order = parts.items(&mut b, &row, false);
-    parts.for_vectors(&mut b, &part, |b, place| store_in_order(&mut e, b, sort, &order, &row, &place));
-    let mut lowered = e.finish(b);
-    lowered.launches[0].arguments.push(half(done));
-    lowered.launches.splice(0..0, launches);
-    let items = sort.length * i64::from(parts.item.bytes());
-    lowered.temporaries = [items, items, parts.count * DIGITS * 4].map(|bytes| (sort.rows * bytes) as u64).into();
-    lowered
-}
-
-struct Parts<'a> {
-    sort: &'a Sort<'a>,
-    item: Prim,
-    /// In each row.
-    count: i64,
-}
-
-impl Parts<'_> {
-    /// The task's row, and which part of it.
-    fn task(&self, b: &mut Builder) -> (Expr, Expr) {
-        let task = b.tasks(self.sort.rows * self.count);
-        (task.floor_div(self.count), task.modulo(self.count))
-    }
-
-    fn for_vectors(&self, b: &mut Builder, part: &Expr, body: impl FnOnce(&mut Builder, Expr)) {
-        let (length, lanes) = (self.sort.length, register_lanes(&b.machine));
-        let (first, last) = share(part, self.count, (length + lanes - 1) / lanes);
-        b.for_range(&first, &last, |b, vector| {
-            let start = b.index_min(&(vector * lanes), length - lanes);
-            body(b, start + Expr::lane(lanes as u32));
-        });
-    }
-
-    /// A row of the next argument.
-    fn items(&self, b: &mut Builder, row: &Expr, written: bool) -> Order {
-        let buffer = b.argument(self.item, self.sort.rows * self.sort.length, Access { written, may_alias: false });
-        Order { buffer, start: row * self.sort.length }
-    }
-
-    /// The next argument: how often each digit is in each part of each row.
-    fn counts(&self, b: &mut Builder, written: bool) -> BufferId {
-        b.argument(Prim::I32, self.sort.rows * self.count * DIGITS, Access { written, may_alias: false })
-    }
-
-    fn counting(&self) -> Kernel {
-        let mut b = Builder::new(self.sort.fusion.machine);
-        let (row, part) = self.task(&mut b);
-        let (items, counts) = (self.items(&mut b, &row, false), self.counts(&mut b, true));
-        let places = share(&part, self.count, self.sort.length);
-        count_digits(&mut b, &items, &places, counts, &((row * self.count + part) * DIGITS));
-        b.finish()
-    }
-
-    fn distributing(&self) -> Kernel {
-        let mut b = Builder::new(self.sort.fusion.machine);
-        let (row, part) = self.task(&mut b);
-        let [from, to] = [false, true].map(|written| self.items(&mut b, &row, written));
-        let (counts, next) = (self.counts(&mut b, false), b.local(Prim::I32, DIGITS));
-        let [totals, earlier] = [self.count.into(), part.clone()].map(|parts: Expr| {
-            let sums = b.local(Prim::I32, DIGITS);
-            for_overlapping_vectors(&mut b, DIGITS, |b, digit| {
-                let zero = b.bits(Prim::I32, 0);
-                let none = b.splat(zero, digit.lanes());
-                let sum = b.fold(parts, &[none], |b, other, sum| {
-                    let count = b.load(counts, &((&row * self.count + other) * DIGITS + &digit));
-                    vec![b.add(sum[0], count)]
-                });
-                b.store(sums, &digit, sum[0]);
+        steps += 1;
+        let passes = i64::from(prim.bytes());
+        b.repeat(passes, |b, pass| {
+            let pass = Pass { from: half(&pass + steps), to: half(pass + steps + 1) };
+            fill_histogram(b, &pass.from, &slots, histogram, &0.into());
+            start_cursors(b, histogram, |b, digit| DigitCount {
+                total: b.load(histogram, digit),
+                in_earlier_parts: b.bits(Prim::I32, 0),
             });
-            sums
+            pass.distribute(b, sort, &slots, histogram);
         });
-        sum_counts(&mut b, next, |b, digit| [totals, earlier].map(|sums| b.load(sums, digit)));
-        distribute(&mut b, self.sort, [&from, &to], &share(&part, self.count, self.sort.length), next);
-        b.finish()
+        steps += passes;
     }
+    half(steps.into())
 }
 
-fn store_item(
-    e: &mut Elements,
-    b: &mut Builder,
-    (sort, keys, word): (&Sort, &Keys, usize),
-    items: &Order,
-    [row, position, place]: [&Expr; 3],
-) {
-    let element = sort.unsorted(e, b, row, position);
-    let parts = [b.narrow_index_value(position), keys.words(b, &element)[word]];
-    let [high, low] = parts.map(|part| b.cast(Cast::Unsigned, part, item_prim(sort, keys)));
-    let high = b.shl(high, i64::from(keys.prims[word].bits()));
-    let item = b.or(high, low);
-    b.store(items.buffer, &(&items.start + place), item);
+/// Makes the items of a sort.
+pub struct Items<'a> {
+    sort: &'a Sort<'a>,
+    keys: &'a Keys,
+    /// The narrowest type that holds a position and any word.
+    pub prim: Prim,
+}
+
+impl<'a> Items<'a> {
+    pub fn of(sort: &'a Sort<'a>, keys: &'a Keys) -> Self {
+        let fits = keys.prims.iter().all(|word| sort.length <= 1 << (32 - word.bits()));
+        Self { sort, keys, prim: if fits { Prim::I32 } else { Prim::I64 } }
+    }
+
+    /// The item for a slot, with one `word` of the keys. `so_far` is the order by the less significant words, if any.
+    pub fn make(
+        &self,
+        e: &mut Elements,
+        b: &mut Builder,
+        word: usize,
+        so_far: Option<&Order>,
+        row: &Expr,
+        slot: &Expr,
+    ) -> Value {
+        let position = so_far.map_or(slot.clone(), |order| order.position(b, self.sort, slot));
+        let element = self.sort.unsorted(e, b, row, &position);
+        let (position, key) = (b.narrow_index_value(&position), self.keys.words(b, &element)[word]);
+        let (position, key) = (b.cast(Cast::Unsigned, position, self.prim), b.cast(Cast::Unsigned, key, self.prim));
+        let high = b.shl(position, i64::from(self.keys.prims[word].bits()));
+        b.or(high, key)
+    }
 }
 
 fn lowest_digit(b: &mut Builder, item: Value) -> Expr {
-    let digit = b.and(item, DIGITS - 1);
-    b.as_index(digit, 0, DIGITS - 1)
+    let digit = b.and(item, RADIX - 1);
+    b.as_index(digit, 0, RADIX - 1)
 }
 
-fn count_digits(b: &mut Builder, items: &Order, (first, last): &(Expr, Expr), counts: BufferId, start: &Expr) {
+/// Counts the lowest digits of the items in `slots`, in the histogram that is at `start` in `histograms`.
+pub fn fill_histogram(b: &mut Builder, items: &Order, slots: &Range<Expr>, histograms: BufferId, start: &Expr) {
     let zero = b.bits(Prim::I32, 0);
-    for_overlapping_vectors(b, DIGITS, |b, digit| b.store(counts, &(start + digit), zero));
-    b.for_range(first, last, |b, place| {
-        let item = b.load(items.buffer, &(&items.start + place));
-        let slot = start + lowest_digit(b, item);
-        let count = b.load(counts, &slot);
+    for_overlapping_vectors(b, RADIX, |b, digit| b.store(histograms, &(start + digit), zero));
+    b.for_range(&slots.start, &slots.end, |b, slot| {
+        let item = items.load(b, &slot);
+        let bin = start + lowest_digit(b, item);
+        let count = b.load(histograms, &bin);
         let count = b.add(count, 1);
-        b.store(counts, &slot, count);
+        b.store(histograms, &bin, count);
     });
 }
 
-/// Finds where a task's first item with each digit goes. `counts` tells how many items have a digit, and how many of
-/// those belong to earlier tasks.
-fn sum_counts(b: &mut Builder, next: BufferId, counts: impl FnOnce(&mut Builder, &Expr) -> [Value; 2]) {
+/// How many of a row's items have some digit.
+pub struct DigitCount {
+    pub total: Value,
+    /// How many of those belong to tasks before this one.
+    pub in_earlier_parts: Value,
+}
+
+/// Sets each digit's cursor to the slot for this task's first item with that digit, by an exclusive prefix sum.
+pub fn start_cursors(b: &mut Builder, cursors: BufferId, count: impl FnOnce(&mut Builder, &Expr) -> DigitCount) {
     let zero = b.bits(Prim::I32, 0);
-    b.fold(DIGITS, &[zero], |b, digit, lesser| {
-        let [total, earlier] = counts(b, &digit);
-        let place = b.add(lesser[0], earlier);
-        b.store(next, &digit, place);
-        vec![b.add(lesser[0], total)]
+    b.fold(RADIX, &[zero], |b, digit, state| {
+        let (lesser, count) = (state[0], count(b, &digit));
+        let slot = b.add(lesser, count.in_earlier_parts);
+        b.store(cursors, &digit, slot);
+        vec![b.add(lesser, count.total)]
     });
 }
 
-fn distribute(b: &mut Builder, sort: &Sort, [from, to]: [&Order; 2], (first, last): &(Expr, Expr), next: BufferId) {
-    b.for_range(first, last, |b, place| {
-        let item = b.load(from.buffer, &(&from.start + place));
-        let digit = lowest_digit(b, item);
-        let target = b.load(next, &digit);
-        let (after, rest) = (b.add(target, 1), b.lshr(item, i64::from(DIGITS.ilog2())));
-        b.store(next, &digit, after);
-        let target = b.as_index(target, 0, sort.length - 1);
-        b.store(to.buffer, &(&to.start + target), rest);
-    });
+/// The items before and after one radix pass.
+pub struct Pass {
+    pub from: Order,
+    pub to: Order,
+}
+
+impl Pass {
+    /// Moves each item in `slots` to its lowest digit's cursor, and shifts that digit out.
+    pub fn distribute(&self, b: &mut Builder, sort: &Sort, slots: &Range<Expr>, cursors: BufferId) {
+        b.for_range(&slots.start, &slots.end, |b, slot| {
+            let item = self.from.load(b, &slot);
+            let digit = lowest_digit(b, item);
+            let cursor = b.load(cursors, &digit);
+            let (advanced, shifted) = (b.add(cursor, 1), b.lshr(item, i64::from(RADIX.ilog2())));
+            b.store(cursors, &digit, advanced);
+            let target = b.as_index(cursor, 0, sort.length - 1);
+            self.to.store(b, &target, shifted);
+        });
+    }
 }

@@ -1,0 +1,169 @@
+//! The innermost loop of a contraction, which keeps a tile of sums in vector registers.
+//!
+//! ```text
+//! tile = 0
+//! for each k in the block
+//!   load the panel's columns at k, as a few vectors
+//!   for each row of the strip          unrolled
+//!     tile[row] += broadcast(the row's factor at k) × columns
+//! the strip's sums += tile
+//! ```
+
+use super::prefetch::NextBlock;
+use super::tiling::Source;
+use super::{Gemm, KBlock, Strip};
+use crate::index::Expr;
+use crate::kernel::{Builder, Value, vector_pieces};
+use crate::lower::product::{KSplit, Side};
+
+/// What one call of the microkernel multiplies. Its sums are listed row by row, with one for each of `vectors`.
+#[derive(Clone, Copy)]
+struct RegisterTile<'t> {
+    strip: &'t Strip,
+    /// The columns in each register of a row, counted from the task's first.
+    vectors: &'t [Expr],
+    block: &'t KBlock,
+}
+
+impl Gemm<'_, '_> {
+    /// Runs the microkernel on a strip and each panel. Its results replace the strip's sums where `starts_sums` holds,
+    /// and are added to them elsewhere.
+    pub(super) fn multiply_strip(
+        &mut self,
+        b: &mut Builder,
+        strip: &Strip,
+        block: &KBlock,
+        starts_sums: Value,
+        next: Option<&NextBlock>,
+    ) {
+        let (tiling, columns) = (self.tiling, &self.task.columns);
+        let mut multiply_panel = |b: &mut Builder, first_column: Expr, width: i64| {
+            let pieces = vector_pieces(width, tiling.lanes).into_iter();
+            let vectors = Vec::from_iter(pieces.map(|(start, lanes)| &first_column + start + Expr::lane(lanes as u32)));
+            let tile = RegisterTile { strip, vectors: &vectors, block };
+            let sums = self.microkernel(b, tile, next);
+            self.add_to_sums(b, tile, &sums, starts_sums);
+        };
+        let width = tiling.tile_columns;
+        if tiling.columns.source == Source::InPlace {
+            columns.for_chunks(b, width, multiply_panel);
+        } else {
+            // The last packed panel is computed whole. Its spare columns hold anything, and are never used.
+            b.repeat(columns.chunks(width), |b, panel| multiply_panel(b, panel * width, width));
+        }
+    }
+
+    /// Moves a finished tile from registers to the buffer of sums.
+    fn add_to_sums(&self, b: &mut Builder, tile: RegisterTile, sums: &[Value], starts_sums: Value) {
+        let mut offsets = Vec::new();
+        for row in 0..self.tiling.tile_rows {
+            offsets.extend(tile.vectors.iter().map(|columns| self.sum_offset(tile.strip, &row.into(), columns)));
+        }
+        let totals = b.branch(starts_sums, |b, starts_sums| {
+            if starts_sums {
+                return sums.to_vec();
+            }
+            let total = |(offset, &sum): (&Expr, &Value)| {
+                let earlier = b.load(self.sums, offset);
+                b.add(earlier, sum)
+            };
+            offsets.iter().zip(sums).map(total).collect()
+        });
+        offsets.iter().zip(totals).for_each(|(offset, total)| b.store(self.sums, offset, total));
+    }
+
+    /// A tile's sums over one block of K. With `next`, the loop is cut into intervals that each start with a prefetch.
+    fn microkernel(&mut self, b: &mut Builder, tile: RegisterTile, next: Option<&NextBlock>) -> Vec<Value> {
+        let (tiling, block) = (self.tiling, tile.block);
+        let zero = self.product.zero(b);
+        let initial_sum = |columns: &Expr| match self.corrections {
+            Some(corrections) => b.load(corrections, columns),
+            None => b.splat(zero, columns.lanes()),
+        };
+        let initial_row: Vec<Value> = tile.vectors.iter().map(initial_sum).collect();
+        // K is contiguous in a packed operand, so if both are packed, one loop serves for outer and inner.
+        let are_packed = tiling.rows.source != Source::InPlace && tiling.columns.source != Source::InPlace;
+        let trips = if are_packed && tiling.block_k_shape.outer > 1 {
+            KSplit { outer: 1.into(), inner: &block.outer.count * tiling.block_k_shape.inner }
+        } else {
+            KSplit { outer: block.outer.count.clone(), inner: block.inner.count.clone() }
+        };
+        b.fold(&trips.outer, &initial_row.repeat(tiling.tile_rows as usize), |b, outer, sums| {
+            let Some(next) = next else {
+                return self.multiply_steps(b, tile, KSplit { outer: &outer, inner: &0.into() }, &trips.inner, sums);
+            };
+            let interval = self.prefetch_interval();
+            b.fold((&trips.inner + (interval - 1)).floor_div(interval), sums, |b, number, sums| {
+                let first = KSplit { outer: &outer, inner: &(number * interval) };
+                let (_, panel_start) = tile.vectors[0].split_lanes();
+                self.prefetch_next_block(b, next, &tile.strip.number, &panel_start, &tiling.flat_k(first));
+                let is_whole = trips.inner.modulo(interval) == 0.into();
+                let steps =
+                    if is_whole { interval.into() } else { b.index_min(&(&trips.inner - first.inner), interval) };
+                self.multiply_steps(b, tile, first, &steps, sums)
+            })
+        })
+    }
+
+    /// Adds to `sums` the products of so many `steps` along the inner dimension of K, from `first` within the block.
+    fn multiply_steps(
+        &mut self,
+        b: &mut Builder,
+        tile: RegisterTile,
+        first: KSplit<&Expr>,
+        steps: &Expr,
+        sums: &[Value],
+    ) -> Vec<Value> {
+        let RegisterTile { strip, vectors, block } = tile;
+        b.fold(steps, sums, |b, step, sums| {
+            let k = KSplit { outer: first.outer, inner: &(first.inner + step) };
+            let column_factors = Vec::from_iter(vectors.iter().map(|columns| self.column_factor(b, columns, block, k)));
+            let mut next_sums = Vec::new();
+            for (row_sums, row) in sums.chunks(vectors.len()).zip(0..) {
+                let row_factor = self.row_factor(b, strip, row, block, k);
+                for (&column_factor, &sum) in column_factors.iter().zip(row_sums) {
+                    next_sums.push(self.product.accumulate(b, row_factor, column_factor, sum));
+                }
+            }
+            next_sums
+        })
+    }
+
+    /// The factors for a vector of the task's columns, at `k` within the block.
+    fn column_factor(&mut self, b: &mut Builder, columns: &Expr, block: &KBlock, k: KSplit<&Expr>) -> Value {
+        if self.tiling.columns.source == Source::InPlace {
+            return self.read(b, Side::N, &(&self.task.columns.start + columns), block, k);
+        }
+        self.load_packed(b, Side::N, columns, k)
+    }
+
+    /// The factor for one of a strip's rows, at `k` within the block.
+    fn row_factor(&mut self, b: &mut Builder, strip: &Strip, row: i64, block: &KBlock, k: KSplit<&Expr>) -> Value {
+        if self.tiling.rows.source != Source::InPlace {
+            return self.load_packed(b, Side::M, &(&strip.row_in_block + row), k);
+        }
+        // The last strip may reach past the end of the operand. It then reads the last row again.
+        let last_row = strip.rows.total - 1;
+        let may_be_past_end = row > last_row % self.tiling.tile_rows;
+        let row = &strip.rows.start + row;
+        let row = if may_be_past_end { b.index_min(&row, last_row) } else { row };
+        self.read(b, Side::M, &row, block, k)
+    }
+
+    /// Fills [`Gemm::corrections`] for a block: minus the sum, over its K, of the rows' bias times the column's factor.
+    pub(super) fn compute_corrections(&mut self, b: &mut Builder, block: &KBlock) {
+        let Some((bias, corrections)) = self.product.row_bias().zip(self.corrections) else { return };
+        let (zero, bias) = (self.product.zero(b), b.bits(self.product.prim(), bias.into()));
+        self.task.columns.for_vectors(b, self.tiling.lanes, |b, columns| {
+            let zeros = b.splat(zero, columns.lanes());
+            let excess = b.fold(&block.outer.count, &[zeros], |b, outer, sum| {
+                b.fold(&block.inner.count, sum, |b, inner, sum| {
+                    let factor = self.column_factor(b, &columns, block, KSplit { outer: &outer, inner: &inner });
+                    vec![self.product.accumulate(b, bias, factor, sum[0])]
+                })
+            });
+            let correction = b.sub(zeros, excess[0]);
+            b.store(corrections, &columns, correction);
+        });
+    }
+}

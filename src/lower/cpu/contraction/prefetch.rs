@@ -1,0 +1,98 @@
+//! Software prefetching, for operands that are too large to be in the L2 cache. There are two kinds:
+//!
+//! - The microkernel prefetches the next block of the columns' operand, so that memory is busy while it multiplies.
+//! - Packing along rows or columns prefetches a few steps of K ahead. Each step is a short stretch of another page,
+//!   which the hardware's prefetchers do not follow.
+
+use super::tiling::Source;
+use super::{Gemm, KBlock};
+use crate::index::Expr;
+use crate::kernel::Builder;
+use crate::lower::ceil_div;
+use crate::lower::product::{KSplit, Side};
+
+/// How many steps of K ahead packing prefetches. A guess at what covers the latency of memory.
+const PREFETCH_DISTANCE: i64 = 8;
+
+/// The start of the block of the columns' operand that this thread will probably read next.
+pub struct NextBlock {
+    column: Expr,
+    k: KSplit<Expr>,
+}
+
+impl Gemm<'_, '_> {
+    /// The block after the given block of K. After the last comes the first block of the columns to the right.
+    pub(super) fn block_after(&self, k_block: &Expr) -> NextBlock {
+        let (next, count) = (k_block + 1, self.tiling.k_block_count(self.product));
+        NextBlock {
+            column: &self.task.columns.start + next.floor_div(count) * self.tiling.task_columns,
+            k: self.tiling.k_block_start(self.product, &next.modulo(count)),
+        }
+    }
+
+    /// How many steps of K the microkernel takes between calls of [`Self::prefetch_next_block`].
+    pub(super) fn prefetch_interval(&self) -> i64 {
+        match self.tiling.columns.source {
+            Source::AlongK => self.elements_per_line(Side::N),
+            Source::AlongFree | Source::InPlace => 1 << self.tiling.strips_per_task().ilog2(),
+        }
+    }
+
+    /// Prefetches a few cache lines of the next block, when the microkernel is at `step` of the current one.
+    ///
+    /// Each tile prefetches from the panel that corresponds to its own. The task's strips divide that panel among them:
+    /// by columns if the operand is contiguous along K, and otherwise by K.
+    pub(super) fn prefetch_next_block(
+        &mut self,
+        b: &mut Builder,
+        next: &NextBlock,
+        strip: &Expr,
+        panel_start: &Expr,
+        step: &Expr,
+    ) {
+        let (tiling, strips) = (self.tiling, self.tiling.strips_per_task());
+        let (columns, k_offset): (Vec<Expr>, Expr);
+        if tiling.columns.source == Source::AlongK {
+            let columns_per_strip = ceil_div(tiling.tile_columns, strips);
+            columns = (0..columns_per_strip).map(|column| strip * columns_per_strip + column).collect();
+            k_offset = step.clone();
+        } else {
+            columns = self.line_starts(Side::N, tiling.tile_columns).map(Expr::from).collect();
+            k_offset = strip * ceil_div(tiling.block_k(), strips) + step.floor_div(self.prefetch_interval());
+        }
+        // This may run past the inner dimension's end. In all but odd layouts, the next outer step lies there.
+        let k = KSplit { outer: &next.k.outer, inner: &(&next.k.inner + k_offset) };
+        for column in columns {
+            self.prefetch_factor(b, Side::N, &(&next.column + panel_start + column), k);
+        }
+    }
+
+    /// Prefetches `width` rows or columns from `first`, a few steps after `k` within the block.
+    pub(super) fn prefetch_ahead(
+        &mut self,
+        b: &mut Builder,
+        side: Side,
+        first: &Expr,
+        width: i64,
+        block: &KBlock,
+        k: KSplit<&Expr>,
+    ) {
+        let (outer, inner) = (&block.outer.start + k.outer, &block.inner.start + k.inner + PREFETCH_DISTANCE);
+        for start in self.line_starts(side, width) {
+            self.prefetch_factor(b, side, &(first + start), KSplit { outer: &outer, inner: &inner });
+        }
+    }
+
+    fn prefetch_factor(&mut self, b: &mut Builder, side: Side, free: &Expr, k: KSplit<&Expr>) {
+        self.e.prefetch(b, |e, b| self.product.factor(e, b, side, &self.task.batch, free, k));
+    }
+
+    /// One offset for each cache line of so many contiguous elements.
+    fn line_starts(&self, side: Side, elements: i64) -> impl Iterator<Item = i64> + use<> {
+        (0..elements).step_by(self.elements_per_line(side) as usize)
+    }
+
+    fn elements_per_line(&self, side: Side) -> i64 {
+        self.product.fusion.machine.cpu().cache_line_bytes / self.product.element_bytes(side)
+    }
+}

@@ -1,0 +1,221 @@
+//! Lists the register tiles and blocks of K that a product may use, and works out a whole [`Tiling`] from one of them.
+
+use super::operands::{is_affine, is_plain_load, packing_direction};
+use super::task_size::with_best_task_size;
+use super::tiling::{Reading, Source, Tiling, most_packed_column_bytes};
+use crate::lower::ceil_div;
+use crate::lower::product::{KSplit, Product, Side};
+use serde::{Deserialize, Serialize};
+
+/// The most rows in a register tile, unless the product is [skinny](Tilings::is_skinny). A guess.
+const MOST_TILE_ROWS: i64 = 8;
+/// The widths that a register tile may have, in vectors. A guess that keeps the search short.
+const TILE_VECTORS: [i64; 5] = [1, 2, 3, 4, 8];
+/// The cycles that the microkernel is charged for a load. A guess, small so that it mostly breaks ties between tiles.
+const LOAD_CYCLES: f64 = 0.04;
+/// A vector of columns, which comes from L2, counts as this many loads of a row's factor, from L1. A guess.
+const LOADS_PER_COLUMN_VECTOR: i64 = 3;
+
+/// The steps of K in a block. A guess, which a tuner may change: 8 rows of f32 then take half of a 32 KiB L1.
+const BLOCK_K: i64 = 512;
+/// A skinny product reads each step of K as a separate stream from memory, so its blocks are short: this many steps for
+/// each row of the tile, up to [`MOST_SKINNY_BLOCK_K`]. A guess.
+const SKINNY_BLOCK_K_PER_ROW: i64 = 8;
+/// A guess at how many streams the hardware's prefetchers can follow.
+const MOST_SKINNY_BLOCK_K: i64 = 32;
+/// The fewest rows in a block that is packed along M, so that each step of K reads over a cache line of f32. A guess.
+const LEAST_BLOCK_ROWS: i64 = 24;
+
+/// With more rows, fetching the columns is too small a part of the time to pay for prefetching them. A guess.
+const MOST_ROWS_TO_PREFETCH: i64 = 256;
+/// A skinny product with more rows than this prefetches only a much larger operand. A guess.
+const MOST_SKINNY_ROWS_TO_PREFETCH_EAGERLY: i64 = 2;
+/// How much larger. A guess.
+const SKINNY_PREFETCH_FACTOR: i64 = 4;
+
+/// The values of [`Sizes::least_tasks`] that a tuner tries, the default first. Guesses for few cores and for many.
+const LEAST_TASKS: [i64; 3] = [1, 16, 64];
+
+/// The sizes from which the rest of a tiling follows, and among which a tuner chooses. Tuning files hold them as JSON.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sizes {
+    pub tile_rows: i64,
+    pub tile_columns: i64,
+    /// The most steps of K in a block.
+    #[serde(rename = "block_depth")]
+    pub block_k: i64,
+    /// The work is cut into at least this many tasks, if it has that many tiles.
+    pub least_tasks: i64,
+}
+
+/// Something that a tuner may try.
+pub struct Ranked<T> {
+    /// How unlike the default it is. The nearest are tried first.
+    pub distance: usize,
+    pub candidate: T,
+}
+
+/// The shape of a register tile.
+#[derive(Clone, Copy)]
+struct TileShape {
+    rows: i64,
+    /// The registers in each row.
+    vectors: i64,
+}
+
+impl TileShape {
+    /// Its sums, a vector of columns for each of its own, and a row's factor. A single row uses each vector of columns
+    /// only once, and so holds one at a time.
+    fn registers(self) -> i64 {
+        let column_registers = if self.rows == 1 { 1 } else { self.vectors };
+        self.rows * self.vectors + column_registers + 1
+    }
+
+    /// The estimated cycles for one step of K over the whole M×N result, including what is wasted at its edges.
+    fn cycles(self, product: &Product, lanes: i64) -> f64 {
+        let cpu = product.fusion.machine.cpu();
+        let multiplying = (self.rows * self.vectors).max(cpu.sums_to_hide_latency) as f64 / cpu.fmas_per_cycle;
+        let loading = LOAD_CYCLES * (self.rows + LOADS_PER_COLUMN_VECTOR * self.vectors) as f64;
+        let tiles = ceil_div(product.size(Side::M), self.rows) * ceil_div(product.size(Side::N), self.vectors * lanes);
+        tiles as f64 * (multiplying + loading)
+    }
+}
+
+/// The tiling that looks quickest.
+pub fn default_tiling(product: &Product) -> Tiling {
+    let tilings = Tilings::of(product);
+    tilings.with(tilings.default_sizes())
+}
+
+/// The tilings that one orientation of a product allows.
+pub struct Tilings<'a> {
+    product: &'a Product<'a>,
+    row_source: Source,
+    column_source: Source,
+    lanes: i64,
+    /// Whether one strip holds all of M and the columns load well as vectors. Each is then read once, so is not packed.
+    is_skinny: bool,
+    /// The tiles that fit the registers, the quickest first.
+    tiles: Vec<TileShape>,
+}
+
+impl<'a> Tilings<'a> {
+    pub fn of(product: &'a Product<'a>) -> Self {
+        let (machine, m) = (product.fusion.machine, product.size(Side::M));
+        let lanes = i64::from(machine.vector_bytes / product.prim().bytes());
+        // Without a fused multiply-add, one register holds each product until it is added.
+        let has_fma = machine.instructions.has_fma && product.prim().is_float();
+        let registers = i64::from(machine.cpu().vector_registers) - i64::from(!has_fma);
+
+        let row_source = match packing_direction(product, Side::M, lanes) {
+            Source::AlongK if is_plain_load(product, lanes) => Source::InPlace,
+            direction => direction,
+        };
+        let (column_direction, panel_width) = (packing_direction(product, Side::N, lanes), product.panel_width());
+        let is_one_strip = TileShape { rows: m, vectors: 2 }.registers() <= registers;
+        let is_skinny = panel_width.is_none() && column_direction == Source::AlongFree && is_one_strip;
+        let column_source = if is_skinny || panel_width.is_some() { Source::InPlace } else { column_direction };
+
+        let heights = if is_skinny { m..=m } else { 1..=MOST_TILE_ROWS };
+        let mut tiles: Vec<TileShape> = heights
+            .flat_map(|rows| TILE_VECTORS.map(|vectors| TileShape { rows, vectors }))
+            .filter(|tile| tile.registers() <= registers)
+            .filter(|tile| panel_width.is_none_or(|width| width == tile.vectors * lanes))
+            .collect();
+        tiles.sort_by(|a, b| a.cycles(product, lanes).total_cmp(&b.cycles(product, lanes)));
+        Self { product, row_source, column_source, lanes, is_skinny, tiles }
+    }
+
+    /// The sizes that look quickest.
+    fn default_sizes(&self) -> Sizes {
+        let tile = self.tiles[0];
+        let block_k =
+            if self.is_skinny { (SKINNY_BLOCK_K_PER_ROW * tile.rows).min(MOST_SKINNY_BLOCK_K) } else { BLOCK_K };
+        Sizes { tile_rows: tile.rows, tile_columns: tile.vectors * self.lanes, block_k, least_tasks: 1 }
+    }
+
+    /// Every tile, with the default block of K, half of it and twice it, and with each of [`LEAST_TASKS`].
+    pub fn all(&self) -> Vec<Ranked<Sizes>> {
+        let default_k = self.default_sizes().block_k;
+        let mut all = Vec::new();
+        for (tile_distance, tile) in self.tiles.iter().enumerate() {
+            let (tile_rows, tile_columns) = (tile.rows, tile.vectors * self.lanes);
+            for block_k in [default_k, default_k / 2, default_k * 2] {
+                for (task_distance, least_tasks) in LEAST_TASKS.into_iter().enumerate() {
+                    all.push(Ranked {
+                        distance: tile_distance + usize::from(block_k != default_k) + task_distance,
+                        candidate: Sizes { tile_rows, tile_columns, block_k, least_tasks },
+                    });
+                }
+            }
+        }
+        all
+    }
+
+    /// The tiling that follows from `sizes`.
+    pub fn with(&self, sizes: Sizes) -> Tiling {
+        let Sizes { tile_rows, tile_columns, block_k, least_tasks } = sizes;
+        let (block_rows, prefetches_next_block) = (self.block_rows(tile_rows), self.prefetches_next_block());
+        let with_smallest_tasks = Tiling {
+            rows: Reading {
+                source: self.row_source,
+                prefetches_while_packing: self.packs_from_memory(Side::M, self.row_source),
+            },
+            columns: Reading {
+                source: self.column_source,
+                prefetches_while_packing: !prefetches_next_block && self.packs_from_memory(Side::N, self.column_source),
+            },
+            lanes: self.lanes,
+            tile_rows,
+            tile_columns,
+            block_rows,
+            task_rows: block_rows,
+            task_columns: tile_columns,
+            block_k_shape: self.block_k_shape(block_k),
+            prefetches_next_block,
+        };
+        with_best_task_size(with_smallest_tasks, self.product, least_tasks)
+    }
+
+    /// Cuts K into nearly equal blocks of about `most` steps or fewer. A cut of the inner dimension is between vectors.
+    fn block_k_shape(&self, most: i64) -> KSplit<i64> {
+        let k = self.product.k_shape();
+        let even_size = |total: i64, most: i64| ceil_div(total, ceil_div(total, most));
+        if k.inner > most {
+            KSplit { outer: 1, inner: ceil_div(even_size(k.inner, most), self.lanes) * self.lanes }
+        } else {
+            KSplit { outer: even_size(k.outer, most / k.inner), inner: k.inner }
+        }
+    }
+
+    /// One strip, unless rows are packed in vectors along M: then enough strips to make whole vectors.
+    fn block_rows(&self, tile_rows: i64) -> i64 {
+        if self.row_source != Source::AlongFree {
+            return tile_rows;
+        }
+        let mut multiples = (1..).map(|strips| strips * tile_rows);
+        multiples.find(|&rows| rows % self.lanes == 0 && rows >= LEAST_BLOCK_ROWS).expect("a common multiple")
+    }
+
+    /// Whether the columns' operand is large, takes much of the time to fetch, and has simple addresses.
+    fn prefetches_next_block(&self) -> bool {
+        let (product, m) = (self.product, self.product.size(Side::M));
+        let is_reluctant = self.is_skinny && m > MOST_SKINNY_ROWS_TO_PREFETCH_EAGERLY;
+        let least_blocks = if is_reluctant { SKINNY_PREFETCH_FACTOR } else { 1 };
+        self.operand_bytes(Side::N) >= least_blocks * most_packed_column_bytes(product.fusion.machine.cpu())
+            && m <= MOST_ROWS_TO_PREFETCH
+            && (product.panel_width().is_some() || is_affine(product, Side::N))
+    }
+
+    /// Whether packing takes long, regular strides through an operand that is too large to be in L2 already.
+    fn packs_from_memory(&self, side: Side, source: Source) -> bool {
+        source == Source::AlongFree
+            && self.operand_bytes(side) >= self.product.fusion.machine.cpu().l2_bytes
+            && is_affine(self.product, side)
+    }
+
+    fn operand_bytes(&self, side: Side) -> i64 {
+        let product = self.product;
+        product.batches() * product.size(side) * product.k() * product.element_bytes(side)
+    }
+}
