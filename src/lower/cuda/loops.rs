@@ -1,29 +1,44 @@
-//! Schedules a nest of loops: a thread for each vector of elements, unless another schedule suits it better.
+//! The skeleton for a loop fusion: elementwise work, data movement, short reductions and updates in place.
+//!
+//! It is the default, chosen unless [`reduction`], [`transposing`] or [`scatter`] applies. Each thread computes one
+//! vector of consecutive output elements, and so accesses up to 16 bytes at a time. Neighbouring threads have
+//! neighbouring vectors, so a warp's accesses are coalesced.
+//!
+//! ```text
+//! grid      the output's vectors in row-major order, 256 to a block
+//! thread    for each iteration of the ordered loops       only a scatter has any
+//!             load, compute and store one vector          all in registers; no shared memory
+//!
+//! f32, 4 lanes    element   0 1 2 3 | 4 5 6 7 | 8 9 10 11 | ...
+//!                 thread       0    |    1    |     2     | ...
+//! ```
 
-use super::access::{most_trailing_lanes, vector_at, widest};
-use super::{for_threads, reduction, scatter, transposing};
+use super::grid::for_threads;
+use super::vectorize::{build_vectorized, most_trailing_lanes, vector_at};
+use super::{reduction, scatter, transposing};
 use crate::hlo::indexing::{assemble_index, pick};
 use crate::index::delinearize;
 use crate::lower::Lowered;
 use crate::lower::skeleton::Loops;
 
+/// Lowers a loop fusion with the first skeleton that applies.
 pub fn loops(loops: &Loops) -> Lowered {
-    let special = if loops.is_ordered.contains(&true) {
-        scatter::by_target(loops)
+    let specialized = if loops.is_ordered.contains(&true) {
+        scatter::sorted_by_target(loops)
     } else {
-        reduction::by_teams(loops).or_else(|| transposing::through_tiles(loops))
+        reduction::with_thread_groups(loops).or_else(|| transposing::through_shared_memory(loops))
     };
-    special.unwrap_or_else(|| by_threads(loops))
+    specialized.unwrap_or_else(|| thread_per_vector(loops))
 }
 
-fn by_threads(loops: &Loops) -> Lowered {
+fn thread_per_vector(loops: &Loops) -> Lowered {
     let (ordered, parallel): (Vec<usize>, Vec<usize>) = (0..loops.dims.len()).partition(|&dim| loops.is_ordered[dim]);
-    let [ordered_sizes, parallel_sizes] = [&ordered, &parallel].map(|dims| pick(&loops.dims, dims));
-    widest(loops.fusion, most_trailing_lanes(loops), |e, b, lanes| {
+    let (ordered_sizes, parallel_sizes) = (pick(&loops.dims, &ordered), pick(&loops.dims, &parallel));
+    build_vectorized(loops.fusion, most_trailing_lanes(loops), |e, b, lanes| {
         for_threads(b, parallel_sizes.iter().product::<i64>() / lanes, |b, vector| {
-            b.repeat(ordered_sizes.iter().product::<i64>(), |b, step| {
+            b.repeat(ordered_sizes.iter().product::<i64>(), |b, iteration| {
                 let elements = delinearize(&vector_at(&vector, lanes), &parallel_sizes);
-                let parts = [(&parallel, elements), (&ordered, delinearize(&step, &ordered_sizes))];
+                let parts = [(&parallel, elements), (&ordered, delinearize(&iteration, &ordered_sizes))];
                 loops.body(e, b, &assemble_index(loops.dims.len(), parts));
             });
         });

@@ -1,26 +1,45 @@
-//! Schedules for CUDA. Neighbouring threads touch neighbouring memory, and nothing uses atomics, so results repeat.
+//! The CUDA back end: a skeleton for each kind of fusion, which maps its loops onto a grid of thread blocks.
+//!
+//! ```text
+//! Loop          loops         a thread for each vector of elements, unless one of the next three applies
+//!               reduction     a thread group for each long reduction
+//!               transposing   a block for each tile, which it transposes in shared memory
+//!               scatter       sorts the updates by target, then a thread for each target
+//! Contraction   contraction   a block for each tile of the result, on tensor cores or with FMAs
+//!               library       a call of cuBLASLt
+//! Attention     contraction/attention
+//! Scan          scan
+//! Sort          sort
+//! ```
+//!
+//! `grid`, `thread_group` and `vectorize` are their shared parts. Every skeleton aims at coalesced accesses, in which
+//! neighbouring threads touch neighbouring memory. None uses atomics, so results are the same on every run.
+//!
+//! The kernel IR is shared with the CPU, so `b.tasks` gives the block's index, `b.threads` the thread's, and `b.local`
+//! allocates shared memory. A *lane* is an element of a vector that one thread holds. A thread's index in its warp is
+//! always called `lane_id`.
+//!
+//! Each constant here either follows from the hardware or is marked as an estimate. None was measured on a GPU.
 
-mod access;
 mod contraction;
+mod grid;
 mod library;
 mod loops;
 mod reduction;
 mod scan;
 mod scatter;
 mod sort;
-mod team;
+mod thread_group;
 mod transposing;
+mod vectorize;
 
 pub use contraction::Tiling;
 
 use super::product::Product;
 use super::skeleton::{Loops, Scan, Sort};
-use super::{Backend, Fusion, Lowered, Schedule, ceil_div};
+use super::{Backend, Fusion, Lowered, Schedule};
 use crate::hlo::FusionKind;
-use crate::index::Expr;
-use crate::kernel::{Builder, Value};
-use library::Library;
-use team::{Team, WARP};
+use library::CublasGemm;
 
 pub struct Cuda;
 
@@ -32,7 +51,7 @@ impl Backend for Cuda {
                 let product = Product::of(fusion);
                 match schedule.unwrap_or_else(|| self.schedules(&product)[0]) {
                     Schedule::Cuda(tiling) => contraction::contraction(&product.along_result(), tiling),
-                    Schedule::Cublas => Library::of(fusion).expect("a legal schedule").lower(),
+                    Schedule::Cublas => CublasGemm::of(fusion).expect("a legal schedule").lower(),
                     schedule @ Schedule::Cpu(_) => unreachable!("{schedule} is not for CUDA"),
                 }
             }
@@ -45,9 +64,9 @@ impl Backend for Cuda {
         }
     }
 
-    /// The library comes second, so that it is on every shortlist.
+    /// The tilings, by estimated time. cuBLASLt has no estimate: it is put second, so that a tuner always tries it.
     fn schedules(&self, product: &Product) -> Vec<Schedule> {
-        let (flags, suits_library) = (product.fusion.flags, Library::of(product.fusion).is_some());
+        let (flags, suits_library) = (product.fusion.flags, CublasGemm::of(product.fusion).is_some());
         if suits_library && !flags.xla_gpu_enable_triton_gemm {
             return vec![Schedule::Cublas];
         }
@@ -58,31 +77,4 @@ impl Backend for Cuda {
         }
         schedules
     }
-}
-
-const BLOCK_THREADS: i64 = 256;
-
-/// The least that is at least `size`.
-fn power_of_two_from(size: i64) -> i64 {
-    (size as u64).next_power_of_two() as i64
-}
-
-/// Runs `body` in `count` threads.
-fn for_threads(b: &mut Builder, count: i64, body: impl FnOnce(&mut Builder, Expr)) {
-    let threads = BLOCK_THREADS.min(ceil_div(count, WARP) * WARP);
-    let number = b.tasks(ceil_div(count, threads)) * threads + b.threads(threads);
-    let (exists, number) = (b.is_within(&number, count), b.index_value(&number));
-    b.when(exists, |b| {
-        let number = b.as_index(number, 0, count - 1);
-        body(b, number);
-    });
-}
-
-/// Launches at least `count` teams. Returns this thread's, its number, and whether it is one of those.
-/// Any others have the last number, so that they can take part in barriers and shuffles.
-fn form_teams(b: &mut Builder, count: i64, size: i64, stride: i64) -> (Team, Expr, Value) {
-    let threads = power_of_two_from(count * size).clamp(WARP, BLOCK_THREADS);
-    let (team, within) = Team::form(b, threads, size, stride);
-    let number = b.tasks(ceil_div(count, threads / size)) * (threads / size) + within;
-    (team, b.index_min(&number, count - 1), b.is_within(&number, count))
 }

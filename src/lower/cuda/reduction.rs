@@ -1,105 +1,170 @@
-//! Schedules loops whose elements have long reductions, which teams of threads share.
+//! The skeleton for a loop fusion with a long reduction, whose terms a [thread group](ThreadGroup) shares.
 //!
-//! Where the terms are neighbours in memory, so are a team's threads, and the team goes on to share the row's elements:
-//! that makes a softmax or a norm one kernel. Where the results are neighbours, as in sums of columns and in a vector
-//! times a matrix, neighbouring threads are in different teams.
+//! It is chosen when some reduction has at least 32 terms, one for each thread of a warp. There are two layouts.
+//!
+//! A *row reduction* has its terms next to each other in memory, or its result broadcast along a row of the output.
+//! The group goes on to compute that row, which makes a softmax or a norm one kernel:
+//!
+//! ```text
+//! grid      a group of up to 256 consecutive threads for each row, or for each segment of a very long one
+//! thread    for each reduction
+//!             for v in rank, rank + size, ...     partial += vector v of the terms   in registers
+//!             all-reduce the partials                                                shuffles, then shared memory
+//!           for v in rank, rank + size, ...       compute and store vector v         a short row is still in registers
+//! ```
+//!
+//! A *column reduction*, such as a vector times a matrix, has its results next to each other. Neighbouring threads are
+//! then in different groups, so that loads still coalesce. It is chosen only if the results alone make too few threads:
+//!
+//! ```text
+//! block     `stride` groups side by side, each with one vector of columns
+//!
+//!                         columns ->
+//!           rows 0, size, ...       thread 0        thread 1          ...     rank 0
+//!           rows 1, size + 1, ...   thread stride   thread stride + 1 ...     rank 1
+//!
+//! thread    sums its rows in registers; the group all-reduces; rank 0 stores
+//! ```
 
-use super::access::{arrays_of, lanes_dividing, most_copies, most_lanes, most_trailing_lanes, vector_at, widest};
-use super::team::WARP;
-use super::{BLOCK_THREADS, ceil_div, form_teams, power_of_two_from};
+use super::grid::{
+    BLOCK_THREADS, REGISTER_BYTES, WARP_SIZE, ceil_power_of_two, floor_power_of_two, power_of_two_dividing,
+};
+use super::thread_group::{GroupLayout, Span, ThreadGroup};
+use super::vectorize::{arrays_of, build_vectorized, most_body_copies, most_lanes, most_trailing_lanes, vector_at};
 use crate::index::{Var, delinearize};
-use crate::lower::Lowered;
 use crate::lower::element::access::{Accesses, ReductionAccess};
 use crate::lower::skeleton::Loops;
+use crate::lower::{Lowered, ceil_div};
 
-/// A row that is longer than this and than its reductions is shared among several teams, each of which repeats those.
-const MOST_COLUMNS_PER_TEAM: i64 = 8192;
-/// As many threads as keep a GPU's memory busy.
+/// An output row longer than this, and than its reductions, is cut into segments. Each has its own group, which repeats
+/// the reductions. An estimate: it is 32 elements for each thread of a block.
+const LONGEST_SEGMENT: i64 = 8192;
+/// The threads that keep global memory busy. An estimate: it is about 600 for each of an A100's 108 multiprocessors.
 const ENOUGH_THREADS: i64 = 1 << 16;
-/// How many elements of the large operands, together, a thread keeps in registers.
-const MOST_KEPT_ELEMENTS: i64 = 64;
-const USUAL_TURNS: i64 = 4;
-const MOST_UNROLLED_TURNS: i64 = 8;
+/// The registers in which a thread may keep its part of a row. An estimate: a quarter of the 255 that it can have.
+const MOST_ROW_REGISTERS: i64 = 64;
+/// Each element of such a row is counted as at least an input and an output register.
+const FEWEST_REGISTERS_PER_ELEMENT: i64 = 2;
+/// Groups are sized to give a thread about so many iterations, over which to spread the all-reduce. An estimate.
+const TARGET_ITERATIONS: i64 = 4;
+/// The most iterations that are fully unrolled. An estimate.
+const MOST_UNROLLED_ITERATIONS: i64 = 8;
+/// In a column reduction, neighbouring threads read at least so many consecutive elements: two 32-byte sectors of f32.
+/// An estimate of what coalescing needs.
+const FEWEST_COALESCED_ELEMENTS: i64 = 16;
+/// They are also at least so many threads, which fill two sectors when each reads 16 bytes.
+const FEWEST_COALESCED_THREADS: i64 = 4;
 
-pub fn by_teams(loops: &Loops) -> Option<Lowered> {
+/// `None` if no reduction is long enough, or if a thread for each result is enough.
+pub fn with_thread_groups(loops: &Loops) -> Option<Lowered> {
     let reductions = long_reductions(loops);
-    let terms = reductions.iter().map(|(_, reduction)| reduction.terms).max()?;
-    let has_columns = |count: usize| loops.dims[count..].iter().any(|&size| size > 1);
-    let along_rows = reductions.iter().filter(|(count, reduction)| reduction.is_contiguous || has_columns(*count));
-    match along_rows.map(|&(count, _)| count).max() {
-        Some(count) => Some(along_rows_of(loops, count, terms)),
-        None => down_columns(loops, terms),
+    let terms = reductions.iter().map(|reduction| reduction.terms).max()?;
+    let is_row_reduction = |reduction: &&LongReduction| {
+        let is_broadcast = loops.dims[reduction.row_dims..].iter().any(|&size| size > 1);
+        reduction.is_contiguous || is_broadcast
+    };
+    match reductions.iter().filter(is_row_reduction).map(|reduction| reduction.row_dims).max() {
+        Some(row_dims) => Some(row_reduction(loops, row_dims, terms)),
+        None => column_reduction(loops, terms),
     }
 }
 
-fn along_rows_of(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
+/// The first `row_dims` loops number the rows. The longest reduction has so many `terms`.
+fn row_reduction(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
     let (row_sizes, column_sizes) = loops.dims.split_at(row_dims);
     let (rows, columns): (i64, i64) = (row_sizes.iter().product(), column_sizes.iter().product());
-    let arrays = arrays_of(loops.fusion);
-    widest(loops.fusion, lanes_dividing(terms, most_lanes(loops.fusion, &arrays)), |e, b, lanes| {
-        let (unrolled_turns, vectors) = (unrolled_turns(loops, lanes), terms / lanes);
-        let mut size = power_of_two_from(vectors / unrolled_turns.max(USUAL_TURNS)).max(WARP / lanes);
-        while unrolled_turns > 1 && rows * size < ENOUGH_THREADS && 2 * size <= vectors {
-            size *= 2;
-        }
-        let size = size.min(BLOCK_THREADS).min(power_of_two_from(vectors + 1) / 2);
-        let column_lanes = lanes_dividing(columns, lanes);
-        let share = columns.min(MOST_COLUMNS_PER_TEAM.max(terms)) / column_lanes;
-        let pieces = ceil_div(columns / column_lanes, share);
-        let (mut team, number, exists) = form_teams(b, rows * pieces, size, 1);
-        (team.lanes, team.unrolled_turns) = (lanes, unrolled_turns);
-        e.share_reductions(team.clone());
-        let (row, start) = (delinearize(&number.floor_div(pieces), row_sizes), number.modulo(pieces) * share);
-        team.deal(b, (&start, share, columns / column_lanes), &[], |b, vector, _, _| {
+    let lanes = power_of_two_dividing(terms, most_lanes(loops.fusion, &arrays_of(loops.fusion)));
+    build_vectorized(loops.fusion, lanes, |e, b, lanes| {
+        let unroll_limit = unroll_limit(loops, lanes);
+        let size = row_group_size(rows, terms, lanes, unroll_limit);
+        let column_lanes = power_of_two_dividing(columns, lanes);
+        let row_vectors = columns / column_lanes;
+        let segment_vectors = columns.min(LONGEST_SEGMENT.max(terms)) / column_lanes;
+        let segments = ceil_div(row_vectors, segment_vectors);
+
+        let mut group = ThreadGroup::launch(b, GroupLayout { count: rows * segments, size, stride: 1 });
+        (group.lanes, group.unroll_limit) = (lanes, unroll_limit);
+        e.share_reductions(group.clone());
+        let row = delinearize(&group.index.floor_div(segments), row_sizes);
+        let start = group.index.modulo(segments) * segment_vectors;
+        group.fold_strided(b, Span { start, count: segment_vectors, end: row_vectors }, &[], |b, vector, _, _| {
             let index = [row.clone(), delinearize(&vector_at(&vector, column_lanes), column_sizes)].concat();
-            b.when_speculative(exists, |b| loops.body(e, b, &index));
+            // The reductions do not depend on the column, so they are hoisted out of this branch and the loop.
+            b.when_speculative(group.is_active, |b| loops.body(e, b, &index));
             Vec::new()
         });
     })
 }
 
+/// The threads for each row: few enough to give each several iterations, or more if there are too few rows to fill
+/// the GPU. Each thread gets at least one vector.
+fn row_group_size(rows: i64, terms: i64, lanes: i64, unroll_limit: i64) -> i64 {
+    let vectors = terms / lanes;
+    let mut size = ceil_power_of_two(vectors / unroll_limit.max(TARGET_ITERATIONS)).max(WARP_SIZE / lanes);
+    while unroll_limit > 1 && rows * size < ENOUGH_THREADS && 2 * size <= vectors {
+        size *= 2;
+    }
+    size.min(BLOCK_THREADS).min(floor_power_of_two(vectors))
+}
+
 /// `None` if the results alone make enough threads.
-fn down_columns(loops: &Loops, terms: i64) -> Option<Lowered> {
+fn column_reduction(loops: &Loops, terms: i64) -> Option<Lowered> {
     let results: i64 = loops.dims.iter().product();
-    let most = most_trailing_lanes(loops);
-    (results / most < ENOUGH_THREADS).then(|| {
-        widest(loops.fusion, most, |e, b, lanes| {
-            // Neighbours are to read at least 64 bytes together.
-            let vectors = results / lanes;
-            let least_stride = power_of_two_from(vectors).min((16 / lanes).max(4));
-            let size = power_of_two_from(ENOUGH_THREADS / vectors).min(power_of_two_from(terms / USUAL_TURNS));
-            let size = size.min(BLOCK_THREADS / least_stride);
-            let (mut team, vector, exists) =
-                form_teams(b, vectors, size, power_of_two_from(vectors).min(BLOCK_THREADS / size));
-            team.unrolled_turns = unrolled_turns(loops, lanes);
-            let is_first = b.is_within(&team.member, 1);
-            e.share_reductions(team);
-            let stores = b.and(is_first, exists);
-            b.when_speculative(stores, |b| loops.body(e, b, &delinearize(&vector_at(&vector, lanes), &loops.dims)));
+    let lanes = most_trailing_lanes(loops);
+    (results / lanes < ENOUGH_THREADS).then(|| {
+        build_vectorized(loops.fusion, lanes, |e, b, lanes| {
+            let mut group = ThreadGroup::launch(b, column_groups(results / lanes, terms, lanes));
+            group.unroll_limit = unroll_limit(loops, lanes);
+            let is_first = b.is_within(&group.rank, 1);
+            let stores = b.and(is_first, group.is_active);
+            let index = delinearize(&vector_at(&group.index, lanes), &loops.dims);
+            e.share_reductions(group);
+            // The reductions are hoisted out of this branch, so every thread takes part in them.
+            b.when_speculative(stores, |b| loops.body(e, b, &index));
         })
     })
 }
 
-fn unrolled_turns(loops: &Loops, lanes: i64) -> i64 {
-    let arrays = arrays_of(loops.fusion);
-    let largest = arrays.iter().map(|array| array.element_count()).fold(0, i64::max);
-    let words =
-        arrays.iter().filter(|array| array.element_count() == largest).map(|array| array.ty.bytes().div_ceil(4));
-    let kept = power_of_two_from(MOST_KEPT_ELEMENTS / words.sum::<usize>().max(2) as i64 + 1) / 2;
-    (most_copies(loops.fusion, &arrays).min(kept) / lanes).clamp(1, MOST_UNROLLED_TURNS)
+/// A group for each of so many `vectors` of results: large enough to fill the GPU, if the terms and coalescing allow.
+fn column_groups(vectors: i64, terms: i64, lanes: i64) -> GroupLayout {
+    let most_stride = ceil_power_of_two(vectors);
+    let least_stride = most_stride.min((FEWEST_COALESCED_ELEMENTS / lanes).max(FEWEST_COALESCED_THREADS));
+    let size = ceil_power_of_two(ENOUGH_THREADS / vectors)
+        .min(ceil_power_of_two(terms / TARGET_ITERATIONS))
+        .min(BLOCK_THREADS / least_stride);
+    GroupLayout { count: vectors, size, stride: most_stride.min(BLOCK_THREADS / size) }
 }
 
-/// Those with a term for each thread of a warp, each with the number of leading dimensions that its index depends on.
-fn long_reductions(loops: &Loops) -> Vec<(usize, ReductionAccess)> {
+/// How many iterations a thread can unroll, given the size of the body and the registers that the largest arrays need.
+fn unroll_limit(loops: &Loops, lanes: i64) -> i64 {
+    let arrays = arrays_of(loops.fusion);
+    let most_elements = arrays.iter().map(|array| array.element_count()).fold(0, i64::max);
+    let largest = arrays.iter().filter(|array| array.element_count() == most_elements);
+    let registers_per_element: i64 = largest.map(|array| ceil_div(array.ty.bytes() as i64, REGISTER_BYTES)).sum();
+    let kept_elements =
+        floor_power_of_two(MOST_ROW_REGISTERS / registers_per_element.max(FEWEST_REGISTERS_PER_ELEMENT));
+    (most_body_copies(loops.fusion, &arrays).min(kept_elements) / lanes).clamp(1, MOST_UNROLLED_ITERATIONS)
+}
+
+/// A reduction with at least a term for each thread of a warp.
+struct LongReduction {
+    terms: i64,
+    /// Whether consecutive terms lie next to each other in some operand.
+    is_contiguous: bool,
+    /// How many of the outermost loops its result depends on. It is the same throughout the loops within those.
+    row_dims: usize,
+}
+
+fn long_reductions(loops: &Loops) -> Vec<LongReduction> {
     let mut accesses = Accesses::new(loops.fusion);
     let index = accesses.any_index(&loops.dims);
     loops.follow(&mut accesses, &index);
-    let with_count = |reduction: ReductionAccess| {
-        let mut count = 0;
-        // Any other variable may depend on every dimension.
-        let dims_until = |var: Var| index.iter().position(|at| *at == var.into()).map_or(index.len(), |dim| dim + 1);
-        reduction.index.iter().for_each(|at| at.visit_vars(&mut |&var| count = count.max(dims_until(var))));
-        (count, reduction)
+    // A variable that is not one of the loops' may depend on all of them.
+    let dims_through = |var: Var| index.iter().position(|at| *at == var.into()).map_or(index.len(), |dim| dim + 1);
+    let describe = |reduction: ReductionAccess| {
+        let mut row_dims = 0;
+        reduction.index.iter().for_each(|at| at.visit_vars(&mut |&var| row_dims = row_dims.max(dims_through(var))));
+        LongReduction { terms: reduction.terms, is_contiguous: reduction.is_contiguous, row_dims }
     };
-    accesses.reductions.into_iter().filter(|reduction| reduction.terms >= WARP).map(with_count).collect()
+    accesses.reductions.into_iter().filter(|reduction| reduction.terms >= WARP_SIZE).map(describe).collect()
 }

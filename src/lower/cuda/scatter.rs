@@ -1,84 +1,136 @@
-//! Schedules a scatter whose windows may coincide. The updates are sorted by their target, and a thread then applies all
-//! those of one target in their order. So nothing needs atomics, and the bits are those of one pass over the updates.
+//! The skeleton for a scatter in which several updates may have the same target, such as an embedding's gradient.
+//!
+//! It sorts the updates by target, and one thread applies all those of a target in their original order. So it needs
+//! no atomics, and gives the same bits as a sequential loop. It is chosen when at least 64 updates may collide, and any
+//! two windows either coincide or are disjoint. Otherwise each thread of `loops` goes through the updates in order.
+//!
+//! ```text
+//! kernel 1   a thread for each update           key = target offset << index_bits | update's index
+//! sort       the keys, with the sort skeleton   the updates of one target are then a contiguous segment
+//! kernel 2   a thread for each sorted key and each vector of the window
+//!              if the key is the first of its segment
+//!                find the segment's end by binary search
+//!                for each key in the segment    array[target] = combine(array[target], update)
+//! ```
+//!
+//! The keys are in global memory. Only the sort uses shared memory.
 
-use super::access::{most_trailing_lanes, vector_at, widest};
-use super::for_threads;
+use super::grid::for_threads;
 use super::sort::sort;
+use super::vectorize::{build_vectorized, most_trailing_lanes, vector_at};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::{self, Direction, Module, Op};
 use crate::index::{Expr, delinearize};
-use crate::kernel::{Access, BufferId, Builder, Predicate, Prim, Value};
+use crate::kernel::{Access, Binary, BufferId, Builder, Predicate, Prim, Value};
 use crate::lower::element::Elements;
 use crate::lower::skeleton::{Loops, Sort};
-use crate::lower::{Argument, Fusion, Lowered};
+use crate::lower::{Argument, Fusion, Launch, Lowered};
+use std::ops::Range;
 
-/// A thread goes through fewer updates than this in less time than sorting them takes.
+/// With fewer updates than this, a thread goes through them all in less time than the sort takes. An estimate.
 const FEWEST_UPDATES: i64 = 64;
+/// The bits that a key may use: those of a positive `i64`, less one to spare.
+const KEY_BITS: i64 = 62;
 
-/// `None` if there are few updates, or windows may overlap in part.
-pub fn by_target(loops: &Loops) -> Option<Lowered> {
-    let (outer, window) = loops.dims.split_at(loops.first_vector_dim);
-    let ordered = |dims: std::ops::Range<usize>| {
-        dims.filter(|&dim| loops.is_ordered[dim]).map(|dim| loops.dims[dim]).product::<i64>()
+/// The temporaries, each of which holds all the keys. Number 0 is the sort's own.
+const UNSORTED_KEYS: Argument = Argument::Temporary(1);
+const SORTED_KEYS: Argument = Argument::Temporary(2);
+const TEMPORARY_COUNT: usize = 3;
+
+/// `None` if there are few updates, if windows may overlap in part, or if a key would be too wide.
+pub fn sorted_by_target(loops: &Loops) -> Option<Lowered> {
+    let (update_sizes, window_sizes) = loops.dims.split_at(loops.first_vector_dim);
+    let ordered_iterations =
+        |dims: Range<usize>| -> i64 { dims.filter(|&dim| loops.is_ordered[dim]).map(|dim| loops.dims[dim]).product() };
+    let colliding_updates = ordered_iterations(0..loops.first_vector_dim);
+    let may_overlap_in_part = ordered_iterations(loops.first_vector_dim..loops.dims.len()) > 1;
+    let count: i64 = update_sizes.iter().product();
+    let keys = Keys {
+        count,
+        index_bits: i64::from(count.ilog2() + 1),
+        no_target: loops.fusion.computation.result_shape().arrays()[0].element_count(),
     };
-    // A key is a target's offset above the update's number. An update that is out of bounds gets the offset `nowhere`.
-    let (count, nowhere) =
-        (outer.iter().product::<i64>(), loops.fusion.computation.result_shape().arrays()[0].element_count());
-    let shift = i64::from(count.ilog2() + 1);
-    if ordered(0..outer.len()) < FEWEST_UPDATES
-        || ordered(outer.len()..loops.dims.len()) > 1
-        || nowhere >> (62 - shift) > 0
-    {
+    let keys_fit = keys.no_target >> (KEY_BITS - keys.index_bits) == 0;
+    if colliding_updates < FEWEST_UPDATES || may_overlap_in_part || !keys_fit {
         return None;
     }
-    let with_keys = |b: &mut Builder, written| b.argument(Prim::I64, count, Access { written, may_alias: false });
-
-    let (mut e, mut b) = Elements::start(loops.fusion);
-    let keys = with_keys(&mut b, true);
-    for_threads(&mut b, count, |b, number| {
-        let index = [delinearize(&number, outer), vec![0.into(); window.len()]].concat();
-        let (target, inside) = loops.scatter_target(&mut e, b, &index);
-        let (target, own) = (b.index_value(&target), b.index_value(&number));
-        let target = b.select(inside, target, nowhere);
-        let upper = b.shl(target, shift);
-        let key = b.or(upper, own);
-        b.store(keys, &number, key);
-    });
-    let mut keying = e.finish(b).launches.remove(0);
-    keying.arguments.push(Argument::Temporary(1));
-
-    let mut lowered = widest(loops.fusion, most_trailing_lanes(loops), |e, b, lanes| {
-        let sorted = SortedKeys { buffer: with_keys(b, false), count, shift };
-        let vectors = window.iter().product::<i64>() / lanes;
-        for_threads(b, count * vectors, |b, thread| {
-            let (start, within) =
-                (thread.floor_div(vectors), delinearize(&vector_at(&thread.modulo(vectors), lanes), window));
-            let leads = sorted.leads(b, &start, nowhere);
-            b.when(leads, |b| {
-                let end = sorted.end_of_run(b, &start);
-                b.for_range(&start, &end, |b, place| {
-                    let number = sorted.number(b, &place);
-                    loops.body(e, b, &[delinearize(&number, outer), within].concat());
-                });
-            });
-        });
-    });
-    lowered.launches[0].arguments.push(Argument::Temporary(2));
-    let mut sorting = sort_keys(loops.fusion, count).launches;
-    for argument in sorting.iter_mut().flat_map(|launch| &mut launch.arguments) {
-        *argument = match argument {
-            Argument::Operand(_) => Argument::Temporary(1),
-            Argument::Output(_) => Argument::Temporary(2),
-            _ => *argument,
-        };
-    }
-    lowered.launches.splice(0..0, [keying].into_iter().chain(sorting));
-    lowered.temporaries = vec![count as u64 * u64::from(Prim::I64.bytes()); 3];
+    let scatter = Scatter { loops, update_sizes, window_sizes, keys };
+    let before = [scatter.compute_keys()].into_iter().chain(sort_keys(loops.fusion, count));
+    let mut lowered = scatter.apply_updates();
+    lowered.launches.splice(0..0, before);
+    lowered.temporaries = vec![count as u64 * u64::from(Prim::I64.bytes()); TEMPORARY_COUNT];
     Some(lowered)
 }
 
-/// It has one operand, one output and one temporary, all of a size.
-fn sort_keys(like: Fusion, count: i64) -> Lowered {
+/// The format of the sort keys, one for each update.
+#[derive(Clone, Copy)]
+struct Keys {
+    count: i64,
+    /// The low bits hold the update's index, and the bits above them its target's offset.
+    index_bits: i64,
+    /// The offset that stands for a window out of bounds: one past the array's last.
+    no_target: i64,
+}
+
+impl Keys {
+    /// Adds an array of keys to the kernel's arguments.
+    fn declare(self, b: &mut Builder, written: bool) -> BufferId {
+        b.argument(Prim::I64, self.count, Access { written, may_alias: false })
+    }
+}
+
+struct Scatter<'a> {
+    loops: &'a Loops<'a>,
+    /// The extents of the loops that number the updates.
+    update_sizes: &'a [i64],
+    /// The extents of the loops within one update's window.
+    window_sizes: &'a [i64],
+    keys: Keys,
+}
+
+impl Scatter<'_> {
+    fn compute_keys(&self) -> Launch {
+        let (mut e, mut b) = Elements::start(self.loops.fusion);
+        let buffer = self.keys.declare(&mut b, true);
+        for_threads(&mut b, self.keys.count, |b, update| {
+            let window_start = [delinearize(&update, self.update_sizes), vec![0.into(); self.window_sizes.len()]];
+            let (target, is_in_bounds) = self.loops.scatter_target(&mut e, b, &window_start.concat());
+            let (target, low_bits) = (b.index_value(&target), b.index_value(&update));
+            let target = b.select(is_in_bounds, target, self.keys.no_target);
+            let high_bits = b.shl(target, self.keys.index_bits);
+            let key = b.or(high_bits, low_bits);
+            b.store(buffer, &update, key);
+        });
+        let mut launch = e.finish(b).launches.remove(0);
+        launch.arguments.push(UNSORTED_KEYS);
+        launch
+    }
+
+    fn apply_updates(&self) -> Lowered {
+        let (loops, keys) = (self.loops, self.keys);
+        let mut lowered = build_vectorized(loops.fusion, most_trailing_lanes(loops), |e, b, lanes| {
+            let sorted = SortedKeys { buffer: keys.declare(b, false), keys };
+            let vectors = self.window_sizes.iter().product::<i64>() / lanes;
+            for_threads(b, keys.count * vectors, |b, thread| {
+                let start = thread.floor_div(vectors);
+                let in_window = delinearize(&vector_at(&thread.modulo(vectors), lanes), self.window_sizes);
+                let starts_segment = sorted.starts_segment(b, &start);
+                b.when(starts_segment, |b| {
+                    let end = sorted.segment_end(b, &start);
+                    b.for_range(&start, &end, |b, position| {
+                        let update = sorted.update(b, &position);
+                        loops.body(e, b, &[delinearize(&update, self.update_sizes), in_window].concat());
+                    });
+                });
+            });
+        });
+        lowered.launches[0].arguments.push(SORTED_KEYS);
+        lowered
+    }
+}
+
+/// The launches that sort `count` keys, for the same machine and flags as `scatter`.
+fn sort_keys(scatter: Fusion, count: i64) -> Vec<Launch> {
     let mut module = Module::new("keys");
     let mut b = hlo::Builder::new(&mut module);
     let keys = b.parameter(ArrayShape::new(ElementType::S64, [count]));
@@ -86,50 +138,63 @@ fn sort_keys(like: Fusion, count: i64) -> Lowered {
     let comparator = b.computation("less", &pair, |b, pair| b.compare(Direction::Lt, pair[0], pair[1]));
     let sorted = b.apply(Op::Sort { dim: 0, stable: true, comparator }, &[keys]);
     let computation = b.finish("sort", sorted);
-    sort(&Sort::of(Fusion { module: &module, computation: &computation, kind: &hlo::FusionKind::Sort, ..like }))
+    let fusion = Fusion { module: &module, computation: &computation, kind: &hlo::FusionKind::Sort, ..scatter };
+    let mut launches = sort(&Sort::of(fusion)).launches;
+    for argument in launches.iter_mut().flat_map(|launch| &mut launch.arguments) {
+        *argument = match argument {
+            Argument::Operand(_) => UNSORTED_KEYS,
+            Argument::Output(_) => SORTED_KEYS,
+            Argument::Temporary(_) => *argument,
+        };
+    }
+    launches
 }
 
+/// The keys in ascending order. A *segment* is a maximal range of them with the same target.
 struct SortedKeys {
     buffer: BufferId,
-    count: i64,
-    shift: i64,
+    keys: Keys,
 }
 
 impl SortedKeys {
-    fn target(&self, b: &mut Builder, place: &Expr) -> Value {
-        let place = b.clamp_index(place, self.count);
-        let key = b.load(self.buffer, &place);
-        b.lshr(key, self.shift)
+    /// The target of the key at `position`, which is clamped to be in bounds.
+    fn target(&self, b: &mut Builder, position: &Expr) -> Value {
+        let position = b.clamp_index(position, self.keys.count);
+        let key = b.load(self.buffer, &position);
+        b.lshr(key, self.keys.index_bits)
     }
 
-    fn number(&self, b: &mut Builder, place: &Expr) -> Expr {
-        let key = b.load(self.buffer, place);
-        let number = b.and(key, (1 << self.shift) - 1);
-        b.as_index(number, 0, self.count - 1)
+    /// The index of the update whose key is at `position`.
+    fn update(&self, b: &mut Builder, position: &Expr) -> Expr {
+        let key = b.load(self.buffer, position);
+        let update = b.and(key, (1 << self.keys.index_bits) - 1);
+        b.as_index(update, 0, self.keys.count - 1)
     }
 
-    /// Whether the update at `place` is the first of a target that exists.
-    fn leads(&self, b: &mut Builder, place: &Expr, nowhere: i64) -> Value {
-        let [target, before] = [place, &(place - 1)].map(|place| self.target(b, place));
-        let (is_first, differs) = (b.is_within(place, 1), b.compare(Predicate::Ne, target, before));
-        let (is_new, exists) = (b.or(is_first, differs), b.compare(Predicate::Ne, target, nowhere));
-        b.and(is_new, exists)
+    /// Whether the key at `position` is the first of a segment whose target is in bounds.
+    fn starts_segment(&self, b: &mut Builder, position: &Expr) -> Value {
+        let (target, previous) = (self.target(b, position), self.target(b, &(position - 1)));
+        let (is_first, differs) = (b.is_within(position, 1), b.compare(Predicate::Ne, target, previous));
+        let is_new = b.or(is_first, differs);
+        let is_in_bounds = b.compare(Predicate::Ne, target, self.keys.no_target);
+        b.and(is_new, is_in_bounds)
     }
 
-    /// Where the updates with the target of that at `start` end, by bisection.
-    fn end_of_run(&self, b: &mut Builder, start: &Expr) -> Expr {
-        let (target, first, longest) =
-            (self.target(b, start), b.index_value(start), b.bits(Prim::I64, 1 << (self.shift - 1)));
-        let last = b.fold(self.shift, &[first], |b, level, last| {
-            let level = b.index_value(&level);
-            let step = b.lshr(longest, level);
-            let further = b.add(last[0], step);
-            let further = b.binary(crate::kernel::Binary::Min, further, self.count - 1);
-            let place = b.as_index(further, 0, self.count - 1);
-            let found = self.target(b, &place);
+    /// One past the last position of the segment that begins at `start`. A binary search, whose step halves each time.
+    fn segment_end(&self, b: &mut Builder, start: &Expr) -> Expr {
+        let Keys { count, index_bits, .. } = self.keys;
+        let (target, first) = (self.target(b, start), b.index_value(start));
+        let first_step = b.bits(Prim::I64, 1 << (index_bits - 1));
+        let last = b.fold(index_bits, &[first], |b, iteration, state| {
+            let (last, iteration) = (state[0], b.index_value(&iteration));
+            let step = b.lshr(first_step, iteration);
+            let probe = b.add(last, step);
+            let probe = b.binary(Binary::Min, probe, count - 1);
+            let position = b.as_index(probe, 0, count - 1);
+            let found = self.target(b, &position);
             let is_same = b.compare(Predicate::Eq, found, target);
-            vec![b.select(is_same, further, last[0])]
-        });
-        b.as_index(last[0], 0, self.count - 1) + 1
+            vec![b.select(is_same, probe, last)]
+        })[0];
+        b.as_index(last, 0, count - 1) + 1
     }
 }

@@ -1,154 +1,184 @@
-//! The tile generator. Each block computes one tile of a contraction:
+//! The skeleton for a dot or a convolution: a tiled GEMM, with the operations before and after it fused in.
+//!
+//! Every contraction fusion gets it, unless the flags or a tuner choose cuBLASLt. A convolution is an implicit GEMM.
+//! Tiles of the operands reach shared memory through up to four stages of `cp.async`. Warps read them with `ldmatrix`
+//! and multiply with `mma.sync`, in f16, bf16, TF32 or s8. Full f32, f64, the other integers and sm_75 use FMAs.
 //!
 //! ```text
-//! for each slab of the depth     fetch a later one into shared memory, by `cp.async` or through the fused prologue
-//!                                each warp multiplies its rows and columns of this one
-//! for each band of the tile      the sums go through shared memory, so that the fused epilogue stores whole lines
+//! grid      a block for each batch, split of K, and block tile of block_m × block_n
+//! block     1 to 8 warps, each with a warp tile of 16 to 64 rows and columns
+//!
+//!           main loop: for each block_k of the block's split of K
+//!             barrier
+//!             start to load a later iteration's tiles       global -> shared memory
+//!             each warp loads fragments of this one's       shared memory -> registers
+//!             accumulators += their product                 registers
+//!
+//!           epilogue: for all the block tile's rows, or one warp tile's at a time
+//!             store the accumulators                        registers -> shared memory
+//!             each thread finishes vectors of a row         shared -> global memory, coalesced
+//!
+//!                                           block_n
+//!                                    +--------+--------+
+//!                            block_k |  N side's tile  |  × stages, in shared memory
+//!                                    +--------+--------+
+//!                       block_k
+//!                    +----------+    +--------+--------+
+//!                    | M side's |    | warp 0 | warp 1 |
+//!            block_m |   tile   |    +--------+--------+  accumulators, in registers
+//!                    | × stages |    | warp 2 | warp 3 |
+//!                    +----------+    +--------+--------+
 //! ```
 //!
-//! If several blocks share a tile's depth, they store their sums, and a second kernel adds those in order.
+//! With split-K, the epilogue stores partial sums in a temporary. A second kernel adds them in order and finishes them.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `tiling`, `search`, `cost` | The parameters above, their legal values, and the time that each is estimated to take |
+//! | `loader`, `pipeline`, `shared_tile` | From global to shared memory, and the swizzled layout there |
+//! | `math_unit`, `warp_tile`, `mma` | A warp's products |
+//! | `epilogue` | From the accumulators to the outputs |
+//! | `attention` | A skeleton of its own, made of the same parts |
 
 mod attention;
-mod cores;
-mod layout;
-mod slab;
-mod tensor;
+mod axes;
+mod cost;
+mod epilogue;
+mod loader;
+mod math_unit;
+mod mma;
+mod pipeline;
+mod search;
+mod shared_tile;
 #[cfg(test)]
 mod tests;
 mod tiling;
 mod warp_tile;
 
 pub use attention::attention;
-pub use tiling::{Tiling, tilings};
+pub use search::tilings;
+pub use tiling::Tiling;
 
-use super::access::{lanes_dividing, most_lanes, vector_at};
-use super::{ceil_div, for_threads};
+use super::grid::{WARP_SIZE, for_threads, power_of_two_dividing};
+use super::vectorize::vector_at;
 use crate::index::{Expr, delinearize, linearize};
-use crate::kernel::{Access, BufferId, Builder, Value};
-use crate::lower::cuda::team::WARP;
+use crate::kernel::{Access, Builder, Value};
 use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side, add_sums};
 use crate::lower::summation::Blocks;
 use crate::lower::{Argument, Lowered};
-use cores::Cores;
-use slab::{Matrix, Pipeline};
+use axes::{Mn, OperandAxes, ResultIndex};
+use epilogue::Epilogue;
+use loader::TileLoader;
+use math_unit::MathUnit;
+use pipeline::Pipeline;
+use shared_tile::TileShape;
 use warp_tile::WarpTile;
 
-const SIDES: [Side; 2] = [Side::M, Side::N];
-/// Blocks go down so many tiles before they go across, so that those that run together share operands in the L2 cache.
-const TILES_DOWN: i64 = 8;
+/// Consecutive blocks cover so many tiles along M before they move along N, so that those that run together share both
+/// operands in the L2 cache. This is Triton's grouped ordering. The size is an estimate.
+const GROUP_M: i64 = 8;
 
 /// `tiling` is one of the product's [`tilings`].
 pub fn contraction(product: &Product, tiling: Tiling) -> Lowered {
-    let (mut e, mut b) = Elements::start(product.fusion);
-    let lanes = epilogue_lanes(product);
-    if tiling.split_k == 1 {
-        multiply(product, tiling, lanes, (&mut e, &mut b), |e, b, [_, batch, row, column], sums| {
-            product.finish(e, b, batch, row, column, sums)
-        });
-        return e.finish(b);
+    if tiling.split_k > 1 {
+        return split_k(product, tiling);
     }
-    let dims = [tiling.split_k, product.batches(), product.size(Side::M), product.size(Side::N)];
-    let count: i64 = dims.iter().product();
-    let with_parts = |b: &mut Builder, written| b.argument(product.prim(), count, Access { written, may_alias: false });
-    let parts = with_parts(&mut b, true);
-    multiply(product, tiling, lanes, (&mut e, &mut b), |_, b, at, sums| b.store(parts, &linearize(at, &dims), sums));
-    let first = e.finish(b).launches.remove(0);
+    let (mut e, mut b) = Elements::start(product.fusion);
+    gemm(&mut e, &mut b, product, tiling, |e, b, at, sums| product.finish(e, b, &at.batch, &at.m, &at.n, sums));
+    e.finish(b)
+}
+
+/// One kernel stores the partial sums, as an array of [split, batch, M, N]. Another reduces them over the splits.
+fn split_k(product: &Product, tiling: Tiling) -> Lowered {
+    let result_dims = [product.batches(), product.size(Side::M), product.size(Side::N)];
+    let partial_dims = [&[tiling.split_k], &result_dims[..]].concat();
+    let results: i64 = result_dims.iter().product();
+    let partial_count = tiling.split_k * results;
+    let declare_partials =
+        |b: &mut Builder, written| b.argument(product.prim(), partial_count, Access { written, may_alias: false });
 
     let (mut e, mut b) = Elements::start(product.fusion);
-    let parts = with_parts(&mut b, false);
-    add_parts(product, parts, &dims, lanes, (&mut e, &mut b));
+    let partials = declare_partials(&mut b, true);
+    gemm(&mut e, &mut b, product, tiling, |_, b, ResultIndex { split, batch, m, n }, sums| {
+        b.store(partials, &linearize(&[split, batch, m, n], &partial_dims), sums)
+    });
+    let multiply = e.finish(b).launches.remove(0);
+
+    let (mut e, mut b) = Elements::start(product.fusion);
+    let (partials, lanes) = (declare_partials(&mut b, false), epilogue::lanes(product));
+    for_threads(&mut b, results / lanes, |b, vector| {
+        let (position, zero) = (vector_at(&vector, lanes), product.zero(b));
+        let zeros = b.splat(zero, lanes as u32);
+        let sums = b.fold(tiling.split_k, &[zeros], |b, split, sums| {
+            let partial = b.load(partials, &(split * results + &position));
+            add_sums(b, sums, &[partial])
+        })[0];
+        let [batch, m, n] = &delinearize(&position, &result_dims)[..] else { unreachable!("three dimensions") };
+        product.finish(&mut e, b, batch, m, n, sums);
+    });
     let mut lowered = e.finish(b);
-    lowered.launches.insert(0, first);
+    lowered.launches.insert(0, multiply);
     lowered.launches.iter_mut().for_each(|launch| launch.arguments.push(Argument::Temporary(0)));
-    lowered.temporaries.push(count as u64 * u64::from(product.prim().bytes()));
+    lowered.temporaries.push(partial_count as u64 * u64::from(product.prim().bytes()));
     lowered
 }
 
-fn epilogue_lanes(product: &Product) -> i64 {
-    let outputs = product.fusion.computation.result_shape().arrays();
-    lanes_dividing(product.minor_size(Side::N), most_lanes(product.fusion, &outputs))
-}
-
-/// `finish` gets vectors of sums, with their part of the depth, batch, row and columns.
-fn multiply<'a>(
+/// Builds the main loop and the epilogue. `finish` gets each vector of sums, whose lanes run along N.
+fn gemm<'a>(
+    e: &mut Elements<'a>,
+    b: &mut Builder,
     product: &Product<'a>,
     tiling: Tiling,
-    lanes: i64,
-    (e, b): (&mut Elements<'a>, &mut Builder),
-    finish: impl Fn(&mut Elements<'a>, &mut Builder, &[Expr; 4], Value),
+    finish: impl Fn(&mut Elements<'a>, &mut Builder, ResultIndex, Value),
 ) {
-    let (cores, widths, sizes) = (Cores::of(product), tiling.widths(), SIDES.map(|side| product.size(side)));
-    let tiles = [0, 1].map(|side| ceil_div(sizes[side], widths[side]));
-    let down = lanes_dividing(tiles[0], TILES_DOWN);
-    let grid = [product.batches(), tiling.split_k, tiles[0] / down, tiles[1], down];
-    let (block, thread) = (delinearize(&b.tasks(grid.iter().product()), &grid), b.threads(tiling.warps * WARP));
-    let ([batch, part], corner) =
-        ([&block[0], &block[1]], [(&block[2] * down + &block[4]) * widths[0], &block[3] * widths[1]]);
+    let unit = MathUnit::of(product);
+    let origin = launch_blocks(b, product, tiling);
+    let thread = b.threads(tiling.threads());
+    let loaders = Mn::from_fn(|side| TileLoader::of(product, side, unit));
+    let shared = Mn::from_fn(|side| {
+        loaders[side].allocate(b, TileShape { free: tiling.block_tile()[side], k: tiling.block_k }, tiling.stages)
+    });
+    let (warp_grid, warp_size) = (tiling.warp_grid(), tiling.warp_tile());
+    let [warp_m, warp_n] = &delinearize(&thread.floor_div(WARP_SIZE), &[warp_grid.m, warp_grid.n])[..] else {
+        unreachable!("two dimensions")
+    };
+    let warp_origin = Mn { m: warp_m * warp_size.m, n: warp_n * warp_size.n };
+    let warp_tile = WarpTile { unit, shared, origin: warp_origin, size: warp_size, lane_id: thread.modulo(WARP_SIZE) };
 
-    let matrices = SIDES.map(|side| Matrix::of(product, side, cores));
-    let slabs = [0, 1].map(|side| matrices[side].allocate(b, [widths[side], tiling.block_k], tiling.stages));
-    let (warp, warp_sizes) = (delinearize(&thread.floor_div(WARP), &tiling.warp_grid()), tiling.warp_sizes());
-    let starts = [0, 1].map(|side| &warp[side] * warp_sizes[side]);
-    let tile = WarpTile { cores, slabs, starts, sizes: warp_sizes, lane: thread.modulo(WARP) };
-    let (zero, steps) = (product.zero(b), tiling.steps(product));
-    let (zeros, summation) = (tile.zeros(b, zero), tiling.summation(product, cores));
-    let state = Pipeline { thread: &thread, steps, stages: tiling.stages }.run(
-        (e, b),
+    let (zero, iterations) = (product.zero(b), tiling.iterations(product));
+    let (zeros, summation) = (warp_tile.zeros(b, zero), tiling.summation(product, unit));
+    let state = Pipeline { thread: &thread, iterations, stages: tiling.stages }.build(
+        e,
+        b,
         &summation.flat_state(&zeros),
-        |e, b, fetch, step| {
-            let corner = |side: usize| [batch.clone(), corner[side].clone(), (part * steps + step) * tiling.block_k];
-            (0..2).flat_map(|side| matrices[side].fetch(e, b, fetch, slabs[side], corner(side))).collect()
+        |e, b, request, iteration| {
+            let k = (&origin.split * iterations + iteration) * tiling.block_k;
+            let mut load = |side, free: &Expr| {
+                let origin = OperandAxes { batch: origin.batch.clone(), free: free.clone(), k: k.clone() };
+                loaders[side].load(e, b, request, shared[side], &origin)
+            };
+            load(Side::M, &origin.m).into_iter().chain(load(Side::N, &origin.n)).collect()
         },
-        |_, b, step, state| {
-            let stage = step.modulo(tiling.stages);
-            summation.flat_step(b, step, [&zeros, state], &add_sums, |b, sums| tile.multiply(b, &stage, sums))
+        |_, b, iteration, state| {
+            let stage = iteration.modulo(tiling.stages);
+            summation.flat_step(b, iteration, [&zeros, state], &add_sums, |b, accumulators| {
+                warp_tile.multiply(b, &stage, accumulators)
+            })
         },
     );
-    let sums = Blocks::total(&state, zeros.len());
-
-    b.retire_locals();
-    let (band_rows, pitch) = (tiling.band_rows(product, cores), tiling.band_pitch());
-    let band = b.local(product.prim(), band_rows * pitch);
-    b.repeat(widths[0] / band_rows, |b, number| {
-        b.barrier();
-        let is_own = b.is_within(&(tile.starts[0].floor_div(band_rows) - &number), 1);
-        b.when(is_own, |b| {
-            for (positions, &sums) in tile.positions().iter().zip(sums) {
-                for ([row, column], lane) in positions.iter().zip(0..) {
-                    let sum = b.lane(sums, lane);
-                    b.store(band, &(row.modulo(band_rows) * pitch + column), sum);
-                }
-            }
-        });
-        b.barrier();
-        let (threads, per_row) = (tiling.warps * WARP, widths[1] / lanes);
-        b.repeat(ceil_div(band_rows * per_row, threads), |b, turn| {
-            let vector = turn * threads + &thread;
-            let (row, columns) = (vector.floor_div(per_row), vector_at(&vector.modulo(per_row), lanes));
-            let at = [part.clone(), batch.clone(), &corner[0] + &number * band_rows + &row, &corner[1] + &columns];
-            let guards = [(row.clone(), band_rows), (at[2].clone(), sizes[0]), (at[3].clone(), sizes[1])];
-            e.guarded(b, &guards, |e, b, inside| {
-                if inside {
-                    let sums = b.load(band, &(&row * pitch + &columns));
-                    finish(e, b, &at, sums);
-                }
-                Vec::new()
-            });
-        });
-    });
+    let epilogue = Epilogue { product, tiling, warp_tile: &warp_tile, thread: &thread, origin: &origin };
+    epilogue.build(e, b, Blocks::total(&state, zeros.len()), finish);
 }
 
-fn add_parts(product: &Product, parts: BufferId, dims: &[i64; 4], lanes: i64, (e, b): (&mut Elements, &mut Builder)) {
-    let count: i64 = dims[1..].iter().product();
-    for_threads(b, count / lanes, |b, vector| {
-        let (position, zero) = (vector_at(&vector, lanes), product.zero(b));
-        let zeros = b.splat(zero, lanes as u32);
-        let sums = b.fold(dims[0], &[zeros], |b, part, sums| {
-            let part = b.load(parts, &(part * count + &position));
-            vec![b.add(sums[0], part)]
-        });
-        let at = delinearize(&position, &dims[1..]);
-        product.finish(e, b, &at[0], &at[1], &at[2], sums[0]);
-    });
+/// Sets the kernel's grid, and returns the index of the first element of the current block's tile.
+fn launch_blocks(b: &mut Builder, product: &Product, tiling: Tiling) -> ResultIndex {
+    let tiles = tiling.tile_counts(product);
+    let group_m = power_of_two_dividing(tiles.m, GROUP_M);
+    let grid = [product.batches(), tiling.split_k, tiles.m / group_m, tiles.n, group_m];
+    let [batch, split, group, tile_n, m_in_group] = &delinearize(&b.tasks(grid.iter().product()), &grid)[..] else {
+        unreachable!("five dimensions")
+    };
+    let tile_m = group * group_m + m_in_group;
+    ResultIndex { split: split.clone(), batch: batch.clone(), m: tile_m * tiling.block_m, n: tile_n * tiling.block_n }
 }

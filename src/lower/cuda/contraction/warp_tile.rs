@@ -1,116 +1,158 @@
-//! A warp's part of a tile, whose sums it keeps in registers.
+//! A warp's part of the block tile, whose accumulators it keeps in registers.
+//!
+//! With tensor cores, it is a grid of [fragments](super::mma). With FMAs, the warp's threads form a 4×8 grid that is
+//! repeated over the tile, and each adds the outer product of its rows and its columns for every element of K.
 
-use super::SIDES;
-use super::cores::Cores;
-use super::layout::Slabs;
-use super::tensor::{self, FRAGMENT, Fragments};
+use super::axes::Mn;
+use super::math_unit::MathUnit;
+use super::mma::{self, ACCUMULATOR_LANES, FRAGMENT_SIZE, FragmentLoader, HALF_FRAGMENT};
+use super::shared_tile::{SharedTile, TilePosition};
 use crate::index::Expr;
 use crate::kernel::{Builder, TensorType, Value};
-use crate::lower::cuda::access::vector_at;
+use crate::lower::cuda::vectorize::vector_at;
+use crate::lower::product::Side;
 
-/// Without tensor cores, a warp's threads form a grid of so many rows and columns.
-pub const THREAD_GRID: [i64; 2] = [4, 8];
+/// With FMAs, a warp's threads along M and N: the squarest grid of 32, which reads the fewest distinct factors.
+pub const FMA_THREAD_GRID: Mn<i64> = Mn { m: 4, n: 8 };
 
-/// Everything is given for the rows and then for the columns.
 pub struct WarpTile {
-    pub cores: Cores,
-    pub slabs: [Slabs; 2],
-    pub starts: [Expr; 2],
-    pub sizes: [i64; 2],
-    /// The thread's number in its warp.
-    pub lane: Expr,
+    pub unit: MathUnit,
+    /// The operands' tiles.
+    pub shared: Mn<SharedTile>,
+    /// Its first row and column in the block tile.
+    pub origin: Mn<Expr>,
+    pub size: Mn<i64>,
+    /// The thread's index in its warp.
+    pub lane_id: Expr,
 }
 
 impl WarpTile {
+    /// The thread's accumulators, all `zero`: a vector for each `mma`, or with FMAs for each of its rows.
     pub fn zeros(&self, b: &mut Builder, zero: Value) -> Vec<Value> {
-        let [rows, columns] = self.sizes;
-        let (count, lanes) = match self.cores {
-            Cores::Tensor(_) => (rows / FRAGMENT * columns / FRAGMENT * 2, 4),
-            Cores::Scalar(_) => (rows / THREAD_GRID[0], columns / THREAD_GRID[1]),
+        let Mn { m, n } = self.size;
+        let (count, lanes) = match self.unit {
+            MathUnit::TensorCores(_) => ((m / FRAGMENT_SIZE) * (n / HALF_FRAGMENT), ACCUMULATOR_LANES as i64),
+            MathUnit::Fma(_) => (m / FMA_THREAD_GRID.m, n / FMA_THREAD_GRID.n),
         };
         vec![b.splat(zero, lanes as u32); count as usize]
     }
 
-    /// Adds the product of one stage's slabs to the sums.
-    pub fn multiply(&self, b: &mut Builder, stage: &Expr, sums: &[Value]) -> Vec<Value> {
-        let layout = self.slabs[0].layout;
-        let Cores::Tensor(ty) = self.cores else {
-            return b.fold(layout.depth / layout.chunk(), sums, |b, chunk, sums| {
-                let [rows, columns] = [0, 1].map(|side| self.load_chunk(b, side, stage, &chunk));
-                rows.into_iter().zip(columns).fold(sums.to_vec(), |sums, (rows, columns)| {
-                    let columns = b.vector(columns);
-                    rows.into_iter().zip(sums).map(|(row, sums)| b.mul_add(row, columns, sums)).collect()
-                })
+    /// Adds the product of one stage's tiles to the accumulators.
+    pub fn multiply(&self, b: &mut Builder, stage: &Expr, accumulators: &[Value]) -> Vec<Value> {
+        match self.unit {
+            MathUnit::TensorCores(ty) => self.mma_multiply(b, ty, stage, accumulators),
+            MathUnit::Fma(_) => self.fma_multiply(b, stage, accumulators),
+        }
+    }
+
+    /// The row and column in the block tile of each lane of each accumulator.
+    pub fn positions(&self) -> Vec<Vec<Mn<Expr>>> {
+        match self.unit {
+            MathUnit::TensorCores(ty) => self.mma_positions(ty),
+            MathUnit::Fma(_) => {
+                let own = Mn::from_fn(|side| self.thread_indices(side));
+                let row = |m: &Expr| own.n.iter().map(|n| Mn { m: m.clone(), n: n.clone() }).collect();
+                own.m.iter().map(row).collect()
+            }
+        }
+    }
+
+    fn mma_multiply(&self, b: &mut Builder, ty: TensorType, stage: &Expr, accumulators: &[Value]) -> Vec<Value> {
+        let loaders = self.fragment_loaders(ty);
+        let k_starts = (0..self.shared.m.layout.shape.k).step_by(loaders.m.k() as usize);
+        k_starts.fold(accumulators.to_vec(), |accumulators, k| {
+            let Mn { m, n } = Mn::from_fn(|side| {
+                Vec::from_iter(self.fragment_starts(side).map(|start| loaders[side].load(b, stage, &start, k)))
             });
-        };
-        let fragments = self.fragments(ty);
-        (0..layout.depth).step_by(fragments[0].depth() as usize).fold(sums.to_vec(), |sums, depth| {
-            let [rows, columns] = [0, 1].map(|side| {
-                Vec::from_iter(self.fragment_starts(side).map(|start| fragments[side].load(b, stage, &start, depth)))
-            });
-            tensor::multiply(b, ty, &rows, &columns, &sums)
+            mma::multiply(b, ty, Mn { m: &m, n: &n }, &accumulators)
         })
     }
 
-    /// The row and column in the block's tile of each lane of each sum.
-    pub fn positions(&self) -> Vec<Vec<[Expr; 2]>> {
-        let Cores::Tensor(ty) = self.cores else {
-            let [rows, columns] = [0, 1].map(|side| self.own(side));
-            return rows
-                .iter()
-                .map(|row| columns.iter().map(|column| [row.clone(), column.clone()]).collect())
-                .collect();
-        };
-        let ([rows, columns], mut positions) = (self.fragments(ty), Vec::new());
-        for row in self.fragment_starts(0) {
-            for (column, half) in self.fragment_starts(1).flat_map(|column| [(column.clone(), 0), (column, 1)]) {
-                let within = (0..4).map(|lane| tensor::sum_position([&rows, &columns], half, lane));
-                positions.push(within.map(|[down, across]| [down + &row, across + &column]).collect());
+    fn mma_positions(&self, ty: TensorType) -> Vec<Vec<Mn<Expr>>> {
+        let (loaders, mut positions) = (self.fragment_loaders(ty), Vec::new());
+        for row in self.fragment_starts(Side::M) {
+            for column in self.fragment_starts(Side::N) {
+                for n_half in 0..2 {
+                    let position = |lane| {
+                        let Mn { m, n } = mma::accumulator_position(Mn::from_fn(|side| &loaders[side]), n_half, lane);
+                        Mn { m: m + &row, n: n + &column }
+                    };
+                    positions.push((0..ACCUMULATOR_LANES as i64).map(position).collect());
+                }
             }
         }
         positions
     }
 
-    fn fragments(&self, ty: TensorType) -> [Fragments; 2] {
-        let lane = || self.lane.clone();
-        [0, 1].map(|side| Fragments { slabs: self.slabs[side], ty, side: SIDES[side], lane: lane(), is_dealt: false })
+    fn fragment_loaders(&self, ty: TensorType) -> Mn<FragmentLoader> {
+        Mn::from_fn(|side| FragmentLoader {
+            tile: self.shared[side],
+            ty,
+            side,
+            lane_id: self.lane_id.clone(),
+            is_interleaved: false,
+        })
     }
 
-    fn fragment_starts(&self, side: usize) -> impl Iterator<Item = Expr> {
-        (0..self.sizes[side] / FRAGMENT).map(move |number| &self.starts[side] + number * FRAGMENT)
+    /// The first row or column of each fragment, in the block tile.
+    fn fragment_starts(&self, side: Side) -> impl Iterator<Item = Expr> {
+        (0..self.size[side] / FRAGMENT_SIZE).map(move |fragment| &self.origin[side] + fragment * FRAGMENT_SIZE)
     }
 
-    /// How many of a thread's rows or columns follow each other. Neighbouring threads then read neighbouring banks.
-    fn run_length(&self, side: usize) -> i64 {
-        let layout = self.slabs[side].layout;
-        if layout.along_depth { 1 } else { layout.chunk().min(self.sizes[side] / THREAD_GRID[side]) }
+    /// A loop over K, one 16-byte chunk at a time.
+    fn fma_multiply(&self, b: &mut Builder, stage: &Expr, accumulators: &[Value]) -> Vec<Value> {
+        let layout = self.shared.m.layout;
+        b.fold(layout.shape.k / layout.chunk_length(), accumulators, |b, chunk, accumulators| {
+            let factors = Mn::from_fn(|side| self.load_factors(b, side, stage, &chunk));
+            factors.m.into_iter().zip(factors.n).fold(accumulators.to_vec(), |accumulators, (rows, columns)| {
+                let columns = b.vector(columns);
+                rows.into_iter().zip(accumulators).map(|(row, sums)| b.mul_add(row, columns, sums)).collect()
+            })
+        })
     }
 
-    /// The rows or columns that a thread multiplies by itself.
-    fn own(&self, side: usize) -> Vec<Expr> {
-        let (threads, run) = (THREAD_GRID[side], self.run_length(side));
-        let thread = if side == 0 { self.lane.floor_div(THREAD_GRID[1]) } else { self.lane.modulo(THREAD_GRID[1]) };
-        let position = |number: i64| &self.starts[side] + (&thread + number / run * threads) * run + number % run;
-        (0..self.sizes[side] / threads).map(position).collect()
+    /// With FMAs, how many of a thread's rows or columns are consecutive, so that one vector load reads them.
+    fn consecutive_count(&self, side: Side) -> i64 {
+        let layout = self.shared[side].layout;
+        if layout.is_k_major { 1 } else { layout.chunk_length().min(self.size[side] / FMA_THREAD_GRID[side]) }
     }
 
-    /// For each depth in a chunk, the factors of the thread's own rows or columns.
-    fn load_chunk(&self, b: &mut Builder, side: usize, stage: &Expr, chunk: &Expr) -> Vec<Vec<Value>> {
-        let (slabs, own, run) = (&self.slabs[side], self.own(side), self.run_length(side));
-        let depths = slabs.layout.chunk();
-        if slabs.layout.along_depth {
-            let load = |line| b.load(slabs.buffer, &slabs.offset(stage, line, &vector_at(chunk, depths)));
-            let lines = Vec::from_iter(own.iter().map(load));
-            return (0..depths as u32).map(|depth| lines.iter().map(|&line| b.lane(line, depth)).collect()).collect();
-        }
-        let load_line = |depth: i64| {
-            let load_run = |first: &Expr| {
-                let offset = slabs.offset(stage, &(chunk * depths + depth), &(first + Expr::lane(run as u32)));
-                let vector = b.load(slabs.buffer, &offset);
-                Vec::from_iter((0..run as u32).map(|lane| b.lane(vector, lane)))
-            };
-            own.iter().step_by(run as usize).flat_map(load_run).collect()
+    /// With FMAs, the thread's rows or columns in the block tile. Neighbouring threads read neighbouring banks.
+    fn thread_indices(&self, side: Side) -> Vec<Expr> {
+        let (threads, consecutive) = (FMA_THREAD_GRID[side], self.consecutive_count(side));
+        let thread = match side {
+            Side::M => self.lane_id.floor_div(FMA_THREAD_GRID.n),
+            Side::N => self.lane_id.modulo(FMA_THREAD_GRID.n),
         };
-        (0..depths).map(load_line).collect()
+        let index = |own: i64| {
+            let vector = &thread + own / consecutive * threads;
+            &self.origin[side] + vector * consecutive + own % consecutive
+        };
+        (0..self.size[side] / threads).map(index).collect()
+    }
+
+    /// With FMAs, for each element of a chunk of K, the factors of the thread's rows or columns.
+    fn load_factors(&self, b: &mut Builder, side: Side, stage: &Expr, chunk: &Expr) -> Vec<Vec<Value>> {
+        let (tile, indices, consecutive) = (self.shared[side], self.thread_indices(side), self.consecutive_count(side));
+        let chunk_length = tile.layout.chunk_length();
+        if tile.layout.is_k_major {
+            let load = |line| {
+                let position = TilePosition { line, in_line: vector_at(chunk, chunk_length) };
+                b.load(tile.buffer, &tile.offset(stage, &position))
+            };
+            let vectors = Vec::from_iter(indices.into_iter().map(load));
+            let factors_at = |k| vectors.iter().map(|&vector| b.lane(vector, k)).collect();
+            return (0..chunk_length as u32).map(factors_at).collect();
+        }
+        let factors_at = |k: i64| {
+            let load = |first: &Expr| {
+                let in_line = first + Expr::lane(consecutive as u32);
+                let position = TilePosition { line: chunk * chunk_length + k, in_line };
+                let vector = b.load(tile.buffer, &tile.offset(stage, &position));
+                Vec::from_iter((0..consecutive as u32).map(|lane| b.lane(vector, lane)))
+            };
+            indices.iter().step_by(consecutive as usize).flat_map(load).collect()
+        };
+        (0..chunk_length).map(factors_at).collect()
     }
 }

@@ -1,127 +1,159 @@
-//! Schedules a dot as a call of cuBLASLt.
+//! The skeleton that hands a dot to cuBLASLt.
 //!
-//! The library reads and writes strided matrices where they lie. Whatever else was fused with the dot becomes a kernel
-//! before or after the call, with a temporary in between.
+//! It is chosen for a dot whose types the library has, when `--xla_gpu_enable_triton_gemm=false` or when a tuner finds
+//! it quickest. The library picks its own thread layout. It reads and writes strided matrices in place, so slices and
+//! transposes are usually free. Anything else that was fused with the dot becomes a loop kernel, with a temporary:
+//!
+//! ```text
+//! prologue    for each operand that is not a usable view:  compute it into a temporary
+//! cuBLASLt    D = A × B, into the output or a temporary
+//! epilogue    if D is in a temporary:  compute the outputs from it
+//! ```
+//!
+//! cuBLASLt is column-major, so it computes the transpose of our row-major product: its A is the right operand, its B
+//! is the left, and its M is our N.
 
-mod stage;
+mod subfusion;
 mod view;
 
 use crate::array::{ArrayShape, ElementType};
 use crate::artifact::{Compute, Gemm, Matrix};
 use crate::hlo::indexing::pick;
-use crate::hlo::{Contraction, Dot, GemmSizes, InstId, MatrixDims, Operand, Operands};
+use crate::hlo::{Contraction, Dot, InstId, MatrixDims, Operand, Operands};
 use crate::lower::{Argument, Fusion, LibraryCall, Lowered};
 use view::{View, Views};
 
-/// How a fusion's dot is handed to the library.
-pub struct Library<'a> {
+/// The permutation that transposes each matrix of a batch.
+const TRANSPOSE_MATRICES: [usize; 3] = [0, 2, 1];
+
+/// How a fusion's dot is handed to cuBLASLt.
+pub struct CublasGemm<'a> {
     fusion: Fusion<'a>,
     dot: InstId,
     gemm: Gemm,
-    /// Where the library finds each operand.
-    factors: Operands<Factor>,
-    /// Whether it writes the fusion's output itself.
+    sources: Operands<Source>,
+    /// Whether the library writes the fusion's output itself, so that there is no epilogue.
     writes_output: bool,
 }
 
-enum Factor {
+/// Where the library finds an operand.
+enum Source {
     /// In the fusion's operand of that number.
     InPlace(usize),
-    /// In a temporary, with its dimensions in this order.
-    Staged(Vec<usize>),
+    /// In a temporary that a prologue fills, with its dimensions in this order.
+    Copied(Vec<usize>),
 }
 
-impl<'a> Library<'a> {
-    /// Unless the library cannot compute it.
+/// Which matrices go through temporaries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Copies {
+    /// Only those that are not usable views.
+    Fewest,
+    /// All, with K innermost in both operands. The library takes integers only in that layout, and aligned.
+    All,
+}
+
+impl<'a> CublasGemm<'a> {
+    /// `None` if the library cannot compute it.
     pub fn of(fusion: Fusion<'a>) -> Option<Self> {
         let Dot { id: dot, contraction } =
             Some(fusion.contraction()).filter(|dot| !dot.contraction.is_convolution())?;
-        // Integers are only taken in some layouts, which copies can give them.
-        [false, true].into_iter().find_map(|stages_all| Self::arranged(fusion, dot, &contraction, stages_all))
+        [Copies::Fewest, Copies::All]
+            .into_iter()
+            .find_map(|copies| Self::with_copies(fusion, dot, &contraction, copies))
     }
 
-    fn arranged(fusion: Fusion<'a>, dot: InstId, contraction: &Contraction, stages_all: bool) -> Option<Self> {
-        let (compute, factor_type, sum_type) = types(fusion, contraction)?;
+    fn with_copies(fusion: Fusion<'a>, dot: InstId, contraction: &Contraction, copies: Copies) -> Option<Self> {
+        let types = Types::of(fusion, contraction)?;
         let (sizes, views) = (contraction.sizes(), Views::of(fusion));
-        let GemmSizes { batch: batches, m: rows, n: columns, k: depth } = sizes;
-        // Column-major, a row-major product is its transpose: A is the right operand, and B the left.
-        let factor = |side: Operand| {
+        let locate = |side: Operand| -> Option<(Source, Matrix)> {
             let MatrixDims { batch, free, contracted } = contraction.matrix_dims(side)?;
-            let (operand, order) = (contraction.operands[side], [batch, free, contracted].concat());
+            let (operand, k_major_order) = (contraction.operands[side], [batch, free, contracted].concat());
             let shape = fusion.computation.array(operand);
             let as_matrix = |view: View| {
-                let view = view.transposed(&order).reshaped(&[batches, sizes.free(side), depth])?;
-                view.transposed(if side == Operand::Lhs { &[0, 2, 1] } else { &[0, 1, 2] }).matrix(factor_type)
+                let view = view.transposed(&k_major_order).reshaped(&[sizes.batch, sizes.free(side), sizes.k])?;
+                let view = if side == Operand::Lhs { view.transposed(&TRANSPOSE_MATRICES) } else { view };
+                view.matrix(types.operands)
             };
-            let in_place = views.read(operand).filter(|_| shape.ty == factor_type);
-            let in_place = in_place.and_then(|(number, view)| Some((Factor::InPlace(number), as_matrix(view)?)));
-            let staged = |order: Vec<usize>| {
+            let in_place = || {
+                let (number, view) = views.read(operand).filter(|_| shape.ty == types.operands)?;
+                Some((Source::InPlace(number), as_matrix(view)?))
+            };
+            let copied = |order: Vec<usize>| {
                 let matrix = as_matrix(View::dense(&pick(&shape.dims, &order)).untransposed(&order))?;
-                Some((Factor::Staged(order), matrix))
+                Some((Source::Copied(order), matrix))
             };
-            let unmoved = in_place.or_else(|| staged((0..shape.rank()).collect()));
-            unmoved.filter(|_| !stages_all).or_else(|| staged(order.clone()))
+            let untransposed = match copies {
+                Copies::Fewest => in_place().or_else(|| copied((0..shape.rank()).collect())),
+                Copies::All => None,
+            };
+            untransposed.or_else(|| copied(k_major_order.clone()))
         };
-        let ((lhs, b), (rhs, a)) = (factor(Operand::Lhs)?, factor(Operand::Rhs)?);
+        let ((lhs, b), (rhs, a)) = (locate(Operand::Lhs)?, locate(Operand::Rhs)?);
         let as_result = |view: View| -> Option<Matrix> {
-            let matrix = view.reshaped(&[batches, rows, columns])?.transposed(&[0, 2, 1]).matrix(sum_type);
-            matrix.filter(|matrix| !matrix.transposed)
+            let view = view.reshaped(&[sizes.batch, sizes.m, sizes.n])?.transposed(&TRANSPOSE_MATRICES);
+            view.matrix(types.result).filter(|matrix| !matrix.transposed)
         };
-        let written = views.written(dot).filter(|_| !stages_all && contraction.result.ty == sum_type);
-        let written = written.and_then(as_result);
-        let d = written.or_else(|| as_result(View::dense(&contraction.result.dims)))?;
-        let [batches, m, n, k] = [batches, columns, rows, depth].map(|size| i32::try_from(size).ok());
-        let gemm = Gemm { batches: batches?, m: m?, n: n?, k: k?, compute, a, b, d };
-        gemm.is_supported().then_some(Self {
-            fusion,
-            dot,
-            gemm,
-            factors: Operands { lhs, rhs },
-            writes_output: written.is_some(),
-        })
+        let may_write_output = copies == Copies::Fewest && contraction.result.ty == types.result;
+        let in_output = views.written(dot).filter(|_| may_write_output).and_then(as_result);
+        let d = in_output.or_else(|| as_result(View::dense(&contraction.result.dims)))?;
+        let narrow = |size: i64| i32::try_from(size).ok();
+        let (batches, m, n, k) = (narrow(sizes.batch)?, narrow(sizes.n)?, narrow(sizes.m)?, narrow(sizes.k)?);
+        let gemm = Gemm { batches, m, n, k, compute: types.compute, a, b, d };
+        let sources = Operands { lhs, rhs };
+        gemm.is_supported().then_some(Self { fusion, dot, gemm, sources, writes_output: in_output.is_some() })
     }
 
     pub fn lower(&self) -> Lowered {
         let (fusion, dot) = (self.fusion, &self.fusion.computation[self.dot]);
         let mut lowered = Lowered { updated: fusion.updated_count(), ..Lowered::default() };
-        let temporary = |lowered: &mut Lowered, shape: ArrayShape| {
+        let temporary = |lowered: &mut Lowered, shape: &ArrayShape| {
             lowered.temporaries.push(shape.byte_size() as u64);
             Argument::Temporary(lowered.temporaries.len() - 1)
         };
-        let [lhs, rhs] = Operand::BOTH.map(|side| match &self.factors[side] {
-            Factor::InPlace(number) => Argument::Operand(*number),
-            Factor::Staged(order) => {
+        let Operands { lhs, rhs } = Operands::from_fn(|side| match &self.sources[side] {
+            Source::InPlace(number) => Argument::Operand(*number),
+            Source::Copied(order) => {
                 let (operand, ty) = (dot.operands[side as usize], self.gemm.a.ty);
-                let staged = temporary(&mut lowered, fusion.computation.array(operand).with_type(ty));
-                stage::prologue(fusion, operand, order, ty).add_to(&mut lowered, &[staged]);
-                staged
+                let copy = temporary(&mut lowered, &fusion.computation.array(operand).with_type(ty));
+                subfusion::prologue(fusion, operand, order, ty).add_to(&mut lowered, &[copy]);
+                copy
             }
         });
         let (position, mut result) = (lowered.launches.len(), Argument::Output(0));
         if !self.writes_output {
-            let sums = dot.shape.array().with_type(self.gemm.d.ty);
-            result = temporary(&mut lowered, sums.clone());
-            let count = fusion.computation.result_shape().arrays().len();
-            stage::epilogue(fusion, self.dot, sums, result)
-                .add_to(&mut lowered, &Vec::from_iter((0..count).map(Argument::Output)));
+            let shape = dot.shape.array().with_type(self.gemm.d.ty);
+            result = temporary(&mut lowered, &shape);
+            let outputs = Vec::from_iter((0..fusion.computation.result_shape().arrays().len()).map(Argument::Output));
+            subfusion::epilogue(fusion, self.dot, shape, result).add_to(&mut lowered, &outputs);
         }
         Lowered { library: Some(LibraryCall { position, gemm: self.gemm, arguments: [rhs, lhs, result] }), ..lowered }
     }
 }
 
-/// How the library sums, and the types that it reads and writes.
-fn types(fusion: Fusion, contraction: &Contraction) -> Option<(Compute, ElementType, ElementType)> {
-    use ElementType::{Bf16, F16, F32, F64, S8, S32};
-    let Operands { lhs, rhs } = contraction.shapes.map(|shape| shape.ty);
-    let may_round = fusion.machine.may_round_to_tf32(contraction.precision());
-    Some(match contraction.accumulator() {
-        F32 if lhs == rhs && matches!(lhs, F16 | Bf16) => {
-            (Compute::F32, lhs, if contraction.result.ty == lhs { lhs } else { F32 })
-        }
-        F32 if may_round => (Compute::Tf32, F32, F32),
-        F32 => (Compute::F32, F32, F32),
-        F64 => (Compute::F64, F64, F64),
-        S32 if [lhs, rhs] == [S8, S8] => (Compute::S32, S8, S32),
-        _ => return None,
-    })
+/// The types in which the library sums, reads and writes.
+struct Types {
+    compute: Compute,
+    operands: ElementType,
+    result: ElementType,
+}
+
+impl Types {
+    /// `None` if it has none that suit.
+    fn of(fusion: Fusion, contraction: &Contraction) -> Option<Self> {
+        use ElementType::{Bf16, F16, F32, F64, S8, S32};
+        let Operands { lhs, rhs } = contraction.shapes.map(|shape| shape.ty);
+        let may_round = fusion.machine.may_round_to_tf32(contraction.precision());
+        Some(match contraction.accumulator() {
+            F32 if lhs == rhs && matches!(lhs, F16 | Bf16) => {
+                let result = if contraction.result.ty == lhs { lhs } else { F32 };
+                Self { compute: Compute::F32, operands: lhs, result }
+            }
+            F32 if may_round => Self { compute: Compute::Tf32, operands: F32, result: F32 },
+            F32 => Self { compute: Compute::F32, operands: F32, result: F32 },
+            F64 => Self { compute: Compute::F64, operands: F64, result: F64 },
+            S32 if lhs == S8 && rhs == S8 => Self { compute: Compute::S32, operands: S8, result: S32 },
+            _ => return None,
+        })
+    }
 }

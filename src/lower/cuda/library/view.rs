@@ -1,4 +1,5 @@
-//! Finds the values of a fusion that are only its operands or its output, seen through other strides.
+//! Finds the values of a fusion that are strided views of an operand or of the output. cuBLASLt can read or write those
+//! in place, with no kernel to copy them.
 
 use crate::array::{ElementType, row_major_strides};
 use crate::artifact::Matrix;
@@ -10,15 +11,27 @@ use crate::lower::Fusion;
 /// Where the elements of an array lie in a buffer, counted in elements.
 #[derive(Clone)]
 pub struct View {
-    /// Of the first, on each trip of the loop round the fusion.
+    /// The offset of the first element, as a function of the iteration of the loop that calls the fusion.
     offset: Progression,
-    /// The size and the stride of each dimension.
-    axes: Vec<(i64, i64)>,
+    axes: Vec<Axis>,
+}
+
+#[derive(Clone, Copy)]
+struct Axis {
+    size: i64,
+    stride: i64,
+}
+
+/// Axes of these sizes with a stride of zero, as in a broadcast.
+fn broadcast_axes(dims: &[i64]) -> Vec<Axis> {
+    dims.iter().map(|&size| Axis { size, stride: 0 }).collect()
 }
 
 impl View {
+    /// A whole buffer, in row-major order.
     pub fn dense(dims: &[i64]) -> Self {
-        Self { offset: Progression::constant(0), axes: dims.iter().copied().zip(row_major_strides(dims)).collect() }
+        let axes = dims.iter().zip(row_major_strides(dims)).map(|(&size, stride)| Axis { size, stride }).collect();
+        Self { offset: Progression::constant(0), axes }
     }
 
     pub fn transposed(&self, permutation: &[usize]) -> Self {
@@ -32,49 +45,57 @@ impl View {
         Self { axes, ..*self }
     }
 
-    /// Unless one of the new dimensions would have no single stride.
+    /// `None` if one of the new dimensions would have no single stride.
     pub fn reshaped(&self, dims: &[i64]) -> Option<Self> {
-        let mut runs: Vec<(i64, i64)> = Vec::new();
-        for &(size, stride) in self.axes.iter().filter(|(size, _)| *size > 1) {
-            match runs.last_mut() {
-                Some(outer) if outer.1 == size * stride => *outer = (outer.0 * size, stride),
-                _ => runs.push((size, stride)),
+        // Merges the neighbouring axes that act as one, and then splits those into the new ones, the innermost first.
+        let mut merged: Vec<Axis> = Vec::new();
+        for &axis in self.axes.iter().filter(|axis| axis.size > 1) {
+            match merged.last_mut() {
+                Some(outer) if outer.stride == axis.size * axis.stride => {
+                    *outer = Axis { size: outer.size * axis.size, stride: axis.stride };
+                }
+                _ => merged.push(axis),
             }
         }
-        let mut axes: Vec<(i64, i64)> = dims.iter().map(|&size| (size, 0)).collect();
-        for axis in axes.iter_mut().rev().filter(|(size, _)| *size > 1) {
-            let (length, stride) = runs.pop().filter(|(length, _)| length % axis.0 == 0)?;
-            axis.1 = stride;
-            runs.extend((length > axis.0).then_some((length / axis.0, stride * axis.0)));
+        let mut axes = broadcast_axes(dims);
+        for axis in axes.iter_mut().rev().filter(|axis| axis.size > 1) {
+            let Axis { size, stride } = merged.pop().filter(|source| source.size % axis.size == 0)?;
+            axis.stride = stride;
+            merged.extend((size > axis.size).then_some(Axis { size: size / axis.size, stride: stride * axis.size }));
         }
         Some(Self { axes, ..*self })
     }
 
     fn sliced(&self, starts: &[Progression], dims: &[i64]) -> Self {
-        let mut part = self.clone();
-        for ((axis, start), &size) in part.axes.iter_mut().zip(starts).zip(dims) {
-            part.offset.start += start.start * axis.1;
-            part.offset.step += start.step * axis.1;
-            axis.0 = size;
+        let mut sliced = self.clone();
+        for ((axis, start), &size) in sliced.axes.iter_mut().zip(starts).zip(dims) {
+            sliced.offset.start += start.start * axis.stride;
+            sliced.offset.step += start.step * axis.stride;
+            axis.size = size;
         }
-        part
+        sliced
     }
 
-    /// For a view of batches, rows and columns, if either of the last two runs along memory.
+    /// A view of [batch, row, column] as cuBLASLt describes it. `None` unless its rows or its columns have a stride of 1.
     pub fn matrix(&self, ty: ElementType) -> Option<Matrix> {
-        let [(_, batch_stride), rows, columns] = self.axes[..] else { unreachable!("a batch of matrices") };
-        [(false, rows, columns), (true, columns, rows)].into_iter().find_map(|(transposed, along, across)| {
-            let leading = if across.0 == 1 { along.0 } else { across.1 };
+        let [Axis { stride: batch_stride, .. }, rows, columns] = self.axes[..] else {
+            unreachable!("a batch of matrices")
+        };
+        [(false, rows, columns), (true, columns, rows)].into_iter().find_map(|(transposed, inner, outer)| {
+            let leading = if outer.size == 1 { inner.size } else { outer.stride };
             let Progression { start: offset, step: trip_stride } = self.offset;
             let matrix = Matrix { ty, transposed, leading, batch_stride, offset, trip_stride };
-            ((along.0 == 1 || along.1 == 1) && leading >= along.0).then_some(matrix)
+            ((inner.size == 1 || inner.stride == 1) && leading >= inner.size).then_some(matrix)
         })
     }
 }
 
+/// The analysis that finds a fusion's views.
 pub struct Views<'a> {
     fusion: Fusion<'a>,
+    /// The integers that the host knows, as functions of the calling loop's iteration.
     integers: Progressions,
+    /// The iterations of that loop, or 1 if there is none.
     trips: u64,
 }
 
@@ -86,32 +107,32 @@ impl<'a> Views<'a> {
         Self { fusion, integers: follow(fusion.module, fusion.computation, trips, &operand), trips }
     }
 
-    /// The operand of the fusion that holds a value, and where.
+    /// The number of the fusion's operand that holds a value, and the value's view of it.
     pub fn read(&self, id: InstId) -> Option<(usize, View)> {
         let (inst, dims) = (&self.fusion.computation[id], &self.fusion.computation[id].shape.as_array()?.dims);
         if let Op::Parameter(number) = inst.op {
             return Some((number, View::dense(dims)));
         }
-        let (number, whole) = self.read(*inst.operands.first()?)?;
+        let (number, source) = self.read(*inst.operands.first()?)?;
         let view = match &inst.op {
-            Op::Reshape => whole.reshaped(dims)?,
-            Op::Transpose { permutation } => whole.transposed(permutation),
-            Op::Broadcast { dims: places } => {
-                let mut axes: Vec<(i64, i64)> = dims.iter().map(|&size| (size, 0)).collect();
-                places
+            Op::Reshape => source.reshaped(dims)?,
+            Op::Transpose { permutation } => source.transposed(permutation),
+            Op::Broadcast { dims: output_dims } => {
+                let mut axes = broadcast_axes(dims);
+                output_dims
                     .iter()
-                    .zip(&whole.axes)
-                    .filter(|(_, axis)| axis.0 > 1)
+                    .zip(&source.axes)
+                    .filter(|(_, axis)| axis.size > 1)
                     .for_each(|(&dim, &axis)| axes[dim] = axis);
-                View { axes, ..whole }
+                View { axes, ..source }
             }
             Op::Slice(slice) if self.fusion.flags.xla_gpu_enable_dynamic_slice_fusion => {
-                let mut part =
-                    whole.sliced(&Vec::from_iter(slice.iter().map(|dim| Progression::constant(dim.start))), dims);
-                part.axes.iter_mut().zip(slice).for_each(|(axis, dim)| axis.1 *= dim.stride);
-                part
+                let mut sliced =
+                    source.sliced(&Vec::from_iter(slice.iter().map(|dim| Progression::constant(dim.start))), dims);
+                sliced.axes.iter_mut().zip(slice).for_each(|(axis, dim)| axis.stride *= dim.stride);
+                sliced
             }
-            Op::DynamicSlice => self.part(&whole, &inst.operands[1..], dims)?,
+            Op::DynamicSlice => self.dynamic_slice(&source, &inst.operands[1..], dims)?,
             _ => return None,
         };
         Some((number, view))
@@ -126,7 +147,7 @@ impl<'a> Views<'a> {
             (id, view) = match computation[id].op {
                 Op::Reshape => (operands[0], view.reshaped(&computation.array(operands[0]).dims)?),
                 Op::DynamicUpdateSlice => {
-                    (operands[1], self.part(&view, &operands[2..], &computation.array(operands[1]).dims)?)
+                    (operands[1], self.dynamic_slice(&view, &operands[2..], &computation.array(operands[1]).dims)?)
                 }
                 _ => return None,
             };
@@ -134,11 +155,11 @@ impl<'a> Views<'a> {
         Some(view)
     }
 
-    /// The library takes its addresses from the host, so the starts must be known there, and be clamped on all trips
-    /// or on none.
-    fn part(&self, whole: &View, starts: &[InstId], dims: &[i64]) -> Option<View> {
-        let start = |((id, &(size, _)), part): ((&InstId, &(i64, i64)), &i64)| {
-            let most = size - part;
+    /// The view of a dynamic slice. The host computes cuBLASLt's addresses, so it must know the starts. Each must be
+    /// constant, or else be in bounds on every iteration, so that it needs no clamping.
+    fn dynamic_slice(&self, source: &View, starts: &[InstId], dims: &[i64]) -> Option<View> {
+        let start = |((id, axis), slice_size): ((&InstId, &Axis), &i64)| {
+            let most = axis.size - slice_size;
             let start = if most == 0 { Progression::constant(0) } else { self.integers[id.index()][0]? };
             let is_within = start.ends(self.trips).iter().all(|end| (0..=most.into()).contains(end));
             if start.step == 0 {
@@ -147,7 +168,7 @@ impl<'a> Views<'a> {
                 is_within.then_some(start)
             }
         };
-        let starts: Vec<Progression> = starts.iter().zip(&whole.axes).zip(dims).map(start).collect::<Option<_>>()?;
-        self.fusion.flags.xla_gpu_enable_dynamic_slice_fusion.then(|| whole.sliced(&starts, dims))
+        let starts: Vec<Progression> = starts.iter().zip(&source.axes).zip(dims).map(start).collect::<Option<_>>()?;
+        self.fusion.flags.xla_gpu_enable_dynamic_slice_fusion.then(|| source.sliced(&starts, dims))
     }
 }

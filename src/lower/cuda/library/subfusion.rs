@@ -1,39 +1,48 @@
-//! The parts of a fusion that come before and after its dot, as kernels of their own.
+//! Cuts the operations before and after a dot out of its fusion, and lowers them as loop fusions of their own.
 
 use crate::array::{ArrayShape, ElementType};
 use crate::hlo::{Builder, Computation, FusionKind, InstId, Module, Op};
 use crate::lower::{Argument, Fusion, Lowered};
 use std::sync::Arc;
 
-pub struct Stage<'a> {
-    whole: Fusion<'a>,
+/// A part of a fusion, with parameters of its own.
+pub struct Subfusion<'a> {
+    parent: Fusion<'a>,
     computation: Computation,
-    /// What each of its parameters is to the whole.
+    /// Where the parent has each of its parameters.
     operands: Vec<Argument>,
 }
 
-/// Stores a value in type `ty`, with its dimensions in that order.
-pub fn prologue<'a>(whole: Fusion<'a>, value: InstId, order: &[usize], ty: ElementType) -> Stage<'a> {
-    Stage::new(whole, value, None, |b, value| {
+/// A value that is in memory already, so that the subfusion need not compute it.
+struct Stored {
+    id: InstId,
+    /// As it is stored, which may be in another type than the value's.
+    shape: ArrayShape,
+    buffer: Argument,
+}
+
+/// Computes a dot's operand and stores it in type `ty`, with its dimensions in that `order`.
+pub fn prologue<'a>(parent: Fusion<'a>, value: InstId, order: &[usize], ty: ElementType) -> Subfusion<'a> {
+    Subfusion::new(parent, value, None, |b, value| {
         let converted = b.convert(value, ty);
         b.transpose(converted, order)
     })
 }
 
-/// Computes the outputs from the dot's `sums`, which lie at `place`.
-pub fn epilogue(whole: Fusion, dot: InstId, sums: ArrayShape, place: Argument) -> Stage {
-    Stage::new(whole, whole.computation.root, Some((dot, sums, place)), |_, root| root)
+/// Computes the fusion's outputs from the dot's result, which the library has stored in `buffer` with that `shape`.
+pub fn epilogue(parent: Fusion, dot: InstId, shape: ArrayShape, buffer: Argument) -> Subfusion {
+    Subfusion::new(parent, parent.computation.root, Some(Stored { id: dot, shape, buffer }), |_, root| root)
 }
 
-impl<'a> Stage<'a> {
-    /// What `root` needs, other than a value that is `stored` already.
+impl<'a> Subfusion<'a> {
+    /// Copies the instructions that `root` needs, back to parameters or the `stored` value. `finish` may add more.
     fn new(
-        whole: Fusion<'a>,
+        parent: Fusion<'a>,
         root: InstId,
-        stored: Option<(InstId, ArrayShape, Argument)>,
+        stored: Option<Stored>,
         finish: impl FnOnce(&mut Builder, InstId) -> InstId,
     ) -> Self {
-        let (old, stored_id) = (whole.computation, stored.as_ref().map(|(id, ..)| *id));
+        let (old, stored_id) = (parent.computation, stored.as_ref().map(|stored| stored.id));
         let mut is_needed = vec![false; old.insts.len()];
         is_needed[root.index()] = true;
         for (id, inst) in old.iter().rev().filter(|&(id, _)| Some(id) != stored_id) {
@@ -41,19 +50,19 @@ impl<'a> Stage<'a> {
                 inst.operands.iter().for_each(|operand| is_needed[operand.index()] = true);
             }
         }
-        // The builder adds no computation, so the callees remain those of the whole's module.
+        // The builder adds no computation, so the callees remain those of the parent's module.
         let mut unused = Module::new("");
         let mut b = Builder::new(&mut unused);
         let (mut operands, mut values) = (Vec::new(), vec![None; old.insts.len()]);
-        // In their order, since one that is updated in place must stay first.
+        // Parameters keep their order, since one that is updated in place must stay first.
         for (number, &id) in old.parameters.iter().enumerate().filter(|(_, id)| is_needed[id.index()]) {
             operands.push(Argument::Operand(number));
             values[id.index()] = Some(b.parameter(old[id].shape.clone()));
         }
-        if let Some((id, shape, place)) = stored {
-            operands.push(place);
-            let sums = b.parameter(shape);
-            values[id.index()] = Some(b.convert(sums, old.array(id).ty));
+        if let Some(Stored { id, shape, buffer }) = stored {
+            operands.push(buffer);
+            let parameter = b.parameter(shape);
+            values[id.index()] = Some(b.convert(parameter, old.array(id).ty));
         }
         for (id, inst) in old.iter().filter(|&(id, _)| is_needed[id.index()] && Some(id) != stored_id) {
             if !matches!(inst.op, Op::Parameter(_)) {
@@ -63,12 +72,13 @@ impl<'a> Stage<'a> {
             }
         }
         let root = finish(&mut b, values[root.index()].expect("a needed value"));
-        Self { whole, computation: b.finish(&old.name, root), operands }
+        Self { parent, computation: b.finish(&old.name, root), operands }
     }
 
+    /// Appends its launches to the parent's, with its results going to `outputs`.
     pub fn add_to(self, lowered: &mut Lowered, outputs: &[Argument]) {
         let Lowered { mut launches, temporaries, may_share, .. } =
-            Fusion { computation: &self.computation, kind: &FusionKind::Loop, ..self.whole }.lower(None);
+            Fusion { computation: &self.computation, kind: &FusionKind::Loop, ..self.parent }.lower(None);
         for argument in launches.iter_mut().flat_map(|launch| &mut launch.arguments) {
             *argument = match *argument {
                 Argument::Operand(number) => self.operands[number],
@@ -76,7 +86,7 @@ impl<'a> Stage<'a> {
                 Argument::Temporary(number) => Argument::Temporary(lowered.temporaries.len() + number),
             };
         }
-        // Only the last stage writes outputs, and by then the others have read all that they need.
+        // Only the epilogue writes outputs, and by then the earlier kernels have read all that they need.
         for (output, operand) in may_share {
             if let (Argument::Output(output), Argument::Operand(operand)) = (outputs[output], self.operands[operand]) {
                 lowered.may_share.push((output, operand));

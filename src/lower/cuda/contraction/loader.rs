@@ -1,0 +1,214 @@
+//! Loads tiles of an operand from global into shared memory.
+//!
+//! The block's threads take the tile's vectors round-robin, line by line, so their loads are coalesced. An operand that
+//! is plain memory is copied by `cp.async`. Any other goes through registers, where the fused operations compute it.
+
+use super::axes::OperandAxes;
+use super::math_unit::{MathUnit, before_widening};
+use super::shared_tile::{Layout, SharedTile, TileCoordinates, TilePosition, TileShape};
+use crate::hlo::InstId;
+use crate::hlo::indexing::GuardedIndex;
+use crate::index::{Expr, lanes_of};
+use crate::kernel::{BufferId, Builder, Value};
+use crate::lower::cuda::grid::power_of_two_dividing;
+use crate::lower::cuda::vectorize::{
+    GlobalLoad, WIDEST_ACCESS_BYTES, is_aligned_vector, loads_are_vectorized, vector_at,
+};
+use crate::lower::element::access::{Accesses, Load};
+use crate::lower::element::{Elements, is_in_memory, zero};
+use crate::lower::product::{Product, Side};
+use crate::lower::{Fusion, math};
+
+/// A thread with more vectors than this to load from a tile uses a loop. An estimate: they take up to 32 registers.
+const MOST_UNROLLED_LOADS: i64 = 8;
+/// By how much that loop is unrolled. An estimate.
+const LOOP_UNROLL_FACTOR: i64 = 4;
+/// `cp.async` copies 4, 8 or 16 bytes.
+const NARROWEST_ASYNC_COPY_BYTES: i64 = 4;
+
+/// From a batch, a row or column, and a position along K, to an index of the operand.
+type IndexMap<'a> = dyn Fn(&OperandAxes<Expr>) -> GuardedIndex + 'a;
+
+/// An operand seen as a batch of matrices, and the way to load its tiles.
+pub struct TileLoader<'a> {
+    fusion: Fusion<'a>,
+    operand: InstId,
+    unit: MathUnit,
+    sizes: OperandAxes<i64>,
+    index: Box<IndexMap<'a>>,
+    /// Whether it is contiguous along K, and not along M or N.
+    pub is_k_major: bool,
+    /// The elements that a thread loads at once.
+    pub lanes: i64,
+    /// Whether `cp.async` copies them.
+    pub is_async: bool,
+}
+
+/// What a block is asked to load into.
+pub struct LoadRequest<'r> {
+    /// The thread's index in its block.
+    pub thread: &'r Expr,
+    pub stage: Expr,
+    /// False past the end of the main loop, where the stage may be filled with anything.
+    pub is_needed: Value,
+}
+
+/// A vector that a thread has loaded and is yet to store in shared memory, so that it can compute while it waits.
+pub struct PendingStore {
+    buffer: BufferId,
+    offset: Expr,
+    value: Value,
+}
+
+pub fn store_pending(b: &mut Builder, pending: Vec<PendingStore>) {
+    for PendingStore { buffer, offset, value } in pending {
+        b.store(buffer, &offset, value);
+    }
+}
+
+impl<'a> TileLoader<'a> {
+    /// For the operand on one side of a product.
+    pub fn of(product: &'a Product<'a>, side: Side, unit: MathUnit) -> Self {
+        let sizes = OperandAxes { batch: product.batches(), free: product.size(side), k: product.k() };
+        Self::with_index(product, side, unit, sizes, move |at| product.operand_index(side, &at.batch, &at.free, &at.k))
+    }
+
+    /// The same, with the caller's own sizes and index map.
+    pub fn with_index(
+        product: &Product<'a>,
+        side: Side,
+        unit: MathUnit,
+        sizes: OperandAxes<i64>,
+        index: impl Fn(&OperandAxes<Expr>) -> GuardedIndex + 'a,
+    ) -> Self {
+        let (fusion, index) = (product.fusion, Box::new(index));
+        let operand = before_widening(fusion.computation, product.operand(side));
+        let mut loader = Self { fusion, operand, unit, sizes, index, is_k_major: true, lanes: 1, is_async: false };
+        loader.is_k_major = loader.is_contiguous_along_k();
+        let line_length = if loader.is_k_major { sizes.k } else { sizes.free };
+        let most_lanes = power_of_two_dividing(line_length, WIDEST_ACCESS_BYTES / unit.factor_bytes());
+        let mut widest_first = (0..=most_lanes.ilog2()).rev().map(|bits| 1 << bits);
+        let (lanes, loads) = widest_first
+            .find_map(|lanes| Some((lanes, loader.vectorized_loads(lanes)?)))
+            .expect("one lane is always a vector");
+        Self { lanes, is_async: loader.can_copy_async(lanes, &loads), ..loader }
+    }
+
+    /// Judged by the largest array that the operand is computed from.
+    fn is_contiguous_along_k(&self) -> bool {
+        let mut accesses = Accesses::new(self.fusion);
+        let at = any_index(&mut accesses, self.sizes);
+        accesses.follow(self.operand, &(self.index)(&at).index);
+        let largest = accesses.loads.iter().max_by_key(|load| load.shape.element_count());
+        largest.is_none_or(|load| {
+            let (free_stride, k_stride) = (load.stride(&at.free).abs(), load.stride(&at.k).abs());
+            free_stride == 0 || k_stride == 1 || (1..free_stride).contains(&k_stride)
+        })
+    }
+
+    /// The loads that a vector of so many lanes takes, if they are vectorised and all lanes have the same guards.
+    fn vectorized_loads(&self, lanes: i64) -> Option<Vec<Load<'a>>> {
+        let (free_lanes, k_lanes) = if self.is_k_major { (1, lanes) } else { (lanes, 1) };
+        let vectors = OperandAxes { free: self.sizes.free / free_lanes, k: self.sizes.k / k_lanes, ..self.sizes };
+        let mut accesses = Accesses::new(self.fusion);
+        let OperandAxes { batch, free, k } = any_index(&mut accesses, vectors);
+        let read = (self.index)(&OperandAxes { batch, free: vector_at(&free, free_lanes), k: vector_at(&k, k_lanes) });
+        accesses.follow(self.operand, &read.index);
+        let as_global =
+            |load: &Load| GlobalLoad { array_elements: load.shape.element_count(), offset: load.offset.clone() };
+        let loads = Vec::from_iter(accesses.loads.iter().map(as_global));
+        let guards = Vec::from_iter(read.guards.into_iter().map(|(guard, _)| guard));
+        (lanes_of(&guards) == 1 && loads_are_vectorized(&loads)).then_some(accesses.loads)
+    }
+
+    /// Whether a vector that takes these `loads` is a plain copy of memory, which `cp.async` can make.
+    fn can_copy_async(&self, lanes: i64, loads: &[Load]) -> bool {
+        let is_full_vector = |load: &Load| i64::from(load.offset.lanes()) == lanes && is_aligned_vector(&load.offset);
+        self.fusion.machine.gpu().has_async_copy
+            && self.fusion.computation.array(self.operand).ty == self.unit.factor_type()
+            && lanes * self.unit.factor_bytes() >= NARROWEST_ASYNC_COPY_BYTES
+            && is_in_memory(self.fusion.computation, self.operand)
+            // The data is the last load. Any before it are the starts of dynamic slices.
+            && loads.last().is_some_and(is_full_vector)
+    }
+
+    /// Allocates shared memory for so many stages of tiles.
+    pub fn allocate(&self, b: &mut Builder, shape: TileShape, stages: i64) -> SharedTile {
+        let layout = Layout { unit: self.unit, is_k_major: self.is_k_major, shape };
+        let buffer = b.local(math::memory_prim(self.unit.factor_type()), stages * layout.element_count());
+        SharedTile { layout, buffer }
+    }
+
+    /// Starts to load the tile whose first element is at `origin`, with zeros beyond the operand's edges. The caller
+    /// completes it by awaiting the copies and making the stores that are returned.
+    pub fn load(
+        &self,
+        e: &mut Elements,
+        b: &mut Builder,
+        request: &LoadRequest,
+        tile: SharedTile,
+        origin: &OperandAxes<Expr>,
+    ) -> Vec<PendingStore> {
+        let (threads, vectors) = (request.thread.high() + 1, tile.layout.element_count() / self.lanes);
+        let mut load_unrolled = |b: &mut Builder, first: Expr, count: i64| -> Vec<PendingStore> {
+            let load = |copy| self.load_vector(e, b, request, tile, origin, (&first + copy) * threads + request.thread);
+            (0..count).filter_map(load).collect()
+        };
+        let per_thread = vectors / threads;
+        if (1..=MOST_UNROLLED_LOADS).contains(&per_thread) {
+            return load_unrolled(b, 0.into(), per_thread);
+        }
+        // Either some threads have no vector, or each has too many to keep in registers.
+        let unroll = per_thread.clamp(1, LOOP_UNROLL_FACTOR);
+        let has_vector = b.is_within(request.thread, vectors);
+        b.when(has_vector, |b| {
+            b.repeat(per_thread.max(1) / unroll, |b, trip| {
+                let pending = load_unrolled(b, trip * unroll, unroll);
+                store_pending(b, pending);
+            });
+        });
+        Vec::new()
+    }
+
+    /// Starts to load the tile's vector of this index. `None` if `cp.async` stores it too.
+    fn load_vector(
+        &self,
+        e: &mut Elements,
+        b: &mut Builder,
+        request: &LoadRequest,
+        tile: SharedTile,
+        origin: &OperandAxes<Expr>,
+        vector: Expr,
+    ) -> Option<PendingStore> {
+        let vectors_per_line = tile.layout.line_length() / self.lanes;
+        let in_line = vector_at(&vector.modulo(vectors_per_line), self.lanes);
+        let position = TilePosition { line: vector.floor_div(vectors_per_line), in_line };
+        let TileCoordinates { free, k } = tile.layout.coordinates(&position);
+        let at = OperandAxes { batch: origin.batch.clone(), free: &origin.free + free, k: &origin.k + k };
+        let mut read = (self.index)(&at);
+        read.guards.extend([(at.free, self.sizes.free), (at.k, self.sizes.k)]);
+        let target = tile.offset(&request.stage, &position);
+        if let Some((buffer, source)) = self.is_async.then(|| e.location(b, self.operand, &read.index)).flatten()
+            && source.lanes() == target.lanes()
+            && is_aligned_vector(&source)
+        {
+            let is_in_bounds = read.guards.iter().fold(request.is_needed, |all, (guard, size)| {
+                let holds = b.is_within(guard, *size);
+                b.and(all, holds)
+            });
+            b.start_copy((buffer, &source), (tile.buffer, &target), is_in_bounds);
+            return None;
+        }
+        let (from, to) = (self.fusion.computation.array(self.operand).ty, self.unit.factor_type());
+        let value = e.guarded(b, &read.guards, |e, b, inside| {
+            vec![if inside { e.value(b, self.operand, &read.index) } else { zero(b, from) }]
+        })[0];
+        Some(PendingStore { buffer: tile.buffer, offset: target, value: math::convert(b, from, to, value) })
+    }
+}
+
+/// An index that stands for any within these sizes.
+fn any_index(accesses: &mut Accesses, sizes: OperandAxes<i64>) -> OperandAxes<Expr> {
+    let [batch, free, k] = accesses.any_index(&[sizes.batch, sizes.free, sizes.k]).try_into().expect("three sizes");
+    OperandAxes { batch, free, k }
+}

@@ -1,0 +1,171 @@
+//! A warp's products on tensor cores: loading fragments with `ldmatrix`, and multiplying them with `mma.sync`.
+//!
+//! A *fragment* is the part of an operand that a warp holds in registers: 16 rows or columns by 32 bytes of K. It is
+//! four 8×16-byte matrices, one for each of a thread's registers. In each matrix, a *quad* of four consecutive threads
+//! has one row or column, and each of those threads has one word of it.
+//!
+//! ```text
+//! register    M side         N side             one matrix      accumulator: 16 × 8, four lanes a thread
+//!             K ->           K ->
+//!   0..8      0  2           0  1               t0 t1 t2 t3     row = quad,      columns 2t, 2t + 1    lanes 0, 1
+//!   8..16     1  3           2  3               t4 t5 t6 t7     row = quad + 8,  columns 2t, 2t + 1    lanes 2, 3
+//!                                               ...             where quad = lane_id / 4, t = lane_id % 4
+//! ```
+//!
+//! One `mma` multiplies a fragment of the M side by half of one of the N side. The PTX manual fixes these layouts.
+
+use super::axes::Mn;
+use super::math_unit::MMA_K_BYTES;
+use super::shared_tile::{Layout, SharedTile, TilePosition};
+use crate::index::Expr;
+use crate::kernel::{Builder, Cast, Predicate, Prim, TensorType, Unary, Value};
+use crate::lower::product::Side;
+
+/// The rows or columns in a fragment, which is the M of an `mma`.
+pub const FRAGMENT_SIZE: i64 = 16;
+/// The N of an `mma`, and the rows or columns in one of a fragment's matrices.
+pub const HALF_FRAGMENT: i64 = FRAGMENT_SIZE / 2;
+/// The sums that a thread has of one `mma`'s 16 × 8.
+pub const ACCUMULATOR_LANES: usize = 4;
+/// The threads that share a row or column.
+pub const QUAD_SIZE: i64 = 4;
+/// The registers that a thread has of a fragment.
+const FRAGMENT_REGISTERS: i64 = 4;
+/// The low bits of an f32's mantissa that TF32 lacks.
+const TF32_DROPPED_BITS: i64 = 13;
+
+/// Loads a warp's fragments from one operand's tile.
+pub struct FragmentLoader {
+    pub tile: SharedTile,
+    pub ty: TensorType,
+    pub side: Side,
+    /// The thread's index in its warp.
+    pub lane_id: Expr,
+    /// Whether each eight columns are taken in the order 0 4 1 5 2 6 3 7. A thread's two columns of the product are then
+    /// `t` and `t + 4`, which is the K that it must have if that product is a TF32 operand of the next.
+    pub is_interleaved: bool,
+}
+
+/// Which of a fragment's four matrices a register holds. Each field is 0 or 1.
+struct Quadrant {
+    free_half: Expr,
+    k_half: Expr,
+}
+
+impl FragmentLoader {
+    fn layout(&self) -> Layout {
+        self.tile.layout
+    }
+
+    /// The elements of K in a fragment.
+    pub fn k(&self) -> i64 {
+        MMA_K_BYTES / self.layout().unit.factor_bytes()
+    }
+
+    /// Which of the fragment's 16 rows or columns is the one of this `index` in one of its halves.
+    fn free_position(&self, half: &Expr, index: &Expr) -> Expr {
+        if self.layout().transposes_bytes() {
+            index * 2 + half
+        } else if self.is_interleaved {
+            half * HALF_FRAGMENT + index.floor_div(2) + index.modulo(2) * QUAD_SIZE
+        } else {
+            half * HALF_FRAGMENT + index
+        }
+    }
+
+    /// On the N side, the two registers that one `mma` takes are consecutive.
+    fn quadrant(&self, register: &Expr) -> Quadrant {
+        let (low_bit, high_bit) = (register.modulo(2), register.floor_div(2));
+        match self.side {
+            Side::M => Quadrant { free_half: low_bit, k_half: high_bit },
+            Side::N => Quadrant { free_half: high_bit, k_half: low_bit },
+        }
+    }
+
+    /// The addresses that this thread gives to load the fragment at `free` and `k`: one for `ldmatrix`, or else one for
+    /// each register. For `ldmatrix`, each eight threads give the eight lines of one matrix.
+    fn addresses(&self, free: &Expr, k: i64) -> Vec<TilePosition> {
+        let (layout, lane_id) = (self.layout(), &self.lane_id);
+        let Quadrant { free_half, k_half } = self.quadrant(&lane_id.floor_div(HALF_FRAGMENT));
+        let (line_in_matrix, matrix_k) = (lane_id.modulo(HALF_FRAGMENT), layout.chunk_length());
+        if layout.is_k_major {
+            let line = free + self.free_position(&free_half, &line_in_matrix);
+            return vec![TilePosition { line, in_line: k_half * matrix_k + k }];
+        }
+        match self.ty {
+            TensorType::F16 | TensorType::Bf16 => {
+                let line = k_half * matrix_k + line_in_matrix + k;
+                vec![TilePosition { line, in_line: free + free_half * HALF_FRAGMENT }]
+            }
+            TensorType::S8 => vec![TilePosition { line: lane_id + k, in_line: free.clone() }],
+            // `ldmatrix` cannot transpose 32-bit elements, so each thread loads its own.
+            TensorType::Tf32 => Vec::from_iter((0..FRAGMENT_REGISTERS).map(|register| {
+                let Quadrant { free_half, k_half } = self.quadrant(&register.into());
+                TilePosition {
+                    line: k_half * matrix_k + lane_id.modulo(QUAD_SIZE) + k,
+                    in_line: free + self.free_position(&free_half, &lane_id.floor_div(QUAD_SIZE)),
+                }
+            })),
+        }
+    }
+
+    /// The thread's four words of the fragment that starts at `free` and `k` in a stage's tile.
+    pub fn load(&self, b: &mut Builder, stage: &Expr, free: &Expr, k: i64) -> Value {
+        let offsets = Vec::from_iter(self.addresses(free, k).iter().map(|position| self.tile.offset(stage, position)));
+        let words = match &offsets[..] {
+            [line] => b.load_matrices(self.tile.buffer, line, !self.layout().is_k_major),
+            _ => {
+                let scalars = offsets.iter().map(|offset| b.load(self.tile.buffer, offset)).collect();
+                b.vector(scalars)
+            }
+        };
+        if self.ty == TensorType::Tf32 {
+            round_to_tf32(b, words)
+        } else if self.layout().transposes_bytes() {
+            self.separate_byte_pairs(b, words)
+        } else {
+            words
+        }
+    }
+
+    /// After `ldmatrix` has transposed bytes in pairs, they alternate between two neighbouring rows or columns. This
+    /// gathers the even ones into the fragment's first half, and the odd ones into its second.
+    fn separate_byte_pairs(&self, b: &mut Builder, words: Value) -> Value {
+        let bytes = b.reinterpret(words, Prim::I8);
+        let sources = (0..FRAGMENT_REGISTERS).flat_map(|register| {
+            let Quadrant { free_half, k_half } = self.quadrant(&register.into());
+            // Each half of K is in two words.
+            let first = (8 * k_half.constant_term() + free_half.constant_term()) as u32;
+            (0..4).map(move |byte| first + 2 * byte)
+        });
+        let bytes = b.shuffle(bytes, bytes, sources);
+        b.reinterpret(bytes, Prim::I32)
+    }
+}
+
+/// Adds half of TF32's last place to each finite f32. `mma` truncates, which alone would bias products towards zero.
+pub fn round_to_tf32(b: &mut Builder, words: Value) -> Value {
+    let (bits, numbers) = (b.cast(Cast::Bits, words, Prim::I32), b.cast(Cast::Bits, words, Prim::F32));
+    let magnitudes = b.unary(Unary::Abs, numbers);
+    let is_finite = b.compare(Predicate::Lt, magnitudes, f64::INFINITY);
+    let rounded = b.add(bits, 1 << (TF32_DROPPED_BITS - 1));
+    b.select(is_finite, rounded, bits)
+}
+
+/// Adds the product of every pair of fragments to the accumulators. There is one for each fragment of the M side and
+/// each half of a fragment of the N side, in row-major order.
+pub fn multiply(b: &mut Builder, ty: TensorType, fragments: Mn<&[Value]>, accumulators: &[Value]) -> Vec<Value> {
+    let halves = Vec::from_iter(fragments.n.iter().flat_map(|&words| [0, 2].map(|word| b.lane_range(words, word, 2))));
+    let pairs = fragments.m.iter().flat_map(|&rows| halves.iter().map(move |&columns| (rows, columns)));
+    pairs.zip(accumulators).map(|((rows, columns), &sums)| b.matrix_product(ty, rows, columns, sums)).collect()
+}
+
+/// The row and column of one lane of an accumulator, from the start of its two fragments. `n_half` says which half of
+/// the N side's fragment the accumulator is for.
+pub fn accumulator_position(loaders: Mn<&FragmentLoader>, n_half: i64, lane: i64) -> Mn<Expr> {
+    let (quad, thread_in_quad) = (loaders.m.lane_id.floor_div(QUAD_SIZE), loaders.m.lane_id.modulo(QUAD_SIZE));
+    Mn {
+        m: loaders.m.free_position(&(lane / 2).into(), &quad),
+        n: loaders.n.free_position(&n_half.into(), &(thread_in_quad * 2 + lane % 2)),
+    }
+}

@@ -1,0 +1,89 @@
+//! Lists the legal tilings of a contraction, in the order of their [estimated time](super::cost).
+//!
+//! The limits here bound the search. They are estimates of where a larger value stops paying, unless they say otherwise.
+
+use super::axes::Mn;
+use super::cost::CostModel;
+use super::loader::TileLoader;
+use super::math_unit::{MMA_K_BYTES, MathUnit};
+use super::mma::FRAGMENT_SIZE;
+use super::tiling::Tiling;
+use crate::lower::cuda::grid::{BANK_BYTES, BANKS};
+use crate::lower::cuda::vectorize::WIDEST_ACCESS_BYTES;
+use crate::lower::product::{Product, Side};
+
+const LARGEST_BLOCK_TILE: i64 = 256;
+const LARGEST_WARP_TILE: i64 = 64;
+/// The most of K in a tile: 128 bytes, which span all the banks.
+const MOST_BLOCK_K_BYTES: i64 = BANKS * BANK_BYTES;
+const WARP_COUNTS: [i64; 4] = [1, 2, 4, 8];
+const MOST_STAGES: i64 = 4;
+const MOST_SPLITS: i64 = 256;
+/// K is split no further once a block would have so few iterations.
+const FEWEST_ITERATIONS_PER_SPLIT: i64 = 2;
+/// The most memory for split-K's partial sums.
+const MOST_PARTIAL_SUM_BYTES: i64 = 64 << 20;
+/// The registers that accumulators may take: half of a thread's 255, with tensor cores and 16-byte `cp.async`.
+const MOST_ACCUMULATOR_REGISTERS: i64 = 128;
+/// The same otherwise, when operands or the addresses of many narrow copies need registers too.
+const MOST_ACCUMULATOR_REGISTERS_UNDER_PRESSURE: i64 = 64;
+
+/// Every legal tiling, and at least one. The one that looks quickest is first.
+pub fn tilings(product: &Product) -> Vec<Tiling> {
+    let unit = MathUnit::of(product);
+    let loaders = Mn::from_fn(|side| TileLoader::of(product, side, unit));
+    let model = CostModel { product, gpu: product.fusion.machine.gpu(), unit, loaders: &loaders };
+    let legal = candidates(product, unit).into_iter().filter(|&tiling| is_legal(product, unit, &loaders, tiling));
+    let mut ranked = Vec::from_iter(legal.map(|tiling| (model.cycles(tiling), tiling)));
+    ranked.sort_by(|(first, _), (second, _)| first.total_cmp(second));
+    ranked.into_iter().map(|(_, tiling)| tiling).collect()
+}
+
+/// The powers of two from `least` to `most`, up to the first that covers `size`.
+fn powers_of_two(least: i64, most: i64, size: i64) -> impl Iterator<Item = i64> {
+    std::iter::successors(Some(least), move |&power| (power < most.min(size)).then_some(2 * power))
+}
+
+fn candidates(product: &Product, unit: MathUnit) -> Vec<Tiling> {
+    let block_sizes = |side| powers_of_two(FRAGMENT_SIZE, LARGEST_BLOCK_TILE, product.size(side));
+    let (least_k, most_k) = (MMA_K_BYTES / unit.factor_bytes(), MOST_BLOCK_K_BYTES / unit.factor_bytes());
+    let mut candidates = Vec::new();
+    for block_m in block_sizes(Side::M) {
+        for block_n in block_sizes(Side::N) {
+            for block_k in powers_of_two(least_k, most_k, product.k()) {
+                let useful_splits = product.k() / block_k / FEWEST_ITERATIONS_PER_SPLIT;
+                for warps in WARP_COUNTS {
+                    for split_k in powers_of_two(1, MOST_SPLITS, useful_splits) {
+                        let with_stages = |stages| Tiling { block_m, block_n, block_k, warps, stages, split_k };
+                        candidates.extend((1..=MOST_STAGES).map(with_stages));
+                    }
+                }
+            }
+        }
+    }
+    candidates
+}
+
+fn is_legal(product: &Product, unit: MathUnit, loaders: &Mn<TileLoader>, tiling: Tiling) -> bool {
+    let copies_widest =
+        |loader: &TileLoader| loader.is_async && loader.lanes * unit.factor_bytes() == WIDEST_ACCESS_BYTES;
+    let most_registers = if matches!(unit, MathUnit::TensorCores(_)) && loaders.iter().all(copies_widest) {
+        MOST_ACCUMULATOR_REGISTERS
+    } else {
+        MOST_ACCUMULATOR_REGISTERS_UNDER_PRESSURE
+    };
+    let iterations = tiling.iterations(product);
+    let stages = match iterations {
+        1 => 1..=1,
+        _ if loaders.iter().any(|loader| loader.is_async) => 2..=iterations + 1,
+        // Loads through registers are only ever one iteration ahead.
+        _ => 2..=2,
+    };
+    let last_split_start = (tiling.split_k - 1) * iterations * tiling.block_k;
+    tiling.warp_tile().iter().all(|size| (FRAGMENT_SIZE..=LARGEST_WARP_TILE).contains(size))
+        && tiling.accumulator_registers(product) <= most_registers
+        && stages.contains(&tiling.stages)
+        && tiling.shared_bytes(product, unit) <= product.fusion.machine.gpu().block_shared_bytes
+        && last_split_start < product.k()
+        && (tiling.split_k == 1 || tiling.partial_sum_bytes(product) <= MOST_PARTIAL_SUM_BYTES)
+}
