@@ -64,11 +64,6 @@ fn every_format_of_a_real_export_gives_the_users_lines() {
     for format in ["hlo", "pb", "mlir"] {
         let export = common::testdata(&format!("source_lines/model.{format}"));
         assert_eq!(lines(&sandbox, &export), ["model.py:3", "model.py:5"], "{format}");
-        for written in ["hlo", "pb"] {
-            let copy = format!("{format}.{written}");
-            sandbox.xla_aot(&["opt", &export, "--format", written, "-o", &copy]).succeeds();
-            assert_eq!(lines(&sandbox, &copy), ["model.py:3", "model.py:5"], "{copy}");
-        }
     }
 }
 
@@ -90,6 +85,7 @@ fn an_artifact_keeps_the_files_name_but_not_its_folders() {
     assert!(sandbox.xla_aot(&["inspect", "a"]).succeeds().contains(" net.py:12"));
     let page = sandbox.xla_aot(&["inspect", "a.hlo", "--html"]).succeeds();
     assert!(page.contains("net.py") && !page.contains("/home/ada"));
+    assert!(!sandbox.xla_aot(&["opt", "a.hlo"]).succeeds().contains("net.py"));
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! The README's commands are the project's scripts, and the tutorial's commands print what it shows.
+//! The README's commands are the project's scripts, and the commands of the tutorial and of the architecture's
+//! walk print what those pages show.
 #![cfg(feature = "compiler")]
 
 mod common;
@@ -39,14 +40,26 @@ fn the_readmes_commands_exist_and_ci_runs_the_last() {
     assert!(read(".ci/run").lines().any(|line| Some(&line) == scripts.last()));
 }
 
-#[test]
-fn the_tutorials_commands_print_what_it_shows() {
+/// Runs the page's commands beside a copy of `example`, and gives their output.
+fn run_commands(page: &str, example: &str) -> String {
     let sandbox = Sandbox::with(&[]);
-    sandbox.copy_from_repository(&["examples/embed"]);
+    sandbox.copy_from_repository(&[example]);
     let folder = Path::new(env!("CARGO_BIN_EXE_xla-aot")).parent().unwrap();
     let path = format!("{}:{}", folder.display(), std::env::var("PATH").unwrap());
-    let script = code("docs/tutorial.md", "sh");
-    let printed = Outcome::of(sandbox.command("sh").args(["-ec", &script]).env("PATH", path)).succeeds();
+    Outcome::of(sandbox.command("sh").args(["-ec", &code(page, "sh")]).env("PATH", path)).succeeds()
+}
+
+#[test]
+fn the_architectures_commands_print_what_it_shows() {
+    let printed = run_commands("docs/architecture.md", "examples/classifier.hlo");
+    for line in code("docs/architecture.md", "text").lines() {
+        assert!(printed.contains(line), "{line}");
+    }
+}
+
+#[test]
+fn the_tutorials_commands_print_what_it_shows() {
+    let printed = run_commands("docs/tutorial.md", "examples/embed");
     assert_eq!(truncate_numbers(&printed), truncate_numbers(&code("docs/tutorial.md", "text")));
 }
 

@@ -37,7 +37,7 @@ pub struct Executable {
 
 /// An array on a model's devices. Any model on the same devices can take it, if it has a parameter of that shape.
 ///
-/// A model on a GPU keeps up to 256 MiB of dropped buffers, to use for later ones.
+/// Each GPU keeps up to 256 MiB of dropped buffers, to use for later ones of any model.
 pub struct Buffer(DeviceArray);
 
 /// What [`Executable::execute`] gives.

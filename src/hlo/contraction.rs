@@ -308,7 +308,7 @@ impl<'a> Contraction<'a> {
 
     /// The kind of tiles that would pay. With none, each element is a loop of its own, wherever it is used.
     pub fn tiles(&self) -> Option<Tiles> {
-        // These three were tuned on the benchmarks. Below them, packing costs more than tiles save.
+        // Guesses at the sizes below which packing costs more than tiles save.
         const LEAST_SIDE: i64 = 4;
         const LEAST_VECTOR: i64 = 16;
         const LEAST_MULTIPLY_ADDS: i64 = 16384;

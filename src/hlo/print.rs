@@ -102,18 +102,11 @@ fn write_line(
         write!(f, ", sharding={sharding}")?;
     }
     write_frontend_attributes(f, &line.inst.origin.frontend_attributes)?;
-    if detail.metadata { write_metadata(f, &line.inst.origin) } else { Ok(()) }
-}
-
-fn write_metadata(f: &mut Formatter, origin: &Origin) -> fmt::Result {
-    let mut fields = Vec::new();
-    if let Some(op_name) = &origin.op_name {
-        fields.push(format!("op_name={}", quoted(op_name.as_bytes())));
+    // Source lines are left out, so that printed HLO holds no paths, and does not change when the user's lines move.
+    if let Some(op_name) = line.inst.origin.op_name.as_ref().filter(|_| detail.metadata) {
+        write!(f, ", metadata={{op_name={}}}", quoted(op_name.as_bytes()))?;
     }
-    if let Some(SourceLine { path, line, .. }) = &origin.source_line {
-        fields.push(format!("source_file={} source_line={line}", quoted(path.as_bytes())));
-    }
-    if fields.is_empty() { Ok(()) } else { write!(f, ", metadata={{{}}}", join(&fields, " ")) }
+    Ok(())
 }
 
 /// Text cannot quote a key, so one that is no name is left out.

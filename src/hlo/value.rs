@@ -44,7 +44,7 @@ pub trait Field {
     fn set(&mut self, value: AttributeValue) -> Result<(), String>;
 }
 
-/// A type with one natural form as a [`AttributeValue`].
+/// A type with one natural form as an [`AttributeValue`].
 pub trait Attribute: Sized {
     const KIND: Kind;
     fn to_value(&self) -> Option<AttributeValue>;

@@ -109,9 +109,10 @@ impl Builder {
         self.vector(scalars)
     }
 
-    /// Loads lanes that are far apart as element number `row` of a contiguous run for each, by transposing those runs.
-    /// The loads for the other rows then share all the work. `None` if that does not apply, or might be out of bounds.
-    pub fn load_from_square(&mut self, buffer: BufferId, offset: &Expr, row: i64) -> Option<Value> {
+    /// For lanes that are far apart: loads a contiguous vector for each lane, transposes that square tile with shuffles,
+    /// and gives its row number `row`. The loads for the other rows then share all the work.
+    /// `None` if that does not apply, or might be out of bounds.
+    pub fn load_from_tile(&mut self, buffer: BufferId, offset: &Expr, row: i64) -> Option<Value> {
         let (lanes, len) = (offset.lanes(), self.kernel.buffers[buffer.0 as usize].len);
         let (starts, steps) = (offset - row, offset.split_lanes().0.lane_values()?);
         let are_apart = steps.windows(2).all(|pair| (pair[1] - pair[0]).abs() >= i64::from(lanes));

@@ -1,7 +1,8 @@
 //! The model of a CPU.
 //!
 //! An object is compiled for an instruction set, and runs on any processor that has it. So the vectors come from
-//! `--cpu`, while caches and costs are those of one ordinary core, AMD's Zen 3, on which they were tuned.
+//! `--cpu`, while the caches are those of one ordinary core, AMD's Zen 3. A *guess* is a figure that only the
+//! benchmarks as a whole have checked.
 
 use super::*;
 use ElementType::{S8, S16, S32, U8};
@@ -62,7 +63,7 @@ const CORE: CpuModel = CpuModel {
     // Two FMA pipes with a latency of four cycles need eight sums, and one more gives slack.
     fmas_per_cycle: 2.0,
     sums_to_hide_latency: 9,
-    // Rough figures for our thread pool, tuned on the benchmarks.
+    // Guesses for our thread pool.
     task_cycles: 300.0,
     dispatch_cycles: 4000.0,
     least_task_cycles: 6000.0,
@@ -96,7 +97,7 @@ const SKELETONS: Skeletons = Skeletons {
     custom_calls: true,
 };
 
-/// All tuned on the benchmarks.
+/// All are guesses.
 const COSTS: Costs = Costs {
     memory_byte: 1.5,
     kernel: 300.0,

@@ -65,9 +65,9 @@ const TENSOR_CORES: [DotInstruction; 4] =
 const SKELETONS: Skeletons = Skeletons {
     top_k: false,
     fourier: false,
-    // Teams of threads read a matrix well in either order.
+    // Groups of threads read a matrix well in either order.
     matrix_vector: false,
-    // A team keeps its row in registers.
+    // A group of threads keeps its row in registers.
     kept_rows: false,
     prepacked_operands: false,
     library_gemm: true,

@@ -5,7 +5,7 @@ use crate::hlo::indexing::{other_dims, pick};
 use crate::hlo::{Builder, Inst, InstId, Module, Op, PlainCombiner};
 use crate::machine::Machine;
 
-/// Where there are rows enough, only very long ones are split, to even out the work. Tuned on the benchmarks.
+/// Where there are rows enough, only very long ones are split, to even out the work. It is a guess.
 const LONGEST_ROW_PART: i64 = 1 << 16;
 
 pub fn split_reductions(module: &mut Module, machine: &Machine) {
@@ -27,7 +27,7 @@ pub fn split_reductions(module: &mut Module, machine: &Machine) {
 fn part_length(sizes: &[i64], dims: &[usize], machine: &Machine) -> Option<i64> {
     let terms: i64 = pick(sizes, dims).iter().product();
     let results: i64 = pick(sizes, &other_dims(sizes.len(), dims)).iter().product();
-    // Along rows, the lanes of a vector or the threads of a team each keep a sum of their own.
+    // Along rows, the lanes of a vector or the threads of a group each keep a sum of their own.
     let along_rows = sizes.iter().rposition(|&size| size > 1).is_some_and(|minor| dims.contains(&minor));
     let parts = &machine.costs.reductions;
     let longest = match along_rows {

@@ -191,7 +191,7 @@ fn check_attention(module: Module, tolerance: f64) {
 
 #[test]
 fn attention_is_one_kernel_that_stores_no_scores() {
-    // With the last, the first slab is all masked, and so are the first rows.
+    // With the last, the first tile of keys is all masked, and so are the first rows.
     let cases = [([17, 40, 16, 16], false, 0), ([70, 75, 24, 21], true, 0), ([33, 150, 64, 40], false, 66)];
     for (types, tolerance) in
         [(["bf16", "bf16"], 2e-2), (["f16", "f16"], 3e-3), (["f32", "f32"], 3e-3), (["bf16", "f32"], 3e-3)]

@@ -2,7 +2,6 @@
 
 use super::data::OpMetadata;
 use super::messages::StackFrameIndex;
-use crate::hlo::Origin;
 use crate::import::metadata::{CallStacks, FileLocation, Metadata, StackFrame};
 
 /// A negative number stands for none, as 0 does.
@@ -17,15 +16,6 @@ pub fn read_metadata(proto: OpMetadata) -> Metadata {
         source_line: unsigned(proto.source_line),
         stack_frame_id: unsigned(proto.stack_frame_id),
     }
-}
-
-pub fn write_metadata(origin: &Origin) -> Option<OpMetadata> {
-    let mut proto = OpMetadata { op_name: origin.op_name.clone().unwrap_or_default(), ..OpMetadata::default() };
-    if let Some(source) = &origin.source_line {
-        proto.source_file = source.path.as_bytes().into();
-        proto.source_line = source.line.try_into().unwrap_or(0);
-    }
-    (proto != OpMetadata::default()).then_some(proto)
 }
 
 pub fn read_call_stacks(index: &StackFrameIndex) -> CallStacks {

@@ -2,10 +2,9 @@
 
 use super::annotations::{FrontendAttributes, OpSharding};
 use super::arrays::{write_literal, write_shape};
-use super::data::ProgramShape;
+use super::data::{OpMetadata, ProgramShape};
 use super::fields::locate;
 use super::messages::{AliasEntry, Aliases, ComputationProto, Instruction, ModuleProto};
-use super::metadata::write_metadata;
 use crate::hlo::listing::{AliasPaths, Line, ListedComputation, Listing};
 use crate::hlo::{Computation, Module, Op};
 use prost::Message;
@@ -66,7 +65,7 @@ fn instruction(id: i64, first_id: i64, line: &Line, computation: &ListedComputat
         opcode: line.opcode.into(),
         shape: Some(write_shape(&line.shape)),
         operand_ids: line.operands.iter().map(|&operand| first_id + operand as i64).collect(),
-        metadata: write_metadata(&line.inst.origin),
+        metadata: line.inst.origin.op_name.clone().map(|op_name| OpMetadata { op_name, ..OpMetadata::default() }),
         sharding: line.sharding().map(OpSharding::of),
         frontend_attributes: FrontendAttributes::of(&line.inst.origin.frontend_attributes),
         ..Instruction::default()

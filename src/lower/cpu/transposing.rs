@@ -176,7 +176,7 @@ impl OperandSource for TileRow {
         let is_contiguous_along_rows = self.first_row.terms().iter().all(|term| read.offset.terms().contains(term));
         if read.mask.is_none()
             && is_contiguous_along_rows
-            && let Some(transposed) = b.load_from_square(read.buffer, read.offset, self.row)
+            && let Some(transposed) = b.load_from_tile(read.buffer, read.offset, self.row)
         {
             return read.decode(b, transposed);
         }

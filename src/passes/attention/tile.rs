@@ -4,7 +4,7 @@
 //! the loop is one fusion, a [`BlockLoop`](crate::hlo::BlockLoop), and rows that are too long for a thread's workspace
 //! are also cut along the keys.
 //!
-//! The limits here were tuned on the benchmarks.
+//! The limits here are guesses, which only the benchmarks as a whole have checked.
 
 use super::region::{Cut, Region};
 use super::{block_loop, replace_attention};

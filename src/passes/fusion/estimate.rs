@@ -1,6 +1,6 @@
 //! What it costs to compute a value again, against storing it.
 //!
-//! The unit is the time of a simple operation on one element. The thresholds were tuned on the benchmarks.
+//! The unit is the time of a simple operation on one element. The thresholds are guesses, as `policy`'s are.
 
 use super::reads::{Read, terms};
 use super::role::Role;

@@ -1,6 +1,6 @@
 //! Decides where each instruction is computed, and gives the reason for each array that is stored.
 //!
-//! The limits here were tuned on the benchmarks, except where one says otherwise.
+//! The limits here are guesses, which only the benchmarks as a whole have checked. Each says what it is aimed at.
 
 use super::estimate::{Estimate, estimate_all};
 use super::groups::{Groups, Placement, beneath_reshapes};

@@ -6,7 +6,7 @@ use crate::array::{ArrayShape, Shape};
 use crate::hlo::{Builder, Computation, FusionSpec, Inst, InstId, Op, invariant_state, state_position};
 use crate::passes::rewrite::rewrite_computation;
 
-/// With fewer trips, a pass over the matrix to pack it does not pay. Tuned on the benchmarks, as is the next.
+/// With fewer trips, a pass over the matrix to pack it does not pay. It is a guess, as is the next.
 const FEWEST_TRIPS: u64 = 4;
 /// The panels are scratch memory. Larger ones would not stay in the cache from trip to trip anyway.
 const MOST_BYTES: usize = 2 << 20;
