@@ -190,7 +190,7 @@ impl ThreadGroup {
         if ranks_per_warp == self.size { partial } else { self.reduce_warps(b, combiner, &partial, ranks_per_warp) }
     }
 
-    /// The group's first thread in each warp stores that warp's result in shared memory. Then every thread combines all.
+    /// The group's first thread in each warp stores its result in shared memory. Then all combine those.
     fn reduce_warps(&self, b: &mut Builder, combiner: Combiner, partial: &[Value], ranks_per_warp: i64) -> Vec<Value> {
         let warps = self.size / ranks_per_warp;
         let types = Vec::from_iter(partial.iter().map(|&value| b.type_of(value)));

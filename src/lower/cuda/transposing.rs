@@ -30,7 +30,7 @@ const FEWEST_ELEMENTS: i64 = 1 << 12;
 /// The least length of either axis, and the least stride, that is worth a tile. Below it, tiles are mostly empty, and
 /// strided loads still share their sectors: a sector's 32 bytes hold eight f32.
 const SHORTEST_AXIS: i64 = 8;
-/// The most operands that are tiled. An estimate: four tiles take up to 34 KiB of shared memory.
+/// The most operands that are tiled. An estimate: four tiles take up to 33 KiB of shared memory.
 const MOST_TILES: usize = 4;
 
 /// Something for each of three consecutive groups of loops, the outermost first.

@@ -41,7 +41,7 @@ pub struct FragmentLoader {
     pub side: Side,
     /// The thread's index in its warp.
     pub lane_id: Expr,
-    /// Whether each eight columns are taken in the order 0 4 1 5 2 6 3 7. A thread's two columns of the product are then
+    /// Whether each eight columns are taken in the order 0 4 1 5 2 6 3 7. A thread's columns of the product are then
     /// `t` and `t + 4`, which is the K that it must have if that product is a TF32 operand of the next.
     pub is_interleaved: bool,
 }

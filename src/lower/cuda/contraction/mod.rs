@@ -34,7 +34,7 @@
 //!
 //! | Files | Job |
 //! |---|---|
-//! | `tiling`, `search`, `cost` | The parameters above, their legal values, and the time that each is estimated to take |
+//! | `tiling`, `search`, `cost` | The parameters above, their legal values, and their estimated times |
 //! | `loader`, `pipeline`, `shared_tile` | From global to shared memory, and the swizzled layout there |
 //! | `math_unit`, `warp_tile`, `mma` | A warp's products |
 //! | `epilogue` | From the accumulators to the outputs |

@@ -1,6 +1,6 @@
 //! Lists the legal tilings of a contraction, in the order of their [estimated time](super::cost).
 //!
-//! The limits here bound the search. They are estimates of where a larger value stops paying, unless they say otherwise.
+//! The limits here bound the search. Each is an estimate of where going further stops paying.
 
 use super::axes::Mn;
 use super::cost::CostModel;

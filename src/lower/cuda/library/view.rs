@@ -76,7 +76,7 @@ impl View {
         sliced
     }
 
-    /// A view of [batch, row, column] as cuBLASLt describes it. `None` unless its rows or its columns have a stride of 1.
+    /// A view of [batch, row, column] as cuBLASLt describes it. `None` unless rows or columns have a stride of 1.
     pub fn matrix(&self, ty: ElementType) -> Option<Matrix> {
         let [Axis { stride: batch_stride, .. }, rows, columns] = self.axes[..] else {
             unreachable!("a batch of matrices")
