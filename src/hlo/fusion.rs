@@ -1,6 +1,6 @@
 //! Fusions: the instructions that become kernels.
 
-use super::{ComputationId, Counters, Op, Operand};
+use super::{ComputationId, Counters, Op, Operand, ops};
 
 /// Fusions with equal specs have the same kernels, so this is also the key of what lowering makes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -54,7 +54,7 @@ impl Op {
         match self {
             Self::Call(callee) => Some(*callee),
             Self::Fusion(spec) => Some(spec.body),
-            _ => None,
+            ops!(Plumbing | InKernel | ControlFlow | HostCall | DynamicSize | Expanded | Collective | Barrier) => None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::element::Element;
 use super::{complex, convert};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Specials};
-use crate::hlo::{BinaryOp, CompareOrder, Direction, Op, TernaryOp, UnaryOp};
+use crate::hlo::{BinaryOp, CompareOrder, Direction, Op, TernaryOp, UnaryOp, ops};
 use anyhow::{Context, Result};
 use std::cmp::Ordering;
 
@@ -30,7 +30,8 @@ pub fn apply(op: &Op, x: &[Element], ty: ElementType) -> Result<Element> {
         Op::ReducePrecision { exponent_bits, mantissa_bits } => {
             convert::reduce_precision(x[0], exponent_bits, mantissa_bits)
         }
-        _ => None,
+        ops!(Plumbing | View | Indexing | Reduction | Contraction | Root) => None,
+        ops!(Fusion | ControlFlow | HostCall | Removed) => None,
     };
     Ok(result.with_context(|| format!("{} is not defined on {}", op.name(), x[0].ty))?.convert(ty))
 }

@@ -5,7 +5,7 @@
 //! all. After that, the order of the instructions keeps the second copy late, and each copy's work together.
 
 use super::rewrite::rewrite_computation;
-use crate::hlo::{Computation, ComputationId, Effects, InstId, Module, Op};
+use crate::hlo::{Computation, ComputationId, Effects, InstId, Module, Op, OpClass};
 
 pub fn drop_barriers(module: &mut Module) {
     let effects = Effects::of(module);
@@ -18,14 +18,14 @@ pub fn drop_barriers(module: &mut Module) {
 /// Moves the work that follows a barrier ahead of the next one, if it does not need that. XLA prints instructions depth
 /// first, which may put the gradients of all weights last, and so keep what each needs alive until then.
 fn gather_behind_barriers(computation: &mut Computation, effects: &Effects) {
-    let barriers = Vec::from_iter(computation.ids().filter(|&id| computation[id].op == Op::OptimizationBarrier));
+    let barriers = Vec::from_iter(computation.ids().filter(|&id| computation[id].op.class() == OpClass::Barrier));
     if barriers.len() < 2 {
         return;
     }
     // The last barrier or side effect that each instruction is or depends on, and the place by which it is to be done.
     let (mut anchors, mut deadlines): (Vec<Option<InstId>>, Vec<InstId>) = Default::default();
     for (id, inst) in computation.iter() {
-        let is_anchor = inst.op == Op::OptimizationBarrier || effects.has(&inst.op);
+        let is_anchor = inst.op.class() == OpClass::Barrier || effects.has(&inst.op);
         let anchor = if is_anchor { Some(id) } else { inst.operands.iter().filter_map(|id| anchors[id.index()]).max() };
         let next_barrier =
             anchor.and_then(|anchor| barriers.get(barriers.partition_point(|&barrier| barrier <= anchor)));
@@ -59,11 +59,11 @@ pub fn drop_barriers_in_scalar_code(module: &mut Module) {
 }
 
 fn drop_in(module: &mut Module, id: ComputationId) {
-    if !module[id].insts.iter().any(|inst| inst.op == Op::OptimizationBarrier) {
+    if !module[id].insts.iter().any(|inst| inst.op.class() == OpClass::Barrier) {
         return;
     }
     rewrite_computation(module, id, |b, inst, operands| match inst.op {
-        Op::OptimizationBarrier => Some(operands[0]),
+        _ if inst.op.class() == OpClass::Barrier => Some(operands[0]),
         Op::GetTupleElement(position) => Some(b.element(operands[0], position)),
         _ => None,
     });

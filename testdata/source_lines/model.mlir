@@ -34,7 +34,7 @@ module @jit_model attributes {mhlo.num_partitions = 1 : i32, mhlo.num_replicas =
 } loc(#loc)
 #loc3 = loc("/env/site-packages/layers/dense.py":2:11 to :16)
 #loc4 = loc("/project/model.py":3:8 to :19)
-#loc5 = loc("export.py":27:10 to :79)
+#loc5 = loc("export_lines.py":34:10 to :79)
 #loc6 = loc("/project/model.py":5:11 to :30)
 #loc8 = loc("eq")
 #loc9 = loc("select_n")

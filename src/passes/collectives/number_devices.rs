@@ -44,7 +44,8 @@ pub fn number_devices(module: &mut Module) {
                 _ => b.push(Op::Collective(Box::new(spec)), operands, inst.shape.clone()),
             })
         }
-        _ => None,
+        Op::CustomCall(_) | Op::Infeed | Op::Outfeed | Op::Send(_) | Op::Recv(_) | Op::Exchange(_) => None,
+        ops!(Plumbing | InKernel | Fusion | ControlFlow | Call | DynamicSize | Expanded | Barrier) => None,
     });
 }
 

@@ -12,7 +12,9 @@ use super::expand::batch_norm;
 use super::wrap_entry::wrap_entry;
 use crate::array::Shape;
 use crate::hlo::custom_call::{CustomCallKind, classify};
-use crate::hlo::{Builder, CollectiveKind, ComputationId, Diagnostic, Diagnostics, Grid, Inst, InstId, Module, Op};
+use crate::hlo::{
+    Builder, CollectiveKind, ComputationId, Diagnostic, Diagnostics, Grid, Inst, InstId, Module, Op, ops,
+};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use value::{Padded, SizedValue, bounded, is_dynamic, packed, shared_sizes};
@@ -51,8 +53,13 @@ fn custom_call_kind(op: &Op) -> Option<CustomCallKind> {
 }
 
 fn handles_sizes(op: &Op) -> bool {
-    matches!(op, Op::GetDimensionSize { .. } | Op::SetDimensionSize { .. } | Op::DynamicReshape)
-        || matches!(custom_call_kind(op), Some(CustomCallKind::PadToStatic | CustomCallKind::SliceToDynamic))
+    match op {
+        Op::GetDimensionSize { .. } | Op::SetDimensionSize { .. } | Op::DynamicReshape => true,
+        ops!(HostCall) => {
+            matches!(custom_call_kind(op), Some(CustomCallKind::PadToStatic | CustomCallKind::SliceToDynamic))
+        }
+        ops!(Plumbing | InKernel | Fusion | ControlFlow | Call | Expanded | Collective | Barrier) => false,
+    }
 }
 
 /// Which dimensions carry sizes into and out of a computation. Its caller decides, since branches may disagree.

@@ -2,7 +2,7 @@
 
 use super::reads::{Loops, Read};
 use super::role::Role;
-use crate::hlo::{Computation, Cumulative, FusionKind, InstId, Op, OpClass, Reason, updated_operands};
+use crate::hlo::{Computation, Cumulative, FusionKind, InstId, Op, OpClass, Reason, ops, updated_operands};
 use crate::index::{self, Expr};
 use crate::machine::Machine;
 use rustc_hash::FxHashSet;
@@ -149,7 +149,12 @@ impl<'a> Groups<'a> {
             Op::Dft(_) => FusionKind::Fourier,
             _ if Cumulative::scanned(self.computation, id).is_some() => FusionKind::Scan,
             // Until a tiled contraction joins it.
-            _ => FusionKind::Loop,
+            Op::DynamicUpdateSlice | Op::Scatter(_) | ops!(Elementwise | View | Indexing | Reduction | Contraction) => {
+                FusionKind::Loop
+            }
+            ops!(Plumbing | Fusion | ControlFlow | HostCall | Removed) => {
+                unreachable!("no kernel ends in {}", inst.op.name())
+            }
         };
         let is_update = inst.op == Op::DynamicUpdateSlice;
         let dims = &if is_update { self.computation.array(inst.operands[1]) } else { inst.shape.arrays()[0] }.dims;
