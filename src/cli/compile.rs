@@ -19,7 +19,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Compile {
-    /// HLO text or a binary proto; `-` is standard input
+    /// HLO text, a binary proto or StableHLO text; `-` is standard input
     #[arg(required_unless_present = "module_file")]
     module: Option<PathBuf>,
 

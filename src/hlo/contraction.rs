@@ -133,7 +133,8 @@ impl<'a> Contraction<'a> {
         let form = match &computation[id].op {
             Op::Dot(spec) => Form::Dot(spec),
             Op::Convolution(spec) => Form::Convolution(spec),
-            _ => return None,
+            ops!(Plumbing | Elementwise | View | Indexing | Reduction | Root) => return None,
+            ops!(Fusion | ControlFlow | HostCall | Removed) => return None,
         };
         let operands = Operands::from_fn(|side| computation[id].operands[side as usize]);
         let (shapes, result) = (operands.map(|operand| computation.array(operand)), computation.array(id));

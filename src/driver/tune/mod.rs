@@ -19,6 +19,7 @@ use crate::options::{CompileOptions, Target};
 use crate::runtime::LoadOptions;
 use anyhow::{Context, Result, ensure};
 use bench::{Bench, Verdict, winner};
+use key::Key;
 use problem::Problem;
 use results::{Entry, Results};
 use rustc_hash::FxHashMap;
@@ -61,7 +62,12 @@ pub fn choose_schedules(
             Err(error) => return Err(error),
         }
     }
-    Ok(problems.into_iter().filter_map(|(spec, problem)| Some((spec, tuner.known(&problem)?))).collect())
+    let keys = keys(&problems);
+    Ok(problems.iter().filter_map(|(spec, problem)| Some((spec.clone(), tuner.known(problem, &keys)?))).collect())
+}
+
+fn keys(problems: &[(FusionSpec, Problem)]) -> Vec<&Key> {
+    problems.iter().map(|(_, problem)| &problem.key).collect()
 }
 
 /// The candidates that a session would time, each as the line of results that chooses it.
@@ -159,19 +165,21 @@ impl<'a> Tuner<'a> {
     }
 
     /// Only ever one of the problem's own schedules, whatever a file says.
-    fn known(&self, problem: &Problem) -> Option<Schedule> {
-        let entries = self.results.matching(&self.target, &problem.key);
+    fn known(&self, problem: &Problem, module: &[&Key]) -> Option<Schedule> {
+        let entries = self.results.matching(&self.target, &problem.key, module);
         let mut schedules = entries.filter_map(|entry| serde_json::from_value(entry.schedule.clone()).ok());
         schedules.find(|schedule| problem.schedules.contains(schedule))
     }
 
     /// One of each kind.
     fn untuned<'p>(&self, problems: &'p [(FusionSpec, Problem)]) -> Vec<&'p Problem> {
-        let mut untuned: Vec<&Problem> = Vec::new();
+        let (mut untuned, keys): (Vec<&Problem>, _) = (Vec::new(), keys(problems));
         for (_, problem) in problems {
-            if self.known(problem).is_none() && untuned.iter().all(|other| other.key.fusion != problem.key.fusion) {
+            if self.known(problem, &keys).is_none()
+                && untuned.iter().all(|other| other.key.fusion != problem.key.fusion)
+            {
                 if let Some(Entry { schedule, contraction, .. }) =
-                    self.results.matching(&self.target, &problem.key).next()
+                    self.results.matching(&self.target, &problem.key, &keys).next()
                 {
                     log::warn!(
                         "the tuning result {schedule} is passed over: these options do not allow it for {contraction}"

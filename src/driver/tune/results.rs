@@ -62,11 +62,18 @@ impl Results {
     }
 
     /// The lines that apply to a fusion, the closest first: its own, and then any of an older version that is for the
-    /// same contraction, since the digest in such a line need not be one that is still computed.
-    pub fn matching<'a>(&'a self, target: &'a str, key: &'a Key) -> impl Iterator<Item = &'a Entry> {
+    /// same contraction, since the digest in such a line need not be one that is still computed. But a line that names
+    /// one of the `module`'s fusions belongs to that alone.
+    pub fn matching<'a>(
+        &'a self,
+        target: &'a str,
+        key: &'a Key,
+        module: &'a [&Key],
+    ) -> impl Iterator<Item = &'a Entry> {
         let own = [&key.fusion, &key.printed].into_iter().filter_map(|fusion| self.get(target, fusion));
         let is_alike = move |entry: &&Entry| entry.target == target && entry.contraction == key.contraction;
-        own.chain(self.0.values().filter(|entry| entry.version < VERSION).filter(is_alike))
+        let is_unclaimed = |entry: &&Entry| module.iter().all(|other| other.printed != entry.fusion);
+        own.chain(self.0.values().filter(|entry| entry.version < VERSION).filter(is_alike).filter(is_unclaimed))
     }
 
     pub fn insert(&mut self, entry: Entry) {
@@ -135,13 +142,19 @@ mod tests {
         let current = |fusion, device| line(fusion, device).replace(r#""version":1"#, r#""version":2"#);
         let lines = [line("a", "alike"), line("printed", "printed"), current("own", "own"), current("b", "other")];
         let results = Results::parse(lines.join("\n").as_bytes()).unwrap();
-        let devices = |target, contraction: &str| {
-            let key = Key { fusion: "own".into(), contraction: contraction.into(), printed: "printed".into() };
-            Vec::from_iter(results.matching(target, &key).take(3).map(|entry| entry.device.clone()))
+        let key = |contraction: &str, printed: &str| Key {
+            fusion: "own".into(),
+            contraction: contraction.into(),
+            printed: printed.into(),
         };
-        assert_eq!(devices("sm_80", "dot"), ["own", "printed", "alike"]);
-        assert_eq!(devices("sm_80", "convolution"), ["own", "printed"]);
-        assert_eq!(devices("sm_90", "dot"), [""; 0]);
+        let devices = |target, contraction: &str, other: &str| {
+            let (own, other) = (key(contraction, "printed"), key(contraction, other));
+            Vec::from_iter(results.matching(target, &own, &[&own, &other]).map(|entry| entry.device.clone()))
+        };
+        assert_eq!(devices("sm_80", "dot", "z"), ["own", "printed", "alike"]);
+        assert_eq!(devices("sm_80", "dot", "a"), ["own", "printed"]);
+        assert_eq!(devices("sm_80", "convolution", "z"), ["own", "printed"]);
+        assert_eq!(devices("sm_90", "dot", "z"), [""; 0]);
     }
 
     #[test]

@@ -19,9 +19,9 @@ const RUNNER: [(&str, &str); 3] = [
 ];
 
 /// A folder for the tools to work in. Only relative names reach them, so their output does not depend on where it is.
-struct Workshop(TemporaryFolder);
+struct BuildFolder(TemporaryFolder);
 
-impl Workshop {
+impl BuildFolder {
     fn put(&self, name: &str, contents: &[u8]) -> Result<()> {
         fs::write(self.0.path().join(name), contents).with_context(|| format!("cannot write the temporary {name}"))
     }
@@ -60,22 +60,19 @@ pub fn link(
         "name a C compiler that links for {} with --cc",
         cpu.triple
     );
-    let workshop = Workshop(TemporaryFolder::new().context("cannot create a temporary folder")?);
+    let folder = BuildFolder(TemporaryFolder::new().context("cannot create a temporary folder")?);
     let object = format!("{name}.o");
-    workshop.put(&object, &files[&object])?;
+    folder.put(&object, &files[&object])?;
     let with_cc = |product: &str, arguments: &[&str]| {
         let arguments = [arguments, &[&object, "-lm", "-lpthread", "-o", product]].concat();
         let cc = options.cc.as_deref().unwrap_or(Path::new("cc"));
-        workshop.make(product, cc, &arguments, "install a C compiler, or name one with --cc")
+        folder.make(product, cc, &arguments, "install a C compiler, or name one with --cc")
     };
 
     if archive {
         let file = format!("lib{name}.a");
         // `D` leaves out dates and owners.
-        files.insert(
-            file.clone(),
-            workshop.make(&file, Path::new("ar"), &["rcsD", &file, &object], "install binutils")?,
-        );
+        files.insert(file.clone(), folder.make(&file, Path::new("ar"), &["rcsD", &file, &object], "install binutils")?);
     }
     if shared {
         let file = format!("lib{name}.so");
@@ -87,10 +84,10 @@ pub fn link(
             "--emit=exe has no definition of the custom call {}; link {object} into a program that has",
             cpu.custom_calls.join(", ")
         );
-        RUNNER.iter().try_for_each(|(file, text)| workshop.put(file, text.as_bytes()))?;
+        RUNNER.iter().try_for_each(|(file, text)| folder.put(file, text.as_bytes()))?;
         // The hyphens keep these apart from any model's files.
-        workshop.put("model-header.h", &files[&format!("{name}.h")])?;
-        workshop.put("model-table.h", table::source(name, signature)?.as_bytes())?;
+        folder.put("model-header.h", &files[&format!("{name}.h")])?;
+        folder.put("model-table.h", table::source(name, signature)?.as_bytes())?;
         files.insert(name.to_owned(), with_cc(name, &["-std=gnu99", "-O1", "main.c", "arrays.c"])?);
     }
     Ok(())

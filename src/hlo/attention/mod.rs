@@ -16,7 +16,7 @@ pub use softmax::Softmax;
 use super::{BinaryOp, Computation, Dot, InstId, Module, Op};
 use std::collections::BTreeSet;
 
-/// Bounds the search.
+/// Bounds the search from a dot that may be no attention at all, which would otherwise make the time quadratic.
 const MOST_INSTRUCTIONS: usize = 1000;
 
 pub struct Attention<'a> {
@@ -40,10 +40,11 @@ pub struct Extent {
 impl<'a> Attention<'a> {
     pub fn ending_at(module: &Module, computation: &'a Computation, id: InstId) -> Option<Self> {
         let last = Dot::of(computation, id).filter(|last| !last.contraction.is_convolution())?;
-        let extent = Extent::of(computation, vec![id])?;
+        let softmax = Softmax::of(module, computation, &last);
+        let extent = Extent::of(computation, vec![id], if softmax.is_some() { usize::MAX } else { MOST_INSTRUCTIONS })?;
         let has_first_dot =
             extent.members.iter().any(|&other| other != id && matches!(computation[other].op, Op::Dot(_)));
-        has_first_dot.then(|| Self { computation, softmax: Softmax::of(module, computation, &last), last, extent })
+        has_first_dot.then_some(Self { computation, last, extent, softmax })
     }
 
     /// The extent that goes on to where the result's rows are scaled, as they are if a softmax's division is left
@@ -54,7 +55,9 @@ impl<'a> Attention<'a> {
             let &[user] = &users[tail[tail.len() - 1].index()][..] else { return None };
             tail.push(user);
             match self.computation[user].op {
-                Op::Binary(BinaryOp::Divide | BinaryOp::Multiply) => return Extent::of(self.computation, tail),
+                Op::Binary(BinaryOp::Divide | BinaryOp::Multiply) => {
+                    return Extent::of(self.computation, tail, MOST_INSTRUCTIONS);
+                }
                 Op::Convert | Op::Transpose { .. } => {}
                 _ => return None,
             }
@@ -63,8 +66,8 @@ impl<'a> Attention<'a> {
 }
 
 impl Extent {
-    /// `None` if there are too many instructions to look through.
-    fn of(computation: &Computation, tail: Vec<InstId>) -> Option<Self> {
+    /// `None` if there are more than `limit` instructions to look through.
+    fn of(computation: &Computation, tail: Vec<InstId>, limit: usize) -> Option<Self> {
         let (last, end) = (tail[0], tail[tail.len() - 1]);
         // The search goes back through the last dot's weights, and stops at any other dot.
         let sources = |id: InstId| {
@@ -79,7 +82,7 @@ impl Extent {
             if earlier.insert(id) {
                 pending.extend(sources(id));
             }
-            if earlier.len() > MOST_INSTRUCTIONS {
+            if earlier.len() > limit {
                 return None;
             }
         }
@@ -91,5 +94,47 @@ impl Extent {
             }
         }
         Some(Self { tail, members })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::import::parse_text;
+
+    /// Attention whose scores get a bias that takes `steps` instructions to make, and then become `weights`.
+    fn recognise(steps: usize, weights: &str) -> Option<bool> {
+        let chain = String::from_iter((0..steps).map(|step| format!("b{} = negate(b{step})\n", step + 1)));
+        let module = parse_text(&format!(
+            "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
+             max {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = maximum(a, b) }}
+             ENTRY main {{
+               q = f32[32,8] parameter(0)  k = f32[64,8] parameter(1)  v = f32[64,8] parameter(2)  b0 = f32[63] parameter(3)
+               qk = f32[32,64] dot(q, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+               least = f32[] constant(-inf)  zero = f32[] constant(0)
+               {chain}  padded = f32[64] pad(b{steps}, zero), padding=0_1
+               bias = f32[32,64] broadcast(padded), dimensions={{1}}  scores = add(qk, bias)
+               top = f32[32] reduce(scores, least), dimensions={{1}}, to_apply=max
+               tops = f32[32,64] broadcast(top), dimensions={{0}}  shifted = subtract(scores, tops)  e = exponential(shifted)
+               sum = f32[32] reduce(e, zero), dimensions={{1}}, to_apply=add
+               sums = f32[32,64] broadcast(sum), dimensions={{0}}
+               weights = {weights}
+               ROOT y = f32[32,8] dot(weights, v), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+             }}"
+        ))
+        .unwrap();
+        Attention::ending_at(&module, module.entry(), module.entry().root).map(|attention| attention.softmax.is_some())
+    }
+
+    #[test]
+    fn attention_needs_a_first_dot_but_no_softmax() {
+        assert_eq!(recognise(2, "divide(e, sums)"), Some(true));
+        assert_eq!(recognise(2, "logistic(scores)"), Some(false));
+        assert_eq!(recognise(2, "logistic(bias)"), None);
+    }
+
+    #[test]
+    fn a_softmax_is_found_however_long_its_bias_takes_to_make() {
+        assert_eq!(recognise(2 * MOST_INSTRUCTIONS, "divide(e, sums)"), Some(true));
     }
 }

@@ -96,9 +96,12 @@ impl<'a> Accesses<'a> {
                 self.follow(inst.operands[0], &rearranged_index(inst, &first().dims, index).expect("a view's index"));
             }
             Op::KeptRow => {
-                let last = index.len() - 1;
-                let any_column = [&index[..last], &self.any_index(&first().dims[last..])].concat();
-                self.follow(inst.operands[0], &any_column);
+                // A kernel fills each row once, however many of its columns it reads.
+                let row = &index[..index.len() - 1];
+                if self.followed.insert((id, row.to_vec())) {
+                    let any_column = [row, &self.any_index(&first().dims[row.len()..])].concat();
+                    self.follow(inst.operands[0], &any_column);
+                }
             }
             Op::DynamicSlice => {
                 let source = self.offset_by_starts(&inst.operands[1..], &first().dims, &inst.shape.array().dims, index);
@@ -269,7 +272,10 @@ mod tests {
     /// Gives `check` the accesses for any element of the root of `body`, and the strides of each load along its index.
     fn analyse(body: &str, check: impl FnOnce(&Accesses, Vec<Vec<i64>>)) {
         let add = "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = f32[] add(a, b) }";
-        let (module, flags) = (parse_text(&format!("{add} ENTRY main {{ {body} }}")).unwrap(), Flags::default());
+        let (mut module, flags) = (parse_text(&format!("{add} ENTRY main {{ {body} }}")).unwrap(), Flags::default());
+        // Text spells a kept row as a copy.
+        let insts = module.computations.iter_mut().flat_map(|computation| &mut computation.insts);
+        insts.filter(|inst| inst.op == Op::Copy).for_each(|inst| inst.op = Op::KeptRow);
         let (spec, entry) = (FusionSpec { body: module.entry, kind: FusionKind::Loop }, module.entry());
         let mut accesses = Accesses::new(Fusion::new(&module, &spec, Machine::for_cpu(VectorUnit::AVX2), &flags));
         let index = accesses.any_index(&entry.array(entry.root).dims);
@@ -300,6 +306,16 @@ mod tests {
                 assert_eq!(found, [(64, is_contiguous)]);
             });
         }
+    }
+
+    /// Following it for each read would double the work with every layer.
+    #[test]
+    fn a_kept_row_is_followed_once() {
+        let layer = |n: usize| {
+            format!("k{n} = copy(y{n})  r{n} = reverse(k{n}), dimensions={{1}}  y{} = add(k{n}, r{n}) ", n + 1)
+        };
+        let body = format!("y0 = f32[4,64] parameter(0) {}", String::from_iter((0..8).map(layer)));
+        analyse(&body, |accesses, _| assert_eq!(accesses.loads.len(), 1));
     }
 
     #[test]
