@@ -8,7 +8,7 @@ use super::reduction::MOST_UNROLLED_TERMS;
 use super::window::may_share_window;
 use crate::array::ArrayShape;
 use crate::hlo::indexing::{GuardedIndex, padded_index, pick, rearranged_index, reduced_index, window_index};
-use crate::hlo::{Contraction, Inst, InstId, Op, Operand, SliceIndexing, arithmetic_cost, ops};
+use crate::hlo::{Contraction, Inst, InstId, Op, Operand, SliceIndexing, ops};
 use crate::index::{Expr, Var, delinearize, lanes_of, linearize};
 use crate::lower::Fusion;
 use rustc_hash::FxHashSet;
@@ -40,12 +40,12 @@ pub struct Accesses<'a> {
     /// In the order in which a kernel makes them.
     pub loads: Vec<Load<'a>>,
     pub reductions: Vec<ReductionAccess>,
-    /// The expressions that are tested, for padding or for the part of a concatenation.
-    pub guards: Vec<Expr>,
+    /// Whether some index is tested, for padding or for the part of a concatenation.
+    pub has_guards: bool,
     /// Whether some index is read from memory.
     pub has_indirection: bool,
-    /// The [cost](arithmetic_cost) of the elementwise work, less what is the same at every index.
-    pub operations: u32,
+    /// Whether there is any elementwise work.
+    pub has_arithmetic: bool,
 }
 
 impl<'a> Accesses<'a> {
@@ -57,9 +57,9 @@ impl<'a> Accesses<'a> {
             unroll_budget: MOST_UNROLLED_TERMS,
             loads: Vec::new(),
             reductions: Vec::new(),
-            guards: Vec::new(),
+            has_guards: false,
             has_indirection: false,
-            operations: 0,
+            has_arithmetic: false,
         }
     }
 
@@ -87,9 +87,7 @@ impl<'a> Accesses<'a> {
             }
             Op::Constant(_) | Op::Iota { .. } => {}
             ops!(Elementwise) | Op::BitcastConvert => {
-                if index.iter().any(|at| at.as_constant().is_none()) {
-                    self.operations += arithmetic_cost(&inst.op, first().ty);
-                }
+                self.has_arithmetic = true;
                 self.follow_all(&inst.operands, index);
             }
             ops!(View) => {
@@ -176,8 +174,7 @@ impl<'a> Accesses<'a> {
     pub fn follow_guarded(&mut self, ids: &[InstId], read: &GuardedIndex) -> bool {
         let may_exist = read.guards.iter().all(|(guard, size)| guard.high() >= 0 && guard.low() < *size);
         if may_exist {
-            let tested = read.guards.iter().filter(|(guard, size)| !guard.is_within(*size));
-            self.guards.extend(tested.map(|(guard, _)| guard.clone()));
+            self.has_guards |= read.guards.iter().any(|(guard, size)| !guard.is_within(*size));
             self.follow_all(ids, &read.index);
         }
         may_exist
@@ -290,7 +287,7 @@ mod tests {
             r = f32[20,6] reverse(y), dimensions={1}  ROOT z = f32[20,6] add(s, r)";
         analyse(body, |accesses, strides| {
             assert_eq!(strides, [[2, 40], [6, -1]]);
-            assert!(accesses.guards.is_empty() && !accesses.has_indirection);
+            assert!(!accesses.has_guards && !accesses.has_indirection);
         });
     }
 
@@ -323,7 +320,7 @@ mod tests {
         let body = "x = f32[30] parameter(0)  start = s32[] parameter(1)  zero = f32[] constant(0)
             part = f32[8] dynamic-slice(x, start), dynamic_slice_sizes={8}  ROOT y = f32[10] pad(part, zero), padding=1_1";
         analyse(body, |accesses, strides| {
-            assert_eq!((accesses.guards.len(), accesses.has_indirection), (1, true));
+            assert!(accesses.has_guards && accesses.has_indirection);
             assert_eq!(strides, [[0], [1]]);
         });
     }
