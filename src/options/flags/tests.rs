@@ -135,3 +135,13 @@ fn xlas_other_flags_change_nothing_and_unknown_ones_get_a_hint() {
     assert!(fault("--noxla_gpu_cublas_fallback").ends_with("write --xla_gpu_cublas_fallback=false"));
     assert!(fault("--wibble").ends_with("lists them"));
 }
+
+#[test]
+fn a_file_of_flags_in_another_encoding_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = file.path().to_str().unwrap();
+    std::fs::write(path, "--xla_dump_to=café").unwrap();
+    flags(path).unwrap();
+    std::fs::write(path, b"--xla_dump_to=caf\xe9").unwrap();
+    assert!(fault(path).contains("is not UTF-8"));
+}

@@ -2,7 +2,7 @@
 
 use super::FlagSettings;
 use crate::files;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 
 const BLANKS: [char; 4] = [' ', '\t', '\r', '\n'];
@@ -15,6 +15,8 @@ impl FlagSettings {
         }
         let text = files::read_text(Path::new(value))
             .with_context(|| format!("{value:?} does not start with --, so it names a file, which cannot be read"))?;
+        // A path with a replaced byte would name another file.
+        ensure!(!text.contains(char::REPLACEMENT_CHARACTER), "the file of flags {value:?} is not UTF-8");
         Self::parse(&text).with_context(|| format!("in {value}"))
     }
 
