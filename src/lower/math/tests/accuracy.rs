@@ -9,10 +9,6 @@ const ULP_LIMIT: f64 = 4.0;
 const STRIDE: usize = 509;
 
 on_each_machine!(are_within_four_ulp);
-on_each_machine!(
-    #[ignore = "takes minutes: it measures the table in docs/numerics.md"]
-    are_within_four_ulp_densely
-);
 on_each_machine!(are_exact_where_users_count_on_it);
 
 pub struct Function {
@@ -95,7 +91,9 @@ fn error(ty: ElementType, actual: f64, exact: f64) -> f64 {
     if ulps.is_nan() { f64::INFINITY } else { ulps }
 }
 
-fn sweep(machine: Machine, is_dense: bool) {
+/// With `DENSE=1` it takes minutes, and measures the table in `docs/numerics.md`.
+fn are_within_four_ulp(machine: Machine) {
+    let is_dense = std::env::var_os("DENSE").is_some();
     let (count, rounds) = if is_dense { (1 << 18, 4) } else { (4099, 1) };
     let mut faults = Vec::new();
     for (ty, function) in
@@ -125,14 +123,6 @@ fn sweep(machine: Machine, is_dense: bool) {
         faults.extend((worst > ULP_LIMIT).then_some(line));
     }
     assert_no_faults(&faults);
-}
-
-fn are_within_four_ulp(machine: Machine) {
-    sweep(machine, false);
-}
-
-fn are_within_four_ulp_densely(machine: Machine) {
-    sweep(machine, true);
 }
 
 fn are_exact_where_users_count_on_it(machine: Machine) {

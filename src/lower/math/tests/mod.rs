@@ -21,25 +21,22 @@ enum Machine {
 
 /// A test of that name for each machine, in a module named as the check is.
 macro_rules! on_each_machine {
-    ($(#[$attribute:meta])* $check:ident) => {
+    ($check:ident) => {
         mod $check {
             use crate::lower::math::tests::Machine;
 
             #[test]
-            $(#[$attribute])*
             fn native() {
                 super::$check(Machine::Native);
             }
 
             #[test]
             #[cfg_attr(not(target_arch = "x86_64"), ignore = "runs x86-64 code")]
-            $(#[$attribute])*
             fn baseline() {
                 super::$check(Machine::Baseline);
             }
 
             #[test]
-            $(#[$attribute])*
             fn emulated_gpu() {
                 super::$check(Machine::EmulatedGpu);
             }
