@@ -16,6 +16,10 @@ ENTRY main {
   ROOT sum = add(Arg_0.1, product)
 }"#;
 
+fn json_of(sandbox: &Sandbox, input: &str) -> Value {
+    serde_json::from_str(&sandbox.xla_aot(&["inspect", input, "--json"]).succeeds()).unwrap()
+}
+
 #[test]
 fn a_module_and_its_artifact_show_the_same_facts() {
     let sandbox = Sandbox::with(&[("m.hlo", MODULE)]);
@@ -27,7 +31,7 @@ fn a_module_and_its_artifact_show_the_same_facts() {
     );
     assert_eq!(sandbox.xla_aot(&["inspect", "m.hlo", "--xla_allow_excess_precision"]).succeeds(), text);
 
-    let facts: Value = serde_json::from_str(&sandbox.xla_aot(&["inspect", "m.aot", "--json"]).succeeds()).unwrap();
+    let facts = json_of(&sandbox, "m.aot");
     // A multiply and an add for each term, and one add for each result. Each array is read or written once.
     let (flops, bytes) = (2 * 4 * 5 * 30 + 4 * 5, 4 * (20 + 120 + 150 + 20));
     assert_eq!(
@@ -49,7 +53,7 @@ fn names_stay_text_in_the_page_and_in_the_graph() {
 
 /// Each kernel's `file:line` in the JSON, in the order of the module.
 fn lines(sandbox: &Sandbox, input: &str) -> Vec<String> {
-    let facts: Value = serde_json::from_str(&sandbox.xla_aot(&["inspect", input, "--json"]).succeeds()).unwrap();
+    let facts = json_of(sandbox, input);
     let line = |kernel: &Value| match kernel.get("location").expect("the key") {
         Value::Null => "-".to_owned(),
         location => format!("{}:{}", location["file"].as_str().unwrap(), location["line"]),
@@ -136,7 +140,7 @@ fn each_stored_array_has_its_reason() {
     let text = sandbox.xla_aot(&["inspect", "m.aot"]).succeeds();
     assert!(has_row(&text, ["sort sorted", "f32[64]", sorted]), "{text}");
     assert!(has_row(&text, ["concatenate y", "f32[128]", result]), "{text}");
-    let facts: Value = serde_json::from_str(&sandbox.xla_aot(&["inspect", "m.aot", "--json"]).succeeds()).unwrap();
+    let facts = json_of(&sandbox, "m.aot");
     assert_eq!(facts["kernels"][0]["stored"], json!([{"shape": "f32[64]", "reasons": [sorted]}]));
     let buffers = sandbox.xla_aot(&["opt", "m.hlo", "--stage=buffer-assignment"]).succeeds();
     assert!(has_row(&buffers, ["256", "sort sorted", sorted]), "{buffers}");

@@ -127,12 +127,12 @@ pub struct KernelWork {
     pub runs_vary: bool,
     /// The arrays that it writes. Empty in an artifact from a compiler that did not record them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub stored: Vec<StoredArray>,
+    pub stored: Vec<KernelOutput>,
 }
 
 /// An array that a kernel writes to memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct StoredArray {
+pub struct KernelOutput {
     pub shape: String,
     /// Each completes "It is stored because ...". There are several if the kernel's uses differ.
     pub reasons: Vec<String>,

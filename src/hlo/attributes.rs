@@ -101,7 +101,7 @@ pub struct ConvSpec {
 }
 
 /// How `gather` and `scatter` relate an operand, its indices, and the slices read or written.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SliceIndexing {
     /// `offset_dims` or `update_window_dims`.
     pub window_dims: Vec<usize>,

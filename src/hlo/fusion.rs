@@ -60,19 +60,6 @@ impl Op {
 }
 
 impl FusionKind {
-    pub fn name(&self) -> &'static str {
-        match self {
-            Self::Loop => "loop",
-            Self::Contraction(_) => "contraction",
-            Self::Attention => "attention",
-            Self::BlockLoop => "block-loop",
-            Self::Sort => "sort",
-            Self::TopK => "top-k",
-            Self::Scan => "scan",
-            Self::Fourier => "fourier",
-        }
-    }
-
     pub fn panels(&self) -> Option<Panels> {
         if let Self::Contraction(contraction) = self { contraction.panels } else { None }
     }

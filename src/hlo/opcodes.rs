@@ -73,9 +73,9 @@ opcodes! {
         Op::DynamicSlice => "dynamic-slice", blank Op::DynamicSlice;
         Op::DynamicUpdateSlice => "dynamic-update-slice", blank Op::DynamicUpdateSlice;
         Op::Gather(_) => "gather",
-            blank Op::Gather(Box::new(GatherSpec { indexing: indexing(), slice_sizes: Vec::new() }));
+            blank Op::Gather(Box::new(GatherSpec { indexing: Default::default(), slice_sizes: Vec::new() }));
         Op::Scatter(spec) => "scatter",
-            blank Op::Scatter(Box::new(ScatterSpec { indexing: indexing(), unique_indices: false, combiner: UNSET })),
+            blank Op::Scatter(Box::new(ScatterSpec { indexing: Default::default(), unique_indices: false, combiner: UNSET })),
             calls [spec.combiner];
 
         Op::Reduce { combiner, .. } => "reduce",
@@ -170,18 +170,6 @@ fn convolution() -> ConvSpec {
         feature_groups: 1,
         batch_groups: 1,
         precision: Precision::Default,
-    }
-}
-
-fn indexing() -> SliceIndexing {
-    SliceIndexing {
-        window_dims: Vec::new(),
-        collapsed_dims: Vec::new(),
-        indexed_dims: Vec::new(),
-        operand_batch_dims: Vec::new(),
-        indices_batch_dims: Vec::new(),
-        index_vector_dim: 0,
-        indices_are_sorted: false,
     }
 }
 

@@ -139,16 +139,15 @@ pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnos
 
 /// Refuses a proto whose results depend on a number of devices that neither the options nor the mesh of a `shard_map` give.
 fn check_counts_are_given(module: &Module, options: &ImportOptions) -> Result<(), Diagnostic> {
-    let mut insts = module
+    let insts = module
         .computations
         .iter()
         .flat_map(|computation| computation.insts.iter().map(move |inst| (computation, inst)));
     if insts.clone().any(|(computation, inst)| matches!(ManualEdge::of(module, computation, inst), Ok(Some(_)))) {
         return Ok(());
     }
-    insts.try_for_each(|(computation, inst)| {
+    for (computation, inst) in insts.filter(|(_, inst)| inst.op.addresses_devices()) {
         let (count, help) = match &inst.op {
-            op if !op.addresses_devices() => return Ok(()),
             Op::PartitionId => (options.partitions, "give --num_partitions; for one device, --num_partitions=1"),
             // Only a channel lets a collective reach other partitions.
             op if *op == Op::ReplicaId || matches!(op, Op::Collective(spec) if spec.channel.is_none()) => {
@@ -159,11 +158,12 @@ fn check_counts_are_given(module: &Module, options: &ImportOptions) -> Result<()
                 "give --num_replicas or --num_partitions; for one device, --num_replicas=1",
             ),
         };
-        let why = "it depends on the number of devices, which a proto does not hold";
-        count
-            .map(drop)
-            .ok_or_else(|| Diagnostic::about(inst.op.name(), &inst.origin, &computation.name, why).help(help))
-    })
+        if count.is_none() {
+            let why = "it depends on the number of devices, which a proto does not hold";
+            return Err(Diagnostic::about(inst.op.name(), &inst.origin, &computation.name, why).help(help));
+        }
+    }
+    Ok(())
 }
 
 fn parse_as_written(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {

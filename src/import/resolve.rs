@@ -84,7 +84,7 @@ fn resolve_aliases(entry: &Computation, aliases: &[AliasPaths]) -> Result<Vec<Al
 /// What stands for a raw instruction.
 #[derive(Clone)]
 enum Binding {
-    AttributeValue(InstId),
+    Value(InstId),
     /// The tuple of an asynchronous start. It is built only if something other than a done uses it.
     InFlight {
         result: InstId,
@@ -115,7 +115,7 @@ fn resolve_computation(
             Err(fault) => {
                 faults.push(Diagnostic::about(&opcode, &resolver.b.origin, &raw.name, fault));
                 // Its users are checked against the declared shape, so that one fault is reported once.
-                Binding::AttributeValue(resolver.b.push(stand_in, &[], declared.as_ref()?.shape.clone()))
+                Binding::Value(resolver.b.push(stand_in, &[], declared.as_ref()?.shape.clone()))
             }
         };
         resolver.bindings.push(binding);
@@ -170,7 +170,7 @@ impl Resolver<'_> {
                 expansion(&mut self.b, &operands)?
             }
             Action::Identity => match &self.bindings[only_operand()?] {
-                &Binding::AttributeValue(value) => value,
+                &Binding::Value(value) => value,
                 in_flight => return Ok(in_flight.clone()),
             },
             Action::Start { op, position } => {
@@ -184,11 +184,7 @@ impl Resolver<'_> {
             }
             Action::Done { position } => self.finish(only_operand()?, position)?,
             Action::AllReduceDone => match self.bindings[only_operand()?] {
-                Binding::AttributeValue(value)
-                    if shape.is_none_or(|shape| infer::agree(&self.b[value].shape, shape)) =>
-                {
-                    value
-                }
+                Binding::Value(value) if shape.is_none_or(|shape| infer::agree(&self.b[value].shape, shape)) => value,
                 _ => self.finish(only_operand()?, 1)?,
             },
             Action::RecvDone(channel) => {
@@ -200,7 +196,7 @@ impl Resolver<'_> {
             (found, Some(shape)) if !infer::agree(found, shape) => {
                 Err(format!("the result is {found}, but is declared as {shape}"))
             }
-            _ => Ok(Binding::AttributeValue(value)),
+            _ => Ok(Binding::Value(value)),
         }
     }
 
@@ -223,7 +219,7 @@ impl Resolver<'_> {
 
     fn value(&mut self, operand: usize) -> InstId {
         let value = match self.bindings[operand].clone() {
-            Binding::AttributeValue(value) => return value,
+            Binding::Value(value) => return value,
             Binding::InFlight { result, position, shapes } => {
                 let element =
                     |(at, shape)| if at == position { result } else { self.assemble(shape, &mut std::iter::empty()) };
@@ -231,7 +227,7 @@ impl Resolver<'_> {
                 self.b.tuple(&elements)
             }
         };
-        self.bindings[operand] = Binding::AttributeValue(value);
+        self.bindings[operand] = Binding::Value(value);
         value
     }
 

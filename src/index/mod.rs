@@ -53,3 +53,8 @@ pub fn reshape(index: &[Expr], from: &[i64], to: &[i64]) -> Vec<Expr> {
 pub fn lanes_of(index: &[Expr]) -> u32 {
     index.iter().map(Expr::lanes).max().unwrap_or(1)
 }
+
+/// The positions of the elements of the vector with this index, one in each lane.
+pub fn vector_at(index: &Expr, lanes: i64) -> Expr {
+    index * lanes + Expr::lane(lanes as u32)
+}

@@ -81,32 +81,35 @@ impl Builder {
     pub fn load_masked(&mut self, buffer: BufferId, offset: &Expr, mask: Option<Value>) -> Value {
         let len = self.kernel.buffers[buffer.0 as usize].len;
         let mask = mask.filter(|_| !offset.is_within(len));
-        let (uniform, lanes) = (offset.split_lanes().1, offset.lanes());
-        let pattern = LanePattern::of(offset);
-        if pattern == LanePattern::Contiguous && (mask.is_none() || self.machine.instructions.has_masked_loads) {
-            let mask = mask.map(|mask| self.splat(mask, lanes));
-            return self.load_run(buffer, &uniform, lanes, mask);
+        let lanes = offset.lanes();
+        match LanePattern::of(offset) {
+            LanePattern::Contiguous if mask.is_none() || self.machine.instructions.has_masked_loads => {
+                let mask = mask.map(|mask| self.splat(mask, lanes));
+                self.load_run(buffer, &offset.split_lanes().1, lanes, mask)
+            }
+            _ if mask.is_some() => {
+                let clamped = self.clamp_index(offset, len);
+                self.load(buffer, &clamped)
+            }
+            LanePattern::Uniform => self.load_run(buffer, offset, 1, None),
+            LanePattern::Near { steps, first, span } => {
+                let uniform = offset.split_lanes().1;
+                // Whole vectors load quickest, if the elements round these surely exist.
+                // Aligned ones are likeliest to be shared.
+                let (whole, stride) =
+                    ((span as u64).next_multiple_of(lanes.into()) as i64, (span - 1) / i64::from(lanes) + 1);
+                let back = (uniform.constant_term() + first).rem_euclid(stride).min(whole - span);
+                let is_whole = (&uniform + (first - back)).is_within(len - whole + 1);
+                let (first, span) = if is_whole { (first - back, whole) } else { (first, span) };
+                let run = self.load_run(buffer, &(uniform + first), span as u32, None);
+                self.shuffle(run, run, steps.iter().map(|step| (step - first) as u32))
+            }
+            LanePattern::Contiguous | LanePattern::Scattered => {
+                let offsets = self.lane_offsets(offset);
+                let scalars = offsets.iter().map(|offset| self.load_run(buffer, offset, 1, None)).collect();
+                self.vector(scalars)
+            }
         }
-        if mask.is_some() {
-            let clamped = self.clamp_index(offset, len);
-            return self.load(buffer, &clamped);
-        }
-        if let LanePattern::Uniform = pattern {
-            return self.load_run(buffer, offset, 1, None);
-        }
-        if let LanePattern::Near { steps, first, span } = pattern {
-            // Whole vectors load quickest, if the elements round these surely exist. Aligned ones are likeliest to be shared.
-            let (whole, stride) =
-                ((span as u64).next_multiple_of(lanes.into()) as i64, (span - 1) / i64::from(lanes) + 1);
-            let back = (uniform.constant_term() + first).rem_euclid(stride).min(whole - span);
-            let is_whole = (&uniform + (first - back)).is_within(len - whole + 1);
-            let (first, span) = if is_whole { (first - back, whole) } else { (first, span) };
-            let run = self.load_run(buffer, &(uniform + first), span as u32, None);
-            return self.shuffle(run, run, steps.iter().map(|step| (step - first) as u32));
-        }
-        let offsets = self.lane_offsets(offset);
-        let scalars = offsets.iter().map(|offset| self.load_run(buffer, offset, 1, None)).collect();
-        self.vector(scalars)
     }
 
     /// For lanes that are far apart: loads a contiguous vector for each lane, transposes that square tile with shuffles,

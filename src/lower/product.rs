@@ -192,11 +192,8 @@ impl<'a> Product<'a> {
         k: KSplit<&Expr>,
     ) -> Value {
         let (contraction, operand) = (&self.contraction, self.operand_on(side));
-        let outer = delinearize(k.outer, &contraction.depth[..contraction.depth.len() - 1]);
-        let (batch, free) = (delinearize(batch, &contraction.batch), delinearize(free, &contraction.free[operand]));
         let mut element = |b: &mut Builder, inner: Expr, may_be_past_end: bool| {
-            let mut read =
-                contraction.operand_index(operand, &batch, &free, &[&outer, std::slice::from_ref(&inner)].concat());
+            let mut read = self.element_index(side, batch, free, KSplit { outer: k.outer, inner: &inner });
             read.guards.extend(may_be_past_end.then_some((inner, self.inner_k_elements())));
             e.guarded(b, &read.guards, |e, b, inside| {
                 vec![if inside { e.factor(b, contraction, operand, &read.index) } else { self.zero(b) }]
@@ -226,15 +223,20 @@ impl<'a> Product<'a> {
 
     /// Notes what [`Self::factor`] loads in the first batch.
     pub fn follow_factor(&self, accesses: &mut Accesses, side: Side, free: &Expr, k: KSplit<&Expr>) {
-        let (contraction, operand) = (&self.contraction, self.operand_on(side));
-        let outer = delinearize(k.outer, &contraction.depth[..contraction.depth.len() - 1]);
-        let (batch, free) = (delinearize(&0.into(), &contraction.batch), delinearize(free, &contraction.free[operand]));
         for inner in self.group_members(k.inner) {
-            let mut read =
-                contraction.operand_index(operand, &batch, &free, &[&outer, std::slice::from_ref(&inner)].concat());
+            let mut read = self.element_index(side, &0.into(), free, KSplit { outer: k.outer, inner: &inner });
             read.guards.push((inner, self.inner_k_elements()));
-            accesses.follow_guarded(&[contraction.operands[operand]], &read);
+            accesses.follow_guarded(&[self.operand(side)], &read);
         }
+    }
+
+    /// Where an operand has the element of a row or column at `k`, whose inner coordinate counts elements, not groups.
+    fn element_index(&self, side: Side, batch: &Expr, free: &Expr, k: KSplit<&Expr>) -> GuardedIndex {
+        let (contraction, operand) = (&self.contraction, self.operand_on(side));
+        let mut term = delinearize(k.outer, &contraction.depth[..contraction.depth.len() - 1]);
+        term.push(k.inner.clone());
+        let (batch, free) = (delinearize(batch, &contraction.batch), delinearize(free, &contraction.free[operand]));
+        contraction.operand_index(operand, &batch, &free, &term)
     }
 
     /// The inner coordinates of the elements that make up the factors at `inner`: one wide vector, if they are consecutive, or

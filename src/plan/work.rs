@@ -4,8 +4,10 @@
 //! work that a kernel repeats.
 
 use crate::array::{ArrayShape, Shape};
-use crate::artifact::{KernelWork, Location, Site, StoredArray};
-use crate::hlo::{BlockLoop, Computation, Contraction, FusionSpec, Inst, InstId, Module, Op, Origin, updated_operands};
+use crate::artifact::{KernelOutput, KernelWork, Location, Site};
+use crate::hlo::{
+    BlockLoop, Computation, Contraction, FusionSpec, Inst, InstId, Module, Op, Origin, ops, updated_operands,
+};
 use std::collections::BTreeMap;
 
 /// How often a computation runs in one call of the model.
@@ -51,16 +53,16 @@ pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
 }
 
 /// The arrays of a fusion's result. Empty for any other instruction.
-pub fn stored_arrays(inst: &Inst) -> Vec<StoredArray> {
+pub fn stored_arrays(inst: &Inst) -> Vec<KernelOutput> {
     let Op::Fusion(_) = inst.op else { return Vec::new() };
-    let array = |shape: &ArrayShape| StoredArray { shape: shape.to_string(), reasons: Vec::new() };
-    let mut arrays: Vec<StoredArray> = inst.shape.arrays().into_iter().map(array).collect();
+    let array = |shape: &ArrayShape| KernelOutput { shape: shape.to_string(), reasons: Vec::new() };
+    let mut arrays: Vec<KernelOutput> = inst.shape.arrays().into_iter().map(array).collect();
     add_reasons(&mut arrays, inst);
     arrays
 }
 
 /// Equal fusions share a kernel, and each may have reasons of its own.
-fn add_reasons(arrays: &mut [StoredArray], fusion: &Inst) {
+fn add_reasons(arrays: &mut [KernelOutput], fusion: &Inst) {
     for (array, reason) in arrays.iter_mut().zip(fusion.origin.stored_because.iter().map(ToString::to_string)) {
         if !array.reasons.contains(&reason) {
             array.reasons.push(reason);
@@ -69,17 +71,17 @@ fn add_reasons(arrays: &mut [StoredArray], fusion: &Inst) {
 }
 
 /// The instruction that does the most to shape a fusion's kernel, and after which it is named. Of equals, the last.
-pub fn main_instruction<'m>(module: &'m Module, fused: &'m Computation) -> &'m Inst {
-    let fused = BlockLoop::in_body(fused)
+pub fn main_instruction<'m>(module: &'m Module, spec: &FusionSpec) -> &'m Inst {
+    let fused = BlockLoop::of(module, spec)
         .and_then(|looped| looped.kernels(module).max_by_key(|kernel| kernel.insts.iter().map(weight).max()))
-        .unwrap_or(fused);
+        .unwrap_or(&module[spec.body]);
     fused.insts.iter().max_by_key(|inst| weight(inst)).expect("a root")
 }
 
 /// Contractions come first, then reductions, scatters and sorts, which have a callee.
 fn weight(inst: &Inst) -> u32 {
     match inst.op {
-        Op::Dot(_) | Op::Convolution(_) => 3,
+        ops!(Contraction) => 3,
         _ if !inst.op.callees().is_empty() => 2,
         Op::Tuple => 0,
         _ => 1,
@@ -100,8 +102,7 @@ fn named_after(inst: &Inst, flops: u64, bytes: u64) -> Site {
 /// A fusion is named after its main instruction. Other instructions are taken to do no work of their own.
 pub fn instruction_site(module: &Module, inst: &Inst) -> Site {
     let Op::Fusion(spec) = &inst.op else { return named_after(inst, 0, 0) };
-    let fused = &module[spec.body];
-    named_after(main_instruction(module, fused), kernel_flops(module, fused), traffic(fused))
+    named_after(main_instruction(module, spec), fusion_flops(module, spec), traffic(&module[spec.body]))
 }
 
 /// The copies that move a computation's outputs to where they belong. Each byte is read and written.
@@ -109,11 +110,13 @@ pub fn copies_site(computation: &Computation, bytes: u64) -> Site {
     Site { operation: "copy".into(), ..named_after(&computation[computation.root], 0, 2 * bytes) }
 }
 
-fn kernel_flops(module: &Module, fused: &Computation) -> u64 {
-    let Some(looped) = BlockLoop::in_body(fused) else {
-        return fused.ids().zip(elements_read(fused)).map(|(id, read)| flops(fused, id, read)).sum();
-    };
-    looped.kernel_runs(module).into_iter().map(|(kernel, runs)| runs * kernel_flops(module, kernel)).sum()
+fn fusion_flops(module: &Module, spec: &FusionSpec) -> u64 {
+    let Some(looped) = BlockLoop::of(module, spec) else { return kernel_flops(&module[spec.body]) };
+    looped.kernel_runs(module).into_iter().map(|(kernel, runs)| runs * kernel_flops(kernel)).sum()
+}
+
+fn kernel_flops(fused: &Computation) -> u64 {
+    fused.ids().zip(elements_read(fused)).map(|(id, read)| flops(fused, id, read)).sum()
 }
 
 /// How many elements of each value a kernel reads. Elementwise work is done only for the slice that is taken of it.

@@ -3,7 +3,7 @@
 //! | Type | What it is |
 //! |---|---|
 //! | [`device::Device`] | Host memory or a GPU. It allocates, uploads and downloads, with no model loaded |
-//! | [`sharding::Sharding`] | How an array is divided among devices. The part that one device holds is a *shard* |
+//! | `Sharding` | How an array is divided among devices. The part that one device holds is a *shard* |
 //! | [`DeviceArray`] | An array with its sharding, and a shard on each device |
 //! | [`backend::Backend`] | An artifact's code on one device: a CPU object, or CUDA kernels on a GPU or emulated |
 //! | [`Executable`] | An artifact loaded onto devices. It checks arguments, allocates results, and donates buffers |
@@ -25,7 +25,7 @@ pub mod load;
 mod load_options;
 pub mod loader;
 pub mod profile;
-pub mod sharding;
+mod sharding;
 #[cfg(test)]
 pub mod tests;
 mod workers;

@@ -11,7 +11,7 @@
 //! Every form names its innermost frame first. So the nesting does not matter, and one scan for files and aliases gives
 //! the frames in order.
 
-use super::syntax::unquote;
+use super::syntax::symbol;
 use crate::hlo::SourceLine;
 use rustc_hash::FxHashMap;
 
@@ -59,5 +59,5 @@ fn split_token(text: &str) -> (&str, &str) {
 /// A string is a file if a colon and a line follow it. Otherwise it is a name.
 fn file_and_line(quoted: &str, after: &str) -> Option<SourceLine> {
     let line = after.strip_prefix(':')?.split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-    SourceLine::new(String::from_utf8_lossy(&unquote(quoted)).into(), line)
+    SourceLine::new(symbol(quoted).into(), line)
 }

@@ -16,7 +16,7 @@ use super::scatter::partitioned_scatter;
 use super::tasks::{even_part, task_count};
 use super::transposing::transposing;
 use super::vectors::register_lanes;
-use crate::index::{Expr, delinearize};
+use crate::index::{Expr, delinearize, vector_at};
 use crate::kernel::{Builder, Kernel, Node, vector_pieces};
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Loops;
@@ -169,7 +169,7 @@ fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
             loops.body(&mut e, b, &[before, &vector_index, after].concat());
         };
         let vectors = &ranges[innermost];
-        b.for_range(&vectors.start, &vectors.end, |b, vector| body(b, vector * lanes + Expr::lane(lanes as u32)));
+        b.for_range(&vectors.start, &vectors.end, |b, vector| body(b, vector_at(&vector, lanes)));
         let remainder = length % lanes;
         for (start, lanes) in vector_pieces(remainder, register_lanes(&b.machine)) {
             let is_last_part = b.is_within(&(&own_part[innermost] - (parts[innermost] - 1)), 1);

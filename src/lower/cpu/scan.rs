@@ -20,7 +20,7 @@
 use super::tasks::{even_part, split_among_tasks, task_count};
 use super::vectors::{overlapping_start, register_lanes};
 use crate::array::ElementType;
-use crate::index::Expr;
+use crate::index::{Expr, vector_at};
 use crate::kernel::{BufferId, Builder, Prim, Value};
 use crate::lower::element::{Elements, load, store};
 use crate::lower::math::memory_prim;
@@ -116,7 +116,7 @@ impl Scan<'_> {
         };
         b.for_range(&own_strips.start, &own_strips.end, |b, number| {
             let (outer_index, strip) = (number.floor_div(strips), even_part(&number.modulo(strips), strips, vectors));
-            let slot = |vector: &Expr| (vector - &strip.start) * lanes + Expr::lane(lanes as u32);
+            let slot = |vector: &Expr| vector_at(&(vector - &strip.start), lanes);
             b.for_range(&strip.start, &strip.end, |b, vector| store_state(b, &slot(&vector), &initial));
             b.repeat(self.length, |b, step| {
                 let position = if self.reverse { Expr::from(self.length - 1) - &step } else { step.clone() };

@@ -19,7 +19,7 @@ use crate::hlo::indexing::{assemble_index, other_dims};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Cast, Predicate, Prim, vector_pieces};
 use crate::lower::element::Elements;
-use crate::lower::skeleton::Loops;
+use crate::lower::skeleton::{Loops, scatter_inputs};
 use crate::lower::{Lowered, ceil_div};
 
 /// Every task reads the index of every window, so a window must have this many vectors for each task. A guess.
@@ -34,10 +34,8 @@ pub fn partitioned_scatter(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
     let computation = loops.fusion.computation;
     let root = &computation[computation.root];
     let Op::Scatter(spec) = &root.op else { return None };
-    // The operands are some destinations, the indices, and as many updates as destinations.
-    let (indexing, arrays) = (&spec.indexing, root.operands.len() / 2);
-    let (destination, indices) = (computation.array(root.operands[0]), root.operands[arrays]);
-    let updates = computation.array(root.operands[arrays + 1]);
+    let (indexing, (indices, updates)) = (&spec.indexing, scatter_inputs(root));
+    let (destination, updates) = (computation.array(root.operands[0]), computation.array(updates[0]));
     let (index_dims, window_dims) = loops.dims.split_at(loops.first_vector_dim);
     let (windows, window_length): (i64, i64) = (index_dims.iter().product(), window_dims.iter().product());
 

@@ -20,7 +20,6 @@ use super::vectors::{overlapping_start, register_lanes};
 use crate::hlo::Op;
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Value};
-use crate::lower::element::access::Accesses;
 use crate::lower::element::{Elements, OperandRead, OperandSource};
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};
@@ -186,9 +185,7 @@ impl OperandSource for TileRow {
 
 /// For each load in the body, its constant stride along each dimension, or 0 if it has none.
 fn strides_of_loads(loops: &Loops) -> Vec<Vec<i64>> {
-    let mut accesses = Accesses::new(loops.fusion);
-    let index = accesses.any_index(&loops.dims);
-    loops.follow(&mut accesses, &index);
+    let (index, accesses) = loops.accesses();
     let stride = |offset: &Expr, coordinate: &Expr| {
         let term = offset.terms().iter().find(|(atom, _)| coordinate.terms().iter().any(|(own, _)| own == atom));
         term.map_or(0, |&(_, coefficient)| coefficient)

@@ -14,10 +14,10 @@
 //! ```
 
 use super::grid::for_threads;
-use super::vectorize::{build_vectorized, most_trailing_lanes, vector_at};
+use super::vectorize::{build_vectorized, most_trailing_lanes};
 use super::{reduction, scatter, transposing};
 use crate::hlo::indexing::{assemble_index, pick};
-use crate::index::delinearize;
+use crate::index::{delinearize, vector_at};
 use crate::lower::Lowered;
 use crate::lower::skeleton::Loops;
 

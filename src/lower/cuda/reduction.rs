@@ -30,9 +30,9 @@ use super::grid::{
     BLOCK_THREADS, REGISTER_BYTES, WARP_SIZE, ceil_power_of_two, floor_power_of_two, power_of_two_dividing,
 };
 use super::thread_group::{GroupLayout, Span, ThreadGroup};
-use super::vectorize::{arrays_of, build_vectorized, most_body_copies, most_lanes, most_trailing_lanes, vector_at};
-use crate::index::{Var, delinearize};
-use crate::lower::element::access::{Accesses, ReductionAccess};
+use super::vectorize::{arrays_of, build_vectorized, most_body_copies, most_lanes, most_trailing_lanes};
+use crate::index::{Var, delinearize, vector_at};
+use crate::lower::element::access::ReductionAccess;
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};
 
@@ -156,9 +156,7 @@ struct LongReduction {
 }
 
 fn long_reductions(loops: &Loops) -> Vec<LongReduction> {
-    let mut accesses = Accesses::new(loops.fusion);
-    let index = accesses.any_index(&loops.dims);
-    loops.follow(&mut accesses, &index);
+    let (index, accesses) = loops.accesses();
     // A variable that is not one of the loops' may depend on all of them.
     let dims_through = |var: Var| index.iter().position(|at| *at == var.into()).map_or(index.len(), |dim| dim + 1);
     let describe = |reduction: ReductionAccess| {

@@ -21,8 +21,8 @@
 
 use super::grid::{WARP_SIZE, ceil_power_of_two, for_threads, power_of_two_dividing};
 use super::thread_group::{GroupLayout, ThreadGroup};
-use super::vectorize::{arrays_of, build_vectorized, most_lanes, vector_at};
-use crate::index::Expr;
+use super::vectorize::{arrays_of, build_vectorized, most_lanes};
+use crate::index::{Expr, vector_at};
 use crate::kernel::{Builder, Value};
 use crate::lower::element::Elements;
 use crate::lower::skeleton::Scan;

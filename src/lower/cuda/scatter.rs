@@ -17,10 +17,10 @@
 
 use super::grid::for_threads;
 use super::sort::sort;
-use super::vectorize::{build_vectorized, most_trailing_lanes, vector_at};
+use super::vectorize::{build_vectorized, most_trailing_lanes};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::{self, Direction, Module, Op};
-use crate::index::{Expr, delinearize};
+use crate::index::{Expr, delinearize, vector_at};
 use crate::kernel::{Access, Binary, BufferId, Builder, Predicate, Prim, Value};
 use crate::lower::element::Elements;
 use crate::lower::skeleton::{Loops, Sort};

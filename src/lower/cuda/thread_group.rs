@@ -16,7 +16,7 @@
 
 use super::grid::{BLOCK_THREADS, WARP_SIZE, ceil_power_of_two};
 use crate::hlo::BinaryOp;
-use crate::index::{Expr, delinearize, lanes_of};
+use crate::index::{Expr, delinearize, lanes_of, vector_at};
 use crate::kernel::{Builder, Cast, Prim, Type, Value};
 use crate::lower::ceil_div;
 use crate::lower::element::{Combiner, Elements, Reduction, SharedReducer};
@@ -254,7 +254,7 @@ impl SharedReducer for ThreadGroup {
         let empty = e.empty_partial(b, reduction, result_lanes * term_lanes);
         let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, term_lanes);
         let mut extend = |b: &mut Builder, vector: Expr, taken: &Expr, partial: &[Value]| {
-            let at = delinearize(&(vector * lanes + Expr::lane(term_lanes)), reduction.extents);
+            let at = delinearize(&vector_at(&vector, lanes), reduction.extents);
             e.extend_partial(b, reduction, &at, partial, (taken, term_lanes))
         };
         let partial = if combiner.is_plain() {

@@ -185,9 +185,7 @@ impl OperandSource for FromTiles {
 
 /// Groups the loops' extents into axes, after the first strided load that is contiguous along some outer loops.
 fn find_axes<'l>(loops: &'l Loops) -> Option<Axes<&'l [i64]>> {
-    let (dims, mut accesses) = (&loops.dims, Accesses::new(loops.fusion));
-    let index = accesses.any_index(dims);
-    loops.follow(&mut accesses, &index);
+    let (dims, (index, accesses)) = (&loops.dims, loops.accesses());
     let innermost = dims.iter().rposition(|&size| size > 1)?;
     strided_loads(&accesses, &index, dims.iter().product(), &index[innermost]).iter().find_map(|load| {
         let stride = |dim: usize| load.stride(&index[dim]).abs();

@@ -102,8 +102,3 @@ pub fn is_aligned_vector(offset: &Expr) -> bool {
     let lanes = i64::from(offset.lanes());
     offset.modulo(lanes) == Expr::lane(lanes as u32) && offset.floor_div(lanes).lanes() == 1
 }
-
-/// The positions of the elements of the vector with this index, one in each lane.
-pub fn vector_at(index: &Expr, lanes: i64) -> Expr {
-    index * lanes + Expr::lane(lanes as u32)
-}

@@ -144,7 +144,7 @@ impl<'a> Accesses<'a> {
                 if may_share_window(Combiner::of(&self.fusion.module[*combiner]), &extents) {
                     self.follow_reduction(index, &extents, &term);
                 } else {
-                    self.follow_terms(Vec::new(), &extents, &mut |this, at| term(this, at));
+                    self.follow_terms(Vec::new(), &extents, &term);
                 }
             }
             ops!(Contraction) => {
@@ -221,7 +221,7 @@ impl<'a> Accesses<'a> {
     }
 
     fn follow_reduction(&mut self, index: &[Expr], extents: &[i64], term: &dyn Fn(&mut Self, &[Expr])) {
-        self.follow_terms(Vec::new(), extents, &mut |this, at| {
+        self.follow_terms(Vec::new(), extents, &|this, at| {
             let first_load = this.loads.len();
             term(this, at);
             // Of the copies that unrolling makes, the first speaks for the innermost loop.
@@ -235,7 +235,7 @@ impl<'a> Accesses<'a> {
 
     /// Visits the terms within `extents`, whose coordinates follow `outer`: each of them where a kernel would unroll
     /// its loop, and otherwise any one.
-    fn follow_terms(&mut self, mut outer: Vec<Expr>, extents: &[i64], term: &mut dyn FnMut(&mut Self, &[Expr])) {
+    fn follow_terms(&mut self, mut outer: Vec<Expr>, extents: &[i64], term: &dyn Fn(&mut Self, &[Expr])) {
         let (count, budget): (i64, _) = (extents.iter().product(), self.unroll_budget);
         if count > budget.max(1) {
             outer.extend(self.any_index(&extents[..1]));

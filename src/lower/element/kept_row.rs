@@ -10,7 +10,7 @@
 use super::access::Accesses;
 use super::{Elements, load, store};
 use crate::hlo::InstId;
-use crate::index::{Expr, lanes_of, linearize};
+use crate::index::{Expr, lanes_of, linearize, vector_at};
 use crate::kernel::{Builder, Value};
 use crate::lower::math::memory_prim;
 
@@ -33,7 +33,7 @@ impl Elements<'_> {
                     store(b, buffer, shape.ty, &offset(&column), value);
                     self.prefetch_next_row(b, source, &index);
                 };
-                b.repeat(length / lanes, |b, vector| fill(b, vector * lanes + Expr::lane(lanes as u32)));
+                b.repeat(length / lanes, |b, vector| fill(b, vector_at(&vector, lanes)));
                 if length % lanes > 0 {
                     fill(b, Expr::lane((length % lanes) as u32) + length / lanes * lanes);
                 }

@@ -39,9 +39,9 @@ impl<'a> Loops<'a> {
 
     /// The loops go through the windows, and then through the elements of each.
     fn of_scatter(fusion: Fusion<'a>, root: &Inst, spec: &ScatterSpec) -> Self {
-        let (indexing, count) = (&spec.indexing, root.operands.len() / 2);
+        let (indexing, (indices, updates)) = (&spec.indexing, scatter_inputs(root));
         let [operand, indices, updates] =
-            [0, count, count + 1].map(|number| fusion.computation.array(root.operands[number]));
+            [root.operands[0], indices, updates[0]].map(|id| fusion.computation.array(id));
         let index_dims = other_dims(indices.rank(), &[indexing.index_vector_dim]);
         let may_repeat = index_dims.iter().map(|dim| !indexing.indices_batch_dims.contains(dim));
         let may_overlap =
@@ -65,6 +65,14 @@ impl<'a> Loops<'a> {
             Op::Scatter(spec) => self.scatter(e, b, root, spec, index),
             _ => e.store_outputs(b, index, &self.dims, None),
         }
+    }
+
+    /// An index that stands for any of the loops', and what the body loads there.
+    pub fn accesses(&self) -> (Vec<Expr>, Accesses<'a>) {
+        let mut accesses = Accesses::new(self.fusion);
+        let index = accesses.any_index(&self.dims);
+        self.follow(&mut accesses, &index);
+        (index, accesses)
     }
 
     /// Notes what [`Self::body`] loads from the fusion's operands.
@@ -131,7 +139,7 @@ impl<'a> Loops<'a> {
 }
 
 /// A scatter's indices and its updates.
-fn scatter_inputs(scatter: &Inst) -> (InstId, &[InstId]) {
+pub fn scatter_inputs(scatter: &Inst) -> (InstId, &[InstId]) {
     let count = scatter.operands.len() / 2;
     (scatter.operands[count], &scatter.operands[count + 1..])
 }

@@ -8,6 +8,6 @@ mod loops;
 mod scan;
 mod sort;
 
-pub use loops::Loops;
+pub use loops::{Loops, scatter_inputs};
 pub use scan::Scan;
 pub use sort::{MergeInput, Sort};

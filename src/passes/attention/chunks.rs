@@ -106,8 +106,8 @@ fn fold_chunks<'a>(
         let (varying, invariants) = state.split_at(initial.len());
         let (totals, inputs) = invariants[1..].split_at(known.len());
         let mut chunk = Block::new(b, block.old, block.region, invariants[0], inputs);
-        let (number, length) = (b.convert(number, ElementType::S64), b.int(ElementType::S64, length));
-        chunk.chunk = Some((b.binary(BinaryOp::Multiply, number, length), keys_in_chunk));
+        let number = b.convert(number, ElementType::S64);
+        chunk.chunk = Some((b.integer_steps(number, &[(BinaryOp::Multiply, length)]), keys_in_chunk));
         chunk.parts.extend(known.iter().map(|&(part, _)| part).zip(totals.iter().copied()));
         [&step(b, &mut chunk, varying), invariants].concat()
     };

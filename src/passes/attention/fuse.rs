@@ -2,7 +2,7 @@
 //! registers.
 
 use super::replace_attention;
-use super::sources::is_remade;
+use super::sources::sources;
 use crate::array::{ElementType, Shape};
 use crate::hlo::{Attention, Builder, Computation, Contraction, Dot, FusionKind, GemmSizes, InstId, Module, Op};
 use crate::machine::{DotInstruction, Machine};
@@ -70,15 +70,10 @@ fn in_registers(
 }
 
 fn outline(b: &mut Builder, old: &Computation, mut members: BTreeSet<InstId>, values: &[InstId]) -> InstId {
-    let (root, mut inputs) = (*members.last().expect("the last dot"), BTreeSet::new());
-    let mut pending: Vec<InstId> = members.iter().flat_map(|&id| old[id].operands.clone()).collect();
-    while let Some(id) = pending.pop() {
-        if !members.contains(&id) && !is_remade(old, id) {
-            inputs.insert(id);
-        } else if members.insert(id) {
-            pending.extend(&old[id].operands);
-        }
-    }
+    let root = *members.last().expect("the last dot");
+    let operands = members.iter().flat_map(|&id| &old[id].operands).copied();
+    let (remade, inputs) = sources(old, operands.filter(|id| !members.contains(id)).collect());
+    members.extend(remade);
     let shapes: Vec<Shape> = inputs.iter().map(|&id| old[id].shape.clone()).collect();
     let fused = b.computation("attention", &shapes, |b, parameters| {
         let mut copies: FxHashMap<InstId, InstId> = inputs.iter().copied().zip(parameters.to_vec()).collect();

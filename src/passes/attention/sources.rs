@@ -22,7 +22,7 @@ pub fn sources(computation: &Computation, mut values: Vec<InstId>) -> (BTreeSet<
 }
 
 /// Whether a kernel makes a value again, and so need not be given it.
-pub fn is_remade(computation: &Computation, id: InstId) -> bool {
+fn is_remade(computation: &Computation, id: InstId) -> bool {
     is_view(&computation[id].op) || is_generated(computation, id, MOST_STEPS) || is_huge_mask(computation, id)
 }
 

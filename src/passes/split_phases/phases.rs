@@ -116,8 +116,8 @@ pub fn table(b: &mut Builder, values: impl IntoIterator<Item = i64>, dims: &[i64
 
 /// Adds to each element of `starts` its position along `dim`, times `step`.
 pub fn stepped(b: &mut Builder, starts: InstId, dim: usize, step: i64) -> InstId {
-    let (positions, step) = (b.iota(ElementType::S64, &b.dims(starts), dim), b.int(ElementType::S64, step));
-    let offsets = b.binary(BinaryOp::Multiply, positions, step);
+    let positions = b.iota(ElementType::S64, &b.dims(starts), dim);
+    let offsets = b.integer_steps(positions, &[(BinaryOp::Multiply, step)]);
     b.binary(BinaryOp::Add, starts, offsets)
 }
 

@@ -1,7 +1,7 @@
 //! The symbolic value of each array of a computation, worked out from the HLO alone.
 
 use crate::array::Shape;
-use crate::hlo::{Computation, InstId, Module, Op, invariant_state};
+use crate::hlo::{Computation, InstId, Module, Op, invariant_state, ops};
 use std::cell::Cell;
 use std::rc::Rc;
 
@@ -35,7 +35,7 @@ impl ValueSource {
 
 /// Whether an operation does anything at run time. The others only name arrays that exist already.
 pub fn needs_steps(op: &Op) -> bool {
-    !matches!(op, Op::Parameter(_) | Op::Constant(_) | Op::Tuple | Op::GetTupleElement(_) | Op::Reshape | Op::AfterAll)
+    !matches!(op, ops!(Plumbing) | Op::Reshape)
 }
 
 /// An instruction's value. A token is an empty tuple.

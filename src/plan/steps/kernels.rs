@@ -35,7 +35,7 @@ impl Planner<'_> {
             Argument::Output(number) => outputs[number],
             Argument::Temporary(number) => temporaries[number],
         };
-        let name = || main_instruction(self.module, &self.module[spec.body]).op.name().replace('-', "_");
+        let name = || main_instruction(self.module, spec).op.name().replace('-', "_");
         let first = steps.len();
         for launch in &lowered.launches {
             let kernel = self.kernels.number_of(&launch.kernel, name);

@@ -27,10 +27,10 @@ const bytes = (count) => withUnit(count, 1024, [" B", " KiB", " MiB", " GiB", " 
 const amount = (count) => withUnit(count, 1000, ["", "k", "M", "G", "T", "P"]);
 
 // A table that sorts, filters and shows a page at a time. A column has a heading, the `value` by which it sorts, and
-// perhaps a `show` for that value. It starts sorted by the column numbered `first`, largest first, if that is given.
-function table(rows, columns, first) {
+// perhaps a `show` for that value.
+function table(rows, columns) {
   const PAGE = 25;
-  let [sorted, isDescending, shown] = [first, true, PAGE];
+  let [sorted, isDescending, shown] = [undefined, true, PAGE];
   const isFigure = (column) => rows.length > 0 && typeof column.value(rows[0]) === "number";
   const cellClass = (column) => ({ class: isFigure(column) ? "figure" : "" });
   const filter = html("input", { type: "search", placeholder: "Filter", "aria-label": "Filter", input: draw });

@@ -1,7 +1,7 @@
 //! Decides how a contraction's operands are best read.
 
 use super::tiling::Source;
-use crate::index::{Atom, Expr};
+use crate::index::{Atom, vector_at};
 use crate::kernel::LanePattern;
 use crate::lower::element::Elements;
 use crate::lower::element::access::Accesses;
@@ -31,7 +31,7 @@ fn cycles_to_read(product: &Product, side: Side, lanes: Lanes) -> f64 {
         // Each coordinate is a distinct value that changes on every trip.
         let mut any_vector = |coordinate: i64, size: i64, lanes: i64| {
             let number = b.index_value(&(&trip + coordinate));
-            b.as_index(number, 0, size / lanes - 1) * lanes + Expr::lane(lanes as u32)
+            vector_at(&b.as_index(number, 0, size / lanes - 1), lanes)
         };
         let free = any_vector(0, product.size(side), lanes.along_free);
         let (outer, inner) = (any_vector(1, k.outer, 1), any_vector(2, k.inner, lanes.along_k));
@@ -81,8 +81,7 @@ fn accesses<'a>(product: &Product<'a>, side: Side, size: i64, lanes: Lanes) -> A
     let (mut accesses, k) = (Accesses::new(product.fusion), product.k_shape());
     let index = accesses.any_index(&[size / lanes.along_free, k.outer, k.inner / lanes.along_k]);
     let [free, outer, inner] = index.try_into().expect("three coordinates");
-    let vector = |number: Expr, lanes: i64| number * lanes + Expr::lane(lanes as u32);
-    let (free, inner) = (vector(free, lanes.along_free), vector(inner, lanes.along_k));
+    let (free, inner) = (vector_at(&free, lanes.along_free), vector_at(&inner, lanes.along_k));
     product.follow_factor(&mut accesses, side, &free, KSplit { outer: &outer, inner: &inner });
     accesses
 }

@@ -1,6 +1,6 @@
 //! Complex numbers as pairs of vectors, and arrays of them in the workspace.
 
-use crate::index::Expr;
+use crate::index::{Expr, vector_at};
 use crate::kernel::{Binary, BufferId, Builder, Prim, Unary, Value};
 
 /// The numbers of the two parts, as planes of an array and in a [`LineBuffer`].
@@ -67,7 +67,7 @@ impl LineBuffer {
 
     /// The offset of a vector when the buffer is seen as a real line of twice the length.
     pub fn real_offset(self, position: &Expr) -> Expr {
-        position * self.lanes + Expr::lane(self.lanes as u32)
+        vector_at(position, self.lanes)
     }
 
     pub fn load(self, b: &mut Builder, slot: &Expr) -> Complex {

@@ -6,11 +6,11 @@
 use super::axes::{Mn, ResultIndex};
 use super::tiling::Tiling;
 use super::warp_tile::WarpTile;
-use crate::index::Expr;
+use crate::index::{Expr, vector_at};
 use crate::kernel::{Builder, Value};
 use crate::lower::ceil_div;
 use crate::lower::cuda::grid::power_of_two_dividing;
-use crate::lower::cuda::vectorize::{most_lanes, vector_at};
+use crate::lower::cuda::vectorize::most_lanes;
 use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side};
 

@@ -8,12 +8,10 @@ use super::math_unit::{MathUnit, before_widening};
 use super::shared_tile::{Layout, SharedTile, TileCoordinates, TilePosition, TileShape};
 use crate::hlo::InstId;
 use crate::hlo::indexing::GuardedIndex;
-use crate::index::{Expr, lanes_of};
+use crate::index::{Expr, lanes_of, vector_at};
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::cuda::grid::power_of_two_dividing;
-use crate::lower::cuda::vectorize::{
-    GlobalLoad, WIDEST_ACCESS_BYTES, is_aligned_vector, loads_are_vectorized, vector_at,
-};
+use crate::lower::cuda::vectorize::{GlobalLoad, WIDEST_ACCESS_BYTES, is_aligned_vector, loads_are_vectorized};
 use crate::lower::element::access::{Accesses, Load};
 use crate::lower::element::{Elements, is_in_memory, zero};
 use crate::lower::product::{Product, Side};

@@ -60,8 +60,7 @@ pub use search::tilings;
 pub use tiling::Tiling;
 
 use super::grid::{WARP_SIZE, for_threads, power_of_two_dividing};
-use super::vectorize::vector_at;
-use crate::index::{Expr, delinearize, linearize};
+use crate::index::{Expr, delinearize, linearize, vector_at};
 use crate::kernel::{Access, Builder, Value};
 use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side, add_sums};

@@ -7,9 +7,8 @@ use super::axes::Mn;
 use super::math_unit::MathUnit;
 use super::mma::{self, ACCUMULATOR_LANES, FRAGMENT_SIZE, FragmentLoader, HALF_FRAGMENT};
 use super::shared_tile::{SharedTile, TilePosition};
-use crate::index::Expr;
+use crate::index::{Expr, vector_at};
 use crate::kernel::{Builder, TensorType, Value};
-use crate::lower::cuda::vectorize::vector_at;
 use crate::lower::product::Side;
 
 /// With FMAs, a warp's threads along M and N: the squarest grid of 32, which reads the fewest distinct factors.
