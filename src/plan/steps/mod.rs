@@ -17,7 +17,7 @@ use super::work::{copies_site, instruction_site};
 use super::{LoweredFusions, profile};
 use crate::array::ArrayShape;
 use crate::artifact::{Site, Slice, Space, Step};
-use crate::hlo::{Computation, ComputationId, Effects, Module, Op};
+use crate::hlo::{Computation, ComputationId, Effects, Module, Op, ops};
 use crate::kernel::Kernel;
 use crate::options::Flags;
 use constants::ConstantPool;
@@ -202,7 +202,15 @@ impl<'a> Planner<'a> {
                 }
             }
             Op::Conditional(branches) => self.conditional(block, assigned, node, branches),
-            _ => block.steps.push(host_step(assigned.computation, inst, &reads, &writes)),
+            ops!(HostCall) => block.steps.push(host_step(assigned.computation, inst, &reads, &writes)),
+            Op::Parameter(_)
+            | Op::Constant(_)
+            | Op::Tuple
+            | Op::GetTupleElement(_)
+            | Op::AfterAll
+            | ops!(InKernel | Removed) => {
+                unreachable!("{} is no node of a graph", inst.op.name())
+            }
         }
         // An instruction may be many steps, which mention some of its arrays only early, or never.
         block.steps.extend(reads.into_iter().chain(writes).map(Arena::keep_alive));
