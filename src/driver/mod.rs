@@ -183,7 +183,8 @@ fn program(
 
 /// Runs the passes, which leave the fusions as they will be lowered.
 fn optimize(module: &mut Module, machine: Machine, options: &CompileOptions, watch: Watch) -> Result<()> {
-    passes::optimize(module, &machine, &options.flags, evaluator(options), &|pass| watch(Event::Pass(pass)))?;
+    let modules = std::slice::from_mut(module);
+    passes::optimize_all(modules, &machine, &options.flags, evaluator(options), &|_, pass| watch(Event::Pass(pass)))?;
     watch(Event::Optimized(module));
     Ok(())
 }

@@ -39,6 +39,20 @@ fn run(pass: &Pass, module: &mut Module, stage: &mut HloStage, watch: &dyn Fn(Ne
     Ok(())
 }
 
+/// [`optimize`]s the modules of one artifact. `watch` is also told the position of the module that a pass is for.
+pub fn optimize_all(
+    modules: &mut [Module],
+    machine: &Machine,
+    flags: &Flags,
+    evaluator: Option<Evaluator>,
+    watch: &(dyn Fn(usize, NextPass) + Sync),
+) -> Result<()> {
+    for (position, module) in modules.iter_mut().enumerate() {
+        optimize(module, machine, flags, evaluator, &|pass| watch(position, pass))?;
+    }
+    Ok(())
+}
+
 /// Runs the pipeline, less what the flags disable.
 pub fn optimize(
     module: &mut Module,

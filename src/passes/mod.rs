@@ -40,6 +40,8 @@ mod wrap_entry;
 pub use bind::bind;
 pub use collectives::devices;
 pub use fold_weights::Evaluator;
-pub use manager::{list_passes, optimize, run_passes};
+#[cfg(test)]
+pub use manager::optimize;
+pub use manager::{list_passes, optimize_all, run_passes};
 pub use pass::NextPass;
 pub use remove_dead_code::remove_dead_code;
