@@ -193,6 +193,13 @@ pub struct CustomCallSpec {
     pub config: Vec<u8>,
     pub has_side_effect: bool,
     pub callees: Vec<ComputationId>,
+    /// Results that start as an operand's array, which a handler of XLA's FFI updates in place.
+    pub aliases: Vec<super::listing::AliasPaths>,
+    /// How many of the last operands hold sizes, and are not passed on. A callback or a handler has an `s32[rank]` for
+    /// each dynamic result. `remove-dynamic-dims` makes them one s64 vector, of the sizes of all operands and results.
+    pub shape_operands: usize,
+    /// For a callback or a handler, what its host sees. `note-transfers` fills it.
+    pub interface: Option<std::sync::Arc<super::custom_call::Interface>>,
 }
 
 named_enum! {

@@ -1,9 +1,11 @@
 //! What a `custom-call` means, read from its target and its `backend_config`.
 
 mod foreign;
+mod interface;
 mod shapes;
 
 pub use foreign::Foreign;
+pub use interface::Interface;
 
 use super::backend_config::Config;
 use super::linalg::{LinalgCall, is_nonsymmetric_eig};
@@ -95,6 +97,17 @@ pub fn classify(spec: &CustomCallSpec) -> Result<CustomCallKind, String> {
 }
 
 impl CustomCallSpec {
+    /// Whether it may be a function that reads memory in the layouts that the module names. A callback is given
+    /// row-major arrays, and the calls that we know through XLA's FFI are computed from their meaning.
+    pub fn sees_layouts(&self) -> bool {
+        match classify(self) {
+            Ok(CustomCallKind::PythonCallback) => false,
+            // `--custom-call-symbol` can make any of these the user's.
+            Ok(CustomCallKind::User | CustomCallKind::UnknownLibrary | CustomCallKind::NonsymmetricEig) => true,
+            _ => self.api != CustomCallApi::TypedFfi,
+        }
+    }
+
     /// The call that gives a run's seed.
     pub fn seed() -> Self {
         Self {
@@ -103,6 +116,9 @@ impl CustomCallSpec {
             config: Vec::new(),
             has_side_effect: false,
             callees: Vec::new(),
+            aliases: Vec::new(),
+            shape_operands: 0,
+            interface: None,
         }
     }
 }

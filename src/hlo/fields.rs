@@ -114,11 +114,22 @@ impl Op {
             }
             Self::Conditional(branches) => vec![optional("branch_computations", branches)],
             Self::CustomCall(spec) => {
-                let CustomCallSpec { target, api, config, has_side_effect, callees } = &mut **spec;
+                let CustomCallSpec {
+                    target,
+                    api,
+                    config,
+                    has_side_effect,
+                    callees,
+                    aliases,
+                    shape_operands,
+                    interface: _,
+                } = &mut **spec;
                 vec![
                     required("custom_call_target", target),
                     optional("custom_call_has_side_effect", has_side_effect),
                     optional("called_computations", callees),
+                    optional("output_to_operand_aliasing", aliases),
+                    optional("shape_operands", shape_operands),
                     optional("api_version", api),
                     optional("backend_config", config),
                 ]

@@ -44,6 +44,7 @@ pub struct ListedAttribute {
 }
 
 /// An [`Alias`] as XLA gives it: by tuple positions within the result and within a parameter.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AliasPaths {
     pub result: Vec<i64>,
     pub parameter: i64,

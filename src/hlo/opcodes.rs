@@ -174,8 +174,7 @@ fn convolution() -> ConvSpec {
 }
 
 fn custom_call() -> CustomCallSpec {
-    let (target, api) = (String::new(), CustomCallApi::Original);
-    CustomCallSpec { target, api, config: Vec::new(), has_side_effect: false, callees: Vec::new() }
+    CustomCallSpec { target: String::new(), ..CustomCallSpec::seed() }
 }
 
 fn collective(kind: CollectiveKind) -> Op {

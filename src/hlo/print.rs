@@ -143,6 +143,12 @@ fn write_value(f: &mut Formatter, value: &AttributeValue, listing: &Listing) -> 
         AttributeValue::Ints(values) => braced(values).fmt(f),
         AttributeValue::Words(words) => braced(words).fmt(f),
         AttributeValue::Groups(groups) => braced(groups.iter().map(braced)).fmt(f),
+        AttributeValue::Aliases(aliases) => {
+            let alias = |alias: &AliasPaths| {
+                format!("{}: ({}, {})", braced(&alias.result), alias.parameter, braced(&alias.within_parameter))
+            };
+            braced(aliases.iter().map(alias)).fmt(f)
+        }
         AttributeValue::Window(window) => write_window(f, window),
         AttributeValue::Padding(padding) => {
             let dims = padding.iter().map(|&PadDim { low, high, interior }| match interior {

@@ -32,6 +32,7 @@ values! {
     Slice(Vec<SliceDim>),
     /// The dimensions of a convolution's input, kernel and output.
     Labels([ConvDims; 3]),
+    Aliases(Vec<listing::AliasPaths>),
     Callee(ComputationId),
     Callees(Vec<ComputationId>),
 }
@@ -165,6 +166,7 @@ attribute!(u32, Int, |this| (*this).into(), |value| in_range::<i32>(value).and(i
 attribute!(Vec<usize>, Ints, |this| this.iter().map(|&dim| dim as i64).collect(), |dims| to_dims(&dims)?);
 attribute!(String, Bytes, |this| this.clone().into(), |bytes| String::from_utf8(bytes).map_err(|e| e.to_string())?);
 attribute!(Precision, Words, |this| vec![this.name().into(); 2], |words| highest(&words)?);
+attribute!(Vec<listing::AliasPaths>, Aliases);
 words!(Direction, FftKind, MatrixTranspose, RngDistribution, RngAlgorithm, CustomCallApi);
 
 pub fn to_dims(dims: &[i64]) -> Result<Vec<usize>, String> {

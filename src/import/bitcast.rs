@@ -46,14 +46,20 @@ pub fn laid_out_call(
     if matches!(&op, Op::CustomCall(spec) if matches!(LinalgCall::read(spec), Ok(Some(_)))) {
         return Ok(b.push(op, operands, result.shape.clone()));
     }
+    // Each array keeps its dimensions, which a handler is told, while its elements move to where the layout has them.
     let mut arguments = Vec::new();
     for (&operand, layout) in operands.iter().zip(layouts) {
         arguments.push(map_arrays(b, operand, layout, |b, array, layout| {
-            transposed(b, array, &layout.major_to_minor(b.array(array).rank()))
+            let dims = b.dims(array);
+            let memory = transposed(b, array, &layout.major_to_minor(dims.len()));
+            b.reshape(memory, &dims)
         })?);
     }
-    let call = b.push(op, &arguments, shape_in_memory_order(&result.shape, &result.layout));
-    map_arrays(b, call, &result.layout, from_memory_order)
+    let call = b.push(op, &arguments, result.shape.clone());
+    map_arrays(b, call, &result.layout, |b, array, layout| {
+        let memory = b.reshape(array, &in_memory_order(b.array(array), layout).dims);
+        from_memory_order(b, memory, layout)
+    })
 }
 
 /// Applies `change` to each array of a value that is not row-major.
@@ -65,6 +71,9 @@ fn map_arrays(
 ) -> Result<InstId, String> {
     match &b[value].shape {
         _ if layout.is_row_major() => Ok(value),
+        Shape::Array(array) if !array.dynamic_dims.is_empty() => Err(format!(
+            "{array} has a dynamic dimension, so a custom call can take or give it only in row-major order"
+        )),
         Shape::Array(array) if array.rank() == layout.minor_to_major.len() => Ok(change(b, value, layout)),
         Shape::Tuple(shapes) if shapes.len() == layout.elements.len() => {
             let elements = b.elements(value).into_iter().zip(&layout.elements);
@@ -74,16 +83,6 @@ fn map_arrays(
             Ok(b.tuple(&elements))
         }
         shape => Err(format!("a layout in operand_layout_constraints does not suit {shape}")),
-    }
-}
-
-fn shape_in_memory_order(shape: &Shape, layout: &Layout) -> Shape {
-    match shape {
-        Shape::Array(array) if !layout.is_row_major() => in_memory_order(array, layout).into(),
-        Shape::Tuple(shapes) => {
-            Shape::Tuple(shapes.iter().zip(&layout.elements).map(|(s, l)| shape_in_memory_order(s, l)).collect())
-        }
-        Shape::Array(_) | Shape::Token => shape.clone(),
     }
 }
 

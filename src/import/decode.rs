@@ -3,7 +3,7 @@
 use super::raw::{Action, Layout};
 use crate::array::Shape;
 use crate::hlo::value::{Attribute, AttributeValue, Kind, choose};
-use crate::hlo::{CollectiveKind, CompareOrder, ComputationId, CustomCallApi, Op};
+use crate::hlo::{CollectiveKind, CompareOrder, ComputationId, Op};
 
 /// The attributes of one instruction, by their names in HLO text.
 pub trait Attributes {
@@ -87,8 +87,7 @@ fn synchronous(op: Op, attributes: &mut impl Attributes) -> Result<Action, Fault
             Some(1) => Action::Op(Op::Compare { direction, order: CompareOrder::Total }),
             Some(_) => Action::WeakCompare(direction),
         },
-        // Calls through XLA's FFI are known by name and computed from their meaning, whatever their layouts.
-        Op::CustomCall(ref spec) if spec.api != CustomCallApi::TypedFfi => {
+        Op::CustomCall(ref spec) if spec.sees_layouts() => {
             match attributes.operand_layouts().map_err(|why| Fault::Invalid("operand_layout_constraints", why))? {
                 Some(operand_layouts) => Action::LaidOutCall { op, operand_layouts },
                 None => Action::Op(op),

@@ -3,7 +3,7 @@
 //! `docs/operations.md` has the changes that users notice. Resolving also rewrites these:
 //!
 //! - A `bitcast` becomes the transposes, reshapes and `bitcast-convert` that its layouts and element sizes imply.
-//! - `operand_layout_constraints`, on a call that is not typed FFI, become transposes round the call.
+//! - `operand_layout_constraints`, on a call of the user's own function, become transposes round the call.
 //! - The `-start`, `-update` and `-done` of an operation become one operation at the start; a `recv` is at its done.
 //! - Every kind of `fusion` becomes one kind, which prints as `kLoop`.
 //! - Scalar bounds of `clamp`, a scalar predicate of `select`, broadcasts from size 1 and a vector of start indices

@@ -89,6 +89,9 @@ fn plain(module: &Module, attribute: &AttributeValue) -> Value {
         AttributeValue::Labels(labels) => {
             labels.iter().map(|dims| json!([dims.batch, dims.feature, dims.spatial])).collect()
         }
+        AttributeValue::Aliases(aliases) => {
+            aliases.iter().map(|alias| json!([alias.result, alias.parameter, alias.within_parameter])).collect()
+        }
         AttributeValue::Callee(callee) => structure(module, *callee),
         AttributeValue::Callees(callees) => callees.iter().map(|&callee| structure(module, callee)).collect(),
     }

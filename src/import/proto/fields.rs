@@ -1,7 +1,8 @@
 //! Where an instruction's message keeps each attribute of HLO text. Reading and writing both go through here.
 
 use super::data::*;
-use super::messages::{Instruction, SliceRange};
+use super::messages::{AliasEntry, Instruction, SliceRange};
+use crate::hlo::listing::AliasPaths;
 use crate::hlo::value::{Attribute, AttributeValue, DOT_ALGORITHMS, Field, Kind, attribute, choose, field};
 use crate::hlo::{ComputationId, ConvDims, PadDim, SliceDim, WindowDim};
 
@@ -79,11 +80,13 @@ pub fn locate<'a>(inst: &'a mut Instruction, name: &str) -> Box<dyn Field + 'a> 
         "operand_batching_dims" | "input_batching_dims" => Box::new(&mut indexing(inst).operand_batch),
         "operand_precision" => Box::new(Precisions(&mut inst.precision.get_or_insert_default().operands)),
         "order" => Box::new(Spelled(&mut inst.comparison_order)),
+        "output_to_operand_aliasing" => Box::new(&mut inst.operand_aliases),
         "padding" => Box::new(&mut inst.padding),
         "replica_groups" => Box::new(&mut inst.device_list),
         "rhs_batch_dims" => Box::new(&mut dot(inst).rhs_batch),
         "rhs_contracting_dims" => Box::new(&mut dot(inst).rhs_contracting),
         "rhs_group_dims" => Box::new(&mut inst.ragged_dot.get_or_insert_default().rhs_group),
+        "shape_operands" => Box::new(&mut inst.shape_operands),
         "shifts" => Box::new(&mut inst.shuffle.get_or_insert_default().rotate.get_or_insert_default().shifts),
         "slice" => Box::new(&mut inst.slice),
         "slice_sizes" => Box::new(&mut inst.gather_slice_sizes),
@@ -139,6 +142,25 @@ struct Callees<'a>(&'a mut Vec<i64>);
 field!(Callees<'_>, Callees, |this| Some(this.0.iter().map(|&id| ComputationId(id as u32)).collect()), |this, ids| {
     *this.0 = ids.into_iter().map(|id| id.0.into()).collect()
 });
+
+attribute!(
+    Vec<AliasEntry>,
+    Aliases,
+    |this| {
+        let paths =
+            |AliasEntry { result, parameter, within_parameter, .. }| AliasPaths { result, parameter, within_parameter };
+        this.iter().cloned().map(paths).collect()
+    },
+    |aliases| {
+        let entry = |AliasPaths { result, parameter, within_parameter }| AliasEntry {
+            result,
+            parameter,
+            within_parameter,
+            kind: 0,
+        };
+        aliases.into_iter().map(entry).collect()
+    }
+);
 
 /// Copies a list of structs into a list of others with the same fields.
 macro_rules! recast {

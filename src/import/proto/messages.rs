@@ -217,6 +217,9 @@ pub struct Instruction {
     pub use_global_device_ids: bool,
     #[prost(string, tag = "72")]
     pub comparison_type: String,
+    /// XLA's message for these is the start of the one for the module's aliases.
+    #[prost(message, repeated, tag = "74")]
+    pub operand_aliases: Vec<AliasEntry>,
     #[prost(int32, tag = "77")]
     pub api_version: i32,
     #[prost(int64, tag = "81")]
@@ -243,6 +246,9 @@ pub struct Instruction {
     pub comparison_order: String,
     #[prost(message, optional, tag = "103")]
     pub shuffle: Option<ShuffleMode>,
+    /// Our own, far from XLA's numbers.
+    #[prost(int64, tag = "10000")]
+    pub shape_operands: i64,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -197,18 +197,19 @@ impl<'r, 't> Site<'_, 'r, 't> {
             false => (api.unwrap_or(CustomCallApi::Original), unquote(config)),
         };
         let names = self.attributes.optional("called_computations", |_, text| Ok(syntax::list(text)?))?;
-        let is_library = api == CustomCallApi::TypedFfi || names.as_ref().is_some_and(|names| !names.is_empty());
         let callees = names.into_iter().flatten().map(|name| self.function(name)).collect::<Read<_>>()?;
         let has_side_effect = self.attributes.flag("has_side_effect")?;
-        let op = Op::CustomCall(Box::new(CustomCallSpec { target, api, config, has_side_effect, callees }));
+        let aliases = self.attributes.optional("output_operand_aliases", super::ffi::aliases)?.unwrap_or_default();
+        let spec = CustomCallSpec { target, api, config, has_side_effect, callees, aliases, ..CustomCallSpec::seed() };
+        let sees_layouts = spec.callees.is_empty() && spec.sees_layouts();
+        let op = Op::CustomCall(Box::new(spec));
 
         let [given, taken] = ["operand_layouts", "result_layouts"].map(|key| {
             self.attributes.optional(key, |file, text| {
                 syntax::list(text)?.into_iter().map(|order| dims(file, order)).collect::<Read<Vec<_>>>()
             })
         });
-        // Calls through XLA's FFI, or with computations, are known by name and computed from their meaning, whatever their layouts.
-        let Some((given, taken)) = given?.zip(taken?).filter(|_| !is_library) else {
+        let Some((given, taken)) = given?.zip(taken?).filter(|_| sees_layouts) else {
             return Ok(Some(self.direct(op)));
         };
         let result = one_or_tuple(&self.results);

@@ -27,6 +27,7 @@ mod collectives;
 mod constants;
 mod contractions;
 mod control;
+mod ffi;
 mod functions;
 mod locations;
 mod operations;

@@ -24,6 +24,7 @@ pub fn value(text: &str, kind: Kind, callee: impl Fn(&str) -> Read<ComputationId
         Kind::Padding => AttributeValue::Padding(text.split('x').map(pad_dim).collect::<Read<_>>()?),
         Kind::Slice => AttributeValue::Slice(list(text, slice_dim)?),
         Kind::Labels => AttributeValue::Labels(labels(text)?),
+        Kind::Aliases => AttributeValue::Aliases(aliases(text)?),
         Kind::Callee => AttributeValue::Callee(callee(text)?),
         Kind::Callees => AttributeValue::Callees(list(text, callee)?),
     })
