@@ -7,7 +7,9 @@ mod header;
 mod manifest;
 mod matmul;
 mod program;
+mod ranges;
 mod signature;
+mod size;
 mod slice;
 
 pub use cuda::{Architecture, CudaArgument, CudaKernel, CudaManifest, MAX_SHARED_BYTES};
@@ -18,7 +20,9 @@ pub use header::{EntryPoints, Header, SCRATCH_ALIGNMENT};
 pub use manifest::*;
 pub use matmul::{Compute, Gemm, Matmul, Matrix};
 pub use program::*;
+pub use ranges::{Constraint, Dimension, Ranges};
 pub use signature::{Input, Output, Parameter, Signature};
+pub use size::{Factor, Function, Size};
 pub use slice::{CUDA_ALIGNMENT, Slice, Space};
 
 /// A compiled model: its manifest and the files that the manifest lists, by name.

@@ -2,6 +2,7 @@
 
 use super::{BinaryOp, FrontendAttributes, Op, Origin};
 use crate::array::{ArrayShape, Shape};
+use crate::artifact::Ranges;
 use std::collections::BTreeSet;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
@@ -158,6 +159,9 @@ pub struct Module {
     pub frontend_attributes: FrontendAttributes,
     /// How many constants the source left out, and import filled with random values.
     pub random_constant_count: usize,
+    /// Set if it takes sizes in ranges. The entry's arrays are then padded to their bounds, with anything in the
+    /// padding, and it has one more parameter, last: an `s32` vector with the size of each of these dimensions.
+    pub ranges: Option<Ranges>,
 }
 
 impl Module {
@@ -172,6 +176,7 @@ impl Module {
             partition_count: 1,
             frontend_attributes: FrontendAttributes::new(),
             random_constant_count: 0,
+            ranges: None,
         }
     }
 
