@@ -44,6 +44,11 @@ impl Artifact {
             .map(|result| (Shape::of(&result.shape), result.alias))
             .collect()
     }
+
+    /// The front end's name for each result, such as JAX's `result['loss']`, where the module has one.
+    pub fn result_names(&self) -> Vec<Option<String>> {
+        self.0.manifest.global_signature().results.into_iter().map(|result| result.name).collect()
+    }
 }
 
 impl fmt::Debug for Artifact {

@@ -12,7 +12,7 @@ mod shape;
 
 pub use compare::Tolerance;
 pub use element_type::{ElementType, TypeClass};
-pub use file::{ArraySet, FileFormat, StoredArray, numpy_dtype, read_arrays, write_arrays};
+pub use file::{ArraySet, FileFormat, StoredArray, numpy_dtype, read_arrays, write_arrays, write_results};
 pub use float_format::{FloatFormat, Specials};
 pub use host::Array;
 pub use literal::{Abbreviated, Element};

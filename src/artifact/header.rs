@@ -40,6 +40,15 @@ fn identifier(text: &str) -> String {
     text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
 }
 
+/// An identifier for `name`, or else `fallback`, with `index` appended if it is taken.
+fn distinct_label(name: &str, fallback: &str, index: usize, taken: &mut HashSet<String>) -> String {
+    let mut label = Some(identifier(name)).filter(|label| !label.is_empty()).unwrap_or(fallback.into());
+    while !taken.insert(label.clone()) {
+        label = format!("{label}_{index}");
+    }
+    label
+}
+
 impl Header<'_> {
     fn array(&self, f: &mut fmt::Formatter, kind: &str, index: usize, shape: &ArrayShape) -> fmt::Result {
         let prefix = format!("#define {}_{kind}{index}", self.name);
@@ -60,13 +69,26 @@ impl Header<'_> {
         let mut taken = HashSet::new();
         let label = |(index, parameter): (usize, &Parameter)| {
             let name = Some(parameter.unnumbered_name()).filter(|name| uses[name] == 1).unwrap_or(&parameter.name);
-            let mut label = Some(identifier(name)).filter(|label| !label.is_empty()).unwrap_or("arg".into());
-            while !taken.insert(label.clone()) {
-                label = format!("{label}_{index}");
-            }
-            label
+            distinct_label(name, "arg", index, &mut taken)
         };
         parameters.iter().enumerate().map(label).collect()
+    }
+
+    /// The macros that find an array of this `kind` by its label. `prefix` keeps results' labels apart from arguments'.
+    fn by_label(
+        &self,
+        f: &mut fmt::Formatter,
+        (kind, prefix): (&str, &str),
+        index: usize,
+        label: &str,
+        shape: &ArrayShape,
+    ) -> fmt::Result {
+        let name = self.name;
+        writeln!(f, "#define {name}_{prefix}INDEX_OF_{label} {index}")?;
+        for fact in ["DIMS", "ELEMENTS", "BYTES"].into_iter().filter(|&fact| fact != "DIMS" || shape.rank() > 0) {
+            writeln!(f, "#define {name}_{prefix}{fact}_OF_{label} {name}_{kind}{index}_{fact}")?;
+        }
+        Ok(())
     }
 
     fn arrays(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -86,14 +108,17 @@ impl Header<'_> {
         {
             writeln!(f, "\n/* args[{index}]: {shape} {} */", comment(full_name))?;
             self.array(f, "ARG", index, shape)?;
-            writeln!(f, "#define {name}_INDEX_OF_{label} {index}")?;
-            for fact in ["DIMS", "ELEMENTS", "BYTES"].into_iter().filter(|&fact| fact != "DIMS" || shape.rank() > 0) {
-                writeln!(f, "#define {name}_{fact}_OF_{label} {name}_ARG{index}_{fact}")?;
-            }
+            self.by_label(f, ("ARG", ""), index, label, shape)?;
         }
+        let mut taken = HashSet::new();
         for (index, result) in signature.results.iter().enumerate() {
-            writeln!(f, "\n/* results[{index}]: {} */", result.shape)?;
+            let full_name = result.name.as_ref().map(|name| format!(" {}", comment(name))).unwrap_or_default();
+            writeln!(f, "\n/* results[{index}]: {}{full_name} */", result.shape)?;
             self.array(f, "RESULT", index, &result.shape)?;
+            if let Some(short_name) = result.short_name() {
+                let label = distinct_label(&short_name, "result", index, &mut taken);
+                self.by_label(f, ("RESULT", "RESULT_"), index, &label, &result.shape)?;
+            }
             if let Some(parameter) = result.alias {
                 writeln!(f, "/* Pass args[{parameter}] as this result to have it updated in place. */")?;
                 writeln!(f, "#define {name}_RESULT{index}_ALIAS {parameter}")?;

@@ -8,6 +8,7 @@ mod manifest;
 mod matmul;
 mod program;
 mod ranges;
+mod results;
 mod signature;
 mod size;
 mod slice;

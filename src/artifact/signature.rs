@@ -24,6 +24,9 @@ pub struct Parameter {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Output {
+    /// The front end's name for it, if the module has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
     #[serde(flatten)]
     pub shape: ArrayShape,
     /// The parameter that this result may overwrite.
@@ -195,6 +198,7 @@ mod tests {
         let arrays = ArraySet {
             positional: positional.iter().map(|&value| number(value).into()).collect(),
             named: named.iter().map(|&(key, value)| (key.to_owned(), number(value).into())).collect(),
+            ..ArraySet::default()
         };
         Input { origin: "in.npz".into(), arrays, is_checkpoint: false }
     }

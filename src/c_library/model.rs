@@ -64,7 +64,11 @@ impl Model {
         let device = options.open_devices(manifest)?.local()[0].clone();
         Ok(Self {
             parameters: signature.parameters.iter().map(|array| describe(&array.name, &array.shape, None)).collect(),
-            results: signature.results.iter().map(|array| describe("", &array.shape, array.alias)).collect(),
+            results: signature
+                .results
+                .iter()
+                .map(|array| describe(array.name.as_deref().unwrap_or_default(), &array.shape, array.alias))
+                .collect(),
             scratch_alignment: on_cuda.unwrap_or(SCRATCH_ALIGNMENT),
             allocations: Mutex::default(),
             backend: load_backend(&artifact, &device, options, None)?,

@@ -60,7 +60,7 @@ void xla_aot_unload(xla_aot_model *model);
 
 /* A parameter or a result. Arrays are row-major, and tuples are flattened depth first. */
 typedef struct xla_aot_array_info {
-  const char *name; /* Empty for a result. */
+  const char *name; /* Empty for a result that the module does not name. */
   const char *type; /* HLO's name for the element type, such as "f32". */
   size_t rank;
   const int64_t *dims; /* For each dimension, its size or bound. */

@@ -42,8 +42,8 @@ pub fn signature(module: &Module) -> Signature {
             parameters.push(Parameter { name, shape: array.clone() });
         }
     }
-    let mut results: Vec<Output> =
-        entry.result_shape().arrays().into_iter().map(|shape| Output { shape: shape.clone(), alias: None }).collect();
+    let named = module.result_names().into_iter().zip(entry.result_shape().arrays());
+    let mut results: Vec<_> = named.map(|(name, shape)| Output { name, shape: shape.clone(), alias: None }).collect();
     for alias in &module.aliases {
         results[alias.result].alias = Some(alias.parameter);
     }

@@ -14,6 +14,7 @@ pub use stored::StoredArray;
 use super::Array;
 use crate::files::{self, stage_file};
 use anyhow::{Context, Result, bail};
+use std::collections::BTreeMap;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
 
@@ -43,13 +44,15 @@ pub struct ArraySet {
     /// The array of a `.npy`, or `arr_0`, `arr_1`, ... of a `.npz`.
     pub positional: Vec<StoredArray>,
     pub named: Vec<(String, StoredArray)>,
+    /// In a `.npz` from [`write_results`], the name of the result that each positional array was, by position.
+    pub result_names: BTreeMap<usize, String>,
 }
 
 pub fn read_arrays(path: &Path) -> Result<ArraySet> {
     let open = || files::open(path).map(BufReader::new);
     let read =
         || match FileFormat::of(path).context("its name does not end in .npy, .npz, .safetensors or .index.json")? {
-            FileFormat::Npy => Ok(ArraySet { positional: vec![npy::read(open()?)?], named: Vec::new() }),
+            FileFormat::Npy => Ok(ArraySet { positional: vec![npy::read(open()?)?], ..ArraySet::default() }),
             FileFormat::Npz => npz::read(open()?),
             FileFormat::Safetensors => safetensors::read(&files::read(path)?),
             FileFormat::ShardIndex => shards::read(path),
@@ -59,14 +62,19 @@ pub fn read_arrays(path: &Path) -> Result<ArraySet> {
 
 /// Writes one array as a `.npy` if that is the extension, and otherwise any number as a `.npz`.
 pub fn write_arrays(path: &Path, arrays: &[Array]) -> Result<()> {
+    write_results(path, arrays, &[])
+}
+
+/// As [`write_arrays`]. A `.npz` also notes these names of the first arrays.
+pub fn write_results(path: &Path, arrays: &[Array], names: &[Option<&str>]) -> Result<()> {
     let staged = stage_file(path, |file| {
         let mut out = BufWriter::new(file);
         match (FileFormat::of(path), arrays) {
-            (Some(FileFormat::Npz) | None, _) => npz::write(&mut out, arrays)?,
+            (Some(FileFormat::Npz) | None, _) => npz::write(&mut out, arrays, names)?,
             (Some(FileFormat::Npy), [array]) => npy::write(&mut out, array)?,
             (Some(FileFormat::Npy), _) => bail!("a .npy holds one array, not {}; name a .npz", arrays.len()),
             (Some(FileFormat::Safetensors | FileFormat::ShardIndex), _) => {
-                bail!("results have no names to store them by; name a .npz")
+                bail!("results are not written as checkpoints; name a .npz")
             }
         }
         Ok(out.flush()?)

@@ -1,12 +1,17 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files.
+//!
+//! Results are stored as `arr_0`, `arr_1`, ... Each one's name is in the comment of its member, which NumPy ignores.
 
 use super::{ArraySet, npy};
 use crate::array::Array;
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read, Seek, Write};
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipArchive, ZipWriter};
+use zip::write::FullFileOptions;
+use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
+
+/// How a comment that holds a result's name begins.
+const NAME_PREFIX: &str = "name=";
 
 /// The position in a key that `numpy.savez` gives to an unnamed array.
 fn position(key: &str) -> Option<usize> {
@@ -21,8 +26,10 @@ pub fn read(reader: impl Read + Seek) -> Result<ArraySet> {
     for index in 0..archive.len() {
         let member = archive.by_index(index).context("it is damaged")?;
         let name = member.name().context("it is damaged")?.into_owned();
+        let result_name = member.comment().strip_prefix(NAME_PREFIX).map(str::to_owned);
         let array = npy::read(member).with_context(|| format!("its member {name:?}"))?;
         let key = name.strip_suffix(".npy").unwrap_or(&name);
+        set.result_names.extend(position(key).zip(result_name));
         match position(key) {
             Some(position) => ensure!(numbered.insert(position, array).is_none(), "it holds {key} twice"),
             None => set.named.push((key.to_owned(), array)),
@@ -36,12 +43,17 @@ pub fn read(reader: impl Read + Seek) -> Result<ArraySet> {
 }
 
 /// Uncompressed, as `numpy.savez` writes it, and with a fixed date so that the same arrays give the same bytes.
-pub fn write(mut out: impl Write, arrays: &[Array]) -> Result<()> {
-    let options = SimpleFileOptions::DEFAULT.compression_method(CompressionMethod::Stored).large_file(true);
+pub fn write(mut out: impl Write, arrays: &[Array], names: &[Option<&str>]) -> Result<()> {
+    let options = FullFileOptions::default()
+        .last_modified_time(DateTime::DEFAULT)
+        .compression_method(CompressionMethod::Stored)
+        .large_file(true);
     // In memory, since an archive whose writer fails prints a message of its own when it is dropped.
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (position, array) in arrays.iter().enumerate() {
-        archive.start_file(format!("arr_{position}.npy"), options)?;
+        let comment = names.get(position).copied().flatten().map(|name| format!("{NAME_PREFIX}{name}"));
+        let comment = comment.filter(|comment| comment.len() <= u16::MAX.into()).unwrap_or_default();
+        archive.start_file(format!("arr_{position}.npy"), options.clone().with_file_comment(comment))?;
         npy::write(&mut archive, array)?;
     }
     Ok(out.write_all(archive.finish()?.get_ref())?)

@@ -17,7 +17,7 @@ pub fn read(argument: &OsStr) -> Result<Input> {
             "{argument:?} is neither a .npy, .npz, .safetensors or .index.json file nor an HLO literal such as 'f32[2] {{1, 2}}'"
         )
     })?;
-    let arrays = ArraySet { positional: vec![literal(text)?], named: Vec::new() };
+    let arrays = ArraySet { positional: vec![literal(text)?], ..ArraySet::default() };
     Ok(Input { origin: "a literal".into(), arrays, is_checkpoint: false })
 }
 

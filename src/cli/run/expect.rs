@@ -1,17 +1,18 @@
 //! `--expect`: checking the results.
 
 use super::arrays;
-use crate::array::{Array, StoredArray, Tolerance};
+use crate::array::{Array, Tolerance};
+use crate::artifact::{Input, Signature};
 use crate::cli::report::ResultsDiffer;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use std::ffi::OsString;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Checking results")]
 pub struct ExpectOptions {
-    /// Exit with 1 unless the results are these: a .npz, a .npy or an HLO literal
+    /// Exit with 1 unless the results are these: a .npz, .npy or .safetensors file, or an HLO literal
     ///
-    /// Repeat it to give the results one by one. An element passes when |result - expected| <= atol + rtol * |expected|. Integers must be equal.
+    /// Arrays with a name are compared with the result of that name, and the others with the remaining results in order. Repeat it to give the results one by one. An element passes when |result - expected| <= atol + rtol * |expected|. Integers must be equal.
     #[arg(long, value_name = "ARRAYS")]
     expect: Vec<OsString>,
 
@@ -31,37 +32,41 @@ fn parse_tolerance(text: &str) -> Result<f64> {
 }
 
 pub struct Expectation {
-    arrays: Vec<StoredArray>,
+    expected: Vec<Input>,
     tolerance: Tolerance,
 }
 
 impl ExpectOptions {
-    pub fn read(&self) -> Result<Option<Expectation>> {
-        let mut arrays = Vec::new();
-        for argument in &self.expect {
-            arrays.extend(arrays::read_in_order(argument)?);
+    pub fn read(&self, signature: &Signature) -> Result<Option<Expectation>> {
+        let expected: Vec<Input> = self.expect.iter().map(|argument| arrays::read(argument)).collect::<Result<_>>()?;
+        if signature.results.iter().all(|result| result.name.is_none())
+            && let Some((origin, (key, _))) =
+                expected.iter().find_map(|it| Some((&it.origin, it.arrays.named.first()?)))
+        {
+            bail!(
+                "{origin} has the key {key:?}, but the results have no names, so arrays go by their order: arr_0, \
+                arr_1, ...; JAX names results in StableHLO, and not in HLO"
+            );
         }
         let tolerance = Tolerance { rtol: self.rtol, atol: self.atol };
-        Ok((!self.expect.is_empty()).then_some(Expectation { arrays, tolerance }))
+        Ok((!self.expect.is_empty()).then_some(Expectation { expected, tolerance }))
     }
 }
 
 impl Expectation {
-    pub fn check(&self, results: &[Array], may_use_tf32: bool) -> Result<(), ResultsDiffer> {
-        let (got, expected) = (results.len(), self.arrays.len());
-        if got != expected {
-            return Err(ResultsDiffer(format!("the number of results is {got}, expected {expected}")));
-        }
+    pub fn check(&self, signature: &Signature, results: &[Array], may_use_tf32: bool) -> Result<(), ResultsDiffer> {
+        let arrays = signature.match_results(&self.expected).map_err(|faults| ResultsDiffer(faults.join("\n  ")))?;
         let (mut report, mut floats_differ) = (String::new(), false);
-        for (index, (result, stored)) in results.iter().zip(&self.arrays).enumerate() {
+        for (index, (result, stored)) in results.iter().zip(arrays).enumerate() {
             let shape = result.shape();
+            let name = signature.results[index].telling_name().map(|name| format!(" {name:?}")).unwrap_or_default();
             match stored.value_of(shape).map(|expected| self.tolerance.mismatch(result, &expected)) {
                 Some(None) => {}
                 Some(Some(mismatch)) => {
                     floats_differ |= shape.ty.part().is_float();
-                    report += &format!("\n  result {index} ({shape}): {mismatch}");
+                    report += &format!("\n  result {index}{name} ({shape}): {mismatch}");
                 }
-                None => report += &format!("\n  result {index} is {shape}, expected {stored}"),
+                None => report += &format!("\n  result {index}{name} is {shape}, expected {stored}"),
             }
         }
         if report.is_empty() {

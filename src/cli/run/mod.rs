@@ -10,8 +10,8 @@ mod model;
 mod profile;
 mod transfers;
 
-use crate::array::{Abbreviated, write_arrays};
-use crate::artifact::{Input, Signature};
+use crate::array::{Abbreviated, write_results};
+use crate::artifact::{Input, Output, Signature};
 use crate::files;
 use crate::options::Environment;
 use anyhow::{Context, Result, ensure};
@@ -89,7 +89,7 @@ impl Run {
         let mut model = self.model.open(&self.path, measure, environment)?;
         let (signature, device_count) = model.signature()?;
         let world = model.find_devices(device_count, &self.devices, environment)?;
-        let expectation = self.expect.read()?;
+        let expectation = self.expect.read(&signature)?;
         let mut host = self.transfers.host()?;
         let options = self.execute.resolve(signature.parameters.len())?;
         let calls = calls::Calls { options, count: self.execute.repeat };
@@ -108,14 +108,18 @@ impl Run {
         }
 
         let mut out = io::stdout().lock();
+        let names: Vec<_> = signature.results.iter().map(Output::telling_name).collect();
         if let Some(path) = &self.output {
-            let write = || write_arrays(path, &results);
+            let write = || write_results(path, &results, &names);
             if state.is_some() { files::update(path, write) } else { write() }?;
         }
         let unsaved = self.transfers.save(&host)?;
         if self.output.is_none() && expectation.is_none() && measure.is_none() {
-            for result in &results {
-                writeln!(out, "{}", Abbreviated(result))?;
+            for (result, name) in results.iter().zip(names) {
+                // In a comment, so that the line is still a literal.
+                let label =
+                    name.map(|name| format!("/* {} */ ", name.replace(|c: char| c == '*' || c.is_control(), "_")));
+                writeln!(out, "{}{}", label.unwrap_or_default(), Abbreviated(result))?;
             }
             for (channel, arrays) in unsaved {
                 arrays.iter().try_for_each(|array| writeln!(out, "{channel}: {}", Abbreviated(array)))?;
@@ -126,7 +130,7 @@ impl Run {
                 .for_each(|(channel, _)| log::warn!("no file was named for what the module sent on {channel}"));
         }
         if let Some(expectation) = expectation {
-            expectation.check(&results, may_use_tf32)?;
+            expectation.check(&signature, &results, may_use_tf32)?;
         }
         if let Some(timing) = timing {
             writeln!(out, "{timing}")?;

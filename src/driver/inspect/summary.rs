@@ -134,9 +134,10 @@ impl Inspection {
         write!(f, "\nParameters\n{}", Table::new([">#", "shape", ">size", "name"], parameters))?;
         let results = signature.results.iter().enumerate().map(|(number, result)| {
             let alias = result.alias.map(|alias| format!("parameter {alias}, {}", signature.parameters[alias].name));
-            [number.to_string(), result.shape.to_string(), bytes(size(&result.shape)), alias.unwrap_or("-".into())]
+            let [name, alias] = [result.name.clone(), alias].map(|cell| cell.unwrap_or("-".into()));
+            [number.to_string(), result.shape.to_string(), bytes(size(&result.shape)), name, alias]
         });
-        write!(f, "\nResults\n{}", Table::new([">#", "shape", ">size", "may overwrite"], results))
+        write!(f, "\nResults\n{}", Table::new([">#", "shape", ">size", "name", "may overwrite"], results))
     }
 
     fn write_kernels(&self, f: &mut Formatter) -> fmt::Result {

@@ -59,7 +59,7 @@ fn program(kernels: Vec<(String, Kernel)>, steps: Vec<Step>, constants: &[i32]) 
 fn compile(program: &Program, target: &CpuTarget, len: u64) -> Artifact {
     let signature = Signature {
         parameters: vec![Parameter { name: "x".into(), shape: shape(len) }],
-        results: vec![Output { shape: shape(len), alias: None }],
+        results: vec![Output { name: None, shape: shape(len), alias: None }],
     };
     let (cpu, files) = emit_cpu(program, target, "model", &signature, false, &|_| {}).unwrap();
     let manifest = Manifest {

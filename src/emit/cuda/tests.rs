@@ -83,7 +83,7 @@ fn compile(program: &Program, len: usize, arch: &[&str]) -> Result<Artifact> {
         scratch_bytes: program.scratch_bytes,
         signature: Signature {
             parameters: vec![Parameter { name: "x".into(), shape: shape(len) }],
-            results: vec![Output { shape: shape(len), alias: None }],
+            results: vec![Output { name: None, shape: shape(len), alias: None }],
         },
         options: Default::default(),
         files: Default::default(),

@@ -240,25 +240,33 @@ static size_t put(FILE *file, const char *widths, const uint64_t *values) {
   return total;
 }
 
-/* A member's header, in front of its data or in the directory. The date is 1980-01-01, the first that there is. */
-static size_t put_header(FILE *file, const struct npy *member, size_t number, bool in_directory, size_t offset) {
+/* A member's header, in front of its data or in the directory. The date is 1980-01-01, the first that there is.
+   As with `xla-aot run`, its comment holds the result's name, if it has one. */
+static size_t put_header(FILE *file, const struct npy *member, const char *result, size_t number, bool in_directory,
+                         size_t offset) {
+  enum { IS_UTF8 = 1 << 11 };
   char name[32];
+  size_t comment_length = strlen("name=") + strlen(result);
+  if (!*result || comment_length > UINT16_MAX) comment_length = 0;
+  uint64_t flags = comment_length ? IS_UTF8 : 0;
   size_t name_length = sprintf(name, "arr_%zu.npy", number);
   size_t total = in_directory ? put(file, "42", (uint64_t[]){CENTRAL_HEADER, 20}) : put(file, "4", (uint64_t[]){LOCAL_HEADER});
-  total += put(file, "2222244422", (uint64_t[]){20, 0, 0, 0, 33, member->crc, member->length, member->length, name_length, 0});
-  if (in_directory) total += put(file, "22244", (uint64_t[]){0, 0, 0, 0, offset});
-  return total + fwrite(name, 1, name_length, file);
+  total += put(file, "2222244422", (uint64_t[]){20, flags, 0, 0, 33, member->crc, member->length, member->length, name_length, 0});
+  if (in_directory) total += put(file, "22244", (uint64_t[]){comment_length, 0, 0, 0, offset});
+  total += fwrite(name, 1, name_length, file);
+  if (in_directory && comment_length) total += fprintf(file, "name=%s", result);
+  return total;
 }
 
-static void put_archive(FILE *file, const struct npy *members, size_t count) {
+static void put_archive(FILE *file, const struct port *ports, const struct npy *members, size_t count) {
   size_t *offsets = allocate(count * sizeof *offsets), members_bytes = 0, directory_bytes = 0;
   for (size_t number = 0; number < count; number++) {
     offsets[number] = members_bytes;
-    members_bytes += put_header(file, &members[number], number, false, 0);
+    members_bytes += put_header(file, &members[number], ports[number].name, number, false, 0);
     members_bytes += fwrite(members[number].bytes, 1, members[number].length, file);
   }
   for (size_t number = 0; number < count; number++) {
-    directory_bytes += put_header(file, &members[number], number, true, offsets[number]);
+    directory_bytes += put_header(file, &members[number], ports[number].name, number, true, offsets[number]);
   }
   put(file, "42222442", (uint64_t[]){END_OF_DIRECTORY, 0, 0, count, count, directory_bytes, members_bytes, 0});
 }
@@ -268,14 +276,14 @@ void write_arrays(const char *path, const struct port *ports, void *const *buffe
   size_t total = 0;
   for (size_t number = 0; number < count; number++) {
     members[number] = to_npy(&ports[number], buffers[number]);
-    total += members[number].length + 64;
+    total += members[number].length + strlen(ports[number].name) + 64;
   }
   bool is_archive = !has_suffix(path, ".npy");
   if (is_archive && (total >= UINT32_MAX || count >= UINT16_MAX)) {
     fail(BAD_INPUT, "this program writes a .npz of under 4 GiB and 65535 arrays; use xla-aot run");
   }
   FILE *file = fopen(path, "wb");
-  if (file && is_archive) put_archive(file, members, count);
+  if (file && is_archive) put_archive(file, ports, members, count);
   if (file && !is_archive) fwrite(members[0].bytes, 1, members[0].length, file);
   if (!file || ferror(file) || fclose(file) != 0) {
     int status = errno == ENOSPC || errno == EDQUOT ? MACHINE_LACKS : BAD_INPUT;

@@ -28,7 +28,8 @@ fn port(name: &str, short_name: &str, shape: &ArrayShape) -> Result<String> {
 pub fn source(name: &str, signature: &Signature) -> Result<String> {
     let parameters = signature.parameters.iter().map(|it| port(&it.name, &it.short_name(), &it.shape));
     let parameters: String = parameters.collect::<Result<_>>()?;
-    let results: String = signature.results.iter().map(|it| port("", "", &it.shape)).collect::<Result<_>>()?;
+    let results = signature.results.iter().map(|it| port(it.telling_name().unwrap_or_default(), "", &it.shape));
+    let results: String = results.collect::<Result<_>>()?;
     // C has no empty arrays, so each has a spare element.
     Ok(format!(
         "#include \"model-header.h\"\n#define MODEL(x) {name}_##x\n\

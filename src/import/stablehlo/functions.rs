@@ -10,7 +10,7 @@ use super::types::{Type, one_or_tuple};
 use super::{Fault, Read};
 use crate::array::Shape;
 use crate::hlo::listing::AliasPaths;
-use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Op, Origin, Span};
+use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Op, Origin, Span, result_names_attribute};
 use crate::import::findings::Findings;
 use crate::import::raw::{Action, Declared, EntryLayout, Layout, RawComputation, RawInst, RawModule};
 use crate::import::syntax::{integer, quote};
@@ -166,6 +166,7 @@ pub fn read_module<'t>(
     let main = definitions[entry.index()];
     let described = read_header(file, header, &mut module).and_then(|()| read_arguments(file, main, &mut module));
     module.entry_layout = entry_layout(file, main);
+    module.frontend_attributes.extend(result_names(file, main).and_then(|names| result_names_attribute(&names)));
     findings.faults.extend(described.err().map(|fault| file.place(main.name, fault)));
     findings.conclude(module)
 }
@@ -227,6 +228,20 @@ fn result_attributes<'t>(function: &Operation<'t>) -> Result<Vec<Vec<Attribute<'
         Some(listed) => syntax::list(listed)?.into_iter().map(syntax::fields).collect(),
         None => Ok(function.result_attributes.clone()),
     }
+}
+
+/// From `jax.result_info`, for each array. A token has none, and the arrays of a tuple are numbered.
+fn result_names<'t>(file: &File<'t>, main: &Operation<'t>) -> Option<Vec<Option<String>>> {
+    let (mut names, attributes) = (Vec::new(), result_attributes(main).ok()?);
+    for (at, Type { shape, .. }) in file.read_types(&result_types(main).ok()?).ok()?.into_iter().enumerate() {
+        let written = attributes.get(at).and_then(|written| Attributes::new(file, written).take("jax.result_info"));
+        let name = written.map(symbol).filter(|name| !name.is_empty());
+        match shape {
+            Shape::Array(_) => names.push(name),
+            _ => names.extend((0..shape.arrays().len()).map(|position| Some(format!("{}.{position}", name.as_ref()?)))),
+        }
+    }
+    Some(names)
 }
 
 /// Reads what the attributes of the entry's arguments say: which are donated, and which are hoisted constants.

@@ -14,6 +14,7 @@
 //! | `dense<...>` listed, splat or in hexadecimal; `dense_resource<...>` | A constant; a missing resource is elided |
 //! | `tf.aliasing_output`, `jax.buffer_donor` | An alias with that result, or with the first free one that fits |
 //! | `jax.const` | A hoisted constant, marked by a frontend attribute of that name |
+//! | `jax.result_info` | The names of the results, in a frontend attribute of the module |
 //! | `mhlo.layout_mode` | Dropped, with a warning if it is not row-major |
 //! | PyTorch/XLA's `result_layout` and `xla_shape` | Dropped |
 //! | `mhlo.num_replicas`, `mhlo.num_partitions` | The device counts |

@@ -27,13 +27,14 @@ function kernelTable() {
   return table(kernels, columns);
 }
 
-function arrayTable(arrays, last) {
+function arrayTable(arrays, ...further) {
   const columns = [
     { heading: "#", value: (array) => array.number },
     { heading: "Shape", value: (array) => array.shape },
     { heading: "Size", value: (array) => array.bytes, show: bytes },
+    { heading: "Name", value: (array) => array.name ?? "" },
   ];
-  return table(numbered(arrays), [...columns, last]);
+  return table(numbered(arrays), [...columns, ...further]);
 }
 
 const sections = {};
@@ -42,7 +43,7 @@ if (data.memory) sections.Memory = memoryView(data.memory, summary.scratch_bytes
 if (summary) {
   const overwritten = ({ alias }) => (alias === null ? "" : `parameter ${alias}, ${summary.parameters[alias].name}`);
   sections.Kernels = kernelTable();
-  sections.Parameters = arrayTable(summary.parameters, { heading: "Name", value: ({ name }) => name });
+  sections.Parameters = arrayTable(summary.parameters);
   sections.Results = arrayTable(summary.results, { heading: "May overwrite", value: overwritten });
   sections.Options = table(Object.entries(summary.options), [
     { heading: "Name", value: ([name]) => name },
