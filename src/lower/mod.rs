@@ -19,7 +19,7 @@ mod schedule;
 mod skeleton;
 mod summation;
 
-pub use cpu::{contraction_cycles, panel_width};
+pub use cpu::{fusion_cycles, has_tile_of_width, panel_width};
 pub use schedule::Schedule;
 
 use crate::artifact::Gemm;

@@ -8,6 +8,7 @@ use crate::hlo::{self, HloStage, Module, Op};
 use crate::machine::Machine;
 use crate::options::{Flags, suggestion};
 use anyhow::{Result, bail, ensure};
+use std::slice;
 
 /// XLA's passes whose work one of ours does, for `opt --passes`.
 const XLA_NAMES: [(&str, &str); 9] = [
@@ -22,24 +23,28 @@ const XLA_NAMES: [(&str, &str); 9] = [
     ("priority-fusion", "fuse"),
 ];
 
-/// Runs one pass, removes the dead code that it leaves, and in a debug build verifies the module.
-fn run(pass: &Pass, module: &mut Module, stage: &mut HloStage, watch: &dyn Fn(NextPass)) -> Result<()> {
-    if pass.is_for_devices && hlo::Grid::declared(module).count() == 1 {
+/// Runs one pass, removes the dead code that it leaves, and in a debug build verifies the modules.
+/// `stage` is what held of them before it. `watch` is told the position of each.
+fn run(pass: &Pass, modules: &mut [Module], stage: HloStage, watch: &dyn Fn(usize, NextPass)) -> Result<()> {
+    if pass.is_for_devices && modules.iter().all(|module| hlo::Grid::declared(module).count() == 1) {
         return Ok(());
     }
     let name = pass.name;
-    watch(NextPass { name, module });
-    (pass.work)(module)?;
-    remove_dead_code(module);
-    log::debug!("after {name}:\n{}", hlo::print(module));
-    *stage = pass.stage.max(*stage);
-    if cfg!(debug_assertions) {
-        hlo::verify_stage(module, *stage).map_err(|faults| Internal(format!("{name} broke the module: {faults}")))?;
+    modules.iter().enumerate().for_each(|(position, module)| watch(position, NextPass { name, module }));
+    (pass.work)(modules)?;
+    for module in modules {
+        remove_dead_code(module);
+        log::debug!("after {name}:\n{}", hlo::print(module));
+        if cfg!(debug_assertions) {
+            hlo::verify_stage(module, pass.stage.max(stage))
+                .map_err(|faults| Internal(format!("{name} broke the module: {faults}")))?;
+        }
     }
     Ok(())
 }
 
-/// [`optimize`]s the modules of one artifact. `watch` is also told the position of the module that a pass is for.
+/// Runs the pipeline, less what the flags disable, on the modules of one artifact. `watch` is also told the position
+/// of the module that a pass is for.
 pub fn optimize_all(
     modules: &mut [Module],
     machine: &Machine,
@@ -47,30 +52,35 @@ pub fn optimize_all(
     evaluator: Option<Evaluator>,
     watch: &(dyn Fn(usize, NextPass) + Sync),
 ) -> Result<()> {
-    for (position, module) in modules.iter_mut().enumerate() {
-        optimize(module, machine, flags, evaluator, &|pass| watch(position, pass))?;
+    let passes = pipeline(machine, flags, evaluator);
+    let chosen = chosen_by_flags(&passes, flags)?;
+    modules.iter().try_for_each(|module| support::check_support(module, machine))?;
+    let (mut had_control_flow, mut stage) = (vec![None; modules.len()], HloStage::Imported);
+    for pass in chosen {
+        if pass.is_joint {
+            run(pass, modules, stage, watch)?;
+        } else {
+            for (position, (module, had)) in modules.iter_mut().zip(&mut had_control_flow).enumerate() {
+                if !pass.is_for_control_flow || *had.get_or_insert_with(|| has_control_flow(module)) {
+                    run(pass, slice::from_mut(module), stage, &|_, next| watch(position, next))?;
+                }
+            }
+        }
+        stage = pass.stage.max(stage);
     }
     Ok(())
 }
 
-/// Runs the pipeline, less what the flags disable.
+/// As [`optimize_all`], for one module.
+#[cfg(test)]
 pub fn optimize(
     module: &mut Module,
     machine: &Machine,
     flags: &Flags,
     evaluator: Option<Evaluator>,
-    watch: &dyn Fn(NextPass),
+    watch: &(dyn Fn(NextPass) + Sync),
 ) -> Result<()> {
-    let passes = pipeline(machine, flags, evaluator);
-    let chosen = chosen_by_flags(&passes, flags)?;
-    support::check_support(module, machine)?;
-    let (mut had_control_flow, mut stage) = (None, HloStage::Imported);
-    for pass in chosen {
-        if !pass.is_for_control_flow || *had_control_flow.get_or_insert_with(|| has_control_flow(module)) {
-            run(pass, module, &mut stage, watch)?;
-        }
-    }
-    Ok(())
+    optimize_all(slice::from_mut(module), machine, flags, evaluator, &|_, next| watch(next))
 }
 
 /// Runs the named passes in their order, each after the needed passes that it counts on.
@@ -87,7 +97,11 @@ pub fn run_passes(
     support::check_support(module, machine)?;
     remove_dead_code(module);
     let mut stage = HloStage::Imported;
-    chosen.into_iter().try_for_each(|pass| run(pass, module, &mut stage, watch))
+    for pass in chosen {
+        run(pass, slice::from_mut(module), stage, &|_, next| watch(next))?;
+        stage = pass.stage.max(stage);
+    }
+    Ok(())
 }
 
 /// The passes that can run, once each in the pipeline's order, with whether they are needed.

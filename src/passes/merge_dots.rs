@@ -2,6 +2,7 @@
 //!
 //! Fusion never stores such a concatenation, so the dot reads each part where it lies.
 
+use super::weights::is_plain_weight;
 use crate::array::{ArrayShape, ElementType};
 use crate::hlo::{Builder, Computation, ComputationId, DotSpec, Effects, InstId, Module, Op};
 use crate::machine::Machine;
@@ -72,8 +73,9 @@ fn joined_dims(computation: &Computation, dot: InstId, side: usize) -> Option<[u
 fn is_better_alone(computation: &Computation, dot: InstId, side: usize, users: &[InstId], machine: &Machine) -> bool {
     let [own, shared] = [side, 1 - side].map(|number| computation[dot].operands[number]);
     let has_epilogue = users.iter().all(|&user| computation[user].op.is_elementwise());
+    let is_constant = matches!(computation[own].op, Op::Constant(_)) || is_plain_weight(computation, own);
     let saved_bytes = computation.array(shared).byte_size() + machine.costs.launch_bytes;
-    (machine.skeletons.prepacked_operands && matches!(computation[own].op, Op::Constant(_)))
+    (machine.skeletons.prepacked_operands && is_constant)
         || (has_epilogue && computation.array(dot).byte_size() > saved_bytes)
 }
 

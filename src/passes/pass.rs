@@ -3,12 +3,14 @@
 use crate::hlo::{HloStage, Module};
 use anyhow::{Error, Result};
 
-type Work<'a> = Box<dyn Fn(&mut Module) -> Result<()> + 'a>;
+type Work<'a> = Box<dyn Fn(&mut [Module]) -> Result<()> + 'a>;
 
 /// A transformation at one position in the pipeline.
 pub struct Pass<'a> {
     pub name: &'static str,
     pub work: Work<'a>,
+    /// Whether `work` must see all the modules of an artifact at once. Otherwise it gets one at a time.
+    pub is_joint: bool,
     /// Later passes or lowering count on what it leaves.
     pub is_needed: bool,
     pub is_available: bool,
@@ -38,10 +40,16 @@ impl<E: Into<Error>> Outcome for Result<(), E> {
 
 /// A pass that only makes the result better, so that the user may disable it.
 pub fn optional<'a, R: Outcome>(name: &'static str, work: impl Fn(&mut Module) -> R + 'a) -> Pass<'a> {
-    let work: Work = Box::new(move |module| work(module).into_result());
+    let each = move |modules: &mut [Module]| modules.iter_mut().try_for_each(|module| work(module).into_result());
+    Pass { is_joint: false, ..joint(name, each) }
+}
+
+/// An optional pass that decides for all the modules of an artifact together.
+pub fn joint<'a, R: Outcome>(name: &'static str, work: impl Fn(&mut [Module]) -> R + 'a) -> Pass<'a> {
     Pass {
         name,
-        work,
+        work: Box::new(move |modules| work(modules).into_result()),
+        is_joint: true,
         is_needed: false,
         is_available: true,
         is_enabled: true,

@@ -1,7 +1,7 @@
 //! The passes in order.
 
 use super::collectives::{combine, decompose_permutes, pipeline_loops};
-use super::pass::{Pass, needed, optional};
+use super::pass::{Pass, joint, needed, optional};
 use super::*;
 use crate::hlo::CollectiveKind::{AllGather, AllReduce, ReduceScatter};
 use crate::hlo::HloStage;
@@ -56,8 +56,10 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("lower-collectives", collectives::lower_collectives).with_devices(),
         optional("simplify", simplify::simplify).with_devices(),
         optional("split-phases", split_phases::split_phases),
-        optional("fold-weights", move |module| evaluator.map_or(Ok(()), |e| fold_weights::fold_weights(module, e)))
+        optional("delay-widening", delay_widening::delay_widening).only_if(evaluator.is_some()),
+        joint("fold-weights", move |modules| evaluator.map_or(Ok(()), |e| fold_weights::fold_weights(modules, e)))
             .only_if(evaluator.is_some()),
+        optional("sink-weights", sink_weights::sink_weights).with_control_flow(),
         optional("widen-floats", widen_floats::widen_floats).enabled_by(flags.xla_allow_excess_precision),
         optional("orient-dots", orient_dots::orient_dots),
         optional("merge-dots", |module| merge_dots::merge_dots(module, machine, flags.xla_gpu_dot_merger_threshold_mb)),
@@ -74,7 +76,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion))
             .reaching(HloStage::Fused),
         optional("share-computations", share_computations::share_computations),
-        optional("prepack", |module| prepack::prepack(module, machine, flags))
+        joint("prepack", |modules| prepack::prepack(modules, machine, flags))
             .only_if(machine.skeletons.prepacked_operands),
         optional("note-counters", note_counters::note_counters).only_if(machine.skeletons.library_gemm),
     ]

@@ -25,7 +25,7 @@ mod top_k;
 mod transposing;
 mod vectors;
 
-pub use contraction::{Choice, contraction_cycles, panel_width};
+pub use contraction::{Choice, fusion_cycles, has_tile_of_width, panel_width};
 
 use super::product::Product;
 use super::skeleton::{Loops, Scan, Sort};

@@ -2,12 +2,13 @@
 
 use crate::hlo::{Computation, Contraction, Cumulative, InstId, Op, OpClass};
 use crate::machine::Machine;
+use crate::passes::weights::is_plain_weight;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// It is in no kernel, and takes its operands from memory.
     Outside,
-    /// It only changes an index, or is a scalar constant or an iota.
+    /// It only changes an index, or is a scalar constant, an iota or a widened weight.
     Free,
     /// Each element takes a fixed, small amount of work.
     Element,
@@ -25,6 +26,7 @@ impl Role {
         match inst.op.class() {
             OpClass::Plumbing if matches!(&inst.op, Op::Constant(array) if array.element_count() == 1) => Self::Free,
             OpClass::View => Self::Free,
+            OpClass::Elementwise if is_plain_weight(computation, id) => Self::Free,
             OpClass::Indexing if matches!(inst.op, Op::Iota { .. } | Op::DynamicSlice) => Self::Free,
             OpClass::Indexing | OpClass::Elementwise => Self::Element,
             OpClass::Reduction if Cumulative::scanned(computation, id).is_some() => Self::Root,

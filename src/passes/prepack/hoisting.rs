@@ -1,7 +1,8 @@
 //! Packs a matrix that every trip of a loop multiplies by once, before the loop, and carries the panels in its state.
 
 use super::layout::Layout;
-use super::versions::{Versions, unreshaped};
+use super::uses::unreshaped;
+use super::versions::Versions;
 use crate::array::{ArrayShape, Shape};
 use crate::hlo::{Builder, Computation, FusionSpec, Inst, InstId, Op, invariant_state, state_position};
 use crate::passes::rewrite::rewrite_computation;
@@ -29,15 +30,15 @@ pub fn hoist_packing(b: &mut Builder, inst: &Inst, initial: InstId, versions: &m
         let Op::Fusion(spec) = &inst.op else { return None };
         let positions: Vec<Option<usize>> = inst.operands.iter().map(|&operand| position_of(operand)).collect();
         let version = versions.best(b.module, spec, positions.iter().map(Option::is_some).collect())?;
+        if versions.cycles(b.module, &version.spec) > versions.cycles(b.module, spec) {
+            return None;
+        }
         let matrix = (positions[version.parameter]?, version.layout.clone());
         if !hoisted.contains(&matrix) {
             let source = state[matrix.0];
-            let panels = versions.pack_constant(b, source, &matrix.1).or_else(|| {
-                let size = ArrayShape::new(b.ty(source), matrix.1.packed_dims()).byte_size();
-                bytes = Some(bytes + size).filter(|&bytes| bytes <= MOST_BYTES)?;
-                Some(matrix.1.packing_kernel(b, source))
-            })?;
-            state.push(panels);
+            let size = ArrayShape::new(b.ty(source), matrix.1.packed_dims()).byte_size();
+            bytes = Some(bytes + size).filter(|&bytes| bytes <= MOST_BYTES)?;
+            state.push(matrix.1.packing_kernel(b, source));
             hoisted.push(matrix.clone());
         }
         Some((version.spec, version.parameter, invariant.len() + hoisted.iter().position(|known| *known == matrix)?))

@@ -5,14 +5,34 @@ use crate::hlo::indexing::pick;
 use crate::hlo::{Builder, FusionKind, InstId, MatrixDims, Op, Origin, PadDim, Reason};
 
 /// An operand of sizes `dims` as panels: for each batch and each `width` of its columns, one step of the depth after another.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
-    pub dims: Vec<i64>,
-    pub matrix: MatrixDims,
+    dims: Vec<i64>,
+    matrix: MatrixDims,
     pub width: i64,
 }
 
 impl Layout {
+    /// Drops dimensions of one element and merges neighbours, so that a weight's layout is the same however it is reshaped.
+    pub fn new(dims: &[i64], matrix: &MatrixDims, width: i64) -> Self {
+        let groups = [&matrix.batch, &matrix.free, &matrix.contracted]
+            .map(|group| Vec::from_iter(group.iter().copied().filter(|&dim| dims[dim] > 1)));
+        let (mut merged, mut renamed, mut previous) = (Vec::new(), vec![None; dims.len()], None);
+        for dim in (0..dims.len()).filter(|&dim| dims[dim] > 1) {
+            let mut neighbours = groups.iter().flat_map(|group| group.windows(2));
+            let follows = neighbours.any(|pair| Some(pair[0]) == previous && pair[1] == dim);
+            if let Some(size) = merged.last_mut().filter(|_| follows) {
+                *size *= dims[dim];
+            } else {
+                renamed[dim] = Some(merged.len());
+                merged.push(dims[dim]);
+            }
+            previous = Some(dim);
+        }
+        let [batch, free, contracted] = groups.map(|group| group.iter().filter_map(|&dim| renamed[dim]).collect());
+        Self { dims: merged, matrix: MatrixDims { batch, free, contracted }, width }
+    }
+
     fn size(&self, group: &[usize]) -> i64 {
         pick(&self.dims, group).iter().product()
     }

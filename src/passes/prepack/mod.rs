@@ -3,35 +3,80 @@
 //!
 //! The fusion then takes the panels, and views them as the array that they were. So it is right under any tiling. Under
 //! one whose tiles are a panel wide, the view's index arithmetic folds away and each tile reads contiguous memory.
+//!
+//! Any other fusion can read through the same view, as the gather of a tied embedding does. So a constant is stored in
+//! one form for all its uses in all the modules: `uses` finds them, `choice` picks the form, and `versions` adapts them.
 
+mod choice;
 mod hoisting;
 mod layout;
 #[cfg(test)]
 mod tests;
+mod uses;
 mod versions;
 
 use super::rewrite::{rewrite_computation, unfused_computations};
-use crate::hlo::{Module, Op};
+use crate::array::Array;
+use crate::hlo::{ComputationId, Inst, InstId, Module, Op};
 use crate::machine::Machine;
 use crate::options::Flags;
+use choice::choose_forms;
 use hoisting::hoist_packing;
-use versions::{Versions, constant};
+use layout::Layout;
+use rustc_hash::FxHashMap;
+use uses::packable_constants;
+use versions::Versions;
 
-/// Runs on a fused module.
-pub fn prepack(module: &mut Module, machine: &Machine, flags: &Flags) {
-    let mut versions = Versions::new(*machine, flags);
-    let may_gain =
-        |op: &Op| matches!(op, Op::While { .. }) || matches!(op, Op::Constant(array) if array.element_count() > 1);
+/// A fusion's operand, as panels.
+struct Packed {
+    parameter: usize,
+    layout: Layout,
+    panels: Array,
+}
+
+/// The packed operands of one module's fusions, by caller and instruction.
+type PackedOperands = FxHashMap<(ComputationId, InstId), Vec<Packed>>;
+
+/// Runs on fused modules.
+pub fn prepack(modules: &mut [Module], machine: &Machine, flags: &Flags) {
+    let mut versions: Vec<Versions> = modules.iter().map(|_| Versions::new(*machine, flags)).collect();
+    let constants = packable_constants(modules, &mut versions);
+    let chosen = choose_forms(&constants, modules, &mut versions);
+
+    let mut packed: Vec<PackedOperands> = modules.iter().map(|_| FxHashMap::default()).collect();
+    for (constant, forms) in constants.into_iter().zip(chosen) {
+        let mut stored: FxHashMap<Layout, Array> = FxHashMap::default();
+        for (it, layout) in constant.uses.iter().zip(forms).filter_map(|(it, form)| Some((it, form?))) {
+            let panels = stored.entry(layout.clone()).or_insert_with(|| layout.pack(&constant.array)).clone();
+            let operands = packed[it.module].entry((it.caller, it.fusion)).or_default();
+            // The operand that the tiles would have in panels gets the first claim on them.
+            let position = if it.panels.is_some() { 0 } else { operands.len() };
+            operands.insert(position, Packed { parameter: it.parameter, layout, panels });
+        }
+    }
+    for ((module, versions), packed) in modules.iter_mut().zip(&mut versions).zip(packed) {
+        use_panels(module, versions, &packed);
+    }
+}
+
+fn use_panels(module: &mut Module, versions: &mut Versions, packed: &PackedOperands) {
     for caller in unfused_computations(module) {
-        if !module[caller].insts.iter().any(|inst| may_gain(&inst.op)) {
+        let may_gain =
+            |(id, inst): (InstId, &Inst)| matches!(inst.op, Op::While { .. }) || packed.contains_key(&(caller, id));
+        if !module[caller].iter().any(may_gain) {
             continue;
         }
+        let mut ids = module[caller].ids();
         rewrite_computation(module, caller, |b, inst, operands| {
-            let Op::Fusion(spec) = &inst.op else { return hoist_packing(b, inst, *operands.first()?, &mut versions) };
-            let is_constant = operands.iter().map(|&operand| constant(b, operand).is_some()).collect();
-            let (version, mut operands) = (versions.best(b.module, spec, is_constant)?, operands.to_vec());
-            operands[version.parameter] = versions.pack_constant(b, operands[version.parameter], &version.layout)?;
-            Some(b.push(Op::Fusion(Box::new(version.spec)), &operands, inst.shape.clone()))
+            let id = ids.next()?;
+            let Op::Fusion(spec) = &inst.op else { return hoist_packing(b, inst, *operands.first()?, versions) };
+            let packed = packed.get(&(caller, id))?;
+            let (mut spec, mut operands) = (spec.clone(), operands.to_vec());
+            for Packed { parameter, layout, panels } in packed {
+                *spec = versions.reading(b.module, &spec, *parameter, layout);
+                operands[*parameter] = b.constant(panels.clone());
+            }
+            Some(b.push(Op::Fusion(spec), &operands, inst.shape.clone()))
         });
     }
 }

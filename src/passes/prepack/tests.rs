@@ -24,11 +24,7 @@ fn counting(dims: &[i64]) -> Array {
 
 #[test]
 fn panels_hold_a_few_columns_at_each_step_of_the_depth() {
-    let layout = Layout {
-        dims: vec![3, 2],
-        matrix: MatrixDims { batch: Vec::new(), free: vec![0], contracted: vec![1] },
-        width: 2,
-    };
+    let layout = Layout::new(&[3, 2], &MatrixDims { batch: Vec::new(), free: vec![0], contracted: vec![1] }, 2);
     let values: Vec<f64> = layout.pack(&counting(&[3, 2])).values().map(Scalar::to_f64).collect();
     assert_eq!(values, [1.0, 3.0, 2.0, 4.0, 5.0, 0.0, 6.0, 0.0]);
 }
@@ -61,4 +57,14 @@ fn a_loops_matrix_is_packed_before_it() {
     let packings = module.entry().insts.iter().filter(|inst| inst.origin.stored_because == [Reason::PackedBeforeLoop]);
     assert_eq!(packings.count(), 1);
     assert!(has_panels(&module));
+}
+
+#[test]
+fn a_layout_does_not_depend_on_how_its_operand_is_reshaped() {
+    let layout = |dims: &[i64], free: &[usize], contracted: &[usize]| {
+        Layout::new(dims, &MatrixDims { batch: Vec::new(), free: free.to_vec(), contracted: contracted.to_vec() }, 8)
+    };
+    assert_eq!(layout(&[1, 6, 4, 1, 5], &[2, 3, 4], &[0, 1]), layout(&[6, 20], &[1], &[0]));
+    assert_eq!(layout(&[2, 3, 20], &[2], &[0, 1]), layout(&[6, 20], &[1], &[0]));
+    assert_ne!(layout(&[2, 3, 20], &[2], &[1, 0]), layout(&[6, 20], &[1], &[0]));
 }

@@ -1,23 +1,13 @@
-//! Versions of a contraction's fusion that take an operand in panels, and the choice among them.
+//! Versions of a fusion that take an operand in panels, and what they cost.
 
 use super::layout::Layout;
-use crate::array::{Array, ArrayShape};
-use crate::hlo::{Builder, ContractionFusion, FusionKind, FusionSpec, Inst, InstId, Module, Op, Operand, Panels};
-use crate::lower::{Fusion, contraction_cycles, panel_width};
+use crate::array::ArrayShape;
+use crate::hlo::{Computation, ContractionFusion, FusionKind, FusionSpec, InstId, Module, Op, Operand, Panels};
+use crate::lower::{Fusion, fusion_cycles, has_tile_of_width, panel_width};
 use crate::machine::Machine;
 use crate::options::Flags;
 use crate::passes::rewrite::rewrite_computation;
 use rustc_hash::FxHashMap;
-use std::ops::Index;
-
-pub fn unreshaped(insts: &impl Index<InstId, Output = Inst>, id: InstId) -> InstId {
-    if insts[id].op == Op::Reshape { insts[id].operands[0] } else { id }
-}
-
-/// The elements of a value that is a constant, or a reshape of one.
-pub fn constant(b: &Builder, id: InstId) -> Option<Array> {
-    if let Op::Constant(array) = &b[unreshaped(b, id)].op { Some(array.clone()) } else { None }
-}
 
 /// A copy of a fusion that takes one of its parameters in panels.
 #[derive(Clone)]
@@ -27,76 +17,51 @@ pub struct Version {
     pub layout: Layout,
 }
 
-/// Makes each version, and packs each constant, once.
+/// Makes and costs each version of one module's fusions once.
 pub struct Versions<'a> {
     machine: Machine,
     flags: &'a Flags,
     best: FxHashMap<(FusionSpec, Vec<bool>), Option<Version>>,
-    packed: FxHashMap<(Array, Layout), Array>,
+    made: FxHashMap<(FusionSpec, usize, Layout), FusionSpec>,
+    cycles: FxHashMap<FusionSpec, f64>,
 }
 
 impl<'a> Versions<'a> {
     pub fn new(machine: Machine, flags: &'a Flags) -> Self {
-        Self { machine, flags, best: FxHashMap::default(), packed: FxHashMap::default() }
+        Self { machine, flags, best: FxHashMap::default(), made: FxHashMap::default(), cycles: FxHashMap::default() }
     }
 
-    /// The version with the fewest cycles, unless the fusion is faster as it is. `is_fixed` says which of its
-    /// parameters could be packed ahead.
+    /// The version of a contraction with the fewest cycles, which may still be slower than the fusion as it is.
+    /// `is_fixed` says which of its parameters could be packed ahead.
     pub fn best(&mut self, module: &mut Module, spec: &FusionSpec, is_fixed: Vec<bool>) -> Option<Version> {
-        let is_unpacked = matches!(spec.kind, FusionKind::Contraction(ContractionFusion { panels: None, .. }));
-        if !is_unpacked || !is_fixed.contains(&true) {
+        if !is_unpacked_contraction(spec) || !is_fixed.contains(&true) {
             return None;
         }
         let key = (spec.clone(), is_fixed);
         if !self.best.contains_key(&key) {
-            let best = self.choose(module, spec, &key.1);
+            let versions = Operand::BOTH.map(|operand| self.with_own_panels(module, spec, operand, &key.1));
+            let costs = versions.into_iter().flatten().map(|version| (self.cycles(module, &version.spec), version));
+            let best = costs.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, version)| version);
             self.best.insert(key.clone(), best);
         }
         self.best[&key].clone()
     }
 
-    pub fn pack_constant(&mut self, b: &mut Builder, id: InstId, layout: &Layout) -> Option<InstId> {
-        let panels = self
-            .packed
-            .entry((constant(b, id)?, layout.clone()))
-            .or_insert_with_key(|(array, layout)| layout.pack(array));
-        Some(b.constant(panels.clone()))
+    pub fn cycles(&mut self, module: &Module, spec: &FusionSpec) -> f64 {
+        let estimate = || fusion_cycles(Fusion::new(module, spec, self.machine, self.flags));
+        *self.cycles.entry(spec.clone()).or_insert_with(estimate)
     }
 
-    fn choose(&self, module: &mut Module, spec: &FusionSpec, is_fixed: &[bool]) -> Option<Version> {
-        let versions = Operand::BOTH.map(|operand| self.version(module, spec, operand, is_fixed));
-        let cycles = |spec: &FusionSpec| contraction_cycles(Fusion::new(module, spec, self.machine, self.flags));
-        let costs = versions.into_iter().flatten().map(|version| (cycles(&version.spec), version));
-        let (least, best) = costs.min_by(|a, b| a.0.total_cmp(&b.0))?;
-        let (unpacked, Layout { dims, width, .. }) = (cycles(spec), &best.layout);
-        log::debug!("{dims:?}: {least:.0} cycles in panels of {width}, {unpacked:.0} without");
-        (least <= unpacked).then_some(best)
-    }
-
-    /// The version that takes `operand` in panels, if that is made of a fixed parameter.
-    fn version(&self, module: &mut Module, spec: &FusionSpec, operand: Operand, is_fixed: &[bool]) -> Option<Version> {
-        let (fusion, body) = (Fusion::new(module, spec, self.machine, self.flags), &module[spec.body]);
-        let contraction = fusion.contraction().contraction;
-        let matrix = contraction.matrix_dims(operand)?;
-
-        // Reshapes and elementwise operations keep the order of elements, so the parameter has the operand's.
-        let mut is_in_order = vec![false; body.insts.len()];
-        is_in_order[contraction.operands[operand].index()] = true;
-        for (id, inst) in body.iter().rev() {
-            if is_in_order[id.index()] && (inst.op == Op::Reshape || inst.op.is_elementwise()) {
-                inst.operands.iter().for_each(|operand| is_in_order[operand.index()] = true);
-            }
+    /// The version that takes `parameter` in panels of any layout.
+    pub fn reading(&mut self, module: &mut Module, spec: &FusionSpec, parameter: usize, layout: &Layout) -> FusionSpec {
+        let key = (spec.clone(), parameter, layout.clone());
+        if let Some(known) = self.made.get(&key) {
+            return known.clone();
         }
-        let parameter =
-            body.parameters.iter().zip(is_fixed).position(|(id, &is_fixed)| is_fixed && is_in_order[id.index()])?;
-
-        let width = panel_width(fusion, operand);
-        // Padding must not multiply the size of a constant.
-        if 2 * contraction.sizes().free(operand) <= width {
-            return None;
-        }
-        let layout = Layout { dims: contraction.shapes[operand].dims.clone(), matrix, width };
-        let body = module.add(body.clone());
+        let kind = self.panels(module, spec, parameter, layout).map_or(spec.kind.clone(), |panels| {
+            FusionKind::Contraction(ContractionFusion { panels: Some(panels), counters: None })
+        });
+        let body = module.add(module[spec.body].clone());
         rewrite_computation(module, body, |b, inst, _| {
             (inst.op == Op::Parameter(parameter)).then(|| {
                 let shape = inst.shape.array();
@@ -105,8 +70,61 @@ impl<'a> Versions<'a> {
                 b.reshape(operand, &shape.dims)
             })
         });
-        let kind =
-            FusionKind::Contraction(ContractionFusion { panels: Some(Panels { operand, width }), counters: None });
-        Some(Version { spec: FusionSpec { body, kind }, parameter, layout })
+        self.made.entry(key).or_insert(FusionSpec { body, kind }).clone()
     }
+
+    /// The operand whose tiles can read `parameter` in place, if it lies in `layout`.
+    fn panels(&self, module: &Module, spec: &FusionSpec, parameter: usize, layout: &Layout) -> Option<Panels> {
+        let (fusion, width) = (Fusion::new(module, spec, self.machine, self.flags), layout.width);
+        if !is_unpacked_contraction(spec) || !has_tile_of_width(fusion, width) {
+            return None;
+        }
+        let contraction = fusion.contraction().contraction;
+        let operand = Operand::BOTH.into_iter().rfind(|&operand| {
+            let own =
+                contraction.matrix_dims(operand).map(|it| Layout::new(&contraction.shapes[operand].dims, &it, width));
+            own.as_ref() == Some(layout)
+                && parameters_in_order(&module[spec.body], contraction.operands[operand])[parameter]
+        })?;
+        Some(Panels { operand, width })
+    }
+
+    /// The version that takes `operand` in the panels that suit it best, if it is made of a fixed parameter.
+    fn with_own_panels(
+        &mut self,
+        module: &mut Module,
+        spec: &FusionSpec,
+        operand: Operand,
+        is_fixed: &[bool],
+    ) -> Option<Version> {
+        let fusion = Fusion::new(module, spec, self.machine, self.flags);
+        let contraction = fusion.contraction().contraction;
+        let matrix = contraction.matrix_dims(operand)?;
+        let is_in_order = parameters_in_order(&module[spec.body], contraction.operands[operand]);
+        let parameter = (0..is_fixed.len()).find(|&parameter| is_fixed[parameter] && is_in_order[parameter])?;
+        let width = panel_width(fusion, operand);
+        // Padding must not multiply the size of a constant.
+        if 2 * contraction.sizes().free(operand) <= width {
+            return None;
+        }
+        let layout = Layout::new(&contraction.shapes[operand].dims, &matrix, width);
+        Some(Version { spec: self.reading(module, spec, parameter, &layout), parameter, layout })
+    }
+}
+
+fn is_unpacked_contraction(spec: &FusionSpec) -> bool {
+    matches!(spec.kind, FusionKind::Contraction(ContractionFusion { panels: None, .. }))
+}
+
+/// For each parameter, whether only reshapes and elementwise operations lead from it to `value`. Those keep the order
+/// of elements.
+fn parameters_in_order(body: &Computation, value: InstId) -> Vec<bool> {
+    let mut is_in_order = vec![false; body.insts.len()];
+    is_in_order[value.index()] = true;
+    for (id, inst) in body.iter().rev() {
+        if is_in_order[id.index()] && (inst.op == Op::Reshape || inst.op.is_elementwise()) {
+            inst.operands.iter().for_each(|operand| is_in_order[operand.index()] = true);
+        }
+    }
+    body.parameters.iter().map(|id| is_in_order[id.index()]).collect()
 }

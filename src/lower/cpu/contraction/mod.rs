@@ -33,7 +33,7 @@ mod task_size;
 mod tiling;
 
 pub use choice::{Choice, choices, contraction};
-pub use panels::{contraction_cycles, panel_width};
+pub use panels::{fusion_cycles, has_tile_of_width, panel_width};
 
 use crate::index::{Expr, delinearize};
 use crate::kernel::{BufferId, Builder};

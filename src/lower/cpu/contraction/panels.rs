@@ -1,7 +1,7 @@
 //! Answers the pass `prepack`, which decides whether to pack an operand into panels ahead of time.
 
 use super::Gemm;
-use super::sizes::default_tiling;
+use super::sizes::{TILE_VECTORS, default_tiling};
 use crate::hlo::Operand;
 use crate::lower::Fusion;
 use crate::lower::cpu::cycles;
@@ -13,14 +13,21 @@ pub fn panel_width(fusion: Fusion, operand: Operand) -> i64 {
     default_tiling(&if operand == Operand::Rhs { product } else { product.swapped() }).tile_columns
 }
 
+/// Whether some register tile is `width` columns wide, so that the microkernel can read such panels in place.
+pub fn has_tile_of_width(fusion: Fusion, width: i64) -> bool {
+    let lanes = i64::from(fusion.machine.vector_bytes / Product::of(fusion).prim().bytes());
+    TILE_VECTORS.iter().any(|vectors| vectors * lanes == width)
+}
+
 /// If an operand is prepacked, the orientation in which that one spans the columns.
 pub fn along_panels<'a>(product: &Product<'a>) -> Option<Product<'a>> {
     [product.grouped(), product.swapped().grouped()].into_iter().find(|product| product.panel_width().is_some())
 }
 
-/// The estimated cycles of a contraction's kernel, whether or not it has a prepacked operand.
-pub fn contraction_cycles(fusion: Fusion) -> f64 {
-    let Some(product) = along_panels(&Product::of(fusion)) else { return cycles(&fusion.lower(None), &fusion.machine) };
+/// The estimated cycles of a fusion's kernels, whether or not it has a prepacked operand.
+pub fn fusion_cycles(fusion: Fusion) -> f64 {
+    let packed = fusion.kind.panels().and_then(|_| along_panels(&Product::of(fusion)));
+    let Some(product) = packed else { return cycles(&fusion.lower(None), &fusion.machine) };
     let (tiling, n) = (default_tiling(&product), product.size(Side::N));
     // The estimate charges every task for the last, narrower panel, which only the tasks at the edge compute.
     let is_overcounted = n % tiling.tile_columns != 0 && tiling.task_columns < n;

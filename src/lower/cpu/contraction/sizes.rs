@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// The most rows in a register tile, unless the product is [skinny](Tilings::is_skinny). A guess.
 const MOST_TILE_ROWS: i64 = 8;
 /// The widths that a register tile may have, in vectors. A guess that keeps the search short.
-const TILE_VECTORS: [i64; 5] = [1, 2, 3, 4, 8];
+pub const TILE_VECTORS: [i64; 5] = [1, 2, 3, 4, 8];
 /// The cycles that the microkernel is charged for a load. A guess, small so that it mostly breaks ties between tiles.
 const LOAD_CYCLES: f64 = 0.04;
 /// A vector of columns, which comes from L2, counts as this many loads of a row's factor, from L1. A guess.

@@ -1,0 +1,62 @@
+//! What the passes on weights have in common. A weight is a large constant, whether it was bound or came in the module.
+//!
+//! An artifact stores each weight in one form, whichever of its programs read it. So `fold-weights` and `prepack` see
+//! all the modules together, and each may add only an [`Allowance`] to the size of the weights.
+
+use crate::array::Array;
+use crate::hlo::{Inst, InstId, Module, Op};
+use rustc_hash::FxHashSet;
+use std::ops::Index;
+
+/// Work on smaller constants is done by `simplify`, and a copy of one is no larger than a kernel's code.
+const MOST_SMALL_ELEMENTS: usize = 1024;
+/// Together these leave room for the code, in an artifact that is at most 10% larger than its weights.
+const FOLDING_PERCENT: usize = 2;
+const PACKING_PERCENT: usize = 5;
+/// About the size of the code that every artifact has.
+const LEAST_ALLOWED_BYTES: usize = 32 << 10;
+
+pub fn is_weight(op: &Op) -> bool {
+    matches!(op, Op::Constant(array) if array.element_count() > MOST_SMALL_ELEMENTS)
+}
+
+/// Whether an instruction converts to a type with more bytes.
+pub fn widens(insts: &impl Index<InstId, Output = Inst>, id: InstId) -> bool {
+    let bytes = |id: InstId| insts[id].shape.array().ty.bytes();
+    insts[id].op == Op::Convert && bytes(id) > bytes(insts[id].operands[0])
+}
+
+/// Whether a value is a weight, perhaps reshaped or widened. A kernel reads that as quickly as it would a stored copy.
+pub fn is_plain_weight(insts: &impl Index<InstId, Output = Inst>, mut id: InstId) -> bool {
+    while insts[id].op == Op::Reshape || widens(insts, id) {
+        id = insts[id].operands[0];
+    }
+    is_weight(&insts[id].op)
+}
+
+/// The bytes that a pass may still spend on padding and on second copies.
+pub struct Allowance(usize);
+
+impl Allowance {
+    pub fn for_folding(modules: &[Module]) -> Self {
+        Self::new(modules, FOLDING_PERCENT)
+    }
+
+    pub fn for_packing(modules: &[Module]) -> Self {
+        Self::new(modules, PACKING_PERCENT)
+    }
+
+    fn new(modules: &[Module], percent: usize) -> Self {
+        let computations = modules.iter().flat_map(|module| &module.computations);
+        let constants: FxHashSet<&Array> = (computations.flat_map(|computation| &computation.insts))
+            .filter_map(|inst| if let Op::Constant(array) = &inst.op { Some(array) } else { None })
+            .collect();
+        let bytes: usize = constants.iter().map(|array| array.bytes().len()).sum();
+        Self((bytes / 100 * percent).max(LEAST_ALLOWED_BYTES))
+    }
+
+    /// Spends `bytes`, if so many are left.
+    pub fn take(&mut self, bytes: usize) -> bool {
+        self.0.checked_sub(bytes).map(|left| self.0 = left).is_some()
+    }
+}
