@@ -48,7 +48,8 @@ impl Inspect {
             Inspection::of_artifact(Artifact::read(&self.path)?)
         } else {
             let options = self.arguments.resolve(environment)?;
-            let file = ModuleFile::read(&self.path, &self.import, environment)?.bind(&options.bind)?;
+            let file = ModuleFile::read(&self.path, &self.import.for_target(options.target), environment)?
+                .bind(&options.bind)?;
             file.with(|module, name, watch| Inspection::of_module(module, &options, name, watch))?
         };
         let text = match self.html {

@@ -102,7 +102,8 @@ impl Opt {
         let source = Source::read(path)?;
         let mut pieces = Vec::new();
         for source in if self.split_input_file { source.split() } else { vec![source] } {
-            let file = ModuleFile::parse(source, path, &self.import, environment)?.bind(&options.bind)?;
+            let file = ModuleFile::parse(source, path, &self.import.for_target(options.target), environment)?
+                .bind(&options.bind)?;
             let printed = file.with(|module, name, watch| match self.passes.as_slice() {
                 [] => driver::reach_stage(module, stage, options, name, watch),
                 names => driver::apply_passes(module, names, options, watch).map(Printed::Module),

@@ -51,7 +51,9 @@ impl Tune {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let mut options = self.arguments.resolve(environment)?;
         // All are read first, so that a fault in the last does not wait for a search.
-        let read = |path: &PathBuf| ModuleFile::read(path, &self.import, environment)?.bind(&options.bind);
+        let read = |path: &PathBuf| {
+            ModuleFile::read(path, &self.import.for_target(options.target), environment)?.bind(&options.bind)
+        };
         let modules: Vec<ModuleFile> = self.modules.iter().map(read).collect::<Result<_>>()?;
         if self.list {
             for module in modules {

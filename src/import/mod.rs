@@ -46,8 +46,9 @@ pub use text::{parse_labels, parse_literal, parse_sharding};
 
 use crate::hlo::manual::ManualEdge;
 use crate::hlo::{Diagnostic, Diagnostics, Grid, Module, Op, RngAlgorithm};
-use crate::options::Environment;
+use crate::options::{Environment, Target};
 use source::Contents;
+use stablehlo::Form;
 use std::num::NonZeroU16;
 
 /// How a module's file is read.
@@ -73,6 +74,14 @@ pub struct ImportOptions {
     /// The number of partitions [default: the module's num_partitions]
     #[arg(long = "num_partitions", value_name = "N")]
     pub partitions: Option<NonZeroU16>,
+
+    /// Which platform's code to take from an export for several, counting from 0 [default: that of --target]
+    #[arg(long, value_name = "N")]
+    pub platform_index: Option<usize>,
+
+    /// What the module will be compiled for, if that is known.
+    #[arg(skip)]
+    pub target: Option<Target>,
 
     /// The module is only being verified, so it does not matter how many devices it is for.
     #[arg(skip)]
@@ -105,13 +114,18 @@ impl ImportOptions {
         };
         Ok(Self { rng_bit_generator, ..self.clone() })
     }
+
+    /// These options, for a module that will be compiled for `target`, or else for the default one.
+    pub fn for_target(&self, target: Option<Target>) -> Self {
+        Self { target: Some(target.unwrap_or_default()), ..self.clone() }
+    }
 }
 
 /// The verified module that `source` holds.
 pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {
     let mut module = parse_as_written(source, options)?;
     hoisted::mark_nameless(&mut module);
-    let is_proto = matches!(source.contents, Contents::Binary(_));
+    let is_proto = matches!(&source.contents, Contents::Binary(bytes) if Form::of_binary(bytes).is_none());
     if is_proto && !options.only_verifies {
         check_counts_are_given(&module, options)?;
     }
@@ -169,11 +183,13 @@ fn check_counts_are_given(module: &Module, options: &ImportOptions) -> Result<()
 fn parse_as_written(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {
     match &source.contents {
         Contents::Text(text) => parse_with(text, options),
-        Contents::Binary(bytes) if stablehlo::is_bytecode(bytes) => Err(stablehlo::refuse_bytecode().into()),
         Contents::Binary(_) if options.graph.is_some_and(|graph| graph > 0) => {
             Err(Diagnostic::new(None, "--graph must be below 1 for this file").into())
         }
-        Contents::Binary(bytes) => resolve::resolve(proto::read(bytes, options.elided_constants)?),
+        Contents::Binary(bytes) => resolve::resolve(match Form::of_binary(bytes) {
+            Some(form) => stablehlo::read(form, options)?,
+            None => proto::read(bytes, options.elided_constants)?,
+        }),
     }
 }
 
@@ -186,7 +202,7 @@ pub fn parse_text(text: &str) -> Result<Module, Diagnostics> {
 fn parse_with(text: &str, options: &ImportOptions) -> Result<Module, Diagnostics> {
     let graph = torch::select_graph(text, options.graph)?;
     if stablehlo::is_text(text) {
-        return resolve::resolve(stablehlo::read(text, options.elided_constants)?);
+        return resolve::resolve(stablehlo::read(Form::Text(text), options)?);
     }
     resolve::resolve(text::read(text, graph, options.elided_constants)?)
 }

@@ -110,7 +110,11 @@ impl ModelOptions {
         measure: Option<Measure>,
         environment: &Environment,
     ) -> Result<Model> {
-        let read = || ModuleFile::read(path, &self.import, environment)?.bind(&self.compile.options.bind).map(Box::new);
+        let read = |target| {
+            ModuleFile::read(path, &self.import.for_target(target), environment)?
+                .bind(&self.compile.options.bind)
+                .map(Box::new)
+        };
         if self.interpret {
             ensure!(
                 self.gives_only(CompileOptions {
@@ -119,7 +123,7 @@ impl ModelOptions {
                 }),
                 "the options of compile have no effect with --interpret"
             );
-            return Ok(Model::Interpreted(read()?));
+            return Ok(Model::Interpreted(read(None)?));
         }
         let mut options = self.compile.resolve(environment)?;
         load.check(options.target.unwrap_or_default() == Target::Cuda)?;
@@ -133,7 +137,7 @@ impl ModelOptions {
             );
             options.emit.push(crate::options::EmitKind::Profile);
         }
-        Ok(Model::ToCompile(read()?, Box::new(options), load))
+        Ok(Model::ToCompile(read(options.target)?, Box::new(options), load))
     }
 
     #[cfg(not(feature = "compiler"))]

@@ -2,7 +2,7 @@
 
 use super::Read;
 use super::syntax::inside;
-use super::tree::File;
+use super::tree::{File, Resource};
 use crate::array::{Array, ArrayShape, ElementType};
 use crate::import::literal::read_dense;
 use crate::import::syntax::quote;
@@ -41,11 +41,13 @@ impl<'t> File<'t> {
     pub fn read_constant(&self, text: &'t str, shape: &ArrayShape) -> Read<Option<Constant>> {
         let written = inside(text);
         let elements = match text.split('<').next() {
-            Some("dense_resource") => {
-                let Some(blob) = self.resources.get(written.trim_matches('"')) else { return Ok(None) };
-                // A blob begins with its alignment.
-                from_memory(hexadecimal(blob)?.get(size_of::<u32>()..).unwrap_or_default().to_vec(), shape)?
-            }
+            Some("dense_resource") => match self.resources.get(written.trim_matches('"')) {
+                None => return Ok(None),
+                Some(Resource::Bytes(bytes)) => from_memory(bytes.to_vec(), shape)?,
+                Some(Resource::Hexadecimal(blob)) => {
+                    from_memory(hexadecimal(blob)?.get(size_of::<u32>()..).unwrap_or_default().to_vec(), shape)?
+                }
+            },
             Some("dense") if written.starts_with('"') => from_memory(hexadecimal(written)?, shape)?,
             Some("dense") if written.is_empty() && shape.element_count() == 0 => Array::zeroed(shape.clone()),
             Some("dense") => {

@@ -1,4 +1,5 @@
-//! Reads StableHLO text, whose grammar is `grammar/stablehlo.pest`.
+//! Reads StableHLO: text, whose grammar is `grammar/stablehlo.pest`, bytecode, and the file of `jax.export`.
+//! All three give the same tree of operations, which is then translated.
 //!
 //! The `stablehlo` dialect and `func.call` become HLO's operations of the same meaning. The rest is read as follows.
 //!
@@ -23,42 +24,62 @@
 //! | A location that begins with a name | The instruction's `op_name`, and a parameter's name |
 
 mod attributes;
+mod bytecode;
 mod chlo;
 mod collectives;
 mod constants;
 mod contractions;
 mod control;
+mod exported;
 mod ffi;
 mod functions;
 mod locations;
 mod operations;
+mod platforms;
 mod quantized;
 mod shardy;
+mod signature;
 mod site;
 mod special;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod texts;
 mod tree;
 mod types;
 
-use super::ElidedConstants;
+use super::ImportOptions;
 use super::literal::skip_blanks;
 use super::raw::RawModule;
 use super::source::byte_order_mark;
 use crate::hlo::{Diagnostic, Diagnostics};
+use texts::Texts;
+use tree::{File, Operation};
 
-const BYTECODE_HELP: &str = "convert it to text with JAX:\n\
-    python -c \"import sys; from jax.interpreters import mlir; from jaxlib.mlir.dialects import stablehlo; \
-    print(stablehlo.deserialize_portable_artifact(mlir.make_ir_context(), sys.stdin.buffer.read()))\" \
-    < model.mlirbc > model.mlir";
-
-pub fn is_bytecode(bytes: &[u8]) -> bool {
-    bytes.starts_with(b"ML\xefR")
+/// A file of StableHLO, by its form.
+#[derive(Clone, Copy)]
+pub enum Form<'t> {
+    Text(&'t str),
+    Bytecode(&'t [u8]),
+    /// What `jax.export.Exported.serialize` gives.
+    Exported(&'t [u8]),
 }
 
-pub fn refuse_bytecode() -> Diagnostic {
-    Diagnostic::new(None, "this is MLIR bytecode, but StableHLO is read only as text").help(BYTECODE_HELP)
+impl<'t> Form<'t> {
+    /// `None` for a binary file that is not StableHLO.
+    pub fn of_binary(bytes: &'t [u8]) -> Option<Self> {
+        if bytecode::is_bytecode(bytes) {
+            return Some(Self::Bytecode(bytes));
+        }
+        exported::is_exported(bytes).then_some(Self::Exported(bytes))
+    }
+
+    fn size(self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Bytecode(bytes) | Self::Exported(bytes) => bytes.len(),
+        }
+    }
 }
 
 /// Whether the text begins as MLIR's does, and not as HLO's.
@@ -70,9 +91,38 @@ pub fn is_text(text: &str) -> bool {
         || text.strip_prefix("module").is_some_and(|rest| starts(skip_blanks(rest), &["@", "{", "attributes"]))
 }
 
-pub fn read(text: &str, elided: ElidedConstants) -> Result<RawModule, Diagnostics> {
-    let (file, operations) = tree::read(text)?;
-    functions::read_module(&file, &operations, elided)
+pub fn read(form: Form, options: &ImportOptions) -> Result<RawModule, Diagnostics> {
+    let texts = Texts::for_file(form.size());
+    let (file, operations) = parse(form, options, &texts)?;
+    functions::read_module(&file, &operations, options.elided_constants)
+}
+
+/// The file's operations for one platform, with a `main` that takes the arguments of the exported function.
+fn parse<'t>(
+    form: Form<'t>,
+    options: &ImportOptions,
+    texts: &'t Texts,
+) -> Result<(File<'t>, Vec<Operation<'t>>), Diagnostic> {
+    let in_wrapper = |why| Diagnostic::new(None, format!("cannot read this file of jax.export: {why}"));
+    let ((file, mut top), wrapper) = match form {
+        Form::Text(text) => (tree::read(text)?, None),
+        Form::Bytecode(bytes) => (bytecode::read(bytes, texts)?, None),
+        Form::Exported(bytes) => {
+            let wrapper = exported::read(bytes, texts).map_err(in_wrapper)?;
+            (bytecode::read(wrapper.module, texts)?, Some(wrapper))
+        }
+    };
+    let members = tree::members(&mut top);
+    members.iter_mut().try_for_each(|member| tree::spread_signature(&file, member))?;
+    platforms::select(&file, members, wrapper.as_ref().map(|wrapper| &wrapper.platforms[..]), options, texts)?;
+    signature::name_wrapped_arguments(&file, members);
+    if let Some(wrapper) = &wrapper {
+        signature::restore(&file, members, wrapper, texts).map_err(in_wrapper)?;
+    }
+    if !matches!(form, Form::Text(_)) {
+        bytecode::check_operations_are_known(&file, members)?;
+    }
+    Ok((file, top))
 }
 
 /// A fault in the operation being read, or one that has a place of its own.

@@ -104,3 +104,23 @@ pub fn unquote(text: &str) -> Vec<u8> {
 pub fn symbol(text: &str) -> String {
     String::from_utf8_lossy(&unquote(text.trim_start_matches('@'))).into_owned()
 }
+
+/// The inverse of [`unquote`], with the escapes that MLIR prints.
+pub fn quoted(bytes: &[u8]) -> String {
+    let mut text = String::from('"');
+    for &byte in bytes {
+        match byte {
+            b'\\' => text.push_str("\\\\"),
+            b' '..=b'~' if byte != b'"' => text.push(byte.into()),
+            _ => text.push_str(&format!("\\{byte:02X}")),
+        }
+    }
+    text + "\""
+}
+
+/// A key of a dictionary, or a symbol after its `@`. It is quoted only if it must be.
+pub fn identifier(bytes: &[u8]) -> String {
+    let is_bare = bytes.first().is_some_and(|&first| first.is_ascii_alphabetic() || first == b'_')
+        && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_$.".contains(byte));
+    if is_bare { String::from_utf8_lossy(bytes).into_owned() } else { quoted(bytes) }
+}

@@ -238,10 +238,3 @@ fn damaged_files_are_refused_without_a_panic() {
     let nested = format!("func.func @main() {{ {} }}", r#""a.b"() ({ "#.repeat(100) + &"}) : () -> () ".repeat(100));
     assert!(parse_text(&nested).unwrap_err().to_string().contains("nested"));
 }
-
-#[test]
-fn bytecode_is_refused_with_the_way_to_convert_it() {
-    let source = Source::new("m", b"ML\xefR\x0dStableHLO_v1.9.3\0\x01".to_vec());
-    let rendered = source.render(&parse(&source, &ImportOptions::default()).unwrap_err(), false);
-    assert!(rendered.contains("MLIR bytecode") && rendered.contains("deserialize_portable_artifact"), "{rendered}");
-}

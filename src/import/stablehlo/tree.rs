@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 /// A name and a value. A value that a pretty form gives by position has no name.
 pub type Attribute<'t> = (&'t str, &'t str);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Operation<'t> {
     /// With its dialect.
     pub name: &'t str,
@@ -23,12 +23,12 @@ pub struct Operation<'t> {
     /// Empty where a pretty form leaves them out.
     pub operand_types: Vec<&'t str>,
     pub result_types: Vec<&'t str>,
-    /// For a function in the pretty form, those of each result.
+    /// For a function, those of each result.
     pub result_attributes: Vec<Vec<Attribute<'t>>>,
     pub location: Option<&'t str>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Region<'t> {
     pub arguments: Vec<Argument<'t>>,
     pub operations: Vec<Operation<'t>>,
@@ -43,12 +43,22 @@ pub struct Argument<'t> {
 }
 
 /// The text, and what it defines outside its operations.
+#[derive(Default)]
 pub struct File<'t> {
+    /// Empty for bytecode.
     text: &'t str,
     aliases: FxHashMap<&'t str, &'t str>,
     pub locations: Locations<'t>,
     /// The blobs behind `dense_resource<name>`.
-    pub resources: FxHashMap<&'t str, &'t str>,
+    pub resources: FxHashMap<&'t str, Resource<'t>>,
+    /// Says so, if bytecode is of a later StableHLO than we know.
+    pub newer_help: Option<String>,
+}
+
+pub enum Resource<'t> {
+    /// A quoted string, which begins with the blob's alignment.
+    Hexadecimal(&'t str),
+    Bytes(&'t [u8]),
 }
 
 impl<'t> File<'t> {
@@ -77,8 +87,7 @@ impl<'t> File<'t> {
 }
 
 pub fn read(text: &str) -> Result<(File<'_>, Vec<Operation<'_>>), Diagnostic> {
-    let (aliases, locations, resources) = Default::default();
-    let mut file = File { text, aliases, locations, resources };
+    let mut file = File { text, ..File::default() };
     let mut operations = Vec::new();
     for pair in syntax::parse_file(text)? {
         match pair.as_rule() {
@@ -88,7 +97,10 @@ pub fn read(text: &str) -> Result<(File<'_>, Vec<Operation<'_>>), Diagnostic> {
                 file.aliases.insert(alias, value);
                 file.locations.define(alias, value);
             }
-            Rule::resource => file.resources.extend([syntax::field(pair)]),
+            Rule::resource => {
+                let (name, blob) = syntax::field(pair);
+                file.resources.insert(name, Resource::Hexadecimal(blob));
+            }
             _ => {}
         }
     }
@@ -220,6 +232,32 @@ impl<'t> Operation<'t> {
     pub fn attribute(&self, name: &str) -> Option<&'t str> {
         self.attributes.iter().find(|attribute| attribute.0 == name).map(|attribute| attribute.1)
     }
+}
+
+/// The operations of the module, which the file may leave implicit.
+pub fn members<'o, 't>(top: &'o mut Vec<Operation<'t>>) -> &'o mut Vec<Operation<'t>> {
+    match &top[..] {
+        [module] if module.is("module") && module.regions.len() == 1 => &mut top[0].regions[0].operations,
+        _ => top,
+    }
+}
+
+/// Moves what a function's generic form has in attributes to where the pretty form has it.
+pub fn spread_signature<'t>(file: &File<'t>, function: &mut Operation<'t>) -> Result<(), Diagnostic> {
+    let dictionaries = |text| syntax::list(text)?.into_iter().map(syntax::fields).collect::<Result<Vec<_>, _>>();
+    for (name, written) in std::mem::take(&mut function.attributes) {
+        let (text, fault) = (file.resolve(written), |why: String| file.fault(written, why));
+        match name {
+            "function_type" => function.result_types = syntax::last_types(text).map_err(fault)?,
+            "res_attrs" => function.result_attributes = dictionaries(text).map_err(fault)?,
+            "arg_attrs" => {
+                let arguments = function.regions.iter_mut().flat_map(|body| &mut body.arguments);
+                arguments.zip(dictionaries(text).map_err(fault)?).for_each(|(given, listed)| given.attributes = listed);
+            }
+            _ => function.attributes.push((name, written)),
+        }
+    }
+    Ok(())
 }
 
 impl<'t> Region<'t> {

@@ -1,0 +1,338 @@
+//! Leaves one platform's code in a module that JAX exported for several.
+//!
+//! Such a module's functions take the platform's index, and switch on it with `case`. The index becomes a constant,
+//! each such `case` becomes the operations of its branch, and functions that only other branches call are dropped. So
+//! nothing that is another platform's is ever translated.
+
+use super::constants::split_type;
+use super::signature::find_function;
+use super::syntax::{self, symbol};
+use super::texts::Texts;
+use super::tree::{Argument, File, Operation, Region};
+use crate::hlo::Diagnostic;
+use crate::import::ImportOptions;
+use crate::import::syntax::quote;
+use crate::options::Target;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The most platforms that are tried, to tell which is which. JAX has five.
+const TRIAL_LIMIT: usize = 8;
+
+/// How the custom calls begin that JAX makes for only one platform.
+const OWN_CALLS: &[(&str, &[&str])] = &[
+    ("cpu", &["lapack_", "blas_", "cpu_", "xla_ffi_python_cpu", "xla_python_cpu"]),
+    ("cuda", &["cu_", "cublas_", "cuhybrid_", "cusolver_", "cusparse_", "__cudnn"]),
+    ("rocm", &["hip_", "hipblas_", "hiphybrid_", "hipsolver_", "hipsparse_"]),
+    ("tpu", &["tpu_", "Eigh", "LuDecomposition", "Qr", "ApproxTopK"]),
+];
+
+fn is_index(argument: &Argument) -> bool {
+    argument.attributes.iter().any(|&(name, value)| name == "jax.global_constant" && symbol(value) == "_platform_index")
+}
+
+/// The platforms that will do, the best first.
+fn wanted(options: &ImportOptions) -> &'static [&'static str] {
+    match options.target {
+        Some(Target::Cpu) => &["cpu"],
+        Some(Target::Cuda) => &["cuda"],
+        None => &["cpu", "cuda"],
+    }
+}
+
+/// `platforms` are in the order of their indices, if the file lists them.
+pub fn select<'t>(
+    file: &File<'t>,
+    members: &mut Vec<Operation<'t>>,
+    platforms: Option<&[&str]>,
+    options: &ImportOptions,
+    texts: &'t Texts,
+) -> Result<(), Diagnostic> {
+    let fault = |why: String| Diagnostic::new(None, why);
+    let main = find_function(members, "main").map(|main| &members[main].regions[0]);
+    let has_index = main.and_then(|main| main.arguments.first()).is_some_and(is_index);
+    let (index, count) = match (options.platform_index, platforms) {
+        (Some(index), _) if !has_index => (index, Some(1)),
+        (None, _) if !has_index => return Ok(()),
+        (Some(index), _) => (index, platforms.map(<[_]>::len)),
+        (None, Some(platforms)) => (listed_index(platforms, options)?, None),
+        (None, None) => (inferred_index(file, members, options, texts)?, None),
+    };
+    let switched = if has_index { specialise(file, members, index, texts).map_err(fault)? } else { None };
+    match count.or(switched) {
+        Some(count) if index >= count && options.platform_index.is_some() => {
+            Err(fault(format!("--platform-index must be below {count} for this module")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn listed_index(platforms: &[&str], options: &ImportOptions) -> Result<usize, Diagnostic> {
+    let wanted = wanted(options);
+    wanted.iter().find_map(|name| platforms.iter().position(|platform| platform == name)).ok_or_else(|| {
+        let listed: Vec<String> = platforms.iter().take(TRIAL_LIMIT).map(|platform| quote(platform)).collect();
+        not_exported_for(&listed, wanted[0])
+    })
+}
+
+fn not_exported_for(platforms: &[String], wanted: &str) -> Diagnostic {
+    Diagnostic::new(None, format!("the module was exported for {}, but not for `{wanted}`", platforms.join(" and ")))
+        .help(format!("add '{wanted}' to jax.export's `platforms`, or take another's code with --platform-index=N"))
+}
+
+/// Text and bare bytecode do not name their platforms, but a platform's custom calls give it away.
+fn inferred_index<'t>(
+    file: &File<'t>,
+    members: &[Operation<'t>],
+    options: &ImportOptions,
+    texts: &'t Texts,
+) -> Result<usize, Diagnostic> {
+    let (mut trials, mut count) = (Vec::new(), 1);
+    while trials.len() < count {
+        let mut trial = members.to_vec();
+        let switched = specialise(file, &mut trial, trials.len(), texts).map_err(|why| Diagnostic::new(None, why))?;
+        count = switched.unwrap_or(1).min(TRIAL_LIMIT);
+        let mut code = Vec::new();
+        visit(&trial, &mut |operation| code.push((operation.name, operation.attributes.clone())));
+        trials.push(code);
+    }
+
+    // A call that every platform makes says nothing about any.
+    let targets = trials.iter().map(|code| {
+        let calls = code.iter().filter(|(name, _)| *name == "stablehlo.custom_call").flat_map(|call| &call.1);
+        calls.filter(|(key, _)| ["", "call_target_name"].contains(key)).map(|target| symbol(target.1)).collect()
+    });
+    let targets: Vec<FxHashSet<String>> = targets.collect();
+    let platform = |own: &FxHashSet<String>| {
+        let telling = || own.iter().filter(|&target| !targets.iter().all(|others| others.contains(target)));
+        let is_called = |prefix: &&str| telling().any(|target| target.starts_with(prefix));
+        OWN_CALLS.iter().find(|(_, prefixes)| prefixes.iter().any(is_called)).map(|&(platform, _)| platform)
+    };
+    let (platforms, wanted): (Vec<Option<&str>>, _) = (targets.iter().map(platform).collect(), wanted(options));
+    if let Some(index) = wanted.iter().find_map(|&name| platforms.iter().position(|&other| other == Some(name))) {
+        return Ok(index);
+    }
+    let open: Vec<usize> = (0..platforms.len()).filter(|&index| platforms[index].is_none()).collect();
+    let Some(&first) = open.first() else {
+        return Err(not_exported_for(&Vec::from_iter(platforms.into_iter().flatten().map(quote)), wanted[0]));
+    };
+    // The first operation of `main` is the index itself.
+    let differences =
+        |other: usize| trials[first].iter().zip(&trials[other]).filter(|(own, other)| own != other).count();
+    if open.iter().any(|&other| trials[other].len() != trials[first].len() || differences(other) > 1) {
+        log::warn!(
+            "the module has different code for several platforms, and does not say which is `{}`; taking that of \
+            platform {first}. Give --platform-index, or the file that jax.export's `serialize()` writes",
+            wanted[0]
+        );
+    }
+    Ok(first)
+}
+
+fn visit<'t>(operations: &[Operation<'t>], each: &mut impl FnMut(&Operation<'t>)) {
+    for operation in operations {
+        each(operation);
+        operation.regions.iter().for_each(|region| visit(&region.operations, each));
+    }
+}
+
+/// Gives the number of platforms, if any `case` shows it.
+fn specialise<'t>(
+    file: &File<'t>,
+    members: &mut Vec<Operation<'t>>,
+    index: usize,
+    texts: &'t Texts,
+) -> Result<Option<usize>, String> {
+    let mut folder = Folder { file, texts, index: index as i64, scopes: Vec::new(), renamed: 0, platform_count: None };
+    for body in members.iter_mut().flat_map(|member| &mut member.regions) {
+        folder.fold_region(body, &[])?;
+    }
+    let main = find_function(members, "main").expect("a function that takes the index");
+    let body = &mut members[main].regions[0];
+    let Argument { name, ty, .. } = body.arguments.remove(0);
+    let attributes = vec![("value", texts.keep(format!("dense<{index}>"))?)];
+    let (results, result_types) = (vec![(name, 1)], vec![ty]);
+    body.operations
+        .insert(0, Operation { name: "stablehlo.constant", results, attributes, result_types, ..Operation::default() });
+    drop_uncalled(file, members, main);
+    Ok(folder.platform_count)
+}
+
+fn drop_uncalled<'t>(file: &File<'t>, members: &mut Vec<Operation<'t>>, main: usize) {
+    let name = |(position, member): (usize, &Operation)| Some((symbol(member.attribute("sym_name")?), position));
+    let positions: FxHashMap<String, usize> = members.iter().enumerate().filter_map(name).collect();
+    let mut is_kept: Vec<bool> = members.iter().map(|member| !member.is("func")).collect();
+    let mut pending = vec![main];
+    while let Some(next) = pending.pop() {
+        if std::mem::replace(&mut is_kept[next], true) {
+            continue;
+        }
+        visit(&members[next..=next], &mut |operation| {
+            for value in operation.attributes.iter().map(|attribute| file.resolve(attribute.1)) {
+                let is_list = value.starts_with('[') && value.contains('@');
+                let names = if is_list { syntax::list(value).unwrap_or_default() } else { vec![value] };
+                let symbols = names.into_iter().filter(|name| name.starts_with('@'));
+                pending.extend(symbols.filter_map(|name| positions.get(&symbol(name))));
+            }
+        });
+    }
+    let mut is_kept = is_kept.into_iter();
+    members.retain(|_| is_kept.next() == Some(true));
+}
+
+/// What is known of a scalar integer.
+#[derive(Clone, Copy, PartialEq)]
+enum Known {
+    Nothing,
+    Constant(i64),
+    /// The platform's index itself.
+    Index,
+    /// A number that follows from the index.
+    Derived(i64),
+}
+
+#[derive(Clone, Copy)]
+struct Value<'t> {
+    name: &'t str,
+    known: Known,
+}
+
+/// What a name in the file now stands for.
+enum Binding<'t> {
+    /// The results of an operation that stays.
+    Results(Value<'t>),
+    /// What the chosen branch of a `case` returns.
+    Returned(Vec<Value<'t>>),
+}
+
+struct Folder<'f, 't> {
+    file: &'f File<'t>,
+    texts: &'t Texts,
+    index: i64,
+    /// For each region around the operation, outermost first.
+    scopes: Vec<FxHashMap<&'t str, Binding<'t>>>,
+    renamed: usize,
+    platform_count: Option<usize>,
+}
+
+impl<'t> Folder<'_, 't> {
+    fn bind(&mut self, name: &'t str, binding: Binding<'t>) {
+        self.scopes.last_mut().expect("a region").insert(name, binding);
+    }
+
+    /// A use that is at fault stays as it is, for the translation to report.
+    fn look_up(&self, operand: &'t str) -> Result<Value<'t>, String> {
+        let (name, position) = operand.split_once('#').unwrap_or((operand, "0"));
+        let unchanged = Value { name: operand, known: Known::Nothing };
+        Ok(match self.scopes.iter().rev().find_map(|scope| scope.get(name)) {
+            Some(Binding::Results(value)) if value.name == name => Value { name: operand, ..*value },
+            Some(Binding::Results(value)) => {
+                Value { name: self.texts.keep(format!("{}#{position}", value.name))?, ..*value }
+            }
+            Some(Binding::Returned(values)) => {
+                position.parse().ok().and_then(|position: usize| values.get(position)).copied().unwrap_or(unchanged)
+            }
+            None => unchanged,
+        })
+    }
+
+    fn number(&self, known: Known) -> Option<i64> {
+        match known {
+            Known::Nothing => None,
+            Known::Index => Some(self.index),
+            Known::Constant(number) | Known::Derived(number) => Some(number),
+        }
+    }
+
+    /// `given` are the values of the region's first arguments, where the operation passes them on unchanged.
+    fn fold_region(&mut self, region: &mut Region<'t>, given: &[Value<'t>]) -> Result<(), String> {
+        self.scopes.push(FxHashMap::default());
+        for (position, argument) in region.arguments.iter().enumerate() {
+            let passed = given.get(position).map_or(Known::Nothing, |value| value.known);
+            let known = if is_index(argument) { Known::Index } else { passed };
+            self.bind(argument.name, Binding::Results(Value { name: argument.name, known }));
+        }
+        for operation in std::mem::take(&mut region.operations) {
+            self.fold(operation, false, &mut region.operations)?;
+        }
+        self.scopes.pop();
+        Ok(())
+    }
+
+    /// Adds what is left of the operation to `kept`. One that leaves its branch needs new names, since text uses
+    /// the same ones in every region.
+    fn fold(
+        &mut self,
+        mut operation: Operation<'t>,
+        is_moved: bool,
+        kept: &mut Vec<Operation<'t>>,
+    ) -> Result<(), String> {
+        let operands = operation.operands.iter().map(|operand| self.look_up(operand)).collect::<Result<Vec<_>, _>>()?;
+        if let Some(branch) = self.chosen_branch(&operation, &operands) {
+            let mut moved = operation.regions.swap_remove(branch).operations;
+            let exit = moved.pop().expect("a return");
+            self.scopes.push(FxHashMap::default());
+            moved.into_iter().try_for_each(|operation| self.fold(operation, true, kept))?;
+            let returned = exit.operands.iter().map(|operand| {
+                let value = self.look_up(operand)?;
+                Ok(Value { known: self.number(value.known).map_or(Known::Nothing, Known::Derived), ..value })
+            });
+            let mut returned = returned.collect::<Result<Vec<_>, String>>()?.into_iter();
+            self.scopes.pop();
+            for (name, count) in operation.results {
+                self.bind(name, Binding::Returned(returned.by_ref().take(count).collect()));
+            }
+            return Ok(());
+        }
+
+        operation.operands = operands.iter().map(|operand| operand.name).collect();
+        let given = if operation.name == "sdy.manual_computation" { &operands[..] } else { &[] };
+        operation.regions.iter_mut().try_for_each(|region| self.fold_region(region, given))?;
+        let known = self.evaluate(&operation, &operands).unwrap_or(Known::Nothing);
+        for (name, _) in &mut operation.results {
+            let written = *name;
+            if is_moved {
+                self.renamed += 1;
+                *name = self.texts.keep(format!("{written}/{}", self.renamed))?;
+            }
+            self.bind(written, Binding::Results(Value { name, known }));
+        }
+        kept.push(operation);
+        Ok(())
+    }
+
+    fn chosen_branch(&mut self, operation: &Operation<'t>, operands: &[Value<'t>]) -> Option<usize> {
+        let ("stablehlo.case", &[Value { known: known @ (Known::Index | Known::Derived(_)), .. }]) =
+            (operation.name, operands)
+        else {
+            return None;
+        };
+        let last = operation.regions.len().checked_sub(1)?;
+        if known == Known::Index {
+            self.platform_count = self.platform_count.max(Some(last + 1));
+        }
+        // A number out of range chooses the last branch.
+        let branch = usize::try_from(self.number(known)?).map_or(last, |branch| branch.min(last));
+        let Region { arguments, operations } = &operation.regions[branch];
+        let is_sound = |exit: &Operation| exit.is("return") && exit.operands.len() == operation.result_types.len();
+        (arguments.is_empty() && operations.last().is_some_and(is_sound)).then_some(branch)
+    }
+
+    /// Follows the operations that JAX puts between the index and a `case`.
+    fn evaluate(&self, operation: &Operation<'t>, operands: &[Value<'t>]) -> Option<Known> {
+        let [ty @ ("tensor<i32>" | "tensor<i64>")] = operation.result_types[..] else { return None };
+        match (operation.name, operands) {
+            ("stablehlo.constant", []) => {
+                let (value, ty) =
+                    (operation.attribute("value").or(operation.attribute(""))?, self.file.read_type(ty).ok()?);
+                let constant = self.file.read_constant(split_type(value).0, ty.shape.as_array()?).ok()??;
+                // Small numbers are the same in both types.
+                Some(Known::Constant(i32::try_from(*constant.integers().ok()?.first()?).ok()?.into()))
+            }
+            ("stablehlo.convert" | "sdy.sharding_constraint", [value]) => Some(value.known),
+            ("stablehlo.clamp", [least, Value { known: known @ (Known::Index | Known::Derived(_)), .. }, most]) => {
+                Some(Known::Derived(self.number(*known)?.max(self.number(least.known)?).min(self.number(most.known)?)))
+            }
+            _ => None,
+        }
+    }
+}
