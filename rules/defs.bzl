@@ -65,7 +65,7 @@ def _object(ctx):
 
 _xla_aot_object = rule(implementation = _object, attrs = dict(_COMPILE_ATTRIBUTES, outs = attr.output_list()))
 
-def xla_aot_library(name, module, model_name = None, bind = [], cpu = None, flags = [], data = [], compiler = None, **kwargs):
+def xla_aot_library(name, module, model_name = None, bind = [], cpu = None, flags = [], data = [], compiler = None, loader = False, **kwargs):
     """A cc_library that holds a model for the CPU. Its header is MODEL_NAME.h.
 
     Args:
@@ -77,26 +77,28 @@ def xla_aot_library(name, module, model_name = None, bind = [], cpu = None, flag
       flags: For `xla-aot compile`. They may name the files of `data` by $(location).
       data: Further files that the flags name.
       compiler: The xla-aot to use.
+      loader: Whether to add the header xla_aot_weights.h, as --emit=loader does.
       **kwargs: For cc_library, such as `visibility`, or `deps` that define custom calls.
     """
     model_name = model_name or name
     folder = name + ".aot"
     object, header = ["%s/%s.%s" % (folder, model_name, extension) for extension in ["o", "h"]]
+    headers = [header] + ([folder + "/xla_aot_weights.h"] if loader else [])
     _xla_aot_object(
         name = name + "_compile",
         module = module,
         model_name = model_name,
         bind = bind,
         cpu = cpu,
-        flags = flags,
+        flags = flags + (["--emit=loader"] if loader else []),
         data = data,
         compiler = compiler,
-        outs = [object, header, folder + "/manifest.json"],
+        outs = [object, folder + "/manifest.json"] + headers,
         visibility = ["//visibility:private"],
         **{key: kwargs[key] for key in ["tags", "target_compatible_with", "testonly"] if key in kwargs}
     )
     linkopts = kwargs.pop("linkopts", []) + ["-lm", "-lpthread"]
-    cc_library(name = name, srcs = [object], hdrs = [header], includes = [folder], linkopts = linkopts, **kwargs)
+    cc_library(name = name, srcs = [object], hdrs = headers, includes = [folder], linkopts = linkopts, **kwargs)
 
 def _artifact(ctx):
     folder = ctx.actions.declare_directory(ctx.label.name + ".aot")

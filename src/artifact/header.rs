@@ -1,5 +1,6 @@
 //! `NAME.h`: the C interface of a CPU object.
 
+use super::arguments::ArgumentTable;
 use super::{CpuManifest, Parameter, Signature};
 use crate::array::ArrayShape;
 use std::collections::{HashMap, HashSet};
@@ -174,6 +175,7 @@ int {run}(const void *const *args, void *const *results, void *scratch, const xl
             workspace_bytes = cpu.scratch_bytes_per_thread,
         )?;
         self.arrays(f)?;
+        ArgumentTable { prefix: name, signature: self.signature }.fmt(f)?;
         writeln!(f, "\n#endif /* XLA_AOT_MODEL_{name} */")
     }
 }

@@ -1,5 +1,6 @@
 //! What a compilation leaves behind: the manifest, the host program and the C header.
 
+mod arguments;
 mod cuda;
 mod devices;
 mod folder;
@@ -13,6 +14,7 @@ mod signature;
 mod size;
 mod slice;
 
+pub use arguments::{LOADER, LOADER_FILE, string_literal};
 pub use cuda::{Architecture, CudaArgument, CudaKernel, CudaManifest, MAX_SHARED_BYTES};
 pub use devices::*;
 #[cfg(any(fuzzing, test))]

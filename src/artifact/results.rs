@@ -1,8 +1,8 @@
 //! The names of a model's results, and matching expected arrays to them.
 
+use super::signature::by_key;
 use super::{Input, Output, Signature};
 use crate::array::StoredArray;
-use std::collections::HashMap;
 
 impl Output {
     /// The dotted path within what the function returns: `aux.0` for JAX's `result['aux'][0]`.
@@ -57,18 +57,11 @@ impl Signature {
     }
 
     fn match_by_name<'a>(&self, expected: &'a [Input], faults: &mut Vec<String>) -> Vec<Option<&'a StoredArray>> {
-        let mut exact: HashMap<&str, Vec<usize>> = HashMap::new();
-        let mut short: HashMap<String, Vec<usize>> = HashMap::new();
-        for (index, result) in self.results.iter().enumerate() {
-            if let Some((name, short_name)) = result.name.as_deref().zip(result.short_name()) {
-                exact.entry(name).or_default().push(index);
-                short.entry(short_name).or_default().push(index);
-            }
-        }
+        let by_key = by_key(self.results.iter().map(|it| it.name.clone().into_iter().chain(it.short_name()).collect()));
         let mut arrays = vec![None; self.results.len()];
         for Input { origin, arrays: given, .. } in expected {
             for (key, array) in &given.named {
-                match exact.get(key.as_str()).or(short.get(key.as_str())).map(Vec::as_slice) {
+                match by_key.get(key).map(Vec::as_slice) {
                     None => faults.push(format!("{origin} has the key {key:?}, which names no result")),
                     Some(&[index]) if arrays[index].is_none() => arrays[index] = Some(array),
                     Some(&[index]) => {

@@ -4,7 +4,8 @@ use crate::array::{Array, ArraySet, ArrayShape, FileFormat, StoredArray, random_
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::path::Path;
 
 /// A model's arrays, with tuples flattened depth first and tokens skipped.
@@ -55,6 +56,23 @@ fn list(items: impl ExactSizeIterator<Item = String>) -> String {
     let hidden = items.len().saturating_sub(SHOWN);
     let shown = items.take(SHOWN).collect::<Vec<_>>().join(", ");
     if hidden == 0 { shown } else { format!("{shown} and {hidden} more") }
+}
+
+/// For each key, the positions of the arrays that it stands for. Each array lists its keys, the most exact first, and a
+/// key stands only for those that list it earliest.
+pub(super) fn by_key(arrays: impl Iterator<Item = Vec<String>>) -> BTreeMap<String, Vec<usize>> {
+    let mut best: BTreeMap<String, (usize, Vec<usize>)> = BTreeMap::new();
+    for (index, keys) in arrays.enumerate() {
+        for (rank, key) in keys.into_iter().enumerate() {
+            let (least, indices) = best.entry(key).or_insert((rank, Vec::new()));
+            match rank.cmp(least) {
+                Ordering::Less => (*least, *indices) = (rank, vec![index]),
+                Ordering::Equal => indices.push(index),
+                Ordering::Greater => {}
+            }
+        }
+    }
+    best.into_iter().map(|(key, (_, indices))| (key, indices)).collect()
 }
 
 impl Parameter {
@@ -139,18 +157,18 @@ impl Signature {
         Ok(filled.collect())
     }
 
+    /// Each key that a file may use, with the parameters that it stands for. The C loader gets its keys from this too.
+    pub(super) fn parameters_by_key(&self) -> BTreeMap<String, Vec<usize>> {
+        by_key(self.parameters.iter().map(|parameter| vec![parameter.name.clone(), parameter.short_name()]))
+    }
+
     fn bind_by_name(&self, inputs: &[Input]) -> Result<Vec<Option<Array>>> {
-        let mut exact: HashMap<&str, Vec<usize>> = HashMap::new();
-        let mut short: HashMap<String, Vec<usize>> = HashMap::new();
-        for (index, parameter) in self.parameters.iter().enumerate() {
-            exact.entry(&parameter.name).or_default().push(index);
-            short.entry(parameter.short_name()).or_default().push(index);
-        }
+        let by_key = self.parameters_by_key();
         let mut arguments = vec![None; self.parameters.len()];
         for Input { origin, arrays, is_checkpoint } in inputs {
             let mut unknown = Vec::new();
             for (key, array) in &arrays.named {
-                match exact.get(key.as_str()).or(short.get(key.as_str())).map(Vec::as_slice) {
+                match by_key.get(key).map(Vec::as_slice) {
                     None => unknown.push(format!("{key:?}")),
                     Some(&[index]) => {
                         let earlier = arguments[index].replace(self.accept(index, array, origin)?);

@@ -27,6 +27,8 @@ pub enum EmitKind {
     SharedLib,
     /// CPU: NAME, a program that reads and writes .npy and .npz files
     Exe,
+    /// CPU: xla_aot_weights.h, which maps .safetensors files onto the arguments
+    Loader,
     /// CPU: NAME.s, the model's own code, for reading
     Asm,
     /// CUDA: the PTX. Without `cubin` there are no cubins, and no ptxas is needed
@@ -44,7 +46,9 @@ pub enum EmitKind {
 impl EmitKind {
     fn target(self) -> Option<Target> {
         match self {
-            Self::Obj | Self::StaticLib | Self::SharedLib | Self::Exe | Self::Asm | Self::Profile => Some(Target::Cpu),
+            Self::Obj | Self::StaticLib | Self::SharedLib | Self::Exe | Self::Loader | Self::Asm | Self::Profile => {
+                Some(Target::Cpu)
+            }
             Self::Ptx | Self::Cubin | Self::Emulator => Some(Target::Cuda),
             Self::LlvmIr => None,
         }

@@ -2,7 +2,7 @@
 
 mod table;
 
-use crate::artifact::{CpuManifest, Signature};
+use crate::artifact::{CpuManifest, LOADER, LOADER_FILE, Signature};
 use crate::error::MachineLacks;
 use crate::files::TemporaryFolder;
 use crate::options::{CompileOptions, EmitKind};
@@ -41,7 +41,7 @@ impl BuildFolder {
     }
 }
 
-/// Adds the libraries and the executable that `--emit` asks for to `files`, which hold `NAME.o` and `NAME.h`.
+/// Adds the loader, the libraries and the executable that `--emit` asks for to `files`, which hold `NAME.o` and `NAME.h`.
 pub fn link(
     files: &mut BTreeMap<String, Vec<u8>>,
     options: &CompileOptions,
@@ -49,6 +49,10 @@ pub fn link(
     signature: &Signature,
     cpu: &CpuManifest,
 ) -> Result<()> {
+    if options.emit.contains(&EmitKind::Loader) {
+        let header = files.insert(LOADER_FILE.into(), LOADER.into());
+        ensure!(header.is_none(), "the model's header and the loader would both be {LOADER_FILE}; give another --name");
+    }
     let [archive, shared, executable] =
         [EmitKind::StaticLib, EmitKind::SharedLib, EmitKind::Exe].map(|kind| options.emit.contains(&kind));
     if !(archive || shared || executable) {

@@ -1,16 +1,11 @@
 //! `model-table.h`: what main.c knows of a model.
 
 use crate::array::{ArrayShape, numpy_dtype};
-use crate::artifact::Signature;
+use crate::artifact::{Signature, string_literal};
 use anyhow::{Result, ensure};
 
 /// As in runner.h.
 const MAX_RANK: usize = 64;
-
-/// In octal throughout, so that no text can end the literal or form a trigraph.
-fn string_literal(text: &str) -> String {
-    format!("\"{}\"", text.bytes().map(|byte| format!("\\{byte:03o}")).collect::<String>())
-}
 
 /// The initialiser of a `struct port`.
 fn port(name: &str, short_name: &str, shape: &ArrayShape) -> Result<String> {
