@@ -30,14 +30,13 @@ impl Artifact {
 
     /// The name and shape of each parameter.
     pub fn parameters(&self) -> Vec<(String, Shape)> {
-        let parameters = self.0.manifest.global_signature().parameters.into_iter();
+        let parameters = self.0.manifest.entries[0].global_signature().parameters.into_iter();
         parameters.map(|parameter| (parameter.name, Shape::of(&parameter.shape))).collect()
     }
 
     /// The shape of each result, and the parameter that it may overwrite.
     pub fn results(&self) -> Vec<(Shape, Option<usize>)> {
-        self.0
-            .manifest
+        self.0.manifest.entries[0]
             .global_signature()
             .results
             .iter()
@@ -47,7 +46,7 @@ impl Artifact {
 
     /// The front end's name for each result, such as JAX's `result['loss']`, where the module has one.
     pub fn result_names(&self) -> Vec<Option<String>> {
-        self.0.manifest.global_signature().results.into_iter().map(|result| result.name).collect()
+        self.0.manifest.entries[0].global_signature().results.into_iter().map(|result| result.name).collect()
     }
 }
 

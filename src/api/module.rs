@@ -89,8 +89,9 @@ impl Module {
         for (name, value) in &options.flags {
             resolved.flags.set(name, Some(value)).map_err(Error::of)?;
         }
-        let artifact =
-            panics_as_internal(|| driver::compile_to_keep(self.hlo.clone(), &resolved, &self.hlo.name, &|_| {}));
+        let artifact = panics_as_internal(|| {
+            driver::compile_to_keep(vec![self.hlo.clone().into()], &resolved, &self.hlo.name, &|_| {})
+        });
         artifact.map(Artifact).map_err(|error| self.locate(error))
     }
 

@@ -14,7 +14,8 @@ enum {
   XLA_AOT_ERROR_HOOK_MISSING = 5, /* The model needs a hook that is null. */
   XLA_AOT_ERROR_HOOK_FAILED = 6,  /* A hook did not return 0. */
   XLA_AOT_ERROR_CUSTOM_CALL = 7,  /* A custom call set its status to failure. */
-  XLA_AOT_ERROR_DEVICE = 8        /* options->device is not below the model's count of devices. */
+  XLA_AOT_ERROR_DEVICE = 8,       /* options->device is not below the model's count of devices. */
+  XLA_AOT_ERROR_SIZES = 12        /* A size is outside its range, or the sizes break a constraint. Nothing was written. */
 };
 
 #define XLA_AOT_SCRATCH_ALIGNMENT 64

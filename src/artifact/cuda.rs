@@ -92,7 +92,36 @@ pub struct CudaManifest {
     /// The host object that holds the kernels for the emulator, if it was asked for.
     pub emulator: Option<String>,
     pub kernels: Vec<CudaKernel>,
-    pub program: Vec<Step>,
+    /// The steps of each routine of each entry.
+    #[serde(flatten, with = "program_if_alone")]
+    pub routines: Vec<Vec<Step>>,
+}
+
+/// In `manifest.json`, an only routine is `program`.
+mod program_if_alone {
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    #[serde(rename_all = "snake_case")]
+    enum Form<Steps> {
+        Program(Steps),
+        Routines(Vec<Steps>),
+    }
+
+    pub fn serialize<S: serde::Serializer>(routines: &[Vec<Step>], serializer: S) -> Result<S::Ok, S::Error> {
+        match routines {
+            [steps] => Form::Program(steps),
+            _ => Form::Routines(routines.iter().collect()),
+        }
+        .serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Vec<Step>>, D::Error> {
+        Ok(match Form::deserialize(deserializer)? {
+            Form::Program(steps) => vec![steps],
+            Form::Routines(routines) => routines,
+        })
+    }
 }
 
 /// Grids and blocks are one-dimensional.
@@ -119,7 +148,7 @@ pub struct CudaArgument {
 impl CudaManifest {
     /// The program's calls of cuBLASLt.
     pub fn matmuls(&self) -> Vec<&Matmul> {
-        let steps = Step::all(&self.program).into_iter();
+        let steps = self.routines.iter().flat_map(|steps| Step::all(steps));
         steps.filter_map(|step| if let Step::Matmul(call) = step { Some(&**call) } else { None }).collect()
     }
 }

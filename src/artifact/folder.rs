@@ -173,8 +173,8 @@ fn parse_manifest(text: &[u8]) -> Result<Manifest> {
     let mut fields: Value = serde_json::from_slice(text).context("it is damaged")?;
     let Version { format_version } = Version::deserialize(&fields).context("it is not xla-aot's")?;
     ensure!(
-        format_version == FORMAT_VERSION,
-        "its format_version is {format_version}, but this xla-aot reads version {FORMAT_VERSION}; {}",
+        (1..=FORMAT_VERSION).contains(&format_version),
+        "its format_version is {format_version}, but this xla-aot reads versions 1 to {FORMAT_VERSION}; {}",
         if format_version > FORMAT_VERSION {
             "use a newer xla-aot, or compile the module again"
         } else {

@@ -1,7 +1,9 @@
 //! `NAME.h`: the C interface of a CPU object.
 
+mod sizes;
+
 use super::arguments::ArgumentTable;
-use super::{CpuManifest, Parameter, Signature};
+use super::{CpuManifest, Entry, Parameter, Signature, Space};
 use crate::array::ArrayShape;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -9,25 +11,25 @@ use std::fmt;
 /// `XLA_AOT_SCRATCH_ALIGNMENT`
 pub const SCRATCH_ALIGNMENT: u64 = 64;
 
-/// The names of a model's C functions.
-pub struct EntryPoints {
-    pub run: String,
-    pub scratch_bytes: String,
-}
-
-impl EntryPoints {
-    pub fn of(name: &str) -> Self {
-        Self { run: format!("{name}_run"), scratch_bytes: format!("{name}_scratch_bytes") }
-    }
+/// The name of the C function that gives the length of a model's scratch.
+pub fn scratch_symbol(name: &str) -> String {
+    format!("{name}_scratch_bytes")
 }
 
 pub struct Header<'a> {
     /// A C identifier.
     pub name: &'a str,
-    pub signature: &'a Signature,
+    pub entries: &'a [Entry],
     pub arena_bytes: u64,
-    pub devices: usize,
     pub cpu: &'a CpuManifest,
+}
+
+/// The declarations of one entry.
+struct Section<'a> {
+    /// The prefix of its names.
+    name: &'a str,
+    signature: &'a Signature,
+    entry: &'a Entry,
 }
 
 /// Text that can neither end a comment nor start one, and holds no trigraph or line splice.
@@ -50,16 +52,28 @@ fn distinct_label(name: &str, fallback: &str, index: usize, taken: &mut HashSet<
     label
 }
 
-impl Header<'_> {
-    fn array(&self, f: &mut fmt::Formatter, kind: &str, index: usize, shape: &ArrayShape) -> fmt::Result {
-        let prefix = format!("#define {}_{kind}{index}", self.name);
+impl Section<'_> {
+    fn array(&self, f: &mut fmt::Formatter, array: Space, shape: &ArrayShape) -> fmt::Result {
+        let prefix = format!("#define {}", self.macro_of(array));
         writeln!(f, "{prefix}_TYPE \"{}\"", shape.ty)?;
         writeln!(f, "{prefix}_RANK {}", shape.rank())?;
+        if let Some(sizes) = self.symbolic_sizes(array) {
+            return self.symbolic_array(f, array, shape, sizes);
+        }
         if shape.rank() > 0 {
             writeln!(f, "{prefix}_DIMS {{{}}}", shape.dims.iter().map(i64::to_string).collect::<Vec<_>>().join(", "))?;
         }
         writeln!(f, "{prefix}_ELEMENTS {}", shape.element_count())?;
         writeln!(f, "{prefix}_BYTES {}", shape.buffer_size())
+    }
+
+    /// How the names of an array's macros start.
+    fn macro_of(&self, array: Space) -> String {
+        match array {
+            Space::Parameter(index) => format!("{}_ARG{index}", self.name),
+            Space::Result(index) => format!("{}_RESULT{index}", self.name),
+            Space::Constants | Space::Scratch => unreachable!("{array:?} is no array of a signature"),
+        }
     }
 
     /// A distinct identifier for each parameter. XLA's numbering changes with each export, so it is left out if it can be.
@@ -75,50 +89,55 @@ impl Header<'_> {
         parameters.iter().enumerate().map(label).collect()
     }
 
-    /// The macros that find an array of this `kind` by its label. `prefix` keeps results' labels apart from arguments'.
-    fn by_label(
-        &self,
-        f: &mut fmt::Formatter,
-        (kind, prefix): (&str, &str),
-        index: usize,
-        label: &str,
-        shape: &ArrayShape,
-    ) -> fmt::Result {
-        let name = self.name;
-        writeln!(f, "#define {name}_{prefix}INDEX_OF_{label} {index}")?;
-        for fact in ["DIMS", "ELEMENTS", "BYTES"].into_iter().filter(|&fact| fact != "DIMS" || shape.rank() > 0) {
-            writeln!(f, "#define {name}_{prefix}{fact}_OF_{label} {name}_{kind}{index}_{fact}")?;
+    /// The macros that find an array by its label.
+    fn by_label(&self, f: &mut fmt::Formatter, array: Space, index: usize, label: &str) -> fmt::Result {
+        // Results' labels are kept apart from arguments'.
+        let prefix =
+            format!("#define {}_{}", self.name, if matches!(array, Space::Result(_)) { "RESULT_" } else { "" });
+        writeln!(f, "{prefix}INDEX_OF_{label} {index}")?;
+        let dims = self.signature.shape_of(array).filter(|shape| shape.rank() > 0).map(|_| "DIMS");
+        let bounds = self.symbolic_sizes(array).into_iter().flat_map(|_| ["MAX_ELEMENTS", "MAX_BYTES"]);
+        for fact in dims.into_iter().chain(["ELEMENTS", "BYTES"]).chain(bounds) {
+            writeln!(f, "{prefix}{fact}_OF_{label} {}_{fact}", self.macro_of(array))?;
         }
         Ok(())
     }
 
+    fn function(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let sizes = self.entry.ranges.as_ref().map(|_| format!("const {}_sizes *sizes,\n    ", self.name));
+        let rest = "const void *const *args, void *const *results, void *scratch, const xla_aot_options *options";
+        writeln!(f, "int {}_run({}{rest});", self.name, sizes.unwrap_or_default())
+    }
+
     fn arrays(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { name, signature, .. } = self;
-        if self.devices > 1 {
+        if self.entry.device_count() > 1 {
             writeln!(
                 f,
                 "/* Each device makes a call with its own arrays; manifest.json says how they make up the whole. */"
             )?;
         }
-        writeln!(f, "#define {name}_DEVICE_COUNT {}", self.devices)?;
+        writeln!(f, "#define {name}_DEVICE_COUNT {}", self.entry.device_count())?;
         writeln!(f, "#define {name}_ARG_COUNT {}", signature.parameters.len())?;
         writeln!(f, "#define {name}_RESULT_COUNT {}", signature.results.len())?;
         let labels = self.labels();
         for (index, (Parameter { name: full_name, shape }, label)) in
             signature.parameters.iter().zip(&labels).enumerate()
         {
-            writeln!(f, "\n/* args[{index}]: {shape} {} */", comment(full_name))?;
-            self.array(f, "ARG", index, shape)?;
-            self.by_label(f, ("ARG", ""), index, label, shape)?;
+            let array = Space::Parameter(index);
+            writeln!(f, "\n/* args[{index}]: {} {} */", self.shape(array, shape), comment(full_name))?;
+            self.array(f, array, shape)?;
+            self.by_label(f, array, index, label)?;
         }
         let mut taken = HashSet::new();
         for (index, result) in signature.results.iter().enumerate() {
             let full_name = result.name.as_ref().map(|name| format!(" {}", comment(name))).unwrap_or_default();
-            writeln!(f, "\n/* results[{index}]: {}{full_name} */", result.shape)?;
-            self.array(f, "RESULT", index, &result.shape)?;
+            let array = Space::Result(index);
+            writeln!(f, "\n/* results[{index}]: {}{full_name} */", self.shape(array, &result.shape))?;
+            self.array(f, array, &result.shape)?;
             if let Some(short_name) = result.short_name() {
                 let label = distinct_label(&short_name, "result", index, &mut taken);
-                self.by_label(f, ("RESULT", "RESULT_"), index, &label, &result.shape)?;
+                self.by_label(f, array, index, &label)?;
             }
             if let Some(parameter) = result.alias {
                 writeln!(f, "/* Pass args[{parameter}] as this result to have it updated in place. */")?;
@@ -132,8 +151,13 @@ impl Header<'_> {
 
 impl fmt::Display for Header<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, arena_bytes, cpu, .. } = self;
-        let EntryPoints { run, scratch_bytes } = EntryPoints::of(name);
+        let Self { name, entries, arena_bytes, cpu } = self;
+        let prefixes = Vec::from_iter(entries.iter().map(|entry| entry.prefix(name)));
+        let sections = Vec::from_iter(prefixes.iter().zip(*entries).map(|(name, entry)| Section {
+            name,
+            signature: &entry.signature,
+            entry,
+        }));
         writeln!(f, "/* The model {name}, compiled by xla-aot for {} ({}).", comment(&cpu.triple), comment(&cpu.cpu))?;
         for symbol in &cpu.custom_calls {
             writeln!(f, "   The program must define the custom call {}.", comment(symbol))?;
@@ -146,14 +170,21 @@ impl fmt::Display for Header<'_> {
 #ifndef XLA_AOT_MODEL_{name}
 #define XLA_AOT_MODEL_{name}
 
-#ifdef __cplusplus
+"#,
+            common = include_str!("common.h"),
+        )?;
+        sizes::introduction(f, entries)?;
+        sections.iter().try_for_each(|section| section.sizes(f))?;
+        write!(
+            f,
+            r#"#ifdef __cplusplus
 extern "C" {{
 #endif
 
 /* The length of the scratch that a call with these options needs. options may be NULL. */
 size_t {scratch_bytes}(const xla_aot_options *options);
 
-/* Runs the model, and returns XLA_AOT_OK or an error code. options may be NULL.
+/* {runs}, and returns XLA_AOT_OK or an error code. options may be NULL.
 
    args and results point to row-major arrays, as listed below, each aligned for its element type. Types below 8 bits
    take a byte an element. An array with a dynamic dimension (<=N) is padded to its bounds, and followed by the size of
@@ -161,21 +192,31 @@ size_t {scratch_bytes}(const xla_aot_options *options);
 
    scratch is aligned to XLA_AOT_SCRATCH_ALIGNMENT, and its contents matter neither before a call nor after.
    Calls with separate scratch and results may run at the same time. */
-int {run}(const void *const *args, void *const *results, void *scratch, const xla_aot_options *options);
-
+"#,
+            scratch_bytes = scratch_symbol(name),
+            runs = if entries.len() > 1 { "Each runs one entry of the model" } else { "Runs the model" },
+        )?;
+        sections.iter().try_for_each(|section| section.function(f))?;
+        write!(
+            f,
+            r#"
 #ifdef __cplusplus
 }}
 #endif
 
 /* The length of the scratch when options->threads is set to this number, as a constant expression. */
 #define {name}_SCRATCH_BYTES_FOR(threads) ((size_t){arena_bytes} + (size_t)(threads) * {workspace_bytes})
-
 "#,
-            common = include_str!("common.h"),
             workspace_bytes = cpu.scratch_bytes_per_thread,
         )?;
-        self.arrays(f)?;
-        ArgumentTable { prefix: name, signature: self.signature }.fmt(f)?;
+        for section in &sections {
+            writeln!(f)?;
+            if entries.len() > 1 {
+                writeln!(f, "/* ---- The arrays of {}_run ---- */", section.name)?;
+            }
+            section.arrays(f)?;
+            ArgumentTable { prefix: section.name, signature: section.signature }.fmt(f)?;
+        }
         writeln!(f, "\n#endif /* XLA_AOT_MODEL_{name} */")
     }
 }

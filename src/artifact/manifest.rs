@@ -1,11 +1,17 @@
 //! `manifest.json`: all that a runtime needs to know about an artifact.
 
-use super::{CudaManifest, Devices, Signature};
-use anyhow::ensure;
+use super::{CudaManifest, Entry, entry};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest. An artifact has the oldest version that can describe it, so that older runtimes take it if they can.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// Version 1 has one entry, without ranges.
+pub fn format_version_for(entries: &[Entry]) -> u32 {
+    if matches!(entries, [Entry { ranges: None, .. }]) { 1 } else { FORMAT_VERSION }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -16,49 +22,46 @@ pub struct Manifest {
     pub target: TargetManifest,
     /// Libraries needed at run time.
     pub libraries: Vec<String>,
-    /// The size of the planned arena.
+    /// The size of the planned arena: the most that any routine needs, with any padded arrays.
     pub scratch_bytes: u64,
-    /// The arrays of one device.
-    #[serde(flatten)]
-    pub signature: Signature,
-    /// Absent if there is only one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub devices: Option<Devices>,
+    /// Never none. All are for the same number of devices.
+    #[serde(flatten, with = "entry::flat_if_alone")]
+    pub entries: Vec<Entry>,
     /// The options of the compilation, by their names on the command line.
     pub options: BTreeMap<String, String>,
-    /// What each distinct kernel does, for `inspect`.
-    pub work: Vec<KernelWork>,
     /// The SHA-256 of each of the artifact's other files, in hexadecimal.
     pub files: BTreeMap<String, String>,
 }
 
 impl Manifest {
     /// Refuses what no compiler writes, so that sizes and indices can be relied on.
-    pub(super) fn check(&self) -> anyhow::Result<()> {
-        let check_arrays = |signature: &Signature| {
-            let results = signature.results.iter().map(|result| &result.shape);
-            signature.parameters.iter().map(|parameter| &parameter.shape).chain(results).try_for_each(|shape| {
-                ensure!(shape.is_sound(), "it has an array with the sizes {:?}", shape.dims);
-                Ok(())
-            })
-        };
-        check_arrays(&self.signature)?;
-        ensure!(
-            self.devices.as_ref().is_none_or(|devices| devices.suits(&self.signature)),
-            "its devices do not suit its arrays"
-        );
-        check_arrays(&self.global_signature())?;
-        let mut parameters: Vec<_> = self.signature.parameters.iter().map(Some).collect();
-        for (result, alias) in self.signature.results.iter().filter_map(|result| Some((&result.shape, result.alias?))) {
-            let size = parameters.get_mut(alias).and_then(Option::take).map(|parameter| parameter.shape.buffer_size());
-            ensure!(size == Some(result.buffer_size()), "it aliases {result} with parameter {alias}, which it cannot");
+    pub(super) fn check(&self) -> Result<()> {
+        let first = self.entries.first().context("it has no entry")?;
+        for entry in &self.entries {
+            ensure!(entry.name.is_some() == (self.entries.len() > 1), "its entries lack names");
+            let has_same_devices =
+                entry.devices.is_some() == first.devices.is_some() && entry.device_count() == first.device_count();
+            ensure!(has_same_devices, "its entries are for different devices");
+            entry.check(self.scratch_bytes)?;
         }
         Ok(())
     }
 
-    /// The arrays of all devices together, which a run takes and gives.
-    pub fn global_signature(&self) -> Signature {
-        self.devices.as_ref().map_or_else(|| self.signature.clone(), |devices| devices.global(&self.signature))
+    /// None if there is only one device.
+    pub fn device_count(&self) -> Option<usize> {
+        self.entries[0].devices.as_ref().map(super::Devices::count)
+    }
+
+    /// The position of the entry of that name. An only entry needs none, and also answers to the model's.
+    pub fn find_entry(&self, name: Option<&str>) -> Result<usize> {
+        let names = Vec::from_iter(self.entries.iter().map(|entry| entry.name.as_deref().unwrap_or(&self.name)));
+        let listed = || names.join(", ").escape_debug().to_string();
+        let Some(name) = name else {
+            ensure!(names.len() == 1, "the artifact has several entries; choose one of {}", listed());
+            return Ok(0);
+        };
+        let position = names.iter().position(|&known| known == Entry::name_from(name));
+        position.with_context(|| format!("the artifact has no entry {name:?}; it has {}", listed()))
     }
 }
 

@@ -3,6 +3,7 @@
 mod arguments;
 mod cuda;
 mod devices;
+mod entry;
 mod folder;
 mod header;
 mod manifest;
@@ -13,20 +14,25 @@ mod results;
 mod signature;
 mod size;
 mod slice;
+mod solve;
+mod variant;
 
 pub use arguments::{LOADER, LOADER_FILE, string_literal};
 pub use cuda::{Architecture, CudaArgument, CudaKernel, CudaManifest, MAX_SHARED_BYTES};
 pub use devices::*;
+pub use entry::Entry;
 #[cfg(any(fuzzing, test))]
 pub use folder::reseal;
-pub use header::{EntryPoints, Header, SCRATCH_ALIGNMENT};
+pub use header::{Header, SCRATCH_ALIGNMENT, scratch_symbol};
 pub use manifest::*;
 pub use matmul::{Compute, Gemm, Matmul, Matrix};
 pub use program::*;
-pub use ranges::{Constraint, Dimension, Ranges};
+pub use ranges::{Constraint, Dimension, Ranges, is_symbolic, symbolic_shape};
 pub use signature::{Input, Output, Parameter, Signature};
 pub use size::{Factor, Function, Size};
 pub use slice::{CUDA_ALIGNMENT, Slice, Space};
+pub use solve::{SizedArgument, solve_sizes};
+pub use variant::{Padded, Variant};
 
 /// A compiled model: its manifest and the files that the manifest lists, by name.
 #[derive(Clone, Debug)]

@@ -138,7 +138,7 @@ unsafe extern "C" fn xla_aot_launch(
                 Addresses { parameters, results: elements("results", results, model.results.len())?.to_vec(), scratch };
             model.check(&addresses)?;
             host.seed = seed;
-            model.backend.execute(&addresses, &mut host, Some(stream))?;
+            model.backend.execute(&Default::default(), &addresses, &mut host, Some(stream))?;
         }
         ensure!(host.sent().is_empty(), "the model sends arrays to its host, which this library does not serve");
         Ok(())

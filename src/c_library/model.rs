@@ -45,7 +45,11 @@ impl Model {
     pub fn load(folder: &Path, options: &LoadOptions) -> Result<Self> {
         let artifact = Artifact::read(folder)?;
         let manifest = &artifact.manifest;
-        ensure!(manifest.devices.is_none(), "{} is for several devices, and this library runs one", folder.display());
+        ensure!(
+            manifest.device_count().is_none(),
+            "{} is for several devices, and this library runs one",
+            folder.display()
+        );
         let on_cuda = matches!(manifest.target, TargetManifest::Cuda(_)).then_some(u64::from(CUDA_ALIGNMENT));
         let describe = |name: &str, shape: &ArrayShape, alias: Option<usize>| {
             let (name, ty, dims) = (c_text(name), c_text(&shape.ty.to_string()), shape.dims.clone());
@@ -60,7 +64,7 @@ impl Model {
                 _dims: dims,
             }
         };
-        let signature = &manifest.signature;
+        let signature = &manifest.entries[0].signature;
         let device = options.open_devices(manifest)?.local()[0].clone();
         Ok(Self {
             parameters: signature.parameters.iter().map(|array| describe(&array.name, &array.shape, None)).collect(),

@@ -48,7 +48,8 @@ impl Compile {
         let module = self.module.or(self.module_file).expect("clap requires one");
         let file =
             ModuleFile::read(&module, &self.import.for_target(options.target), environment)?.bind(&options.bind)?;
-        let artifact = file.with(|module, name, watch| driver::compile_to_keep(module, &options, name, watch))?;
+        let artifact =
+            file.with(|module, name, watch| driver::compile_to_keep(vec![module.into()], &options, name, watch))?;
         let dir = self.output.unwrap_or_else(|| format!("{}.aot", artifact.manifest.name).into());
         note_undefined_symbols(&artifact);
         log::info!("writing {}", dir.display());

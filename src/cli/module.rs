@@ -87,10 +87,10 @@ impl ModuleFile {
         warn(saving.graph(&module, false));
         let (spinner, start) = (Spinner::start(), Instant::now());
         let outcome = work(module, &stem, &|event| match event {
-            Event::Pass(pass) => spinner.step(pass.name),
+            Event::Pass(_, pass) => spinner.step(pass.name),
             Event::Stage(name) => spinner.step(name),
             Event::Progress { done, total } => spinner.advance(done, total),
-            Event::Optimized(module) => warn(saving.graph(module, true)),
+            Event::Optimized(_, module) => warn(saving.graph(module, true)),
             _ => {}
         });
         drop(spinner);

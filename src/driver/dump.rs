@@ -39,25 +39,37 @@ struct Dumps<'a> {
     failure: OnceLock<Error>,
 }
 
-/// Does `work` on a module, and makes the dumps that the flags ask for of what it reports and of its `artifact`.
-pub fn with_dumps<T>(
-    module: Module,
+/// Does `work` on modules, and makes the dumps that the flags ask for of what it reports and of its `artifact`.
+/// The modules share their code, which is dumped under the first name that the flags select.
+pub fn with_dumps<M: AsRef<[Module]>, T>(
+    modules: M,
     options: &CompileOptions,
     watch: Watch,
-    work: impl FnOnce(Module, Watch) -> Result<T>,
+    work: impl FnOnce(M, Watch) -> Result<T>,
     artifact: fn(&T) -> Option<&Artifact>,
 ) -> Result<T> {
-    let Some(dumps) = Dumps::start(&module, options)? else { return work(module, watch) };
-    watch(Event::Stage("dump"));
-    dumps.module("before_optimizations", &module)?;
-    let result = work(module, &|event| {
-        if let Err(error) = dumps.hear(event, watch) {
+    let start = |module| {
+        let Some(dumps) = Dumps::start(module, options)? else { return Ok(None) };
+        watch(Event::Stage("dump"));
+        dumps.module("before_optimizations", module).map(|()| Some(dumps))
+    };
+    let all: Vec<Option<Dumps>> = modules.as_ref().iter().map(start).collect::<Result<_>>()?;
+    let Some(first) = all.iter().position(Option::is_some) else { return work(modules, watch) };
+    let result = work(modules, &|event| {
+        let position = match event {
+            Event::Pass(position, _) | Event::Optimized(position, _) | Event::Planned(position, ..) => position,
+            Event::Llvm(_) | Event::Stage(_) | Event::Progress { .. } => first,
+        };
+        if let Some(dumps) = &all[position]
+            && let Err(error) = dumps.hear(event, watch)
+        {
             dumps.failure.get_or_init(|| error);
         }
         watch(event);
     })?;
     watch(Event::Stage("dump"));
-    dumps.finish(artifact(&result), options)?;
+    let mut artifact = artifact(&result);
+    all.into_iter().flatten().try_for_each(|dumps| dumps.finish(artifact.take(), options))?;
     Ok(result)
 }
 
@@ -102,13 +114,13 @@ impl<'a> Dumps<'a> {
 
     fn hear(&self, event: Event, watch: Watch) -> Result<()> {
         match event {
-            Event::Pass(pass) => self.between_passes(pass.name, pass.module, watch),
-            Event::Optimized(module) => {
+            Event::Pass(_, pass) => self.between_passes(pass.name, pass.module, watch),
+            Event::Optimized(_, module) => {
                 self.between_passes("pipeline-end", module, watch)?;
                 watch(Event::Stage("dump"));
                 self.module(&self.optimized, module)
             }
-            Event::Planned(module, lowered) => {
+            Event::Planned(_, module, lowered) => {
                 watch(Event::Stage("dump"));
                 let report = MemoryReport::of(module, lowered, self.flags);
                 self.write(&format!("{}-buffer-assignment.txt", self.optimized), buffer_assignment(&report))?;

@@ -9,12 +9,13 @@ use rustc_hash::FxHashMap;
 /// Hears events from any of the compilation's threads.
 pub type Watch<'a> = &'a (dyn Fn(Event) + Sync);
 
+/// One that is about a module has its position among those of the artifact, which is the number of its routine.
 #[derive(Clone, Copy)]
 pub enum Event<'a> {
     /// A pass begins.
-    Pass(NextPass<'a>),
+    Pass(usize, NextPass<'a>),
     /// The passes are over.
-    Optimized(&'a Module),
+    Optimized(usize, &'a Module),
     /// A later stage begins.
     Stage(&'static str),
     /// That many of the stage's parts are done.
@@ -23,6 +24,6 @@ pub enum Event<'a> {
         total: usize,
     },
     /// This is what was planned.
-    Planned(&'a Module, &'a FxHashMap<FusionSpec, Lowered>),
+    Planned(usize, &'a Module, &'a FxHashMap<FusionSpec, Lowered>),
     Llvm(Part<'a>),
 }

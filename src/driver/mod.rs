@@ -1,6 +1,7 @@
 //! A compilation from end to end.
 
 mod dump;
+mod entries;
 mod event;
 pub mod golden;
 mod inspect;
@@ -8,12 +9,13 @@ mod stage;
 pub mod tune;
 
 pub use dump::file_name_part;
+pub use entries::{EntryModules, callers_signature};
 pub use event::{Event, Watch};
 pub use inspect::Inspection;
 pub use stage::{Printed, Stage, apply_passes, list_passes, reach_stage};
 
 use crate::array::Array;
-use crate::artifact::{Artifact, FORMAT_VERSION, Manifest, Output, Parameter, Signature, Site, TargetManifest};
+use crate::artifact::{Artifact, Manifest, Output, Parameter, Signature, Site, TargetManifest, format_version_for};
 use crate::emit::cpu::{CpuTarget, emit_cpu};
 use crate::emit::cuda::{emit_cuda, gpu_machine};
 use crate::emit::link::link;
@@ -27,6 +29,7 @@ use crate::passes::{self, Evaluator};
 use crate::plan::{Program, plan};
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::{Result, ensure};
+use entries::Outline;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -52,47 +55,78 @@ pub fn signature(module: &Module) -> Signature {
 
 /// The arrays of a run of all the module's devices, and how many those are.
 pub fn global_signature(module: &Module) -> Result<(Signature, usize)> {
-    let declared = signature(module);
+    let declared = callers_signature(module);
     Ok(passes::devices(module)?
         .map_or((declared.clone(), 1), |devices| (devices.global(&devices.local(&declared)), devices.count())))
 }
 
 /// `default_name` is made a C identifier and used unless the options name the model.
 pub fn compile(module: Module, options: &CompileOptions, default_name: &str, watch: Watch) -> Result<Artifact> {
-    let work = |module, watch: Watch| {
-        let program = |module, machine, sites: Option<&mut _>| program(module, machine, options, sites, watch);
-        make_artifact(module, options, default_name, watch, program)
-    };
-    dump::with_dumps(module, options, watch, work, |artifact| Some(artifact))
+    compile_entries(vec![module.into()], options, default_name, watch)
 }
 
-/// As [`compile`], for an artifact that is kept. Whoever calls that must know what each of its parameters is for.
-pub fn compile_to_keep(module: Module, options: &CompileOptions, default_name: &str, watch: Watch) -> Result<Artifact> {
-    if options.hoisted_constants.unwrap_or_default() == HoistedConstants::Error {
-        check_none_hoisted(&module).map_err(Diagnostics::from)?;
-    }
-    compile(module, options, default_name, watch)
-}
-
-/// `program` turns the module into what is emitted.
-fn make_artifact(
-    module: Module,
+/// As [`compile`], for an artifact with these entries.
+pub fn compile_entries(
+    entries: Vec<EntryModules>,
     options: &CompileOptions,
     default_name: &str,
     watch: Watch,
-    program: impl FnOnce(Module, Machine, Option<&mut Vec<Site>>) -> Result<Program>,
 ) -> Result<Artifact> {
-    let (target, name, signature) = (options.checked_target()?, options.model_name(default_name)?, signature(&module));
-    // The passes report any fault, together with the module's others.
-    let devices = passes::devices(&module).unwrap_or_default();
-    let signature = devices.as_ref().map_or(signature.clone(), |devices| devices.local(&signature));
+    let (outline, modules) = Outline::of(entries)?;
+    let work = |modules, watch: Watch| {
+        let program = |modules, machine, sites: Option<&mut _>| program(modules, machine, options, sites, watch);
+        make_artifact(outline, modules, options, default_name, watch, program)
+    };
+    dump::with_dumps(modules, options, watch, work, |artifact| Some(artifact))
+}
+
+/// As [`compile_entries`], for an artifact that is kept. Whoever calls that must know what each parameter is for.
+pub fn compile_to_keep(
+    entries: Vec<EntryModules>,
+    options: &CompileOptions,
+    default_name: &str,
+    watch: Watch,
+) -> Result<Artifact> {
+    if options.hoisted_constants.unwrap_or_default() == HoistedConstants::Error {
+        entries.iter().try_for_each(|entry| check_none_hoisted(&entry.module)).map_err(Diagnostics::from)?;
+    }
+    compile_entries(entries, options, default_name, watch)
+}
+
+/// An artifact of a fused module, with these kernels for its fusions. `adjust` may change its steps.
+fn artifact_of_lowered(
+    module: Module,
+    lowered: FxHashMap<FusionSpec, Lowered>,
+    options: &CompileOptions,
+    flags: &Flags,
+    adjust: impl FnOnce(&mut Vec<crate::artifact::Step>),
+) -> Result<Artifact> {
+    let (outline, modules) = Outline::of(vec![module.into()])?;
+    make_artifact(outline, modules, options, "candidate", &|_| {}, |modules, _, _| {
+        let mut program = plan(&modules, &[lowered], flags, None)?;
+        adjust(&mut program.routines[0].steps);
+        Ok(program)
+    })
+}
+
+/// `program` turns the modules into what is emitted.
+fn make_artifact(
+    outline: Outline,
+    modules: Vec<Module>,
+    options: &CompileOptions,
+    default_name: &str,
+    watch: Watch,
+    program: impl FnOnce(Vec<Module>, Machine, Option<&mut Vec<Site>>) -> Result<Program>,
+) -> Result<Artifact> {
+    let (target, name) = (options.checked_target()?, options.model_name(default_name)?);
+    let has_devices = outline.entries[0].devices.is_some();
     let mut used =
         BTreeMap::from([("matmul-precision".into(), spelling(&options.matmul_precision.unwrap_or_default()))]);
     used.extend(options.flags.recorded());
     if !options.bind.is_empty() {
         used.insert("bind".into(), "true".into());
     }
-    if module.random_constant_count > 0 {
+    if modules.iter().any(|module| module.random_constant_count > 0) {
         used.insert("elided-constants".into(), "random".into());
     }
     if !options.features.is_empty() {
@@ -107,45 +141,46 @@ fn make_artifact(
             watch(Event::Llvm(part));
         }
     };
-    let (program, target, libraries, mut files) = match target {
+    let (entries, scratch_bytes, target, libraries, mut files) = match target {
         Target::Cpu => {
-            let is_alone = devices.is_none() || !options.emit.contains(&EmitKind::Exe);
+            let is_alone = !has_devices || !options.emit.contains(&EmitKind::Exe);
             ensure!(is_alone, "--emit=exe runs one device, but the module is for several; use xla-aot run");
             let cpu = CpuTarget::of(options)?;
             let mut sites = options.emit.contains(&EmitKind::Profile).then(Vec::new);
-            let program = program(module, cpu.machine, sites.as_mut())?;
+            let program = program(modules, cpu.machine, sites.as_mut())?;
+            let (entries, scratch_bytes) = outline.complete(&program);
             watch(Event::Stage("emit"));
             let wants_assembly = options.emit.contains(&EmitKind::Asm);
-            let (mut manifest, mut files) = emit_cpu(&program, &cpu, &name, &signature, wants_assembly, listener)?;
-            link(&mut files, options, &name, &signature, &manifest)?;
+            let (mut manifest, mut files) =
+                emit_cpu(&program, &cpu, &name, &entries, scratch_bytes, wants_assembly, listener)?;
+            link(&mut files, options, &name, &entries, &manifest)?;
             manifest.profile = sites;
             used.extend([("triple".into(), cpu.triple), ("cpu".into(), cpu.cpu)]);
-            (program, TargetManifest::Cpu(manifest), vec!["m", "pthread"], files)
+            (entries, scratch_bytes, TargetManifest::Cpu(manifest), vec!["m", "pthread"], files)
         }
         Target::Cuda => {
-            let program = program(module, gpu_machine(options)?, None)?;
+            let program = program(modules, gpu_machine(options)?, None)?;
+            let (entries, scratch_bytes) = outline.complete(&program);
             watch(Event::Stage("emit"));
             let (manifest, files) = emit_cuda(&program, options, &name, listener)?;
             let architectures: Vec<String> = manifest.architectures.iter().map(ToString::to_string).collect();
             used.insert("arch".into(), architectures.join(","));
-            let needs = [("cuda", true), ("cublasLt", !manifest.matmuls().is_empty()), ("nccl", devices.is_some())];
+            let needs = [("cuda", true), ("cublasLt", !manifest.matmuls().is_empty()), ("nccl", has_devices)];
             let libraries = needs.into_iter().filter_map(|(library, is_needed)| is_needed.then_some(library)).collect();
-            (program, TargetManifest::Cuda(manifest), libraries, files)
+            (entries, scratch_bytes, TargetManifest::Cuda(manifest), libraries, files)
         }
     };
     if let Some(listing) = &llvm_ir {
         files.insert(format!("{name}.ll"), listing.text()?.into_bytes());
     }
     let manifest = Manifest {
-        format_version: FORMAT_VERSION,
+        format_version: format_version_for(&entries),
         name,
         target,
         libraries: libraries.iter().map(ToString::to_string).collect(),
-        scratch_bytes: program.scratch_bytes,
-        signature,
-        devices,
+        scratch_bytes,
+        entries,
         options: used,
-        work: program.work,
         files: BTreeMap::new(),
     };
     Ok(Artifact::new(manifest, files))
@@ -164,28 +199,29 @@ fn evaluate_natively(module: Module, arguments: &[Array]) -> Result<Vec<Array>> 
 }
 
 fn program(
-    mut module: Module,
+    mut modules: Vec<Module>,
     machine: Machine,
     options: &CompileOptions,
     sites: Option<&mut Vec<Site>>,
     watch: Watch,
 ) -> Result<Program> {
     let flags = &options.flags;
-    optimize(&mut module, machine, options, watch)?;
-    let schedules = tune::choose_schedules(&module, machine, options, watch)?;
+    optimize(&mut modules, machine, options, watch)?;
+    let schedules = modules.iter().map(|module| tune::choose_schedules(module, machine, options, watch));
+    let schedules = schedules.collect::<Result<Vec<_>>>()?;
     watch(Event::Stage("lower"));
-    let lowered = lower_all(&module, machine, flags, &schedules, watch)?;
+    let lowered = lower_all(&modules, machine, flags, &schedules, watch)?;
     watch(Event::Stage("plan"));
-    let program = plan(&module, &lowered, flags, sites)?;
-    watch(Event::Planned(&module, &lowered));
+    let program = plan(&modules, &lowered, flags, sites)?;
+    (0..modules.len()).for_each(|position| watch(Event::Planned(position, &modules[position], &lowered[position])));
     Ok(program)
 }
 
 /// Runs the passes, which leave the fusions as they will be lowered.
-fn optimize(module: &mut Module, machine: Machine, options: &CompileOptions, watch: Watch) -> Result<()> {
-    let modules = std::slice::from_mut(module);
-    passes::optimize_all(modules, &machine, &options.flags, evaluator(options), &|_, pass| watch(Event::Pass(pass)))?;
-    watch(Event::Optimized(module));
+fn optimize(modules: &mut [Module], machine: Machine, options: &CompileOptions, watch: Watch) -> Result<()> {
+    let watch_passes = |position, pass: passes::NextPass| watch(Event::Pass(position, pass));
+    passes::optimize_all(modules, &machine, &options.flags, evaluator(options), &watch_passes)?;
+    modules.iter().enumerate().for_each(|(position, module)| watch(Event::Optimized(position, module)));
     Ok(())
 }
 
@@ -203,21 +239,29 @@ fn fusions(module: &Module) -> Vec<&FusionSpec> {
     Vec::from_iter(fusions)
 }
 
+/// For each module, with its `schedules`, the kernels of each fusion.
 fn lower_all(
-    module: &Module,
+    modules: &[Module],
     machine: Machine,
     flags: &Flags,
-    schedules: &FxHashMap<FusionSpec, Schedule>,
+    schedules: &[FxHashMap<FusionSpec, Schedule>],
     watch: Watch,
-) -> Result<FxHashMap<FusionSpec, Lowered>> {
-    let fused = fusions(module);
+) -> Result<Vec<FxHashMap<FusionSpec, Lowered>>> {
+    let of_module = |position: usize| fusions(&modules[position]).into_iter().map(move |spec| (position, spec));
+    let fused = Vec::from_iter((0..modules.len()).flat_map(of_module));
     let count = parallel::counter(|done| watch(Event::Progress { done, total: fused.len() }));
-    let lower = |&spec: &&FusionSpec| {
-        let lowered = Fusion::new(module, spec, machine, flags).lower(schedules.get(spec).copied());
+    let lower = |&(position, spec): &(usize, &FusionSpec)| {
+        let lowered =
+            Fusion::new(&modules[position], spec, machine, flags).lower(schedules[position].get(spec).copied());
         count();
-        Ok((spec.clone(), lowered))
+        Ok(lowered)
     };
-    Ok(parallel::map(&fused, |spec| module[spec.body].insts.len(), || Ok(lower))?.into_iter().collect())
+    let kernels = parallel::map(&fused, |&(position, spec)| modules[position][spec.body].insts.len(), || Ok(lower))?;
+    let mut lowered = vec![FxHashMap::default(); modules.len()];
+    for (&(position, spec), kernels) in fused.iter().zip(kernels) {
+        lowered[position].insert(spec.clone(), kernels);
+    }
+    Ok(lowered)
 }
 
 #[cfg(test)]

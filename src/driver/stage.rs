@@ -11,6 +11,7 @@ use crate::options::{CompileOptions, EmitKind, Target, spelling};
 use crate::passes;
 use crate::plan::MemoryReport;
 use anyhow::{Result, ensure};
+use std::slice;
 use std::sync::OnceLock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -72,15 +73,15 @@ pub fn reach_stage(
     Ok(Printed::Text(match stage {
         Stage::Input => return Ok(Printed::Module(module)),
         Stage::Hlo => {
-            let work = |mut module, watch: Watch| {
-                optimize(&mut module, machine(options)?, options, watch)?;
+            let work = |[mut module]: [Module; 1], watch: Watch| {
+                optimize(slice::from_mut(&mut module), machine(options)?, options, watch)?;
                 Ok(Printed::Module(module))
             };
-            return with_dumps(module, options, watch, work, |_| None);
+            return with_dumps([module], options, watch, work, |_| None);
         }
         Stage::Html => Inspection::of_module(module, options, default_name, watch)?.html(),
         Stage::BufferAssignment => {
-            with_dumps(module, options, watch, |module, watch| planned_memory(module, options, watch), |_| None)?
+            with_dumps([module], options, watch, |[module], watch| planned_memory(module, options, watch), |_| None)?
         }
         Stage::LlvmBeforeOptimizations | Stage::Llvm => {
             let listing = LlvmIr::default();
@@ -106,8 +107,8 @@ pub fn reach_stage(
 
 fn planned_memory(module: Module, options: &CompileOptions, watch: Watch) -> Result<String> {
     let text = OnceLock::new();
-    program(module, machine(options)?, options, None, &|event| {
-        if let Event::Planned(module, lowered) = event {
+    program(vec![module], machine(options)?, options, None, &|event| {
+        if let Event::Planned(_, module, lowered) = event {
             text.get_or_init(|| buffer_assignment(&MemoryReport::of(module, lowered, &options.flags)));
         }
         watch(event);
@@ -116,13 +117,15 @@ fn planned_memory(module: Module, options: &CompileOptions, watch: Watch) -> Res
 }
 
 pub fn apply_passes(module: Module, names: &[String], options: &CompileOptions, watch: Watch) -> Result<Module> {
-    let work = |mut module, watch: Watch| {
+    let work = |[mut module]: [Module; 1], watch: Watch| {
         let (machine, flags) = (machine(options)?, &options.flags);
-        passes::run_passes(&mut module, names, &machine, flags, evaluator(options), &|pass| watch(Event::Pass(pass)))?;
-        watch(Event::Optimized(&module));
+        passes::run_passes(&mut module, names, &machine, flags, evaluator(options), &|pass| {
+            watch(Event::Pass(0, pass))
+        })?;
+        watch(Event::Optimized(0, &module));
         Ok(module)
     };
-    with_dumps(module, options, watch, work, |_| None)
+    with_dumps([module], options, watch, work, |_| None)
 }
 
 /// The passes that these options have, with whether each is needed.

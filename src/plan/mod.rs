@@ -59,49 +59,73 @@ use crate::options::Flags;
 use anyhow::Result;
 use audit::{Claim, audit};
 use rustc_hash::FxHashMap;
-use steps::Draft;
+use steps::{Draft, Pools};
 
 /// The kernels of each fusion that the host program runs.
 type LoweredFusions = FxHashMap<FusionSpec, Lowered>;
 
-/// All that is left to turn into machine code.
+/// All that is left to turn into machine code: a routine for each module, and the kernels and constants that they share.
 #[derive(Clone, Debug)]
 pub struct Program {
     /// Distinct kernels, each with a name made of lower-case letters, digits and underscores. Names may repeat.
     pub kernels: Vec<(String, Kernel)>,
-    pub steps: Vec<Step>,
     /// The contents of `Space::Constants`, to be placed 64-byte aligned.
     pub constants: Vec<u8>,
-    /// The size of `Space::Scratch`: a multiple of 64.
-    pub scratch_bytes: u64,
-    pub work: Vec<KernelWork>,
-    /// How many devices run it together.
+    pub routines: Vec<Routine>,
+    /// How many devices run a routine together.
     pub devices: usize,
 }
 
-/// Plans a fused module. With `sites`, it puts a profile's mark before each instruction, and lists the marks there.
+/// The host program of one module.
+#[derive(Clone, Debug)]
+pub struct Routine {
+    pub steps: Vec<Step>,
+    /// The size of `Space::Scratch`: a multiple of 64.
+    pub scratch_bytes: u64,
+    pub work: Vec<KernelWork>,
+}
+
+impl Program {
+    /// The outermost steps of all routines.
+    pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
+        self.routines.iter().flat_map(|routine| &routine.steps)
+    }
+}
+
+/// Plans fused modules, each with its `lowered` fusions. With `sites`, it puts a profile's mark before each
+/// instruction, and lists the marks there.
 pub fn plan(
-    module: &Module,
-    lowered: &LoweredFusions,
+    modules: &[Module],
+    lowered: &[LoweredFusions],
     flags: &Flags,
     sites: Option<&mut Vec<Site>>,
 ) -> Result<Program> {
-    let (program, claim) = plan_unaudited(module, lowered, flags, sites);
-    audit(module, lowered, &program, &claim)?;
+    let (program, claims) = plan_unaudited(modules, lowered, flags, sites);
+    for (position, claim) in claims.iter().enumerate() {
+        audit(&modules[position], &lowered[position], &program, &program.routines[position], claim)?;
+    }
     Ok(program)
 }
 
 fn plan_unaudited(
-    module: &Module,
-    lowered: &LoweredFusions,
+    modules: &[Module],
+    lowered: &[LoweredFusions],
     flags: &Flags,
-    sites: Option<&mut Vec<Site>>,
-) -> (Program, Claim) {
-    let Draft { mut steps, mut claim, arena, kernels, constants } = Draft::of(module, lowered, flags, sites);
-    let layout = arena.pack(&mut steps);
-    layout.resolve_steps(&mut steps);
-    claim.for_each_slice(&|slice| layout.resolve(slice));
-    let work = kernel_work(module).into_values().collect();
-    let devices = Grid::declared(module).count();
-    (Program { kernels, steps, constants, scratch_bytes: layout.bytes, work, devices }, claim)
+    mut sites: Option<&mut Vec<Site>>,
+) -> (Program, Vec<Claim>) {
+    let (mut pools, mut routines, mut claims) = (Pools::default(), Vec::new(), Vec::new());
+    for (module, lowered) in modules.iter().zip(lowered) {
+        let Draft { mut steps, mut claim, arena } = Draft::of(module, lowered, flags, &mut pools, sites.as_deref_mut());
+        let layout = arena.pack(&mut steps);
+        layout.resolve_steps(&mut steps);
+        claim.for_each_slice(&|slice| layout.resolve(slice));
+        routines.push(Routine {
+            steps,
+            scratch_bytes: layout.bytes,
+            work: kernel_work(module).into_values().collect(),
+        });
+        claims.push(claim);
+    }
+    let ((kernels, constants), devices) = (pools.finish(), Grid::declared(&modules[0]).count());
+    (Program { kernels, constants, routines, devices }, claims)
 }

@@ -1,7 +1,7 @@
 //! The schedule and the arena's buffers, for `inspect` and for dumps.
 
 use super::arena::{LiveRange, Request};
-use super::steps::Draft;
+use super::steps::{Draft, Pools};
 use super::{LoweredFusions, profile};
 use crate::artifact::Site;
 use crate::hlo::Module;
@@ -30,7 +30,8 @@ impl MemoryReport {
     /// Plans the module again with a profile's marks, which tie steps to instructions and do not change any offset.
     pub fn of(module: &Module, lowered: &LoweredFusions, flags: &Flags) -> Self {
         let mut schedule = Vec::new();
-        let Draft { mut steps, arena, .. } = Draft::of(module, lowered, flags, Some(&mut schedule));
+        let Draft { mut steps, arena, .. } =
+            Draft::of(module, lowered, flags, &mut Pools::default(), Some(&mut schedule));
         let layout = arena.pack(&mut steps);
         let mut buffers = Vec::new();
         for (number, range) in arena.live_ranges(&mut steps, profile::is_mark).into_iter().enumerate() {

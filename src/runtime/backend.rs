@@ -12,6 +12,15 @@ pub struct Addresses {
     pub scratch: u64,
 }
 
+/// What a call runs.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    /// The entry's position in the manifest.
+    pub entry: usize,
+    /// The size of each of its dimensions, if it has ranges. They have passed their check.
+    pub sizes: Vec<i64>,
+}
+
 /// Addresses, and the memory that keeps them valid.
 pub struct Frame {
     pub addresses: Addresses,
@@ -30,12 +39,18 @@ impl Frame {
 pub trait Backend: Send + Sync {
     fn scratch_bytes(&self) -> usize;
 
-    /// Runs the model to its end. On a GPU, with a `stream` other than the default, 0, it waits only at the steps that
+    /// Runs an entry to its end. On a GPU, with a `stream` other than the default, 0, it waits only at the steps that
     /// copy a value from or to the host, and leaves the rest queued.
     ///
     /// # Safety
-    /// Each address is of memory on the backend's device, with the size and alignment that the artifact asks for.
+    /// Each address is of memory on the backend's device, with the size and alignment that the selection asks for.
     /// Nothing else writes it, or reads the results or the scratch, until the model ends. These overlap nothing, except
     /// that a result may be the parameter that it aliases. The stream exists.
-    unsafe fn execute(&self, addresses: &Addresses, host: &mut HostIo, stream: Option<usize>) -> Result<()>;
+    unsafe fn execute(
+        &self,
+        selection: &Selection,
+        addresses: &Addresses,
+        host: &mut HostIo,
+        stream: Option<usize>,
+    ) -> Result<()>;
 }

@@ -8,10 +8,11 @@ use super::execute_options::ExecuteOptions;
 use super::host_io::HostIo;
 use super::load::load_backend;
 use super::load_options::LoadOptions;
-use super::sharding::{Sharding, Shardings};
+use super::prototype::Prototype;
+use super::sharding::Sharding;
 use super::workers::Workers;
 use crate::array::Array;
-use crate::artifact::{Artifact, Devices, Signature};
+use crate::artifact::{Artifact, Entry, Manifest, Signature, Space, is_symbolic, symbolic_shape};
 use anyhow::{Context, Result, ensure};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
@@ -28,10 +29,15 @@ enum Backends {
 /// The scratch on each local device, once a call has needed it.
 type Scratch = Option<Vec<Memory>>;
 
+/// One entry of a loaded artifact. Clones, and the other entries, share all that is loaded.
+#[derive(Clone)]
 pub struct Executable {
-    /// With the global shapes.
-    signature: Signature,
-    shardings: Shardings,
+    loaded: Arc<Loaded>,
+    prototype: Arc<Prototype>,
+}
+
+struct Loaded {
+    manifest: Manifest,
     /// By execution stream. A call holds the lock of its own throughout.
     scratch: Mutex<BTreeMap<i64, Arc<Mutex<Scratch>>>>,
     backends: Backends,
@@ -49,6 +55,7 @@ pub struct Execution {
 
 /// The memory of a call.
 struct Call {
+    prototype: Arc<Prototype>,
     /// One for each local device.
     frames: Arc<[Frame]>,
     /// For each result, its shard on each local device.
@@ -64,7 +71,7 @@ pub struct BoundCall<'a> {
 }
 
 impl Executable {
-    /// Loads onto the devices that the options choose.
+    /// Loads onto the devices that the options choose, and gives the first entry.
     pub fn load(artifact: &Artifact, options: &LoadOptions) -> Result<Self> {
         Self::load_on(artifact, options.open_devices(&artifact.manifest)?, options)
     }
@@ -72,49 +79,83 @@ impl Executable {
     /// Loads onto devices that the caller has opened. The options that choose devices are not read.
     pub fn load_on(artifact: &Artifact, devices: DeviceList, options: &LoadOptions) -> Result<Self> {
         let manifest = &artifact.manifest;
-        let (given, wanted) = (devices.size(), manifest.devices.as_ref().map_or(1, Devices::count));
+        let (given, wanted) = (devices.size(), manifest.device_count().unwrap_or(1));
         ensure!(given == wanted, "the number of devices is {given}, but the model is for {wanted}");
-        let backends = match &manifest.devices {
+        let backends = match manifest.device_count() {
             None => Backends::One(load_backend(artifact, &devices.local()[0], options, None)?),
-            Some(Devices { tilings, .. }) => {
+            Some(_) => {
                 let communicators = options.collectives.connect(given);
                 let (artifact, options) = (artifact.clone(), options.clone());
                 let load = move |device: &Device, communicator: Arc<Communicator>| {
                     load_backend(&artifact, device, &options, Some(communicator))
                 };
-                Backends::Several(Workers::start(&devices, communicators, tilings.is_none(), load)?)
+                Backends::Several(Workers::start(&devices, communicators, load)?)
             }
         };
-        let (signature, shardings) = (manifest.global_signature(), Shardings::of(manifest));
-        Ok(Self { signature, shardings, scratch: Mutex::default(), backends, devices })
+        let loaded = Arc::new(Loaded { manifest: manifest.clone(), scratch: Mutex::default(), backends, devices });
+        Ok(Self { loaded, prototype: Arc::new(Prototype::of(0, &manifest.entries[0])) })
     }
 
+    pub fn manifest(&self) -> &Manifest {
+        &self.loaded.manifest
+    }
+
+    /// The entry at that position in the manifest.
+    pub fn entry(&self, position: usize) -> Self {
+        let prototype = Arc::new(Prototype::of(position, &self.manifest().entries[position]));
+        Self { loaded: self.loaded.clone(), prototype }
+    }
+
+    fn described(&self) -> &Entry {
+        &self.manifest().entries[self.prototype.selection.entry]
+    }
+
+    /// With the global shapes, and with ranges the greatest.
     pub fn signature(&self) -> &Signature {
-        &self.signature
+        &self.prototype.signature
+    }
+
+    /// How an array is to lie on the devices, if that parameter can take it in some call.
+    fn sharding_for(&self, index: usize, array: &Array) -> Result<Arc<Sharding>> {
+        let sizes = self.described().ranges.as_ref().map_or(&[][..], |ranges| ranges.sizes_of(Space::Parameter(index)));
+        if !is_symbolic(sizes) {
+            self.signature().check_argument(index, array)?;
+            return Ok(self.prototype.shardings.parameters[index].clone());
+        }
+        let (parameter, shape) = (&self.signature().parameters[index], array.shape());
+        ensure!(
+            shape.ty == parameter.shape.ty && shape.rank() == sizes.len(),
+            "parameter {index} ({}: {}) cannot take {shape}",
+            parameter.name,
+            symbolic_shape(parameter.shape.ty, sizes)
+        );
+        Ok(Arc::new(Sharding::replicated(shape.clone())))
     }
 
     /// For each sharding, memory for a shard on each local device.
     fn allocate<'a>(&self, shardings: impl IntoIterator<Item = &'a Arc<Sharding>>) -> Result<Vec<Vec<Memory>>> {
-        self.devices.allocate(&Vec::from_iter(shardings.into_iter().map(|sharding| sharding.shard.buffer_size())))
+        self.loaded
+            .devices
+            .allocate(&Vec::from_iter(shardings.into_iter().map(|sharding| sharding.shard.buffer_size())))
     }
 
     fn allocate_scratch(&self) -> Result<Vec<Memory>> {
-        let bytes = match &self.backends {
+        let bytes = match &self.loaded.backends {
             Backends::One(backend) => backend.scratch_bytes(),
             Backends::Several(workers) => workers.scratch_bytes,
         };
-        self.devices.local().iter().map(|device| device.allocate(bytes)).collect()
+        self.loaded.devices.local().iter().map(|device| device.allocate(bytes)).collect()
     }
 
     /// Puts arrays on the devices, sharded as the parameters from `first` on are.
     pub fn upload(&self, first: usize, arrays: &[Array]) -> Result<Vec<DeviceArray>> {
-        (first..=usize::MAX).zip(arrays).try_for_each(|(index, array)| self.signature.check_argument(index, array))?;
-        DeviceArray::upload(arrays.iter().zip(self.shardings.parameters.iter().skip(first)), &self.devices)
+        let shardings = (first..=usize::MAX).zip(arrays).map(|(index, array)| self.sharding_for(index, array));
+        DeviceArray::upload(arrays.iter().zip(&shardings.collect::<Result<Vec<_>>>()?), &self.loaded.devices)
     }
 
     /// Under MPI this gathers the shards of the other processes, so all of them must call it together.
     pub fn download(&self, results: &[DeviceArray]) -> Result<Vec<Array>> {
-        let download = |result: &DeviceArray| match &self.backends {
+        let download = |result: &DeviceArray| match &self.loaded.backends {
             Backends::One(_) => result.download(),
             Backends::Several(workers) => result.sharding.assemble(workers.all_gather(result.download_shards()?)?),
         };
@@ -123,13 +164,13 @@ impl Executable {
     }
 
     /// The shards of an argument, if it suits that parameter and lies on these devices.
-    fn shards_of(&self, index: usize, argument: &DeviceArray) -> Result<Vec<Memory>> {
-        let (given, wanted) = (&argument.sharding, &self.shardings.parameters[index]);
-        let parameter = || self.signature.describe(index);
+    fn shards_of(&self, prototype: &Prototype, index: usize, argument: &DeviceArray) -> Result<Vec<Memory>> {
+        let (given, wanted) = (&argument.sharding, &prototype.shardings.parameters[index]);
+        let parameter = || prototype.signature.describe(index);
         ensure!(given.global == wanted.global, "{} cannot take {}", parameter(), given.global);
         let shards = argument.shards().with_context(parameter)?;
         ensure!(
-            argument.devices == self.devices && given == wanted,
+            argument.devices == self.loaded.devices && given == wanted,
             "{} is given a buffer that lies on other devices, or is cut differently; download it and upload it again",
             parameter()
         );
@@ -138,21 +179,25 @@ impl Executable {
 
     /// Donates the arguments that results alias, except those that are `kept`. If they are refused, none is.
     fn prepare(&self, arguments: &[&DeviceArray], kept: impl Fn(usize) -> bool, scratch: &[Memory]) -> Result<Call> {
-        self.signature.check_count(arguments.len())?;
-        let shards = arguments.iter().enumerate().map(|(index, argument)| self.shards_of(index, argument));
+        self.signature().check_count(arguments.len())?;
+        let prototype = match &self.described().ranges {
+            None => self.prototype.clone(),
+            Some(ranges) => Arc::new(self.prototype.sized(ranges, arguments.iter().map(|it| &it.sharding.global))?),
+        };
+        let shards = arguments.iter().enumerate().map(|(index, argument)| self.shards_of(&prototype, index, argument));
         let mut parameters: Vec<Vec<Memory>> = shards.collect::<Result<_>>()?;
         // A buffer that is given twice is also read as another parameter.
         let mut counts: FxHashMap<*const DeviceArray, usize> = FxHashMap::default();
         arguments.iter().for_each(|&argument| *counts.entry(argument).or_default() += 1);
         let may_donate = |index: usize| !kept(index) && counts[&std::ptr::from_ref(arguments[index])] == 1;
         let donors: Vec<_> =
-            self.signature.results.iter().map(|result| result.alias.filter(|&alias| may_donate(alias))).collect();
-        let without_donor = self.shardings.results.iter().zip(&donors).filter(|(_, donor)| donor.is_none());
+            self.signature().results.iter().map(|result| result.alias.filter(|&alias| may_donate(alias))).collect();
+        let without_donor = prototype.shardings.results.iter().zip(&donors).filter(|(_, donor)| donor.is_none());
         let mut fresh = self.allocate(without_donor.map(|(sharding, _)| sharding))?.into_iter();
 
         donors.iter().flatten().for_each(|&donor| arguments[donor].donate());
         let mut results = Vec::with_capacity(donors.len());
-        for (sharding, donor) in self.shardings.results.iter().zip(donors) {
+        for (sharding, donor) in prototype.shardings.results.iter().zip(donors) {
             results.push(match donor {
                 None => fresh.next().expect("memory for each such result"),
                 Some(donor) if parameters[donor].iter_mut().all(Memory::is_unique) => parameters[donor].clone(),
@@ -164,24 +209,26 @@ impl Executable {
             let own = |arrays: &[Vec<Memory>]| arrays.iter().map(|shards| shards[device].clone()).collect();
             Frame::new(own(&parameters), own(&results), scratch.clone())
         };
-        Ok(Call { frames: scratch.iter().enumerate().map(frame).collect(), results })
+        Ok(Call { prototype, frames: scratch.iter().enumerate().map(frame).collect(), results })
     }
 
     /// # Safety
     /// Nothing else uses the call's results or its scratch. After a failure a device may still be writing them.
     unsafe fn launch(&self, call: &Call, host: &mut HostIo) -> Result<()> {
+        let selection = &call.prototype.selection;
+        let is_stacked = self.described().devices.as_ref().is_some_and(|devices| devices.tilings.is_none());
         // SAFETY: the caller's promise, and `prepare` made the frames for these devices and this signature.
         unsafe {
-            match &self.backends {
-                Backends::One(backend) => backend.execute(&call.frames[0].addresses, host, None),
-                Backends::Several(workers) => workers.execute(&call.frames, host),
+            match &self.loaded.backends {
+                Backends::One(backend) => backend.execute(selection, &call.frames[0].addresses, host, None),
+                Backends::Several(workers) => workers.execute(selection.clone(), &call.frames, is_stacked, host),
             }
         }
     }
 
     fn results_of(&self, call: Call) -> Vec<DeviceArray> {
-        let array = |(sharding, shards)| DeviceArray::from_shards(sharding, self.devices.clone(), shards);
-        self.shardings.results.iter().cloned().zip(call.results).map(array).collect()
+        let array = |(sharding, shards)| DeviceArray::from_shards(sharding, self.loaded.devices.clone(), shards);
+        call.prototype.shardings.results.iter().cloned().zip(call.results).map(array).collect()
     }
 
     pub fn execute(
@@ -190,9 +237,9 @@ impl Executable {
         options: &ExecuteOptions,
         host: &mut HostIo,
     ) -> Result<Execution> {
-        options.check(self.signature.parameters.len())?;
+        options.check(self.signature().parameters.len())?;
         options.apply_to(host)?;
-        let stream = (self.scratch.lock().unwrap_or_else(PoisonError::into_inner))
+        let stream = (self.loaded.scratch.lock().unwrap_or_else(PoisonError::into_inner))
             .entry(options.execution_stream_id)
             .or_default()
             .clone();
@@ -214,7 +261,7 @@ impl Executable {
     }
 
     pub fn upload_all(&self, arguments: &[Array]) -> Result<Vec<DeviceArray>> {
-        self.signature.check_count(arguments.len())?;
+        self.signature().check_count(arguments.len())?;
         self.upload(0, arguments)
     }
 
@@ -225,7 +272,8 @@ impl Executable {
 
     pub fn bind(&self, arguments: &[Array]) -> Result<BoundCall<'_>> {
         let call = self.prepare(&Vec::from_iter(&self.upload_all(arguments)?), |_| false, &self.allocate_scratch()?)?;
-        let overwritten = self.signature.results.iter().map(|result| Some(arguments[result.alias?].clone())).collect();
+        let overwritten =
+            self.signature().results.iter().map(|result| Some(arguments[result.alias?].clone())).collect();
         Ok(BoundCall { executable: self, call, overwritten })
     }
 }
@@ -234,12 +282,12 @@ impl BoundCall<'_> {
     /// Returns how long the model itself ran. After a failure, the call is only fit to be dropped.
     pub fn execute(&mut self, host: &mut HostIo) -> Result<Duration> {
         let Self { executable, call, overwritten } = self;
-        for ((result, shards), argument) in executable.signature.results.iter().zip(&call.results).zip(&*overwritten) {
+        for ((result, shards), argument) in executable.signature().results.iter().zip(&call.results).zip(&*overwritten)
+        {
             if let Some((parameter, argument)) = result.alias.zip(argument.as_ref()) {
+                let sharding = &call.prototype.shardings.parameters[parameter];
                 // SAFETY: all of the memory is this call's own.
-                unsafe {
-                    upload_shards(argument, &executable.shardings.parameters[parameter], &executable.devices, shards)
-                }?;
+                unsafe { upload_shards(argument, sharding, &executable.loaded.devices, shards) }?;
             }
         }
         let start = Instant::now();

@@ -4,7 +4,7 @@ use super::collectives::CollectiveOptions;
 use super::cuda::emulator::PoisoningAllocator;
 use super::device::gpu::{OR_EMULATE, visible_count};
 use super::device::{Allocator, Device, DeviceList, HostAllocator};
-use crate::artifact::{Devices, Manifest, TargetManifest};
+use crate::artifact::{Manifest, TargetManifest};
 use crate::error::MachineLacks;
 use anyhow::{Result, ensure};
 use std::num::NonZeroUsize;
@@ -42,7 +42,7 @@ impl LoadOptions {
     /// The devices on which these options run that model.
     pub fn open_devices(&self, manifest: &Manifest) -> Result<DeviceList> {
         let is_cuda = matches!(manifest.target, TargetManifest::Cuda(_));
-        let size = manifest.devices.as_ref().map(Devices::count);
+        let size = manifest.device_count();
         ensure!(size.is_none() || self.gpu == 0, "a model for several devices takes the first GPUs that are visible");
         self.check(is_cuda)?;
         let is_on_gpus = is_cuda && !self.emulate;

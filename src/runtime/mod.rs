@@ -6,7 +6,7 @@
 //! | `Sharding` | How an array is divided among devices. The part that one device holds is a *shard* |
 //! | [`DeviceArray`] | An array with its sharding, and a shard on each device |
 //! | [`backend::Backend`] | An artifact's code on one device: a CPU object, or CUDA kernels on a GPU or emulated |
-//! | [`Executable`] | An artifact loaded onto devices. It checks arguments, allocates results, and donates buffers |
+//! | [`Executable`] | An entry of an artifact that is loaded onto devices. It checks arguments, allocates results, and donates buffers |
 //!
 //! A model for several devices runs the same program on each. A device's number among them is its *rank*. `workers`
 //! runs each rank of this process on a thread, and [`collectives`] moves data between ranks.
@@ -25,6 +25,7 @@ pub mod load;
 mod load_options;
 pub mod loader;
 pub mod profile;
+mod prototype;
 mod sharding;
 #[cfg(test)]
 pub mod tests;

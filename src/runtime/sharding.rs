@@ -2,7 +2,7 @@
 
 use super::buffer;
 use crate::array::{Array, ArrayShape, row_major_strides};
-use crate::artifact::{Manifest, Tiling};
+use crate::artifact::{Entry, Tiling};
 use anyhow::{Result, ensure};
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -17,25 +17,26 @@ pub struct Sharding {
     tiling: Option<Tiling>,
 }
 
-/// The shardings of a model's arrays.
+/// The shardings of an entry's arrays.
+#[derive(Clone)]
 pub struct Shardings {
     pub parameters: Vec<Arc<Sharding>>,
     pub results: Vec<Arc<Sharding>>,
 }
 
 impl Shardings {
-    pub fn of(manifest: &Manifest) -> Self {
-        let tilings = manifest.devices.as_ref().and_then(|devices| devices.tilings.as_ref());
+    pub fn of(entry: &Entry) -> Self {
+        let tilings = entry.devices.as_ref().and_then(|devices| devices.tilings.as_ref());
         let sharding = |shard: &ArrayShape, tiling: Option<&Tiling>| {
-            Arc::new(match (&manifest.devices, tiling) {
+            Arc::new(match (&entry.devices, tiling) {
                 (None, _) => Sharding::replicated(shard.clone()),
                 (Some(_), Some(tiling)) => Sharding::tiled(shard.clone(), tiling.clone()),
                 (Some(devices), None) => Sharding::stacked(shard.clone(), devices.count()),
             })
         };
-        let parameters = (manifest.signature.parameters.iter().enumerate())
+        let parameters = (entry.signature.parameters.iter().enumerate())
             .map(|(index, parameter)| sharding(&parameter.shape, tilings.map(|tilings| &tilings.parameters[index])));
-        let results = (manifest.signature.results.iter().enumerate())
+        let results = (entry.signature.results.iter().enumerate())
             .map(|(index, result)| sharding(&result.shape, tilings.map(|tilings| &tilings.results[index])));
         Self { parameters: parameters.collect(), results: results.collect() }
     }

@@ -4,9 +4,7 @@ use tempfile::tempdir;
 
 fn artifact(files: &[(&str, &str)]) -> Artifact {
     let manifest = Manifest {
-        work: Vec::new(),
         format_version: FORMAT_VERSION,
-        devices: None,
         name: "model".into(),
         target: TargetManifest::Cpu(CpuManifest {
             profile: None,
@@ -17,7 +15,7 @@ fn artifact(files: &[(&str, &str)]) -> Artifact {
         }),
         libraries: Vec::new(),
         scratch_bytes: 0,
-        signature: Signature { parameters: Vec::new(), results: Vec::new() },
+        entries: vec![Signature { parameters: Vec::new(), results: Vec::new() }.into()],
         options: BTreeMap::new(),
         files: BTreeMap::new(),
     };

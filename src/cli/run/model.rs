@@ -4,7 +4,7 @@ use super::calls::Calls;
 use super::devices::DeviceArguments;
 use super::{bench, profile};
 use crate::array::Array;
-use crate::artifact::{Artifact, Compute, CpuManifest, Devices, Signature, Site, TargetManifest};
+use crate::artifact::{Artifact, Compute, CpuManifest, Signature, Site, TargetManifest};
 #[cfg(feature = "compiler")]
 use crate::cli::module::ModuleFile;
 use crate::options::{CompileArguments, CompileOptions, Environment, MatmulPrecision, Target, spelling};
@@ -155,7 +155,7 @@ impl Model {
         match self {
             Self::Compiled(artifact, _) => {
                 let manifest = &artifact.manifest;
-                Ok((manifest.global_signature(), manifest.devices.as_ref().map_or(1, Devices::count)))
+                Ok((manifest.entries[0].global_signature(), manifest.device_count().unwrap_or(1)))
             }
             #[cfg(feature = "compiler")]
             Self::ToCompile(file, ..) | Self::Interpreted(file) => file.global_signature(),
@@ -246,7 +246,7 @@ fn may_use_tf32(artifact: &Artifact) -> bool {
 }
 
 fn sites_of(artifact: &Artifact) -> Result<Vec<Site>> {
-    ensure!(artifact.manifest.devices.is_none(), "--profile takes a model for one device");
+    ensure!(artifact.manifest.device_count().is_none(), "--profile takes a model for one device");
     match &artifact.manifest.target {
         TargetManifest::Cpu(CpuManifest { profile: Some(sites), .. }) => Ok(sites.clone()),
         _ => anyhow::bail!("--profile takes a module, or an artifact compiled for the CPU with --emit=profile"),

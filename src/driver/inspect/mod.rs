@@ -31,7 +31,7 @@ impl Inspection {
     pub fn of_module(module: Module, options: &CompileOptions, default_name: &str, watch: Watch) -> Result<Self> {
         let plan = OnceLock::new();
         let artifact = compile(module, options, default_name, &|event| {
-            if let Event::Planned(module, lowered) = event {
+            if let Event::Planned(0, module, lowered) = event {
                 watch(Event::Stage("report"));
                 plan.get_or_init(|| (module.clone(), MemoryReport::of(module, lowered, &options.flags)));
             }

@@ -30,6 +30,10 @@ fn size(shape: &ArrayShape) -> u64 {
 }
 
 impl Inspection {
+    fn entry(&self) -> &crate::artifact::Entry {
+        &self.artifact.manifest.entries[0]
+    }
+
     fn target(&self) -> &'static str {
         match self.artifact.manifest.target {
             TargetManifest::Cpu(_) => "cpu",
@@ -45,12 +49,12 @@ impl Inspection {
     }
 
     fn sum(&self, figure: fn(&KernelWork) -> u64) -> u64 {
-        self.artifact.manifest.work.iter().map(figure).fold(0, u64::saturating_add)
+        self.entry().work.iter().map(figure).fold(0, u64::saturating_add)
     }
 
     /// The kernels' numbers, from the one that probably takes longest in all its runs.
     pub(super) fn kernels_by_cost(&self) -> Vec<usize> {
-        let kernels = &self.artifact.manifest.work;
+        let kernels = &self.entry().work;
         let cost = |kernel| total_bytes(kernel).max(total_flops(kernel) / FLOPS_PER_BYTE);
         let mut numbers = Vec::from_iter(0..kernels.len());
         numbers.sort_by_key(|&number| Reverse(cost(&kernels[number])));
@@ -60,7 +64,7 @@ impl Inspection {
     /// The headline figures, each with its name.
     pub(super) fn facts(&self) -> Vec<[String; 2]> {
         let manifest = &self.artifact.manifest;
-        let Signature { parameters, results } = manifest.global_signature();
+        let Signature { parameters, results } = self.entry().global_signature();
         let sized = |count: usize, sizes: u64| format!("{count} ({})", bytes(sizes));
         let mut scratch = bytes(manifest.scratch_bytes);
         if let per_thread @ 1.. = self.scratch_bytes_per_thread() {
@@ -77,15 +81,15 @@ impl Inspection {
                 sized(results.len(), results.iter().map(|result| size(&result.shape)).fold(0, u64::saturating_add)),
             ),
             ("Scratch", scratch),
-            ("Kernels", manifest.work.len().to_string()),
+            ("Kernels", self.entry().work.len().to_string()),
             ("Kernel runs", self.sum(|kernel| kernel.runs).to_string()),
             ("FLOPs", amount(self.sum(total_flops))),
             ("Bytes moved", bytes(self.sum(total_bytes))),
         ];
-        if let Some(devices) = &manifest.devices {
+        if let Some(devices) = &self.entry().devices {
             facts.insert(1, ("Devices", format!("{}; scratch and kernels are those of each", devices.count())));
         }
-        if manifest.work.iter().any(|kernel| kernel.runs_vary) {
+        if self.entry().work.iter().any(|kernel| kernel.runs_vary) {
             facts.push(("Runs marked ~", "depend on the data; each such loop or branch counts once".into()));
         }
         facts.into_iter().map(|(name, value)| [name.to_owned(), value]).collect()
@@ -94,14 +98,14 @@ impl Inspection {
     /// For programs. Sizes are in bytes, and a kernel's figures are those of one run.
     pub fn json(&self) -> Value {
         let manifest = &self.artifact.manifest;
-        let signature = manifest.global_signature();
+        let signature = self.entry().global_signature();
         let with_size = |mut array: Value, shape: &ArrayShape| {
             array["shape"] = shape.to_string().into();
             array["bytes"] = size(shape).into();
             array
         };
         // The manifest leaves out what is not known. Here every kernel has every key.
-        let kernels = manifest.work.iter().map(|kernel| {
+        let kernels = self.entry().work.iter().map(|kernel| {
             let mut fields = json!(kernel);
             fields["location"] = json!(kernel.site.location);
             fields["stored"] = json!(kernel.stored);
@@ -112,7 +116,7 @@ impl Inspection {
             "format_version": FORMAT_VERSION,
             "name": manifest.name,
             "target": self.target(),
-            "devices": manifest.devices.as_ref().map_or(1, Devices::count),
+            "devices": self.entry().devices.as_ref().map_or(1, Devices::count),
             "parameters": Value::from_iter(signature.parameters.iter().map(|p| with_size(json!(p), &p.shape))),
             "results": Value::from_iter(signature.results.iter().map(|r| with_size(json!(r), &r.shape))),
             "scratch_bytes": manifest.scratch_bytes,
@@ -127,7 +131,7 @@ impl Inspection {
     }
 
     fn write_signature(&self, f: &mut Formatter) -> fmt::Result {
-        let signature = self.artifact.manifest.global_signature();
+        let signature = self.entry().global_signature();
         let parameters = signature.parameters.iter().enumerate().map(|(number, parameter)| {
             [number.to_string(), parameter.shape.to_string(), bytes(size(&parameter.shape)), parameter.name.clone()]
         });
@@ -141,7 +145,7 @@ impl Inspection {
     }
 
     fn write_kernels(&self, f: &mut Formatter) -> fmt::Result {
-        let all = &self.artifact.manifest.work;
+        let all = &self.entry().work;
         let shown: Vec<&KernelWork> =
             self.kernels_by_cost().into_iter().take(KERNELS_SHOWN).map(|number| &all[number]).collect();
         let line = |kernel: &KernelWork| kernel.site.location.as_ref().map_or("-".into(), ToString::to_string);

@@ -64,7 +64,7 @@ fn attention(Sizes { heads, rows, keys, width }: Sizes, floor: f64, weights: &st
 
 fn planned(module: Module, target: Target) -> Program {
     let options = CompileOptions { target: Some(target), ..Default::default() };
-    program(module, machine(&options).unwrap(), &options, None, &|_| {}).unwrap()
+    program(vec![module], machine(&options).unwrap(), &options, None, &|_| {}).unwrap()
 }
 
 fn workspace_bytes(program: &Program) -> u64 {
@@ -140,7 +140,7 @@ fn memory_on_the_cpu_does_not_grow_with_the_keys() {
         let sizes = Sizes { heads, rows, keys, width };
         let program = planned(attention(sizes, f64::NEG_INFINITY, weights), Target::Cpu);
         assert!(workspace_bytes(&program) <= 4 << 20, "{sizes:?}: {} a thread", workspace_bytes(&program));
-        assert!(program.scratch_bytes <= 4 << 20, "{sizes:?}: {}", program.scratch_bytes);
+        assert!(program.routines[0].scratch_bytes <= 4 << 20, "{sizes:?}: {}", program.routines[0].scratch_bytes);
     }
 }
 
@@ -149,7 +149,7 @@ fn a_softmax_takes_one_pass_over_the_keys() {
     for weights in [SOFTMAX, TRANSPOSED_SOFTMAX] {
         let module = attention(Sizes { heads: 2, rows: 1024, keys: 1 << 16, width: 64 }, f64::NEG_INFINITY, weights);
         let artifact = compile(module, &on_cpu(BASELINE).1, "model", &|_| {}).unwrap();
-        let flops: u64 = artifact.manifest.work.iter().map(|kernel| kernel.site.flops * kernel.runs).sum();
+        let flops: u64 = artifact.manifest.entries[0].work.iter().map(|kernel| kernel.site.flops * kernel.runs).sum();
         let of_dots = (2 * 1024) << 16 << 8;
         assert!((of_dots..of_dots * 11 / 10).contains(&flops), "{flops}");
     }
@@ -159,11 +159,15 @@ fn a_softmax_takes_one_pass_over_the_keys() {
 fn a_gpu_never_stores_huge_scores_whole() {
     let narrow = Sizes { heads: 2, rows: 32768, keys: 1 << 20, width: 64 };
     let fused = planned(attention(narrow, f64::NEG_INFINITY, SOFTMAX), Target::Cuda);
-    assert!(matches!(fused.steps[..], [Step::Launch { .. }]) && fused.scratch_bytes == 0, "{:#?}", fused.steps);
+    assert!(
+        matches!(fused.routines[0].steps[..], [Step::Launch { .. }]) && fused.routines[0].scratch_bytes == 0,
+        "{:#?}",
+        fused.routines[0].steps
+    );
     // These scores would take 32 GiB.
     let wide = Sizes { keys: 1 << 17, width: 256, ..narrow };
     let in_blocks = planned(attention(wide, f64::NEG_INFINITY, SOFTMAX), Target::Cuda);
-    assert!(in_blocks.scratch_bytes <= 1 << 30, "{}", in_blocks.scratch_bytes);
+    assert!(in_blocks.routines[0].scratch_bytes <= 1 << 30, "{}", in_blocks.routines[0].scratch_bytes);
 }
 
 #[test]
@@ -185,7 +189,7 @@ fn the_weights_may_be_on_the_right_and_the_division_last() {
     };
     for keys in [1700, 9001, 1 << 24] {
         let program = planned(parse_text(&text(keys)).unwrap(), Target::Cpu);
-        assert!(program.scratch_bytes < 1 << 16 && workspace_bytes(&program) < 4 << 20, "{keys} keys");
+        assert!(program.routines[0].scratch_bytes < 1 << 16 && workspace_bytes(&program) < 4 << 20, "{keys} keys");
     }
     for keys in [1700, 9001] {
         super::differential::compare(&parse_text(&text(keys)).unwrap(), &Default::default()).unwrap();

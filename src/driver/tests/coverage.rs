@@ -51,7 +51,7 @@ fn is_taken(text: &str, ty: ElementType, cpu: Machine) -> [bool; 3] {
     for channel in [None, Some(1)] {
         host.feed(channel, Array::zeroed(ArrayShape::new(ty, [2, 2])));
     }
-    let lowers_for = |machine| program(module.clone(), machine, &Default::default(), None, &|_| {}).is_ok();
+    let lowers_for = |machine| program(vec![module.clone()], machine, &Default::default(), None, &|_| {}).is_ok();
     [interpreter::run(&module, &arguments, &mut host).is_ok(), lowers_for(cpu), lowers_for(Machine::for_gpu(80, true))]
 }
 

@@ -10,7 +10,7 @@ const AVX2: Machine = Machine::for_cpu(VectorUnit::AVX2);
 
 fn planned(name: &str) -> Program {
     program(
-        read_module(&in_repository(&format!("testdata/hlo/fused/{name}.hlo"))),
+        vec![read_module(&in_repository(&format!("testdata/hlo/fused/{name}.hlo")))],
         AVX2,
         &Default::default(),
         None,
@@ -22,13 +22,13 @@ fn planned(name: &str) -> Program {
 #[test]
 fn an_update_of_donated_arrays_is_one_launch_and_needs_no_scratch() {
     let program = planned("momentum");
-    assert_eq!(program.steps.iter().filter(|step| matches!(step, Step::Launch { .. })).count(), 1);
-    assert_eq!(program.scratch_bytes, 0);
+    assert_eq!(program.routines[0].steps.iter().filter(|step| matches!(step, Step::Launch { .. })).count(), 1);
+    assert_eq!(program.routines[0].scratch_bytes, 0);
 }
 
 #[test]
 fn a_scan_copies_nothing_in_its_loop() {
-    let steps = planned("scan").steps;
+    let steps = &planned("scan").routines[0].steps;
     let body =
         steps.iter().find_map(|step| if let Step::Repeat { count: 50, body } = step { Some(body) } else { None });
     assert!(body.expect("a counted loop").iter().all(|step| matches!(step, Step::Launch { .. })), "{steps:#?}");
@@ -68,6 +68,7 @@ fn the_differences_of_all_pairs_are_not_stored_however_many_kernels_read_them() 
         );
     }
     let module = crate::import::parse_text(&(text + " }")).unwrap();
-    let scratch_bytes = program(module, AVX2, &Default::default(), None, &|_| {}).unwrap().scratch_bytes;
+    let scratch_bytes =
+        program(vec![module], AVX2, &Default::default(), None, &|_| {}).unwrap().routines[0].scratch_bytes;
     assert!(scratch_bytes < 2 << 20, "{scratch_bytes}");
 }

@@ -48,7 +48,7 @@ fn outline(steps: &[Step]) -> String {
 #[track_caller]
 fn steps_of(lhs: &str, rhs: &str, body: &str) -> String {
     let text = format!("ENTRY main {{ x = {lhs} parameter(0)  y = {rhs} parameter(1)  {body} }}");
-    outline(&checked(&text, true).program)
+    outline(&checked(&text, true).routines[0])
 }
 
 #[test]
@@ -109,8 +109,8 @@ fn a_slice_is_read_in_place_unless_that_is_turned_off() {
         part = slice(x), slice={{[3:45:2], [1:36]}}  ROOT z = dot(part, y), {ROWS_BY_COLUMNS} }}"
     );
     let in_place = checked(&text, true);
-    assert_eq!((outline(&in_place.program).as_str(), in_place.matmuls()[0].alignments()), ("L", [16, 4, 16]));
-    assert_eq!(outline(&checked(&text, false).program), "kL");
+    assert_eq!((outline(&in_place.routines[0]).as_str(), in_place.matmuls()[0].alignments()), ("L", [16, 4, 16]));
+    assert_eq!(outline(&checked(&text, false).routines[0]), "kL");
 }
 
 /// Stacks the products of `x` with one of five matrices on each of four trips, where `index` makes `at` of `i`.

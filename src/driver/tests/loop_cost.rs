@@ -75,8 +75,12 @@ fn check(body: &str) {
     const SIZE: i64 = 1_000_003;
     compare(&looped(body, 301), &Flags::default()).unwrap_or_else(|fault| panic!("{fault:#}\n{body}"));
     for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(80, true)] {
-        let program = program(looped(body, SIZE), machine, &Default::default(), None, &|_| {}).unwrap();
-        let trip = program.steps.iter().rfind(|step| matches!(step, Step::Repeat { count: 11, .. })).expect("the loop");
+        let program = program(vec![looped(body, SIZE)], machine, &Default::default(), None, &|_| {}).unwrap();
+        let trip = program.routines[0]
+            .steps
+            .iter()
+            .rfind(|step| matches!(step, Step::Repeat { count: 11, .. }))
+            .expect("the loop");
         let cost = cost(&program, std::slice::from_ref(trip), &machine);
         assert!(cost < 2000.0, "a trip costs {cost}: {body}");
     }
@@ -153,7 +157,10 @@ fn a_network_of_selects_does_not_multiply_its_updates() {
         body += &format!("a{next} = select(everywhere, a{n}, b{n})  b{next} = select(everywhere, b{n}, a{n})\n");
     }
     let module = looped(&(body + "next = add(a40, b40)"), 1 << 20);
-    let kernels = program(module, Machine::for_gpu(80, true), &Default::default(), None, &|_| {}).unwrap().work.len();
+    let kernels =
+        program(vec![module], Machine::for_gpu(80, true), &Default::default(), None, &|_| {}).unwrap().routines[0]
+            .work
+            .len();
     assert!(kernels < 200, "{kernels}");
 }
 
@@ -227,7 +234,8 @@ fn a_barrier_keeps_recomputed_values_apart() {
     }
     let module = parse_text(&(text + &last + "ROOT all = tuple(g0, total0) }")).unwrap();
     for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(80, true)] {
-        let bytes = program(module.clone(), machine, &Default::default(), None, &|_| {}).unwrap().scratch_bytes;
+        let bytes = program(vec![module.clone()], machine, &Default::default(), None, &|_| {}).unwrap().routines[0]
+            .scratch_bytes;
         assert!(bytes <= 6 * WIDE_BYTES, "{bytes}");
     }
 }

@@ -95,7 +95,7 @@ fn work_follows_the_windows_times_their_size() {
     ] {
         let module = gradients("f32", &[(dims, window, scatter)]);
         let manifest = compile(module, &on_cpu(BASELINE).1, "model", &|_| {}).unwrap().manifest;
-        let flops: u64 = manifest.work.iter().map(|kernel| kernel.site.flops * kernel.runs).sum();
+        let flops: u64 = manifest.entries[0].work.iter().map(|kernel| kernel.site.flops * kernel.runs).sum();
         assert!((terms..=10 * terms).contains(&flops), "{window}: {flops}");
         assert!(manifest.scratch_bytes < 2 << 20, "{window}: {}", manifest.scratch_bytes);
     }

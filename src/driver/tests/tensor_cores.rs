@@ -3,14 +3,13 @@
 use super::generator::whole_numbers;
 use crate::array::{Array, Scalar, Tolerance};
 use crate::artifact::{Artifact, TargetManifest};
-use crate::driver::{compile, fusions, make_artifact, optimize, signature};
+use crate::driver::{artifact_of_lowered, compile, fusions, optimize, signature};
 use crate::emit::cuda::{gpu_machine, ptxas};
 use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::interpreter;
 use crate::lower::{Fusion, Schedule};
 use crate::options::{CompileOptions, EmitKind, MatmulPrecision, Target};
-use crate::plan::plan;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use std::collections::BTreeSet;
 
@@ -29,8 +28,7 @@ fn with_schedule(module: &Module, options: &CompileOptions, schedule: Schedule) 
     let (fused, machine) = (fusions(module)[0], gpu_machine(options).unwrap());
     let lowered = Fusion::new(module, fused, machine, &options.flags).lower(Some(schedule));
     let lowered = FromIterator::from_iter([(fused.clone(), lowered)]);
-    let program = |module: Module, _, _: Option<&mut _>| plan(&module, &lowered, &options.flags, None);
-    make_artifact(module.clone(), options, "m", &|_| {}, program).unwrap()
+    artifact_of_lowered(module.clone(), lowered, options, &options.flags, |_| {}).unwrap()
 }
 
 /// Runs enough of the legal tilings that each value of each of their fields comes up.
@@ -40,7 +38,7 @@ fn check_tilings(text: &str, options: &CompileOptions) {
     let arguments =
         Vec::from_iter(signature(&module).parameters.iter().map(|array| whole_numbers(&array.shape, &mut rng)));
     let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap().remove(0);
-    optimize(&mut module, machine, options, &|_| {}).unwrap();
+    optimize(std::slice::from_mut(&mut module), machine, options, &|_| {}).unwrap();
     let [fused] = fusions(&module)[..] else { panic!("more than one kernel") };
     let mut all = Fusion::new(&module, fused, machine, &options.flags).schedules();
     rng.shuffle(&mut all);
@@ -119,7 +117,7 @@ fn a_long_depth_within_one_block_keeps_its_precision() {
         let shape = signature(&module).parameters[0].shape.clone();
         let tenths = Array::from_values(shape, std::iter::repeat_n(Scalar::Float(0.1), 9 * DEPTH as usize));
         let expected = tenths.get(0).to_f64().powi(2) * DEPTH as f64;
-        optimize(&mut module, machine, &options, &|_| {}).unwrap();
+        optimize(std::slice::from_mut(&mut module), machine, &options, &|_| {}).unwrap();
         let mut all = Fusion::new(&module, fusions(&module)[0], machine, &options.flags).schedules().into_iter();
         let unsplit = all.find(|schedule| matches!(schedule, Schedule::Cuda(tiling) if tiling.split_k == 1)).unwrap();
         let sums = emulate(&with_schedule(&module, &options, unsplit), &[tenths]);
@@ -184,7 +182,7 @@ fn check_attention(module: Module, tolerance: f64) {
     let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap().remove(0);
     let artifact = compile(module, &emulated(), "m", &|_| {}).unwrap();
     let TargetManifest::Cuda(cuda) = &artifact.manifest.target else { panic!("not for CUDA") };
-    assert_eq!((cuda.program.len(), artifact.manifest.scratch_bytes), (1, 0), "{parameters:?}");
+    assert_eq!((cuda.routines[0].len(), artifact.manifest.scratch_bytes), (1, 0), "{parameters:?}");
     let mismatch = Tolerance { rtol: tolerance, atol: tolerance }.mismatch(&emulate(&artifact, &arguments), &expected);
     assert!(mismatch.is_none(), "{parameters:?}: {}", mismatch.unwrap());
 }

@@ -3,14 +3,13 @@
 use super::problem::{Candidate, Problem};
 use crate::array::{Array, Scalar};
 use crate::artifact::{Artifact, Step, TargetManifest};
-use crate::driver::{compile, make_artifact};
+use crate::driver::{artifact_of_lowered, compile};
 use crate::emit::cpu::CpuTarget;
 use crate::emit::parallel;
 use crate::hlo::{Builder, Module};
 use crate::lower::{Lowered, Schedule};
 use crate::machine::Machine;
 use crate::options::{CompileOptions, EmitKind, Flags, Target};
-use crate::plan::plan;
 use crate::runtime::{self, Executable, HostIo, LoadOptions};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -152,13 +151,11 @@ impl Bench {
 
     fn build(&self, problem: &Problem, lowered: &Lowered, repeats: u32) -> Result<Artifact> {
         let lowered = FxHashMap::from_iter([(problem.fusion.clone(), lowered.clone())]);
-        make_artifact(problem.module.clone(), &self.options, "candidate", &|_| {}, |module, _, _| {
-            let mut program = plan(&module, &lowered, &self.flags, None)?;
+        artifact_of_lowered(problem.module.clone(), lowered, &self.options, &self.flags, |steps| {
             // The copies that fill the results are not part of the work.
-            let copies = program.steps.iter().take_while(|step| matches!(step, Step::Copy { .. })).count();
-            let body = program.steps.split_off(copies);
-            program.steps.push(Step::Repeat { count: repeats.into(), body });
-            Ok(program)
+            let copies = steps.iter().take_while(|step| matches!(step, Step::Copy { .. })).count();
+            let body = steps.split_off(copies);
+            steps.push(Step::Repeat { count: repeats.into(), body });
         })
     }
 

@@ -73,7 +73,7 @@ fn keys(problems: &[(FusionSpec, Problem)]) -> Vec<&Key> {
 /// The candidates that a session would time, each as the line of results that chooses it.
 pub fn list_candidates(mut module: Module, options: &CompileOptions, watch: Watch) -> Result<Vec<String>> {
     let tuner = Tuner::new(options, machine(options)?)?;
-    super::optimize(&mut module, tuner.machine, options, watch)?;
+    super::optimize(std::slice::from_mut(&mut module), tuner.machine, options, watch)?;
     let mut lines = Vec::new();
     for problem in tuner.untuned(&tuner.problems(&module)?) {
         for candidate in problem.candidates(tuner.machine, &options.flags) {
@@ -105,7 +105,7 @@ impl<'a> Session<'a> {
         watch: Watch,
         report: &mut dyn FnMut(&Outcome) -> Result<()>,
     ) -> Result<()> {
-        super::optimize(&mut module, self.tuner.machine, self.tuner.options, watch)?;
+        super::optimize(std::slice::from_mut(&mut module), self.tuner.machine, self.tuner.options, watch)?;
         let problems = self.tuner.problems(&module)?;
         self.tuner.time(&self.bench, &self.tuner.untuned(&problems), watch, report)
     }

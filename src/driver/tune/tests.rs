@@ -4,12 +4,11 @@ use super::bench::{Bench, Verdict, difference, winner};
 use super::problem::{Candidate, Problem};
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::driver::stage::machine;
-use crate::driver::{fusions, make_artifact, optimize};
+use crate::driver::{artifact_of_lowered, fusions, optimize};
 use crate::hlo::BlockLoop;
 use crate::import::parse_text;
 use crate::lower::Schedule;
 use crate::options::{CompileOptions, MatmulPrecision, Target};
-use crate::plan::plan;
 use crate::runtime::LoadOptions;
 use crate::runtime::tests::GuardPages;
 use std::time::Duration;
@@ -29,7 +28,7 @@ fn options(target: Target) -> CompileOptions {
 
 fn problem(text: &str, options: &CompileOptions) -> Problem {
     let (mut module, machine) = (parse_text(text).unwrap(), machine(options).unwrap());
-    optimize(&mut module, machine, options, &|_| {}).unwrap();
+    optimize(std::slice::from_mut(&mut module), machine, options, &|_| {}).unwrap();
     fusions(&module).into_iter().find_map(|id| Problem::of(&module, id, machine, &options.flags)).unwrap()
 }
 
@@ -152,9 +151,7 @@ fn a_candidate_that_spills_is_left_out_unless_all_do() {
     options.flags.xla_gpu_fail_ptx_compilation_on_register_spilling = true;
     let [spilling, usual] = [0, 1].map(|position| {
         let lowered = FromIterator::from_iter([(problem.fusion.clone(), candidates[position].lowered.clone())]);
-        make_artifact(problem.module.clone(), &options, "m", &|_| {}, |module, _, _| {
-            plan(&module, &lowered, &options.flags, None)
-        })
+        artifact_of_lowered(problem.module.clone(), lowered, &options, &options.flags, |_| {})
     });
     assert!(usual.is_ok() && spilling.unwrap_err().to_string().contains("bytes of registers, which --xla_gpu_fail"));
 }
@@ -164,7 +161,7 @@ fn a_contraction_within_blocks_of_attention_is_no_problem_of_its_own() {
     let options = options(Target::Cpu);
     let text = include_str!("../../../testdata/hlo/exact/attention_of_grouped_heads.hlo");
     let mut module = parse_text(text).unwrap();
-    optimize(&mut module, machine(&options).unwrap(), &options, &|_| {}).unwrap();
+    optimize(std::slice::from_mut(&mut module), machine(&options).unwrap(), &options, &|_| {}).unwrap();
     let outer = fusions(&module);
     let looped = outer.iter().find_map(|spec| BlockLoop::of(&module, spec)).unwrap();
     assert!(looped.kernels(&module).all(|nested| outer.iter().all(|spec| module[spec.body].name != nested.name)));

@@ -13,7 +13,7 @@ use super::listing::{Emitted, Listener, show};
 use super::llvm::{retarget, run_passes, verify};
 use super::merge::Merger;
 use super::parallel;
-use crate::artifact::{CpuManifest, EntryPoints, Header, SCRATCH_ALIGNMENT, Signature, Step};
+use crate::artifact::{CpuManifest, Entry, Header, SCRATCH_ALIGNMENT, Step, scratch_symbol};
 use crate::error::{Internal, into_internal};
 use crate::plan::Program;
 use crate::runtime::loader::is_system_symbol;
@@ -58,7 +58,9 @@ fn partition(program: &Program, launched: &BTreeSet<usize>, loop_count: usize) -
 
 struct Compilation<'a> {
     program: &'a Program,
+    entries: &'a [Entry],
     target: &'a CpuTarget,
+    arena_bytes: u64,
     workspace_bytes: u64,
     loops: Vec<&'a Step>,
     wants_assembly: bool,
@@ -81,7 +83,10 @@ impl Compilation<'_> {
     fn compile(&self, position: usize, unit: &Unit, generators: &Generators) -> Result<Code> {
         let (context, program) = (Context::create(), self.program);
         let (module, passes) = match unit {
-            Unit::Host => (host::module(&context, program, self.target, self.workspace_bytes, &self.loops)?, None),
+            Unit::Host => {
+                let Self { entries, target, arena_bytes, workspace_bytes, .. } = *self;
+                (host::module(&context, program, entries, target, arena_bytes, workspace_bytes, &self.loops)?, None)
+            }
             Unit::Loop(number) => {
                 (inlined::module(&context, program, self.target, *number, self.loops[*number])?, Some(inlined::PASSES))
             }
@@ -112,7 +117,7 @@ impl Compilation<'_> {
     /// The code of each unit, in their order.
     fn compile_all(&self, units: &[Unit]) -> Result<Vec<Code>> {
         let cost = |(_, unit): &(usize, &Unit)| match unit {
-            Unit::Host => VALUES_PER_UNIT,
+            Unit::Host => VALUES_PER_UNIT * self.program.routines.len(),
             Unit::Kernels(numbers) => numbers.iter().map(|&number| self.program.kernels[number].1.value_count()).sum(),
             Unit::Loop(number) => inlined::values(self.loops[*number], self.program, &self.target.machine).unwrap_or(0),
         };
@@ -125,10 +130,11 @@ impl Compilation<'_> {
     }
 
     /// One object of the units' code, the support code that it needs, and the constants.
-    fn merge(&self, code: &[Code], needs: &Needs, entry_points: &EntryPoints) -> Result<Vec<u8>> {
+    fn merge(&self, code: &[Code], needs: &Needs, exports: &Exports) -> Result<Vec<u8>> {
         let mut merger = Merger::new(self.target.architecture());
         code.iter().try_for_each(|unit| merger.add_object(&unit.object))?;
-        Support::of(self.target.instructions).add_to(&mut merger, &needs.support, entry_points)?;
+        Support::of(self.target.instructions).add_to(&mut merger, &needs.support)?;
+        exports.iter().for_each(|(exported, defined)| merger.rename(defined, exported));
         merger.add_constants(CONSTANTS_SYMBOL, &self.program.constants, SCRATCH_ALIGNMENT);
         for symbol in merger.undefined() {
             ensure!(
@@ -136,20 +142,26 @@ impl Compilation<'_> {
                 Internal(format!("the generated code calls {symbol}, which it may not ask of the C library"))
             );
         }
-        merger.finish(|symbol| is_entry_point(entry_points, symbol))
+        merger.finish(|symbol| exports.contains_key(symbol))
     }
 }
 
-fn is_entry_point(entry_points: &EntryPoints, symbol: &str) -> bool {
-    symbol == entry_points.run || symbol == entry_points.scratch_bytes
+/// The name under which each of the model's C functions is defined, by the name that it is to have.
+type Exports = BTreeMap<String, String>;
+
+fn exports(name: &str, entries: &[Entry]) -> Exports {
+    let functions =
+        entries.iter().enumerate().map(|(number, entry)| (entry.symbol(name), host::entries::symbol(number)));
+    functions.chain([(scratch_symbol(name), "xla_aot_scratch_bytes".into())]).collect()
 }
 
-/// `NAME.o`, `NAME.h` and perhaps `NAME.s`, for a `name` that is a C identifier.
+/// `NAME.o`, `NAME.h` and perhaps `NAME.s`, for a `name` that is a C identifier. `arena_bytes` serve all entries.
 pub fn emit_cpu(
     program: &Program,
     target: &CpuTarget,
     name: &str,
-    signature: &Signature,
+    entries: &[Entry],
+    arena_bytes: u64,
     wants_assembly: bool,
     listener: Listener,
 ) -> Result<(CpuManifest, BTreeMap<String, Vec<u8>>)> {
@@ -157,17 +169,18 @@ pub fn emit_cpu(
     let workspace_bytes = program.kernels.iter().map(|k| k.1.workspace_bytes).fold(SCRATCH_ALIGNMENT, u64::max);
     let (loops, launched) = inlined::choose(program, &target.machine);
     let units = partition(program, &launched, loops.len());
-    let compilation = Compilation { program, target, workspace_bytes, loops, wants_assembly, listener };
-    let (needs, entry_points) = (Needs::of(program)?, EntryPoints::of(name));
+    let compilation =
+        Compilation { program, entries, target, arena_bytes, workspace_bytes, loops, wants_assembly, listener };
+    let (needs, exports) = (Needs::of(program, entries)?, exports(name, entries));
     for symbol in &needs.custom_calls {
         ensure!(
-            !is_entry_point(&entry_points, symbol),
+            !exports.contains_key(symbol),
             "{symbol} is both a custom call and the model's function; choose another --name"
         );
     }
 
     let code = compilation.compile_all(&units).map_err(into_internal)?;
-    let object = compilation.merge(&code, &needs, &entry_points).map_err(into_internal)?;
+    let object = compilation.merge(&code, &needs, &exports).map_err(into_internal)?;
     let assembly: String = code.into_iter().map(|unit| unit.assembly).collect();
 
     let manifest = CpuManifest {
@@ -177,9 +190,7 @@ pub fn emit_cpu(
         custom_calls: needs.custom_calls.iter().cloned().collect(),
         profile: None,
     };
-    let header =
-        Header { name, signature, arena_bytes: program.scratch_bytes, devices: program.devices, cpu: &manifest }
-            .to_string();
+    let header = Header { name, entries, arena_bytes, cpu: &manifest }.to_string();
     let mut files = BTreeMap::from([(format!("{name}.o"), object), (format!("{name}.h"), header.into_bytes())]);
     files.extend(wants_assembly.then(|| (format!("{name}.s"), assembly.into_bytes())));
     Ok((manifest, files))

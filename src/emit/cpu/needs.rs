@@ -1,7 +1,7 @@
 //! What a host program needs from outside itself.
 
 use super::support::Part;
-use crate::artifact::Step;
+use crate::artifact::{Entry, Step};
 use crate::plan::Program;
 use crate::runtime::loader::is_system_symbol;
 use anyhow::{Result, ensure};
@@ -17,9 +17,12 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(program: &Program) -> Result<Self> {
+    pub fn of(program: &Program, entries: &[Entry]) -> Result<Self> {
         let mut needs = Self::default();
-        let mut pending: Vec<&Step> = program.steps.iter().collect();
+        if entries.iter().any(|entry| entry.ranges.is_some()) {
+            needs.support.extend([Part::Dispatch, Part::Launch, Part::Pool]);
+        }
+        let mut pending: Vec<&Step> = program.steps().collect();
         while let Some(step) = pending.pop() {
             let parallel: &[Part] = &[Part::Launch, Part::Pool];
             let parts: &[Part] = match step {

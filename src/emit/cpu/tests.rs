@@ -5,6 +5,7 @@ use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::artifact::*;
 use crate::index::Expr;
 use crate::kernel::{Access, Builder, Kernel, Prim};
+use crate::plan::Routine;
 use crate::runtime::loader::{Image, system_symbol};
 use crate::runtime::tests::GuardPages;
 use crate::runtime::{Executable, HostIo, LoadOptions};
@@ -45,14 +46,8 @@ fn accumulate(len: i64, addends: usize) -> (String, Kernel) {
 }
 
 fn program(kernels: Vec<(String, Kernel)>, steps: Vec<Step>, constants: &[i32]) -> Program {
-    Program {
-        kernels,
-        steps,
-        constants: array(constants.iter().copied()).bytes().to_vec(),
-        scratch_bytes: 64,
-        work: Vec::new(),
-        devices: 1,
-    }
+    let routines = vec![Routine { steps, scratch_bytes: 64, work: Vec::new() }];
+    Program { kernels, constants: array(constants.iter().copied()).bytes().to_vec(), routines, devices: 1 }
 }
 
 /// A model from `len` elements to as many.
@@ -61,16 +56,15 @@ fn compile(program: &Program, target: &CpuTarget, len: u64) -> Artifact {
         parameters: vec![Parameter { name: "x".into(), shape: shape(len) }],
         results: vec![Output { name: None, shape: shape(len), alias: None }],
     };
-    let (cpu, files) = emit_cpu(program, target, "model", &signature, false, &|_| {}).unwrap();
+    let (entries, scratch_bytes) = (vec![signature.into()], program.routines[0].scratch_bytes);
+    let (cpu, files) = emit_cpu(program, target, "model", &entries, scratch_bytes, false, &|_| {}).unwrap();
     let manifest = Manifest {
-        work: Vec::new(),
         format_version: FORMAT_VERSION,
-        devices: None,
         name: "model".into(),
         target: TargetManifest::Cpu(cpu),
         libraries: Vec::new(),
-        scratch_bytes: program.scratch_bytes,
-        signature,
+        scratch_bytes,
+        entries,
         options: BTreeMap::new(),
         files: BTreeMap::new(),
     };

@@ -23,7 +23,7 @@ pub fn describe(program: &Program) -> Result<Vec<CudaKernel>> {
     let mut launches = (program.kernels.iter().enumerate())
         .map(|(number, (name, kernel))| describe_kernel(format!("k{number}_{name}"), kernel))
         .collect::<Result<Vec<_>>>()?;
-    lower_alignments(&program.steps, &mut launches)?;
+    program.routines.iter().try_for_each(|routine| lower_alignments(&routine.steps, &mut launches))?;
     Ok(launches)
 }
 

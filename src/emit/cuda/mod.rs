@@ -82,7 +82,8 @@ pub fn emit_cuda(
         files.insert(file.clone(), shards.emulator_object(architectures[0], &host)?);
     }
     let architectures = architectures.iter().map(Architecture::to_string).collect();
-    Ok((CudaManifest { architectures, constants, emulator, kernels, program: program.steps.clone() }, files))
+    let routines = program.routines.iter().map(|routine| routine.steps.clone()).collect();
+    Ok((CudaManifest { architectures, constants, emulator, kernels, routines }, files))
 }
 
 fn with_spills(launches: &[CudaKernel], cubins: &[Assembled], flags: &Flags) -> Result<Vec<CudaKernel>> {

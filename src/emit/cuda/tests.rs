@@ -8,6 +8,7 @@ use crate::kernel::{Access, BufferId, Builder, Cast, Kernel, Predicate, Prim, Un
 use crate::machine::Machine;
 use crate::options::{CompileOptions, EmitKind};
 use crate::plan::Program;
+use crate::plan::Routine;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::Result;
 
@@ -55,14 +56,8 @@ fn launching(kernel: Kernel) -> Program {
     let bytes = kernel.tasks * u64::from(kernel.threads) * 4;
     let args = vec![slice(Space::Parameter(0), 0, bytes), slice(Space::Result(0), 0, bytes)];
     let steps = vec![Step::Launch { kernel: 0, args }];
-    Program {
-        kernels: vec![("test".into(), kernel)],
-        steps,
-        constants: Vec::new(),
-        scratch_bytes: 0,
-        work: Vec::new(),
-        devices: 1,
-    }
+    let routines = vec![Routine { steps, scratch_bytes: 0, work: Vec::new() }];
+    Program { kernels: vec![("test".into(), kernel)], constants: Vec::new(), routines, devices: 1 }
 }
 
 fn compile(program: &Program, len: usize, arch: &[&str]) -> Result<Artifact> {
@@ -74,17 +69,18 @@ fn compile(program: &Program, len: usize, arch: &[&str]) -> Result<Artifact> {
         &|_| {},
     )?;
     let manifest = Manifest {
-        work: Vec::new(),
         format_version: FORMAT_VERSION,
-        devices: None,
         name: "m".into(),
         target: TargetManifest::Cuda(cuda),
         libraries: Vec::new(),
-        scratch_bytes: program.scratch_bytes,
-        signature: Signature {
-            parameters: vec![Parameter { name: "x".into(), shape: shape(len) }],
-            results: vec![Output { name: None, shape: shape(len), alias: None }],
-        },
+        scratch_bytes: program.routines[0].scratch_bytes,
+        entries: vec![
+            Signature {
+                parameters: vec![Parameter { name: "x".into(), shape: shape(len) }],
+                results: vec![Output { name: None, shape: shape(len), alias: None }],
+            }
+            .into(),
+        ],
         options: Default::default(),
         files: Default::default(),
     };
@@ -191,7 +187,7 @@ fn a_kernel_may_have_more_arguments_than_fit_in_4_kb() {
     b.store(output, &0.into(), sum);
     let mut program = launching(b.finish());
     let args = [vec![slice(Space::Parameter(0), 0, 4); 600], vec![slice(Space::Result(0), 0, 4)]].concat();
-    program.steps = vec![Step::Launch { kernel: 0, args }];
+    program.routines[0].steps = vec![Step::Launch { kernel: 0, args }];
     assert_eq!(emulate(&compile(&program, 1, &[]).unwrap(), &[2.0], &mut HostIo::default()).unwrap(), [1200.0]);
 }
 
@@ -324,7 +320,12 @@ fn doubling_program() -> Program {
         Step::Send { channel: Some(3), arrays: scalar(ElementType::U64, seed) },
     ];
     let kernels = vec![("double".into(), map(1, |b, x| b.add(x, x)))];
-    Program { kernels, steps, constants: 0.25f32.to_le_bytes().into(), scratch_bytes: 64, work: Vec::new(), devices: 1 }
+    Program {
+        kernels,
+        constants: 0.25f32.to_le_bytes().into(),
+        routines: vec![Routine { steps, scratch_bytes: 64, work: Vec::new() }],
+        devices: 1,
+    }
 }
 
 #[test]
@@ -368,7 +369,7 @@ fn a_damaged_host_program_is_refused_before_it_runs() {
         (Step::Branch { selector: scratch(0, 4), branches: Vec::new() }, "a branch has nothing to choose from"),
     ] {
         let TargetManifest::Cuda(cuda) = &mut artifact.manifest.target else { unreachable!() };
-        cuda.program = vec![Step::Repeat { count: 0, body: vec![step] }];
+        cuda.routines[0] = vec![Step::Repeat { count: 0, body: vec![step] }];
         let error = format!("{:#}", emulate(&artifact, &[0.0], &mut HostIo::default()).unwrap_err());
         assert!(error.starts_with("the manifest's host program is damaged") && error.ends_with(expected), "{error}");
     }

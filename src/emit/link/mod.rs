@@ -2,7 +2,7 @@
 
 mod table;
 
-use crate::artifact::{CpuManifest, LOADER, LOADER_FILE, Signature};
+use crate::artifact::{CpuManifest, Entry, LOADER, LOADER_FILE};
 use crate::error::MachineLacks;
 use crate::files::TemporaryFolder;
 use crate::options::{CompileOptions, EmitKind};
@@ -46,7 +46,7 @@ pub fn link(
     files: &mut BTreeMap<String, Vec<u8>>,
     options: &CompileOptions,
     name: &str,
-    signature: &Signature,
+    entries: &[Entry],
     cpu: &CpuManifest,
 ) -> Result<()> {
     if options.emit.contains(&EmitKind::Loader) {
@@ -88,6 +88,9 @@ pub fn link(
             "--emit=exe has no definition of the custom call {}; link {object} into a program that has",
             cpu.custom_calls.join(", ")
         );
+        let [Entry { signature, ranges: None, .. }] = entries else {
+            anyhow::bail!("--emit=exe takes one module, without ranges; use xla-aot run, or link {object} yourself");
+        };
         RUNNER.iter().try_for_each(|(file, text)| folder.put(file, text.as_bytes()))?;
         // The hyphens keep these apart from any model's files.
         folder.put("model-header.h", &files[&format!("{name}.h")])?;

@@ -4,7 +4,6 @@ use super::values::SymbolicValue;
 use crate::array::ArrayShape;
 use crate::artifact::{Slice, Space};
 use crate::hlo::Module;
-use crate::plan::Program;
 use anyhow::{Context, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::cell::RefCell;
@@ -23,15 +22,15 @@ pub struct Spaces<'a> {
 }
 
 impl<'a> Spaces<'a> {
-    pub fn of(module: &Module, program: &'a Program) -> Self {
+    pub fn of(module: &Module, scratch_bytes: u64, constants: &'a [u8]) -> Self {
         let (entry, bytes) = (module.entry(), |shape: &ArrayShape| shape.byte_size() as u64);
         let donors =
             module.aliases.iter().map(|alias| (Space::Result(alias.result), Space::Parameter(alias.parameter)));
         Self {
             parameter_bytes: entry.parameter_shapes().map(|shape| bytes(shape.array())).collect(),
             result_bytes: entry.result_shape().arrays().into_iter().map(bytes).collect(),
-            scratch_bytes: program.scratch_bytes,
-            constants: &program.constants,
+            scratch_bytes,
+            constants,
             donors: donors.collect(),
             equal_constants: RefCell::default(),
         }

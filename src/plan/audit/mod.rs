@@ -20,7 +20,7 @@ mod memory;
 mod tests;
 mod values;
 
-use super::{LoweredFusions, Program, profile};
+use super::{LoweredFusions, Program, Routine, profile};
 use crate::artifact::{Slice, Space, Step};
 use crate::error::Internal;
 use crate::hlo::{Computation, Effects, InstId, Module, Op};
@@ -50,11 +50,17 @@ impl Claim {
     }
 }
 
-pub fn audit(module: &Module, lowered: &LoweredFusions, program: &Program, claim: &Claim) -> Result<()> {
-    let spaces = Spaces::of(module, program);
+pub fn audit(
+    module: &Module,
+    lowered: &LoweredFusions,
+    program: &Program,
+    routine: &Routine,
+    claim: &Claim,
+) -> Result<()> {
+    let spaces = Spaces::of(module, routine.scratch_bytes, &program.constants);
     let effects = Effects::of(module);
     let audit = Audit { module, lowered, program, effects, spaces, source: ValueSource::default() };
-    audit.entry(claim).map_err(|fault| Internal(format!("the plan is wrong: {fault:#}")).into())
+    audit.entry(&routine.steps, claim).map_err(|fault| Internal(format!("the plan is wrong: {fault:#}")).into())
 }
 
 /// What the checks of all computations share.
@@ -81,13 +87,13 @@ struct Frame<'a> {
 }
 
 impl<'a> Audit<'a> {
-    fn entry(&'a self, claim: &'a Claim) -> Result<()> {
+    fn entry(&'a self, steps: &'a [Step], claim: &'a Claim) -> Result<()> {
         let entry = self.module.entry();
         let whole = |space| Slice { space, offset: 0, bytes: self.spaces.size(space) };
         let parameters: Vec<Slice> = (0..entry.parameters.len()).map(Space::Parameter).map(whole).collect();
         let results: Vec<Slice> = (0..entry.result_shape().arrays().len()).map(Space::Result).map(whole).collect();
         let arguments: Vec<SymbolicValue> = parameters.iter().map(|slice| self.source.fresh(slice.bytes)).collect();
-        let mut frame = self.frame(entry, &self.program.steps, claim, &parameters, &arguments)?;
+        let mut frame = self.frame(entry, steps, claim, &parameters, &arguments)?;
         frame.run(&claim.order, &results)
     }
 

@@ -7,6 +7,7 @@ use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::options::{CompileOptions, EmitKind, Flags, Target};
 use crate::plan::{LoweredFusions, Program, plan_unaudited};
+use std::slice::from_ref;
 use std::sync::OnceLock;
 
 /// The example at the top of `plan/mod.rs`.
@@ -75,8 +76,9 @@ impl Planned {
     fn with(text: &str, options: &CompileOptions) -> Self {
         let planned = OnceLock::new();
         let keep = |event: Event| {
-            if let Event::Planned(module, lowered) = event {
-                let (program, claim) = plan_unaudited(module, lowered, &options.flags, None);
+            if let Event::Planned(_, module, lowered) = event {
+                let (program, mut claims) = plan_unaudited(from_ref(module), from_ref(lowered), &options.flags, None);
+                let claim = claims.remove(0);
                 planned.get_or_init(|| Self { module: module.clone(), lowered: lowered.clone(), program, claim });
             }
         };
@@ -88,12 +90,15 @@ impl Planned {
     fn fault(&self, damage: impl FnOnce(&mut Program)) -> Option<String> {
         let mut program = self.program.clone();
         damage(&mut program);
-        audit(&self.module, &self.lowered, &program, &self.claim).err().map(|fault| format!("{fault:#}"))
+        audit(&self.module, &self.lowered, &program, &program.routines[0], &self.claim)
+            .err()
+            .map(|fault| format!("{fault:#}"))
     }
 
     #[track_caller]
     fn rejects(&self, cause: &str, damage: impl FnOnce(&mut Program)) {
-        let fault = self.fault(damage).unwrap_or_else(|| panic!("not noticed in {:#?}", self.program.steps));
+        let fault =
+            self.fault(damage).unwrap_or_else(|| panic!("not noticed in {:#?}", self.program.routines[0].steps));
         assert!(fault.starts_with("internal error: ") && fault.contains(cause), "{fault}");
     }
 }
@@ -113,7 +118,7 @@ fn counted_loop() -> Planned {
 fn library_calls() -> Planned {
     let flags = Flags { xla_gpu_enable_triton_gemm: false, ..Flags::default() };
     let planned = Planned::with(&PRODUCTS.replace("16", "64"), &cuda(flags));
-    assert!(planned.program.steps.iter().any(|step| matches!(step, Step::Matmul(_))));
+    assert!(planned.program.routines[0].steps.iter().any(|step| matches!(step, Step::Matmul(_))));
     planned
 }
 
@@ -153,7 +158,7 @@ fn for_each_list(steps: &mut Vec<Step>, visit: &mut impl FnMut(&mut Vec<Step>)) 
 }
 
 fn for_each_slice(program: &mut Program, mut visit: impl FnMut(&mut Slice)) {
-    for_each_list(&mut program.steps, &mut |steps| {
+    for_each_list(&mut program.routines[0].steps, &mut |steps| {
         steps.iter_mut().flat_map(|step| step.parts_mut().0).for_each(&mut visit)
     });
 }
@@ -164,7 +169,7 @@ fn position(steps: &[Step], is_wanted: fn(&Step) -> bool) -> usize {
 
 /// The last list within the entry's loop or conditional: a body, or the last branch.
 fn last_nested(program: &mut Program) -> &mut Vec<Step> {
-    program.steps.iter_mut().find_map(|step| step.parts_mut().1.pop()).unwrap()
+    program.routines[0].steps.iter_mut().find_map(|step| step.parts_mut().1.pop()).unwrap()
 }
 
 fn scratch(offset: u64) -> Slice {
@@ -176,19 +181,21 @@ fn the_documented_example_is_planned_as_it_says() {
     let Planned { program, .. } = Planned::of(PRODUCTS);
     let output = |step: &Step| if let Step::Launch { args, .. } = step { args.last().copied() } else { None };
     let result = Slice { space: Space::Result(0), ..scratch(0) };
-    let outputs: Vec<_> = program.steps.iter().map(output).collect();
+    let outputs: Vec<_> = program.routines[0].steps.iter().map(output).collect();
     assert_eq!(outputs, [scratch(0), scratch(1024), scratch(1024), scratch(0), result].map(Some));
-    assert_eq!(program.scratch_bytes, 2048);
+    assert_eq!(program.routines[0].scratch_bytes, 2048);
 }
 
 #[test]
 fn no_step_can_be_left_out() {
     for planned in every_kind_of_plan() {
         assert_eq!(planned.fault(|_| {}), None);
-        for number in 0..Step::all(&planned.program.steps).len() {
+        for number in 0..Step::all(&planned.program.routines[0].steps).len() {
             planned.rejects("", |program| {
                 let mut numbers = 0..;
-                for_each_list(&mut program.steps, &mut |steps| steps.retain(|_| numbers.next() != Some(number)));
+                for_each_list(&mut program.routines[0].steps, &mut |steps| {
+                    steps.retain(|_| numbers.next() != Some(number))
+                });
             });
         }
     }
@@ -201,13 +208,16 @@ fn no_slice_of_any_step_can_be_moved() {
         let mut slices = Vec::new();
         for_each_slice(&mut planned.program.clone(), |slice| slices.push(*slice));
         let is_table = |slice: Slice| {
-            planned.program.steps.iter().any(|step| matches!(step, Step::StartExchange(start) if start.table == slice))
+            planned.program.routines[0]
+                .steps
+                .iter()
+                .any(|step| matches!(step, Step::StartExchange(start) if start.table == slice))
         };
         // An exchange's table may be anywhere, as no other step uses it.
         for number in (0..slices.len()).filter(|&number| !is_table(slices[number])) {
             planned.rejects("", |program| {
-                let (mut numbers, spare) = (0.., program.scratch_bytes);
-                program.scratch_bytes += slices[number].bytes;
+                let (mut numbers, spare) = (0.., program.routines[0].scratch_bytes);
+                program.routines[0].scratch_bytes += slices[number].bytes;
                 for_each_slice(program, |slice| {
                     if numbers.next() == Some(number) {
                         *slice = Slice { bytes: slice.bytes, ..scratch(spare) };
@@ -222,7 +232,7 @@ fn no_slice_of_any_step_can_be_moved() {
 fn swapped_arguments_and_a_wrong_kernel_are_noticed() {
     for planned in [Planned::of(PRODUCTS), library_calls()] {
         planned.rejects("holds another array", |program| {
-            let mut slices = program.steps[0].parts_mut().0.into_iter();
+            let mut slices = program.routines[0].steps[0].parts_mut().0.into_iter();
             std::mem::swap(slices.next().unwrap(), slices.next().unwrap());
         });
     }
@@ -237,7 +247,7 @@ fn buffers_that_overlap_or_leave_the_arena_are_noticed() {
             for_each_slice(program, |slice| *slice = if *slice == scratch(1024) { scratch(offset) } else { *slice });
         });
     }
-    planned.rejects("out of bounds", |program| program.scratch_bytes -= 64);
+    planned.rejects("out of bounds", |program| program.routines[0].scratch_bytes -= 64);
     planned.rejects("read-only", |program| {
         let parameter = Slice { space: Space::Parameter(0), ..scratch(0) };
         for_each_slice(program, |slice| *slice = if *slice == scratch(1024) { parameter } else { *slice });
@@ -262,8 +272,8 @@ fn a_loop_must_put_back_its_state_in_a_safe_order() {
         });
     }
     counted_loop().rejects("trip count", |program| {
-        let looped = position(&program.steps, |step| matches!(step, Step::Repeat { .. }));
-        let Step::Repeat { count, .. } = &mut program.steps[looped] else { unreachable!() };
+        let looped = position(&program.routines[0].steps, |step| matches!(step, Step::Repeat { .. }));
+        let Step::Repeat { count, .. } = &mut program.routines[0].steps[looped] else { unreachable!() };
         *count += 1;
     });
 }
@@ -279,12 +289,12 @@ fn a_loop_must_not_overwrite_its_invariant_state() {
 #[test]
 fn a_branch_must_not_overwrite_what_is_read_after_it() {
     let planned = Planned::of(BRANCHES);
-    let Some(Step::Launch { args, .. }) = planned.program.steps.first() else { panic!("no product first") };
+    let Some(Step::Launch { args, .. }) = planned.program.routines[0].steps.first() else { panic!("no product first") };
     let (from, to) = (planned.claim.callees[1].parameters[0], args[2]);
     planned.rejects("fusion `r`: operand 1", |program| last_nested(program).push(Step::Copy { from, to }));
     planned.rejects("another step", |program| {
-        let branching = position(&program.steps, |step| matches!(step, Step::Branch { .. }));
-        program.steps.swap(0, branching);
+        let branching = position(&program.routines[0].steps, |step| matches!(step, Step::Branch { .. }));
+        program.routines[0].steps.swap(0, branching);
     });
 }
 
@@ -293,12 +303,13 @@ fn a_donated_parameter_is_lost_once_its_result_is_written() {
     Planned::of(DONATION).rejects("writes over operand 0", |program| {
         // Right if the caller passes two buffers, and wrong if it passes one.
         let Step::Launch { kernel, .. } =
-            program.steps[position(&program.steps, |step| matches!(step, Step::Launch { .. }))]
+            program.routines[0].steps[position(&program.routines[0].steps, |step| matches!(step, Step::Launch { .. }))]
         else {
             unreachable!()
         };
         let spaces = [Space::Parameter(0), Space::Parameter(1), Space::Result(0)];
-        program.steps = vec![Step::Launch { kernel, args: spaces.map(|space| Slice { space, ..scratch(0) }).into() }];
+        program.routines[0].steps =
+            vec![Step::Launch { kernel, args: spaces.map(|space| Slice { space, ..scratch(0) }).into() }];
     });
 }
 
@@ -310,13 +321,15 @@ fn a_constant_must_have_its_bytes() {
 #[test]
 fn nothing_may_touch_an_exchange_in_flight() {
     let planned = Planned::of(EXCHANGE);
-    let end = position(&planned.program.steps, |step| matches!(step, Step::EndExchange { .. }));
-    let Step::StartExchange(start) = &planned.program.steps[end - 1] else { panic!("no start before the end") };
+    let end = position(&planned.program.routines[0].steps, |step| matches!(step, Step::EndExchange { .. }));
+    let Step::StartExchange(start) = &planned.program.routines[0].steps[end - 1] else {
+        panic!("no start before the end")
+    };
     let from = Slice { space: Space::Parameter(0), ..scratch(0) };
     for (to, cause) in [(start.sent[0], "what it sends"), (start.received[0], "what it receives")] {
-        planned.rejects(cause, |program| program.steps.insert(end, Step::Copy { from, to }));
+        planned.rejects(cause, |program| program.routines[0].steps.insert(end, Step::Copy { from, to }));
     }
-    planned.rejects("fusion `c`: operand 0", |program| program.steps.swap(end, end + 1));
+    planned.rejects("fusion `c`: operand 0", |program| program.routines[0].steps.swap(end, end + 1));
 }
 
 #[test]
@@ -326,5 +339,5 @@ fn a_false_claim_is_not_believed() {
     planned.claim.order.reverse();
     planned.rejects("reorders side effects", |_| {});
     planned.claim.order = order[1..].into();
-    planned.rejects("leaves out", |program| drop(program.steps.remove(0)));
+    planned.rejects("leaves out", |program| drop(program.routines[0].steps.remove(0)));
 }

@@ -18,7 +18,7 @@ pub fn loop_state(node: &Node, slices: &[Slice]) -> Vec<Input> {
     state
 }
 
-impl Planner<'_> {
+impl Planner<'_, '_> {
     pub(super) fn counted_loop(&mut self, block: &mut Block, count: u64, body: ComputationId, state: &[Input]) {
         let body = self.loop_body(block, body, state);
         block.steps.push(Step::Repeat { count, body });

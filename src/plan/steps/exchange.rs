@@ -20,7 +20,7 @@ impl Exchanges {
     }
 }
 
-impl Planner<'_> {
+impl Planner<'_, '_> {
     /// `position` is that of the start in the schedule.
     pub(super) fn start_exchange(&mut self, started: &mut Exchanges, assigned: &Assigned, position: usize) -> Step {
         let Assigned { computation, graph, .. } = assigned;

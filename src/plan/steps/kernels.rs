@@ -25,7 +25,7 @@ impl<'a> KernelTable<'a> {
     }
 }
 
-impl Planner<'_> {
+impl Planner<'_, '_> {
     pub(super) fn launch(&mut self, steps: &mut Vec<Step>, spec: &FusionSpec, operands: &[Slice], outputs: &[Slice]) {
         let lowered = &self.lowered[spec];
         let temporaries: Vec<Slice> =

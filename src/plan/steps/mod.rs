@@ -26,44 +26,55 @@ use exchange::Exchanges;
 use kernels::KernelTable;
 use rustc_hash::FxHashMap;
 
-/// A whole program whose arena is not yet packed.
+/// What the routines of one program share.
+#[derive(Default)]
+pub struct Pools<'a> {
+    kernels: KernelTable<'a>,
+    constants: ConstantPool<'a>,
+}
+
+impl Pools<'_> {
+    /// The kernels, and the bytes of the constants.
+    pub fn finish(self) -> (Vec<(String, Kernel)>, Vec<u8>) {
+        (self.kernels.kernels, self.constants.bytes)
+    }
+}
+
+/// A whole routine whose arena is not yet packed.
 pub struct Draft {
     pub steps: Vec<Step>,
     pub claim: Claim,
     pub arena: Arena,
-    pub kernels: Vec<(String, Kernel)>,
-    pub constants: Vec<u8>,
 }
 
 impl Draft {
-    /// The arguments are those of [`plan`](super::plan).
-    pub fn of(module: &Module, lowered: &LoweredFusions, flags: &Flags, sites: Option<&mut Vec<Site>>) -> Self {
-        let (arena, kernels, constants) = Default::default();
-        let effects = Effects::of(module);
+    /// `sites` is as for [`plan`](super::plan).
+    pub fn of<'a>(
+        module: &'a Module,
+        lowered: &'a LoweredFusions,
+        flags: &'a Flags,
+        pools: &mut Pools<'a>,
+        sites: Option<&mut Vec<Site>>,
+    ) -> Self {
+        let (arena, effects, Pools { kernels, constants }) = (Arena::default(), Effects::of(module), pools);
         let mut planner =
             Planner { module, lowered, flags, effects, arena, kernels, constants, exchange_count: 0, sites };
         let Block { steps, claim } = planner.entry();
-        Self {
-            steps,
-            claim,
-            arena: planner.arena,
-            kernels: planner.kernels.kernels,
-            constants: planner.constants.bytes,
-        }
+        Self { steps, claim, arena: planner.arena }
     }
 }
 
-/// What the computations of one program share.
-struct Planner<'a> {
+/// What the computations of one routine share.
+struct Planner<'a, 'p> {
     module: &'a Module,
     lowered: &'a LoweredFusions,
     flags: &'a Flags,
     effects: Effects,
     arena: Arena,
-    kernels: KernelTable<'a>,
-    constants: ConstantPool<'a>,
+    kernels: &'p mut KernelTable<'a>,
+    constants: &'p mut ConstantPool<'a>,
     exchange_count: u64,
-    sites: Option<&'a mut Vec<Site>>,
+    sites: Option<&'p mut Vec<Site>>,
 }
 
 /// The steps of one computation, and what the audit is told about them.
@@ -86,7 +97,7 @@ impl Assigned<'_> {
     }
 }
 
-impl<'a> Planner<'a> {
+impl<'a> Planner<'a, '_> {
     fn entry(&mut self) -> Block {
         let entry = self.module.entry();
         let whole = |space, shape: &ArrayShape| Slice { space, offset: 0, bytes: shape.byte_size() as u64 };

@@ -1,14 +1,14 @@
-//! Runs a CPU artifact by calling its object's C entry point.
+//! Runs a CPU artifact by calling its object's C functions.
 
 mod custom_calls;
 mod hooks;
 
-use super::backend::{Addresses, Backend};
+use super::backend::{Addresses, Backend, Selection};
 use super::collectives::Communicator;
 use super::host_io::HostIo;
 use super::load_options::LoadOptions;
 use super::loader::{Image, system_symbol};
-use crate::artifact::{Artifact, CpuManifest, PROFILE_SYMBOL};
+use crate::artifact::{Artifact, CpuManifest, PROFILE_SYMBOL, scratch_symbol};
 use crate::error::MachineLacks;
 use anyhow::{Context, Result, anyhow, bail};
 use custom_calls::Libraries;
@@ -20,17 +20,19 @@ use std::sync::Arc;
 type ScratchBytes = unsafe extern "C" fn(*const Options) -> usize;
 /// Both architectures pass a pointer as they do a `u64`.
 type Run = unsafe extern "C" fn(*const u64, *const u64, u64, *const Options) -> c_int;
+type RunWithSizes = unsafe extern "C" fn(*const i64, *const u64, *const u64, u64, *const Options) -> c_int;
 
 /// As in `artifact/common.h`.
 const ERROR_CPU: c_int = 1;
 
 pub struct CpuBackend {
-    run: Run,
+    /// The address of each entry's function.
+    entries: Vec<usize>,
     scratch_bytes: usize,
     threads: usize,
     cpu: String,
     communicator: Option<Arc<Communicator>>,
-    /// The code behind `run`. It is dropped before the libraries that it calls.
+    /// The code behind `entries`. It is dropped before the libraries that it calls.
     _image: Image,
     _libraries: Libraries,
 }
@@ -55,13 +57,12 @@ impl CpuBackend {
         let image = Image::load(artifact.file(&file)?, resolve).with_context(|| format!("cannot load {file}"))?;
         let cpus = communicator.as_ref().map(|communicator| options.collectives.cpus_per_rank(communicator.size));
         let threads = options.threads.or(cpus).map_or(0, usize::from);
-        // SAFETY: these are the functions' types in the header, and the image outlives them.
-        let (run, scratch_bytes) = unsafe {
-            let scratch_bytes = transmute::<usize, ScratchBytes>(image.function(&format!("{name}_scratch_bytes"))?);
-            (transmute::<usize, Run>(image.function(&format!("{name}_run"))?), scratch_bytes(&Options::new(threads)))
-        };
+        let entries = artifact.manifest.entries.iter().map(|entry| image.function(&entry.symbol(name)));
+        let (entries, scratch_bytes) = (entries.collect::<Result<_>>()?, image.function(&scratch_symbol(name))?);
+        // SAFETY: this is the function's type in the header, and the image is loaded.
+        let scratch_bytes = unsafe { transmute::<usize, ScratchBytes>(scratch_bytes)(&Options::new(threads)) };
         let cpu = manifest.cpu.clone();
-        Ok(Self { run, scratch_bytes, threads, cpu, communicator, _image: image, _libraries: libraries })
+        Ok(Self { entries, scratch_bytes, threads, cpu, communicator, _image: image, _libraries: libraries })
     }
 }
 
@@ -70,12 +71,27 @@ impl Backend for CpuBackend {
         self.scratch_bytes
     }
 
-    unsafe fn execute(&self, addresses: &Addresses, io: &mut HostIo, _: Option<usize>) -> Result<()> {
+    unsafe fn execute(
+        &self,
+        selection: &Selection,
+        addresses: &Addresses,
+        io: &mut HostIo,
+        _: Option<usize>,
+    ) -> Result<()> {
         let mut host = Host { io, communicator: self.communicator.as_deref(), failure: None };
         let options = Options::new(self.threads).with_host(&mut host);
         let Addresses { parameters, results, scratch } = addresses;
-        // SAFETY: the caller's promise, and `host` outlives the call.
-        match unsafe { (self.run)(parameters.as_ptr(), results.as_ptr(), *scratch, &options) } {
+        let (function, parameters, results) = (self.entries[selection.entry], parameters.as_ptr(), results.as_ptr());
+        // SAFETY: the caller's promise, and `host` outlives the call. Only an entry with ranges takes sizes.
+        let status = unsafe {
+            match &selection.sizes[..] {
+                [] => transmute::<usize, Run>(function)(parameters, results, *scratch, &options),
+                sizes => {
+                    transmute::<usize, RunWithSizes>(function)(sizes.as_ptr(), parameters, results, *scratch, &options)
+                }
+            }
+        };
+        match status {
             0 => Ok(()),
             ERROR_CPU => bail!(MachineLacks(format!(
                 "this CPU lacks instructions of {}, for which the model was compiled; compile it here, or with another --cpu",

@@ -1,13 +1,22 @@
 //! Proves, before anything runs, that a host program stays within its memory and writes only what it may.
 
 use crate::artifact::{
-    CUDA_ALIGNMENT, CudaKernel, CudaManifest, Exchange, Manifest, Matmul, Route, Slice, Space, Step, Transfer,
+    CUDA_ALIGNMENT, CudaKernel, CudaManifest, Exchange, Manifest, Matmul, Route, Signature, Slice, Space, Step,
+    Transfer,
 };
 use anyhow::{Context, Result, bail, ensure};
 
 pub fn program(manifest: &Manifest, cuda: &CudaManifest, constant_bytes: u64, devices: usize) -> Result<()> {
     cuda.kernels.iter().try_for_each(CudaKernel::check_limits)?;
-    Checker { kernels: &cuda.kernels, manifest, constant_bytes, devices, trips: 1 }.steps(&cuda.program)
+    let signatures = manifest.entries.iter().flat_map(|entry| match &entry.ranges {
+        None => vec![entry.signature.clone()],
+        Some(ranges) => entry.variants.iter().map(|it| it.routine_signature(&entry.signature, ranges)).collect(),
+    });
+    let (signatures, kernels, scratch_bytes) = (Vec::from_iter(signatures), &cuda.kernels, manifest.scratch_bytes);
+    ensure!(signatures.len() == cuda.routines.len(), "it has the wrong number of routines");
+    signatures.iter().zip(&cuda.routines).try_for_each(|(signature, steps)| {
+        Checker { kernels, signature, scratch_bytes, constant_bytes, devices, trips: 1 }.steps(steps)
+    })
 }
 
 fn transferred(Transfer { shape, .. }: &Transfer) -> Result<u64> {
@@ -17,7 +26,8 @@ fn transferred(Transfer { shape, .. }: &Transfer) -> Result<u64> {
 
 struct Checker<'a> {
     kernels: &'a [CudaKernel],
-    manifest: &'a Manifest,
+    signature: &'a Signature,
+    scratch_bytes: u64,
     constant_bytes: u64,
     devices: usize,
     /// Of the innermost `repeat`.
@@ -132,12 +142,12 @@ impl Checker<'_> {
     }
 
     fn size(&self, space: Space) -> Option<u64> {
-        let signature = &self.manifest.signature;
+        let signature = self.signature;
         Some(match space {
             Space::Parameter(index) => signature.parameters.get(index)?.shape.buffer_size() as u64,
             Space::Result(index) => signature.results.get(index)?.shape.buffer_size() as u64,
             Space::Constants => self.constant_bytes,
-            Space::Scratch => self.manifest.scratch_bytes,
+            Space::Scratch => self.scratch_bytes,
         })
     }
 

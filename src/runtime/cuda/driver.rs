@@ -1,7 +1,7 @@
 //! An artifact's kernels on a real GPU. All work of a call goes to one stream, which keeps it in order.
 
 use super::cublas::{Cublas, WORKSPACE_BYTES};
-use super::queue::CommandQueue;
+use super::queue::{CommandQueue, Rows};
 use crate::artifact::{Architecture, Artifact, CudaKernel, CudaManifest, Matmul};
 use crate::error::MachineLacks;
 use crate::runtime::collectives::Communicator;
@@ -14,6 +14,9 @@ use cudarc::driver::sys::{self, CUresult};
 use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::Arc;
+
+/// `CU_DEVICE_ATTRIBUTE_MAX_PITCH`, which every GPU that we compile for has.
+const MOST_PITCH: u64 = i32::MAX as u64;
 
 /// Loads the newest cubin that this GPU runs, or else the newest PTX.
 fn load_module(context: &Context, artifact: &Artifact, manifest: &CudaManifest) -> Result<sys::CUmodule> {
@@ -135,6 +138,40 @@ impl CommandQueue for Driver {
         self.gpu.context.enter()?;
         // SAFETY: the caller's promise.
         unsafe { cu::memcpy_dtod_async(to, from, bytes as usize, self.current) }.to("copy within the GPU")
+    }
+
+    unsafe fn copy_rows(&self, from: Rows, to: Rows, bytes: u64, count: u64) -> Result<()> {
+        if count == 1 || from.pitch.max(to.pitch) > MOST_PITCH {
+            // SAFETY: the caller's promise.
+            return (0..count).try_for_each(|row| unsafe { self.copy(from.at(row), to.at(row), bytes) });
+        }
+        let copy = sys::CUDA_MEMCPY2D {
+            srcXInBytes: 0,
+            srcY: 0,
+            srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            srcHost: ptr::null(),
+            srcDevice: from.start,
+            srcArray: ptr::null_mut(),
+            srcPitch: from.pitch as usize,
+            dstXInBytes: 0,
+            dstY: 0,
+            dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+            dstHost: ptr::null_mut(),
+            dstDevice: to.start,
+            dstArray: ptr::null_mut(),
+            dstPitch: to.pitch as usize,
+            WidthInBytes: bytes as usize,
+            Height: count as usize,
+        };
+        self.gpu.context.enter()?;
+        // SAFETY: the caller's promise. The driver reads the description before it returns.
+        unsafe { sys::cuMemcpy2DAsync_v2(&copy, self.current) }.result().to("copy rows within the GPU")
+    }
+
+    unsafe fn set_word(&self, to: u64, value: u32) -> Result<()> {
+        self.gpu.context.enter()?;
+        // SAFETY: the caller's promise.
+        unsafe { sys::cuMemsetD32Async(to, value, 1, self.current) }.result().to("write a size to the GPU")
     }
 
     unsafe fn launch(&self, kernel: usize, arguments: &[u64]) -> Result<()> {

@@ -1,9 +1,10 @@
 //! Follows a host program on any [`CommandQueue`].
 
+use super::dispatch::Dispatch;
 use super::queue::CommandQueue;
 use super::replay::{Graphs, Sequence};
-use crate::artifact::{Exchange, Slice, Space, Step};
-use crate::runtime::backend::{Addresses, Backend};
+use crate::artifact::{CudaManifest, Entry, Exchange, Manifest, Slice, Space, Step};
+use crate::runtime::backend::{Addresses, Backend, Selection};
 use crate::runtime::buffer;
 use crate::runtime::collectives::{Communicator, ExchangeStart};
 use crate::runtime::device::{Device, Memory, gpu};
@@ -14,8 +15,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 /// What cuBLASLt asks of its workspace.
 const WORKSPACE_ALIGNMENT: u64 = 256;
-/// Graphs are kept for so many sets of addresses. A guess: a loop that frees its results gets the same few again and
-/// again.
+/// Graphs are kept for so many sets of addresses a routine. A guess: a loop that frees its results gets the same few
+/// again and again.
 const MOST_GRAPH_SETS: usize = 8;
 
 /// What a call's graphs were recorded on.
@@ -35,10 +36,12 @@ struct State<Q: CommandQueue> {
 
 pub struct Executor<Q: CommandQueue> {
     state: Mutex<State<Q>>,
-    program: Vec<Step>,
+    /// Each with the steps of its routines.
+    entries: Vec<(Entry, Vec<Vec<Step>>)>,
     /// The library's workspace lies after these, so that calls on different streams have one each.
     planned_bytes: u64,
     scratch_bytes: usize,
+    most_graph_sets: usize,
     constants: Memory,
     communicator: Option<Arc<Communicator>>,
 }
@@ -52,24 +55,28 @@ struct Call<'a, Q: CommandQueue> {
 }
 
 impl<Q: CommandQueue> Executor<Q> {
-    /// `program` must have passed [`super::check::program`] with the queue's kernels, and the queue must be for
+    /// The manifest must have passed [`super::check::program`] with the queue's kernels, and the queue must be for
     /// `device`.
     pub fn new(
         queue: Q,
         device: &Device,
-        program: Vec<Step>,
-        planned_bytes: u64,
+        manifest: &Manifest,
+        cuda: &CudaManifest,
         constants: &[u8],
         communicator: Option<Arc<Communicator>>,
     ) -> Result<Self> {
+        let (mut routines, planned_bytes) = (cuda.routines.iter().cloned(), manifest.scratch_bytes);
+        let with_routines = |entry: &Entry| (entry.clone(), routines.by_ref().take(entry.routine_count()).collect());
+        let entries = manifest.entries.iter().map(with_routines).collect();
         let memory = device.allocate(constants.len())?;
         // SAFETY: nothing else has the memory yet.
         unsafe { memory.upload(constants) }?;
         let workspace = Some(queue.workspace_bytes()).filter(|&bytes| bytes > 0);
         let scratch_bytes =
             planned_bytes.saturating_add(workspace.map_or(0, |bytes| bytes + WORKSPACE_ALIGNMENT)) as usize;
+        let most_graph_sets = MOST_GRAPH_SETS * cuda.routines.len();
         let state = Mutex::new(State { graphs: FxHashMap::default(), queue });
-        Ok(Self { state, program, planned_bytes, scratch_bytes, constants: memory, communicator })
+        Ok(Self { state, entries, planned_bytes, scratch_bytes, most_graph_sets, constants: memory, communicator })
     }
 }
 
@@ -78,21 +85,38 @@ impl<Q: CommandQueue> Backend for Executor<Q> {
         self.scratch_bytes
     }
 
-    unsafe fn execute(&self, addresses: &Addresses, host: &mut HostIo, stream: Option<usize>) -> Result<()> {
+    unsafe fn execute(
+        &self,
+        selection: &Selection,
+        addresses: &Addresses,
+        host: &mut HostIo,
+        stream: Option<usize>,
+    ) -> Result<()> {
+        let (entry, routines) = &self.entries[selection.entry];
+        let dispatch = entry.ranges.as_ref().map(|ranges| Dispatch::new(entry, ranges, &selection.sizes, addresses));
+        let dispatch = dispatch.transpose()?;
+        let (routine, addresses) = dispatch.as_ref().map_or((0, addresses), |it| (it.variant, &it.addresses));
+
         let State { graphs, queue } = &mut *self.state.lock().unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the caller's promise, and every call sets the stream anew.
         unsafe { queue.use_stream(stream) };
-        let call = Call { executor: self, queue, addresses, graphs: None };
-        if let Some(stream) = stream {
-            return call.run(&self.program, 0, host).and(if stream == 0 { queue.synchronize() } else { Ok(()) });
-        }
-        let key = GraphKey { addresses: addresses.clone(), releases: gpu::releases() };
-        if graphs.len() == MOST_GRAPH_SETS && !graphs.contains_key(&key) {
-            graphs.clear();
-        }
-        let call = Call { graphs: Some(graphs.entry(key).or_default()), ..call };
+        let graphs = stream.is_none().then(|| {
+            let key = GraphKey { addresses: addresses.clone(), releases: gpu::releases() };
+            if graphs.len() >= self.most_graph_sets && !graphs.contains_key(&key) {
+                graphs.clear();
+            }
+            &*graphs.entry(key).or_default()
+        });
+        let call = Call { executor: self, queue, addresses, graphs };
+        let mut run = || {
+            // SAFETY: the caller's promise.
+            dispatch.iter().try_for_each(|dispatch| unsafe { dispatch.fill_parameters(call.queue) })?;
+            call.run(&routines[routine], 0, host)?;
+            // SAFETY: likewise.
+            dispatch.iter().try_for_each(|dispatch| unsafe { dispatch.fill_results(call.queue) })
+        };
         // It waits after a failure too, as the caller may then free the memory.
-        call.run(&self.program, 0, host).and(queue.synchronize())
+        run().and(if matches!(stream, None | Some(0)) { call.queue.synchronize() } else { Ok(()) })
     }
 }
 

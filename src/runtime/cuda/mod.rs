@@ -5,6 +5,7 @@
 
 pub mod check;
 mod cublas;
+mod dispatch;
 mod driver;
 pub mod emulator;
 mod executor;
@@ -33,15 +34,14 @@ pub fn load(
     let constants = cuda.constants.as_ref().map(|name| artifact.file(name)).transpose()?.unwrap_or_default();
     let ranks = communicator.as_ref().map_or(1, |communicator| communicator.size);
     check::program(manifest, cuda, constants.len() as u64, ranks).context("the manifest's host program is damaged")?;
-    let (program, scratch_bytes) = (cuda.program.clone(), manifest.scratch_bytes);
     Ok(match device.gpu() {
         None => {
             let emulator = Emulator::load(artifact, cuda)?;
-            Box::new(Executor::new(emulator, device, program, scratch_bytes, constants, communicator)?)
+            Box::new(Executor::new(emulator, device, manifest, cuda, constants, communicator)?)
         }
         Some(gpu) => {
             let driver = Driver::load(artifact, cuda, gpu.clone(), communicator.as_deref())?;
-            Box::new(Executor::new(driver, device, program, scratch_bytes, constants, communicator)?)
+            Box::new(Executor::new(driver, device, manifest, cuda, constants, communicator)?)
         }
     })
 }

@@ -3,6 +3,20 @@
 use crate::artifact::Matmul;
 use anyhow::Result;
 
+/// Rows in the device's memory, which start `pitch` bytes apart.
+#[derive(Clone, Copy)]
+pub struct Rows {
+    pub start: u64,
+    pub pitch: u64,
+}
+
+impl Rows {
+    /// The address of a row.
+    pub fn at(self, row: u64) -> u64 {
+        self.start + row * self.pitch
+    }
+}
+
 /// Takes work for a device on which an artifact's kernels are loaded. Work takes effect in the order in which it is
 /// asked for, though perhaps after the call returns, so a fault may be reported by a later call.
 pub trait CommandQueue: Send {
@@ -31,6 +45,18 @@ pub trait CommandQueue: Send {
     /// # Safety
     /// The ranges are allocated, disjoint and not empty.
     unsafe fn copy(&self, from: u64, to: u64, bytes: u64) -> Result<()>;
+
+    /// Copies `bytes` of each of `count` rows.
+    ///
+    /// # Safety
+    /// Those ranges are allocated, disjoint and not empty.
+    unsafe fn copy_rows(&self, from: Rows, to: Rows, bytes: u64, count: u64) -> Result<()>;
+
+    /// Unlike an upload, this does not wait.
+    ///
+    /// # Safety
+    /// Four aligned bytes are allocated there.
+    unsafe fn set_word(&self, to: u64, value: u32) -> Result<()>;
 
     /// # Safety
     /// Each argument is the address of allocated memory, as the manifest's kernel of that number asks.

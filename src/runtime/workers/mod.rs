@@ -6,7 +6,7 @@
 mod host_transfers;
 mod replies;
 
-use super::backend::{Backend, Frame};
+use super::backend::{Backend, Frame, Selection};
 use super::collectives::Communicator;
 use super::device::{Device, DeviceList};
 use super::host_io::HostIo;
@@ -33,8 +33,6 @@ pub struct Workers {
     pub scratch_bytes: usize,
     /// The number of ranks, in all processes.
     size: usize,
-    /// Whether the host's arrays have a first dimension for the ranks.
-    is_stacked: bool,
     /// The lock gives every worker its jobs in the same order.
     queues: Mutex<Vec<Sender<Job>>>,
     threads: Vec<JoinHandle<()>>,
@@ -47,7 +45,6 @@ impl Workers {
     pub fn start(
         devices: &DeviceList,
         communicators: Vec<Communicator>,
-        is_stacked: bool,
         load: impl Fn(&Device, Arc<Communicator>) -> Result<Box<dyn Backend>> + Send + Sync + 'static,
     ) -> Result<Self> {
         let ranks = communicators.iter().map(|communicator| communicator.rank);
@@ -55,7 +52,6 @@ impl Workers {
         let mut workers = Self {
             scratch_bytes: 0,
             size: devices.size(),
-            is_stacked,
             queues: Mutex::default(),
             threads: Vec::new(),
             has_straggler: AtomicBool::new(false),
@@ -88,16 +84,24 @@ impl Workers {
         self.threads.len() < self.size
     }
 
+    /// `is_stacked` says that the host's arrays have a first dimension for the ranks.
+    ///
     /// # Safety
     /// There is a frame for each local rank, in order, as [`Backend::execute`] asks. After a failure a rank may still
     /// be writing to its frame.
-    pub unsafe fn execute(&self, frames: &Arc<[Frame]>, host: &mut HostIo) -> Result<()> {
+    pub unsafe fn execute(
+        &self,
+        selection: Selection,
+        frames: &Arc<[Frame]>,
+        is_stacked: bool,
+        host: &mut HostIo,
+    ) -> Result<()> {
         let (frames, has_remote_ranks) = (frames.clone(), self.has_remote_ranks());
-        let hosts = Mutex::new(host.split(self.size, self.is_stacked)?);
+        let hosts = Mutex::new(host.split(self.size, is_stacked)?);
         let hosts = self.on_each(host.launch_id, move |Worker { index, backend, communicator }| {
             let mut host = std::mem::take(&mut hosts.lock().unwrap_or_else(PoisonError::into_inner)[communicator.rank]);
             // SAFETY: the caller's promise, and the job keeps the frames.
-            unsafe { backend.execute(&frames[*index].addresses, &mut host, None) }?;
+            unsafe { backend.execute(&selection, &frames[*index].addresses, &mut host, None) }?;
             if !has_remote_ranks {
                 return communicator.finish(&[]).map(|_| vec![host]);
             }
@@ -105,7 +109,7 @@ impl Workers {
             let sent = communicator.finish(&host_transfers::encode(&host)?)?;
             sent.iter().map(|bytes| host_transfers::decode(&host, bytes)).collect()
         })?;
-        host.merge(hosts.into_iter().flatten().collect(), self.is_stacked)
+        host.merge(hosts.into_iter().flatten().collect(), is_stacked)
     }
 
     /// The bytes of every rank, given those of the local ranks.

@@ -16,7 +16,7 @@ const INLINE_COPY_BYTES: u64 = 32;
 
 impl<'c> Host<'c, '_> {
     /// Declares a function that another unit of the object defines.
-    fn declare(self, name: &str, ty: FunctionType<'c>) -> FunctionValue<'c> {
+    pub(super) fn declare(self, name: &str, ty: FunctionType<'c>) -> FunctionValue<'c> {
         self.module.get_function(name).unwrap_or_else(|| {
             let function = self.module.add_function(name, ty, None);
             function.as_global_value().set_visibility(GlobalVisibility::Hidden);

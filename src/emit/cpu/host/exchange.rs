@@ -17,7 +17,7 @@ pub struct RouteTables<'c> {
 
 impl<'c> Host<'c, '_> {
     /// The address of a constant C array of structs.
-    fn array_of(self, records: impl Iterator<Item = StructValue<'c>>) -> BasicValueEnum<'c> {
+    pub(super) fn array_of(self, records: impl Iterator<Item = StructValue<'c>>) -> BasicValueEnum<'c> {
         self.constant(self.context.const_struct(&Vec::from_iter(records.map(BasicValueEnum::from)), false))
     }
 

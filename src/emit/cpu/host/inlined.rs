@@ -35,7 +35,7 @@ pub fn symbol(number: usize) -> String {
 /// The loops to inline, of which none is within another, and the kernels that are still launched elsewhere.
 pub fn choose<'a>(program: &'a Program, machine: &Machine) -> (Vec<&'a Step>, BTreeSet<usize>) {
     let (mut loops, mut launched) = (Vec::new(), BTreeSet::new());
-    let mut pending: Vec<&Step> = program.steps.iter().rev().collect();
+    let mut pending: Vec<&Step> = program.steps().rev().collect();
     while let Some(step) = pending.pop() {
         match step {
             Step::Repeat { .. } | Step::While { .. }

@@ -4,6 +4,7 @@
 //! `struct call` where it is needed, so that no value lives from one step to the next.
 
 mod calls;
+pub mod entries;
 mod exchange;
 pub mod inlined;
 mod record;
@@ -11,7 +12,7 @@ mod record;
 use super::support::{Layout, Member, Support};
 use super::target::Instructions;
 use super::{CONSTANTS_SYMBOL, CpuTarget};
-use crate::artifact::{Argument, Route, Slice, Space, Step};
+use crate::artifact::{Argument, Entry, Route, Slice, Space, Step};
 use crate::plan::Program;
 use anyhow::Result;
 use exchange::RouteTables;
@@ -54,11 +55,13 @@ fn weight(step: &Step) -> usize {
     own_weight(step) + step.nested().into_iter().flatten().map(weight).sum::<usize>()
 }
 
-/// Defines `xla_aot_model`, and the program that it points to.
+/// Defines `xla_aot_model`, the routines, and the function of each entry.
 pub fn module<'c>(
     context: &'c Context,
     program: &Program,
+    entries: &[Entry],
     target: &CpuTarget,
+    arena_bytes: u64,
     workspace_bytes: u64,
     inlined: &[&Step],
 ) -> Result<Module<'c>> {
@@ -66,7 +69,11 @@ pub fn module<'c>(
     let inlined = &inlined.iter().map(|&looped| std::ptr::from_ref(looped)).zip(0..).collect();
     let layout = &Support::of(target.instructions).layout;
     let host = Host { context, module: &module, program, layout, routes: &RefCell::default(), inlined };
-    let entry = host.define_steps(|emitter| emitter.steps(&program.steps))?;
+    let mut routines =
+        program.routines.iter().map(|routine| host.define_steps(|emitter| emitter.steps(&routine.steps)));
+    for (number, entry) in entries.iter().enumerate() {
+        host.define_entry(number, entry, &routines.by_ref().take(entry.routine_count()).collect::<Result<Vec<_>>>()?)?;
+    }
     let constants = module.add_global(context.i8_type(), None, CONSTANTS_SYMBOL);
     constants.set_visibility(GlobalVisibility::Hidden);
     let features = match target.instructions {
@@ -75,11 +82,10 @@ pub fn module<'c>(
     };
     let value = host
         .record(layout.sizeof_model)
-        .integer(layout.model_arena_bytes, program.scratch_bytes)
+        .integer(layout.model_arena_bytes, arena_bytes)
         .integer(layout.model_workspace_bytes, workspace_bytes)
         .integer(layout.model_devices, program.devices as u64)
         .pointer(layout.model_constants, constants.as_pointer_value())
-        .pointer(layout.model_program, entry.as_global_value().as_pointer_value())
         .integers(layout.model_cpu_features, &features.map(u64::from))
         .finish();
     let model = module.add_global(value.get_type(), None, "xla_aot_model");

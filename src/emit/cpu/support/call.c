@@ -1,4 +1,4 @@
-// The entry points, which the compiler renames after the model.
+// What each call of a model goes through, and the size of its scratch.
 
 #include "support.h"
 
@@ -28,13 +28,16 @@ __attribute__((noinline)) static void read_options(xla_aot_options *options, con
   options->threads = MIN(options->threads, XLA_AOT_MAX_THREADS);
 }
 
+// The compiler renames this after the model.
 size_t xla_aot_scratch_bytes(const xla_aot_options *given) {
   xla_aot_options options;
   read_options(&options, given);
   return xla_aot_model.arena_bytes + options.threads * xla_aot_model.workspace_bytes;
 }
 
-int xla_aot_run(const void *const *args, void *const *results, void *scratch, const xla_aot_options *options) {
+// The generated function of each entry passes its own arguments on. `sizes` is null unless it has ranges.
+INTERNAL int xla_aot_enter(routine *routine, const int64_t *sizes, const void *const *args, void *const *results,
+                           void *scratch, const xla_aot_options *options) {
   // Asking the CPU takes microseconds under a hypervisor.
   static int cpu_is_checked;
   if (!LOAD(cpu_is_checked, RELAXED)) {
@@ -47,6 +50,7 @@ int xla_aot_run(const void *const *args, void *const *results, void *scratch, co
   struct call call;
   read_options(&call.options, options);
   if (call.options.device >= xla_aot_model.devices) return XLA_AOT_ERROR_DEVICE;
+  call.sizes = sizes;
   call.args = args;
   call.results = results;
   call.scratch = scratch;
@@ -56,7 +60,7 @@ int xla_aot_run(const void *const *args, void *const *results, void *scratch, co
   call.device = call.options.device;
   call.error = call.process = 0;
   call.callers_float_mode = xla_aot_enter_float_mode();
-  xla_aot_model.program(&call);
+  routine(&call);
   xla_aot_restore_float_mode(call.callers_float_mode);
   return call.error;
 }

@@ -14,7 +14,24 @@ CALL(args) CALL(results) CALL(scratch) CALL(constants) CALL(workspace) CALL(seed
 
 #define MODEL(member) MEMBER(model, struct model, member)
 NUMBER(sizeof_model, sizeof(struct model))
-MODEL(arena_bytes) MODEL(workspace_bytes) MODEL(devices) MODEL(constants) MODEL(program) MODEL(cpu_features)
+MODEL(arena_bytes) MODEL(workspace_bytes) MODEL(devices) MODEL(constants) MODEL(cpu_features)
+
+NUMBER(size_floordiv, SIZE_FLOORDIV) NUMBER(size_mod, SIZE_MOD) NUMBER(size_min, SIZE_MIN_OF) NUMBER(size_max, SIZE_MAX_OF)
+NUMBER(size_dimension, SIZE_DIMENSION)
+
+#define PADDED(member) MEMBER(padded, struct padded, member)
+NUMBER(sizeof_padded, sizeof(struct padded))
+PADDED(is_result) PADDED(index) PADDED(offset) PADDED(element_bytes) PADDED(rank) PADDED(bounds) PADDED(sizes)
+
+#define VARIANT(member) MEMBER(variant, struct variant, member)
+NUMBER(sizeof_variant, sizeof(struct variant))
+VARIANT(routine) VARIANT(least) VARIANT(most) VARIANT(arrays) VARIANT(array_count)
+VARIANT(sizes_offset) VARIANT(addresses_offset)
+
+#define RANGES(member) MEMBER(ranges, struct ranges, member)
+NUMBER(sizeof_ranges, sizeof(struct ranges))
+RANGES(dimension_count) RANGES(parameter_count) RANGES(result_count) RANGES(most_rank)
+RANGES(constraint_count) RANGES(constraints) RANGES(variant_count) RANGES(variants)
 
 #define TRANSFER(member) MEMBER(transfer, xla_aot_transfer, member)
 NUMBER(sizeof_transfer, sizeof(xla_aot_transfer))

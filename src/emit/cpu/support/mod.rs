@@ -1,7 +1,6 @@
 //! The hand-written part of each object: the C in this folder, which `build.rs` compiles for each triple.
 
 use super::target::Instructions;
-use crate::artifact::EntryPoints;
 use crate::emit::merge::Merger;
 use anyhow::Result;
 use std::collections::BTreeSet;
@@ -12,6 +11,7 @@ pub enum Part {
     Call,
     /// The file that is named after the architecture.
     Processor,
+    Dispatch,
     Launch,
     Pool,
     Transfer,
@@ -30,6 +30,7 @@ pub struct Member {
 pub struct Support {
     call: &'static [u8],
     processor: &'static [u8],
+    dispatch: &'static [u8],
     launch: &'static [u8],
     pool: &'static [u8],
     transfer: &'static [u8],
@@ -53,6 +54,7 @@ impl Support {
         match part {
             Part::Call => self.call,
             Part::Processor => self.processor,
+            Part::Dispatch => self.dispatch,
             Part::Launch => self.launch,
             Part::Pool => self.pool,
             Part::Transfer => self.transfer,
@@ -61,13 +63,11 @@ impl Support {
         }
     }
 
-    /// Adds the entry points, under the model's names for them, and the `optional` parts.
-    pub fn add_to(&self, merger: &mut Merger, optional: &BTreeSet<Part>, entry_points: &EntryPoints) -> Result<()> {
+    /// Adds the parts that every object has, and the `optional` ones.
+    pub fn add_to(&self, merger: &mut Merger, optional: &BTreeSet<Part>) -> Result<()> {
         for &part in [Part::Call, Part::Processor].iter().chain(optional) {
             merger.add_object(self.object(part))?;
         }
-        merger.rename("xla_aot_run", &entry_points.run);
-        merger.rename("xla_aot_scratch_bytes", &entry_points.scratch_bytes);
         Ok(())
     }
 }

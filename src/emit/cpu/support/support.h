@@ -19,11 +19,15 @@ struct call {
   char *workspace;  // The calling thread's. Those of the other threads follow.
   uint64_t seed;
   uint64_t device;
+  const int64_t *sizes;     // For an entry with ranges.
   xla_aot_options options;  // With the thread count resolved.
   uint64_t callers_float_mode;
   int error;
   int process;  // The process id, once the pool has needed it.
 };
+
+// The generated code of a host program. This and each step that can fail return 0, or else set `call->error`.
+typedef int routine(struct call *call);
 
 // Generated for each model.
 struct model {
@@ -31,11 +35,33 @@ struct model {
   uint64_t workspace_bytes;
   uint64_t devices;
   const char *constants;
-  // This and each step that can fail return 0, or else set `call->error`.
-  int (*program)(struct call *call);
   uint32_t cpu_features[5];
 };
 INTERNAL extern const struct model xla_aot_model;
+
+// The code of a size is a list of numbers: how many terms it has, and for each the coefficient, how many factors it
+// has, and those. A factor is SIZE_DIMENSION plus a dimension's position, or a function followed by two sizes.
+enum { SIZE_FLOORDIV, SIZE_MOD, SIZE_MIN_OF, SIZE_MAX_OF, SIZE_DIMENSION };
+
+// These three are generated for an entry with ranges, from their namesakes in artifact/variant.rs and ranges.rs.
+struct padded {
+  uint64_t is_result, index, offset, element_bytes, rank;
+  const int64_t *bounds;
+  const int64_t *sizes;  // The code of each.
+};
+
+struct variant {
+  routine *routine;
+  const int64_t *least, *most;  // For each dimension.
+  const struct padded *arrays;
+  uint64_t array_count, sizes_offset, addresses_offset;
+};
+
+struct ranges {
+  uint64_t dimension_count, parameter_count, result_count, most_rank, constraint_count, variant_count;
+  const int64_t *constraints;  // The code of each, whose value is 0 for sizes that break it.
+  const struct variant *variants;
+};
 
 // Where an array lies.
 struct location {
@@ -69,6 +95,10 @@ struct job {
   char *workspaces;
   uint64_t workspace_bytes;
 };
+
+// launch.c: runs tasks on the call's threads.
+INTERNAL int xla_aot_launch(struct call *call, void (*run)(void *const *, uint64_t, char *), void *const *arguments,
+                            uint64_t tasks);
 
 // pool.c: runs tasks on at most `threads` threads, until `job->first` has reached `job->end`.
 INTERNAL void xla_aot_share_job(struct job *job, size_t threads, int process);

@@ -13,7 +13,7 @@ mod warp;
 
 pub use allocator::PoisoningAllocator;
 
-use super::queue::CommandQueue;
+use super::queue::{CommandQueue, Rows};
 use crate::artifact::{Artifact, CudaKernel, CudaManifest, Matmul};
 use crate::error::MachineLacks;
 use crate::runtime::device::pointer;
@@ -106,6 +106,16 @@ impl CommandQueue for Emulator {
         // SAFETY: the caller's promise.
         unsafe { ptr::copy_nonoverlapping(pointer(from), pointer(to), bytes as usize) };
         Ok(())
+    }
+
+    unsafe fn copy_rows(&self, from: Rows, to: Rows, bytes: u64, count: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        (0..count).try_for_each(|row| unsafe { self.copy(from.at(row), to.at(row), bytes) })
+    }
+
+    unsafe fn set_word(&self, to: u64, value: u32) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.upload(to, &value.to_le_bytes()) }
     }
 
     unsafe fn launch(&self, kernel: usize, arguments: &[u64]) -> Result<()> {

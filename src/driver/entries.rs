@@ -1,0 +1,116 @@
+//! The modules that go into one artifact.
+
+use super::signature;
+use crate::artifact::{Dimension, Entry, Signature, Variant};
+use crate::hlo::Module;
+use crate::passes;
+use crate::plan::Program;
+use anyhow::{Result, ensure};
+use std::cmp::Reverse;
+
+/// What one entry is compiled from.
+#[derive(Clone)]
+pub struct EntryModules {
+    /// It names the entry if there are several.
+    pub name: String,
+    pub module: Module,
+    /// For a module with ranges, modules for parts that make up those ranges. Without any, it is its only variant.
+    pub variants: Vec<Module>,
+}
+
+impl From<Module> for EntryModules {
+    fn from(module: Module) -> Self {
+        Self { name: module.name.clone(), module, variants: Vec::new() }
+    }
+}
+
+impl EntryModules {
+    /// The modules that are compiled, each to a routine. The one for the greatest sizes is first.
+    pub fn into_routines(self) -> Vec<Module> {
+        let Self { module, mut variants, .. } = self;
+        let volume = |variant: &Module| {
+            let dimensions = variant.ranges.iter().flat_map(|ranges| &ranges.dimensions);
+            dimensions.fold(1_i64, |volume, dimension| volume.saturating_mul(dimension.most))
+        };
+        variants.sort_by_key(|variant| Reverse(volume(variant)));
+        if variants.is_empty() { vec![module] } else { variants }
+    }
+}
+
+/// What is known of an artifact's entries before their modules are compiled.
+pub struct Outline {
+    /// With no variants and no work yet.
+    pub entries: Vec<Entry>,
+    /// For each entry, the ranges and the arrays of each of its variants.
+    variants: Vec<Vec<(Vec<Dimension>, Signature)>>,
+}
+
+impl Outline {
+    /// Also gives the module of each routine.
+    pub fn of(sources: Vec<EntryModules>) -> Result<(Self, Vec<Module>)> {
+        ensure!(!sources.is_empty(), "there is no module to compile");
+        let (mut outline, mut modules) = (Self { entries: Vec::new(), variants: Vec::new() }, Vec::new());
+        let has_names = sources.len() > 1;
+        for source in sources {
+            let entry = Entry { name: has_names.then(|| Entry::name_from(&source.name)), ..entry_of(&source.module)? };
+            outline.check_joins(&entry)?;
+            let routines = source.into_routines();
+            let part = |module: &Module| Some((module.ranges.as_ref()?.dimensions.clone(), callers_signature(module)));
+            outline.variants.push(routines.iter().filter_map(part).collect());
+            outline.entries.push(entry);
+            modules.extend(routines);
+        }
+        Ok((outline, modules))
+    }
+
+    fn check_joins(&self, entry: &Entry) -> Result<()> {
+        let name = |entry: &Entry| entry.name.clone().unwrap_or_default();
+        for other in &self.entries {
+            ensure!(other.name != entry.name, "two entries would be called {}; rename a module's file", name(entry));
+            ensure!(
+                other.device_count() == entry.device_count() && other.devices.is_some() == entry.devices.is_some(),
+                "the entries of an artifact share its devices, but {} is for {} and {} for {}",
+                name(other),
+                other.device_count(),
+                name(entry),
+                entry.device_count()
+            );
+        }
+        Ok(())
+    }
+
+    /// The finished entries, and the scratch that serves them all.
+    pub fn complete(self, program: &Program) -> (Vec<Entry>, u64) {
+        let (mut entries, mut routines) = (self.entries, &program.routines[..]);
+        let mut scratch_bytes = routines.iter().map(|routine| routine.scratch_bytes).fold(0, u64::max);
+        for (entry, parts) in entries.iter_mut().zip(self.variants) {
+            entry.work = routines[0].work.clone();
+            for ((dimensions, bounded), routine) in parts.into_iter().zip(routines) {
+                let ranges = entry.ranges.as_ref().expect("only a module with ranges has variants");
+                let variant = Variant::new(dimensions, &bounded, ranges, routine.scratch_bytes);
+                scratch_bytes = scratch_bytes.max(variant.scratch_bytes(&entry.signature));
+                entry.variants.push(variant);
+            }
+            routines = &routines[entry.routine_count()..];
+        }
+        (entries, scratch_bytes)
+    }
+}
+
+/// The arrays that a module declares, without the parameter in which one with ranges takes its sizes.
+pub fn callers_signature(module: &Module) -> Signature {
+    let mut declared = signature(module);
+    declared.parameters.truncate(declared.parameters.len() - usize::from(module.ranges.is_some()));
+    declared
+}
+
+fn entry_of(module: &Module) -> Result<Entry> {
+    // The passes report any fault, together with the module's others.
+    let (devices, declared) = (passes::devices(module).unwrap_or_default(), callers_signature(module));
+    if let Some(ranges) = &module.ranges {
+        ensure!(devices.is_none(), "a module for several devices cannot take ranges; give each --dim one size");
+        ranges.check_suits(&declared)?;
+    }
+    let local = devices.as_ref().map_or(declared.clone(), |devices| devices.local(&declared));
+    Ok(Entry { devices, ranges: module.ranges.clone(), ..local.into() })
+}

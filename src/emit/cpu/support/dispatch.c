@@ -1,0 +1,146 @@
+// An entry with ranges: checks the sizes, chooses the variant, and moves arrays between their dense and padded forms.
+
+#include "support.h"
+
+enum { TASK_BYTES = 128 << 10, PARALLEL_BYTES = 512 << 10 };
+
+static int64_t apply(int64_t function, int64_t a, int64_t b) {
+  if (function == SIZE_MIN_OF) return MIN(a, b);
+  if (function == SIZE_MAX_OF) return a < b ? b : a;
+  if (b == 0) return 0;
+  if (b == -1) return function == SIZE_MOD ? 0 : (int64_t)-(uint64_t)a;
+  int rounds_down = a % b != 0 && (a % b < 0) != (b < 0);
+  return function == SIZE_MOD ? a % b + (rounds_down ? b : 0) : a / b - rounds_down;
+}
+
+// The value of the size at `*code`, which is moved past it.
+static int64_t evaluate(const int64_t **code, const int64_t *sizes) {
+  uint64_t sum = 0;
+  for (int64_t terms = *(*code)++; terms--;) {
+    uint64_t product = *(*code)++;
+    for (int64_t factors = *(*code)++; factors--;) {
+      int64_t factor = *(*code)++;
+      if (factor >= SIZE_DIMENSION) {
+        product *= sizes[factor - SIZE_DIMENSION];
+      } else {
+        int64_t first = evaluate(code, sizes);
+        product *= apply(factor, first, evaluate(code, sizes));
+      }
+    }
+    sum += product;
+  }
+  return sum;
+}
+
+enum fit { OUT_OF_BOUNDS, SHORT, FULL };
+
+// Fills `dims` with the array's real sizes.
+static enum fit measure(const struct padded *array, const int64_t *sizes, int64_t *dims) {
+  const int64_t *code = array->sizes;
+  enum fit fit = FULL;
+  for (size_t dim = 0; dim < array->rank; dim++) {
+    dims[dim] = evaluate(&code, sizes);
+    if (dims[dim] < 0 || dims[dim] > array->bounds[dim]) return OUT_OF_BOUNDS;
+    if (dims[dim] < array->bounds[dim]) fit = SHORT;
+  }
+  return fit;
+}
+
+// A row is as much as is contiguous in both forms. The first `outer_rank` dimensions number the rows.
+struct rows {
+  const struct padded *array;
+  const int64_t *dims;
+  char *dense, *padded;
+  size_t outer_rank, row_bytes, row_pitch, dense_bytes;
+};
+
+// Copies one task's share of the dense array's bytes.
+static void copy_rows(void *const *arguments, uint64_t task, char *workspace) {
+  (void)workspace;
+  const struct rows *rows = arguments[0];
+  size_t at = task * TASK_BYTES, end = MIN(at + TASK_BYTES, rows->dense_bytes);
+  while (at < end) {
+    size_t row = at / rows->row_bytes, within = at % rows->row_bytes;
+    // So many rows follow at one pitch.
+    size_t last = rows->outer_rank ? rows->dims[rows->outer_rank - 1] : 1, run = last - row % last;
+    char *start = rows->padded;
+    for (size_t dim = rows->outer_rank, pitch = rows->row_pitch; dim--; pitch *= rows->array->bounds[dim]) {
+      start += row % rows->dims[dim] * pitch;
+      row /= rows->dims[dim];
+    }
+    for (; run-- && at < end; start += rows->row_pitch, within = 0) {
+      size_t bytes = MIN(rows->row_bytes - within, end - at);
+      char *dense = rows->dense + at, *padded = start + within;
+      __builtin_memcpy(rows->array->is_result ? dense : padded, rows->array->is_result ? padded : dense, bytes);
+      at += bytes;
+    }
+  }
+}
+
+// Fills a parameter's padded buffer, or the caller's result. The array is short of its bounds.
+static int copy_array(struct call *call, const struct padded *array, const int64_t *dims, char *dense) {
+  struct rows rows = {array, dims, dense, call->scratch + array->offset, array->rank - 1, array->element_bytes, 0, 0};
+  while (dims[rows.outer_rank] == array->bounds[rows.outer_rank]) rows.row_bytes *= dims[rows.outer_rank--];
+  rows.row_pitch = rows.row_bytes * array->bounds[rows.outer_rank];
+  rows.dense_bytes = rows.row_bytes *= dims[rows.outer_rank];
+  for (size_t dim = 0; dim < rows.outer_rank; dim++) rows.dense_bytes *= dims[dim];
+
+  void *arguments[] = {&rows};
+  uint64_t tasks = (rows.dense_bytes + TASK_BYTES - 1) / TASK_BYTES;
+  if (rows.dense_bytes >= PARALLEL_BYTES) return xla_aot_launch(call, copy_rows, arguments, tasks);
+  for (uint64_t task = 0; task < tasks; task++) copy_rows(arguments, task, 0);
+  return 0;
+}
+
+// Null for sizes that the entry does not take.
+static const struct variant *choose(const struct ranges *ranges, const int64_t *sizes) {
+  for (const struct variant *variant = ranges->variants; variant < ranges->variants + ranges->variant_count; variant++) {
+    size_t dim = 0;
+    while (dim < ranges->dimension_count && variant->least[dim] <= sizes[dim] && sizes[dim] <= variant->most[dim]) dim++;
+    if (dim < ranges->dimension_count) continue;
+    const int64_t *code = ranges->constraints;
+    for (size_t constraint = 0; constraint < ranges->constraint_count; constraint++) {
+      if (!evaluate(&code, sizes)) return 0;
+    }
+    return variant;
+  }
+  return 0;
+}
+
+INTERNAL int xla_aot_dispatch(struct call *call, const struct ranges *ranges) {
+  const struct variant *variant = call->sizes ? choose(ranges, call->sizes) : 0;
+  if (!variant) return fail(call, XLA_AOT_ERROR_SIZES);
+
+  // The routine's own tables, in which the sizes are one more parameter.
+  int32_t *sizes = (int32_t *)(call->scratch + variant->sizes_offset);
+  const void **args = (const void **)(call->scratch + variant->addresses_offset);
+  void **results = (void **)args + ranges->parameter_count + 1, *const *callers_results = call->results;
+  for (size_t dim = 0; dim < ranges->dimension_count; dim++) sizes[dim] = call->sizes[dim];
+  for (size_t index = 0; index < ranges->parameter_count; index++) args[index] = call->args[index];
+  args[ranges->parameter_count] = sizes;
+  for (size_t index = 0; index < ranges->result_count; index++) results[index] = call->results[index];
+
+  const struct padded *arrays = variant->arrays, *end = arrays + variant->array_count;
+  int64_t dims[ranges->most_rank + 1];
+  for (const struct padded *array = arrays; array < end; array++) {
+    enum fit fit = measure(array, call->sizes, dims);
+    if (fit == OUT_OF_BOUNDS) return fail(call, XLA_AOT_ERROR_SIZES);
+    if (fit == FULL) continue;
+    if (array->is_result) {
+      results[array->index] = call->scratch + array->offset;
+    } else {
+      if (copy_array(call, array, dims, (char *)args[array->index])) return call->error;
+      args[array->index] = call->scratch + array->offset;
+    }
+  }
+
+  call->args = args;
+  call->results = results;
+  if (variant->routine(call)) return call->error;
+
+  for (const struct padded *array = arrays; array < end; array++) {
+    if (!array->is_result || measure(array, call->sizes, dims) == FULL) continue;
+    if (copy_array(call, array, dims, callers_results[array->index])) return call->error;
+  }
+  return 0;
+}
