@@ -215,7 +215,7 @@ size_t {scratch_bytes}(const xla_aot_options *options);
                 writeln!(f, "/* ---- The arrays of {}_run ---- */", section.name)?;
             }
             section.arrays(f)?;
-            ArgumentTable { prefix: section.name, signature: section.signature }.fmt(f)?;
+            ArgumentTable { prefix: section.name, entry: section.entry }.fmt(f)?;
         }
         writeln!(f, "\n#endif /* XLA_AOT_MODEL_{name} */")
     }

@@ -43,7 +43,47 @@ pub struct Input {
     pub is_checkpoint: bool,
 }
 
+/// Which array of the inputs is for which parameter, whatever their shapes.
+pub struct Placement<'a> {
+    /// For each parameter, its array and that array's origin.
+    pub arrays: Vec<Option<(&'a StoredArray, &'a str)>>,
+    warnings: Vec<String>,
+}
+
 impl Input {
+    /// What each of several models takes of these arrays: those without a key, and those with a key that it knows.
+    /// A key need only name a parameter of one.
+    pub fn share_among(&self, signatures: &[Signature]) -> Result<Vec<Self>> {
+        let keys = Vec::from_iter(signatures.iter().map(Signature::parameters_by_key));
+        let parameters = Vec::from_iter(signatures.iter().flat_map(|signature| &signature.parameters));
+        let spare = self.spare_keys(|key| keys.iter().any(|known| known.contains_key(key)), parameters.into_iter())?;
+        spare.iter().for_each(|warning| log::warn!("{warning}"));
+        let share = |known: &BTreeMap<String, _>| {
+            let mut arrays = self.arrays.clone();
+            arrays.named.retain(|(key, _)| known.contains_key(key));
+            Self { origin: self.origin.clone(), arrays, is_checkpoint: self.is_checkpoint }
+        };
+        Ok(keys.iter().map(share).collect())
+    }
+
+    /// Refuses keys that are not known, or for a checkpoint gives a warning of them.
+    fn spare_keys<'a>(
+        &self,
+        is_known: impl Fn(&str) -> bool,
+        parameters: impl ExactSizeIterator<Item = &'a Parameter>,
+    ) -> Result<Option<String>> {
+        let Self { origin, arrays, is_checkpoint } = self;
+        let unknown = Vec::from_iter(arrays.named.iter().map(|(key, _)| key).filter(|key| !is_known(key)));
+        if unknown.is_empty() {
+            return Ok(None);
+        }
+        let keys = list(unknown.iter().map(|key| format!("{key:?}")));
+        let problem = format!("{origin} has keys that name no parameter: {keys}");
+        let names = list(parameters.map(|parameter| format!("{:?}", parameter.name)));
+        ensure!(*is_checkpoint && unknown.len() < arrays.named.len(), "{problem}; the parameters are [{names}]");
+        Ok(Some(problem))
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         let is_checkpoint = matches!(FileFormat::of(path), Some(FileFormat::Safetensors | FileFormat::ShardIndex));
         Ok(Self { origin: path.display().to_string(), arrays: read_arrays(path)?, is_checkpoint })
@@ -116,10 +156,17 @@ impl Signature {
         arguments.iter().enumerate().try_for_each(|(index, argument)| self.check_argument(index, argument))
     }
 
-    /// The array that each parameter is given, if any. Named arrays go to the parameters of those names, and the
-    /// others fill the remaining parameters in order.
+    /// The array that each parameter is given, if any.
     pub fn assign(&self, inputs: &[Input]) -> Result<Vec<Option<Array>>> {
-        let mut arguments = self.bind_by_name(inputs)?;
+        let Placement { arrays, warnings } = self.place(inputs)?;
+        warnings.iter().for_each(|warning| log::warn!("{warning}"));
+        let accept = |index: usize| arrays[index].map(|(array, origin)| self.accept(index, array, origin)).transpose();
+        (0..arrays.len()).map(accept).collect()
+    }
+
+    /// Named arrays go to the parameters of those names, and the others fill the remaining parameters in order.
+    pub fn place<'a>(&self, inputs: &'a [Input]) -> Result<Placement<'a>> {
+        let Placement { arrays: mut arguments, warnings } = self.place_by_name(inputs)?;
         let open: Vec<usize> = (0..arguments.len()).filter(|&index| arguments[index].is_none()).collect();
         let positional: Vec<(&str, &StoredArray)> = (inputs.iter())
             .flat_map(|input| input.arrays.positional.iter().map(|array| (input.origin.as_str(), array)))
@@ -129,9 +176,9 @@ impl Signature {
             bail!("too many inputs: {counts}; no parameter is left for {array} from {origin}");
         }
         for (&index, (origin, array)) in open.iter().zip(positional) {
-            arguments[index] = Some(self.accept(index, array, origin)?);
+            arguments[index] = Some((array, origin));
         }
-        Ok(arguments)
+        Ok(Placement { arrays: arguments, warnings })
     }
 
     fn counts(&self, given: usize) -> String {
@@ -162,16 +209,15 @@ impl Signature {
         by_key(self.parameters.iter().map(|parameter| vec![parameter.name.clone(), parameter.short_name()]))
     }
 
-    fn bind_by_name(&self, inputs: &[Input]) -> Result<Vec<Option<Array>>> {
+    fn place_by_name<'a>(&self, inputs: &'a [Input]) -> Result<Placement<'a>> {
         let by_key = self.parameters_by_key();
-        let mut arguments = vec![None; self.parameters.len()];
-        for Input { origin, arrays, is_checkpoint } in inputs {
-            let mut unknown = Vec::new();
+        let (mut arguments, mut warnings) = (vec![None; self.parameters.len()], Vec::new());
+        for input @ Input { origin, arrays, .. } in inputs {
             for (key, array) in &arrays.named {
                 match by_key.get(key).map(Vec::as_slice) {
-                    None => unknown.push(format!("{key:?}")),
+                    None => {}
                     Some(&[index]) => {
-                        let earlier = arguments[index].replace(self.accept(index, array, origin)?);
+                        let earlier = arguments[index].replace((array, origin.as_str()));
                         ensure!(earlier.is_none(), "{origin} gives {} a second time", self.describe(index));
                     }
                     Some(several) => {
@@ -181,15 +227,9 @@ impl Signature {
                     }
                 }
             }
-            if !unknown.is_empty() {
-                let tolerated = *is_checkpoint && unknown.len() < arrays.named.len();
-                let problem = format!("{origin} has keys that name no parameter: {}", list(unknown.into_iter()));
-                let names = list(self.parameters.iter().map(|parameter| format!("{:?}", parameter.name)));
-                ensure!(tolerated, "{problem}; the parameters are [{names}]");
-                log::warn!("{problem}");
-            }
+            warnings.extend(input.spare_keys(|key| by_key.contains_key(key), self.parameters.iter())?);
         }
-        Ok(arguments)
+        Ok(Placement { arrays: arguments, warnings })
     }
 
     fn accept(&self, index: usize, array: &StoredArray, origin: &str) -> Result<Array> {

@@ -1,6 +1,6 @@
 //! The header's table of arguments, and the loader that fills them from a `.safetensors` file.
 
-use super::Signature;
+use super::{Entry, is_symbolic};
 use std::fmt;
 
 /// The name of the loader's file in an artifact.
@@ -19,12 +19,12 @@ pub fn string_literal(text: &str) -> String {
 /// `PREFIX_arguments()`. It is an inline function, so a program that does not call it gets no warning and no data.
 pub struct ArgumentTable<'a> {
     pub prefix: &'a str,
-    pub signature: &'a Signature,
+    pub entry: &'a Entry,
 }
 
 impl fmt::Display for ArgumentTable<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { prefix, signature } = self;
+        let Self { prefix, entry: Entry { signature, ranges, .. } } = self;
         let mut keys = vec![Vec::new(); signature.parameters.len()];
         for (key, indices) in signature.parameters_by_key() {
             indices.iter().for_each(|&index| keys[index].push(string_literal(&key)));
@@ -47,10 +47,11 @@ impl fmt::Display for ArgumentTable<'_> {
         }
         writeln!(f, "    0}};\n  static const xla_aot_argument table[] = {{")?;
         let (mut keys_at, mut dims_at) = (0, 0);
-        for (parameter, own) in signature.parameters.iter().zip(&keys) {
+        for (index, (parameter, own)) in signature.parameters.iter().zip(&keys).enumerate() {
             let (name, shape) = (string_literal(&parameter.name), &parameter.shape);
             let (ty, rank, bytes) = (shape.ty, shape.rank(), shape.buffer_size());
-            let is_dynamic = u8::from(!shape.dynamic_dims.is_empty());
+            let has_ranges = ranges.as_ref().is_some_and(|ranges| is_symbolic(&ranges.parameters[index]));
+            let is_dynamic = u8::from(has_ranges || !shape.dynamic_dims.is_empty());
             let alignment = ty.part().bytes();
             writeln!(
                 f,
