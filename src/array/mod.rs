@@ -18,4 +18,6 @@ pub use host::Array;
 pub use literal::{Abbreviated, Element};
 pub use random::random_array;
 pub use scalar::Scalar;
+#[cfg(feature = "compiler")]
+pub use shape::UNKNOWN_SIZE;
 pub use shape::{ArrayShape, Shape, row_major_strides};

@@ -4,6 +4,10 @@ use super::ElementType;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
+/// StableHLO's `?`. Only a module that is still being imported has it.
+#[cfg(feature = "compiler")]
+pub const UNKNOWN_SIZE: i64 = -1;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ArrayShape {
     #[serde(rename = "type")]
@@ -123,6 +127,11 @@ impl Shape {
         self.map_arrays(&|array| ArrayShape::new(array.ty, &array.dims[..]).into())
     }
 
+    #[cfg(feature = "compiler")]
+    pub fn has_unknown_size(&self) -> bool {
+        self.arrays().iter().any(|array| array.dims.contains(&UNKNOWN_SIZE))
+    }
+
     /// The arrays within, depth first.
     pub fn arrays(&self) -> Vec<&ArrayShape> {
         self.leaves().into_iter().filter_map(Self::as_array).collect()
@@ -141,7 +150,7 @@ impl fmt::Display for ArrayShape {
         for (dim, size) in self.dims.iter().enumerate() {
             let separator = if dim == 0 { "" } else { "," };
             let bound = if self.dynamic_dims.contains(&dim) { "<=" } else { "" };
-            write!(f, "{separator}{bound}{size}")?;
+            if *size < 0 { write!(f, "{separator}?") } else { write!(f, "{separator}{bound}{size}") }?;
         }
         f.write_str("]")
     }

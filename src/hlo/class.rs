@@ -58,7 +58,7 @@ macro_rules! ops {
         Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } | Op::Slice(_)
     };
     (Indexing) => {
-        Op::Iota { .. } | Op::BitcastConvert | Op::Pad(_) | Op::Concatenate { .. }
+        Op::Iota { .. } | Op::Size(_) | Op::BitcastConvert | Op::Pad(_) | Op::Concatenate { .. }
             | Op::DynamicSlice | Op::Gather(_) | Op::KeptRow
     };
     (Reduction) => { Op::Reduce { .. } | Op::ReduceWindow { .. } };

@@ -23,6 +23,7 @@ impl Op {
     pub fn slots(&mut self) -> Vec<Slot<'_>> {
         match self {
             Self::Iota { dim } => vec![required("iota_dimension", dim)],
+            Self::Size(size) => vec![required("value", &mut **size)],
             Self::Compare { direction, order } => {
                 vec![required("direction", direction), optional("type", ComparisonType(order))]
             }

@@ -2,8 +2,8 @@
 
 use super::{Diagnostic, Module};
 
-const MOST_CALL_DEPTH: u32 = 100;
-const MOST_INSTRUCTIONS: u64 = 4_000_000;
+pub const MOST_CALL_DEPTH: u32 = 100;
+pub const MOST_INSTRUCTIONS: u64 = 4_000_000;
 
 pub fn check_limits(module: &Module) -> Result<(), Diagnostic> {
     // For each computation, with a copy of its callees for every call.

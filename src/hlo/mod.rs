@@ -53,7 +53,7 @@ pub use elementwise::{BinaryOp, CompareOrder, Direction, TernaryOp, UnaryOp};
 pub use fusion::{ContractionFusion, FusionKind, FusionSpec, Panels};
 pub use graphviz::graphviz;
 pub use grid::{Grid, PAIRS_ATTRIBUTE, spell_pairs};
-pub use limits::check_limits;
+pub use limits::{MOST_CALL_DEPTH, MOST_INSTRUCTIONS, check_limits};
 pub use module::{Alias, Computation, ComputationId, Inst, InstId, Module};
 pub use op::Op;
 pub use origin::{FrontendAttributes, Origin, SourceLine};

@@ -199,11 +199,17 @@ impl Module {
             results[alias.result] = None;
             donors.remove(&alias.parameter);
         }
+        // Arrays of equal bounds may differ in their real sizes.
+        let are_alike = |result: usize, parameter: usize| {
+            self.ranges.as_ref().is_none_or(|ranges| ranges.results[result] == ranges.parameters[parameter])
+        };
         let tests: [fn(&ArrayShape, &ArrayShape) -> bool; 2] =
             [|a, b| a == b, |a, b| a.buffer_size() == b.buffer_size()];
         for suits in tests {
             donors.retain(|&parameter| {
-                let found = results.iter().position(|free| free.is_some_and(|free| suits(free, parameters[parameter])));
+                let found = (0..results.len()).find(|&at| {
+                    results[at].is_some_and(|free| suits(free, parameters[parameter]) && are_alike(at, parameter))
+                });
                 let Some(result) = found else { return true };
                 results[result] = None;
                 self.aliases.push(Alias { result, parameter });

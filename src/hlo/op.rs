@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::array::Array;
+use crate::artifact::Size;
 
 /// An operation with its attributes. Operands stand in XLA's order, and sizes and types that
 /// the operands do not determine are those of the instruction's shape.
@@ -17,6 +18,8 @@ pub enum Op {
     Iota {
         dim: usize,
     },
+    /// Ours, in a module with [`Module::ranges`]: an integer scalar that follows from the sizes of the call.
+    Size(Box<Size>),
 
     Unary(UnaryOp),
     Binary(BinaryOp),

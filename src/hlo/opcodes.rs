@@ -54,6 +54,7 @@ opcodes! {
         Op::Parameter(_) => "parameter", blank Op::Parameter(0);
         Op::Constant(_) => "constant";
         Op::Iota { .. } => "iota", blank Op::Iota { dim: 0 };
+        Op::Size(_) => "size";
 
         Op::Compare { .. } => "compare", blank Op::Compare { direction: Direction::Eq, order: CompareOrder::Partial };
         Op::Convert => "convert", blank Op::Convert;

@@ -29,6 +29,7 @@ mod normalise;
 mod proto;
 mod raw;
 mod receives;
+mod refine;
 mod resolve;
 mod source;
 mod stablehlo;
@@ -41,12 +42,15 @@ mod torch;
 pub use bitcast::call_with_layouts;
 pub use hoisted::check_none_hoisted;
 pub use proto::to_proto;
+pub use refine::{DimensionOption, SymbolicParameter};
 pub use source::{SEPARATOR, Source};
 pub use text::{parse_labels, parse_literal, parse_sharding};
 
+use crate::artifact::Dimension;
 use crate::hlo::manual::ManualEdge;
 use crate::hlo::{Diagnostic, Diagnostics, Grid, Module, Op, RngAlgorithm};
 use crate::options::{Environment, Target};
+use raw::RawModule;
 use source::Contents;
 use stablehlo::Form;
 use std::num::NonZeroU16;
@@ -55,6 +59,10 @@ use std::num::NonZeroU16;
 #[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Reading the module")]
 pub struct ImportOptions {
+    /// The size of a symbolic dimension, as b=8; or the sizes that a call may choose among, as b=1..64
+    #[arg(long = "dim", value_name = "NAME=SIZES")]
+    pub dims: Vec<DimensionOption>,
+
     /// Which graph of an XLA_SAVE_TENSORS_FILE to take, counting different graphs from 0
     #[arg(long, value_name = "N")]
     pub graph: Option<usize>,
@@ -121,9 +129,43 @@ impl ImportOptions {
     }
 }
 
-/// The verified module that `source` holds.
+/// The verified module that `source` holds. If it has [`Module::ranges`], they are the whole of those in the options.
 pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {
-    let mut module = parse_as_written(source, options)?;
+    finish(&mut read(source, options)?, source, options, None)
+}
+
+/// The modules to compile for `source`: one for each of the sub-ranges into which we cut the ranges in the options, the
+/// smallest first; or without ranges, the one that [`parse`] gives.
+pub fn variants(source: &Source, options: &ImportOptions) -> Result<Vec<Module>, Diagnostics> {
+    let mut raw = read(source, options)?;
+    let whole = finish(&mut raw, source, options, None)?;
+    let Some(ranges) = &whole.ranges else { return Ok(vec![whole]) };
+    let variant = |within: &Vec<Dimension>| {
+        let variant = finish(&mut raw, source, options, Some(within))?;
+        Ok(Module { aliases: whole.aliases.clone(), ..variant })
+    };
+    refine::sub_ranges(ranges).iter().map(variant).collect()
+}
+
+/// The arrays that a module takes, if their sizes depend on symbolic dimensions.
+pub fn symbolic_parameters(
+    source: &Source,
+    options: &ImportOptions,
+) -> Result<Option<Vec<SymbolicParameter>>, Diagnostics> {
+    let raw = read(source, options)?;
+    let parameters = if refine::is_needed(&raw) { refine::parameters_of(&raw)? } else { Vec::new() };
+    let is_symbolic = parameters.iter().flat_map(|parameter| &parameter.sizes).any(|size| size.as_constant().is_none());
+    Ok(is_symbolic.then_some(parameters))
+}
+
+/// Makes the module, and applies the options to it.
+fn finish(
+    raw: &mut RawModule,
+    source: &Source,
+    options: &ImportOptions,
+    within: Option<&[Dimension]>,
+) -> Result<Module, Diagnostics> {
+    let mut module = resolve::resolve(raw, refine::Sizes { options: &options.dims, within })?;
     hoisted::mark_nameless(&mut module);
     let is_proto = matches!(&source.contents, Contents::Binary(bytes) if Form::of_binary(bytes).is_none());
     if is_proto && !options.only_verifies {
@@ -180,29 +222,29 @@ fn check_counts_are_given(module: &Module, options: &ImportOptions) -> Result<()
     Ok(())
 }
 
-fn parse_as_written(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {
+fn read(source: &Source, options: &ImportOptions) -> Result<RawModule, Diagnostics> {
     match &source.contents {
-        Contents::Text(text) => parse_with(text, options),
+        Contents::Text(text) => read_text(text, options),
         Contents::Binary(_) if options.graph.is_some_and(|graph| graph > 0) => {
             Err(Diagnostic::new(None, "--graph must be below 1 for this file").into())
         }
-        Contents::Binary(bytes) => resolve::resolve(match Form::of_binary(bytes) {
-            Some(form) => stablehlo::read(form, options)?,
-            None => proto::read(bytes, options.elided_constants)?,
-        }),
+        Contents::Binary(bytes) => match Form::of_binary(bytes) {
+            Some(form) => stablehlo::read(form, options),
+            None => proto::read(bytes, options.elided_constants),
+        },
     }
 }
 
 /// The verified module that `text` holds, read with the default options.
 #[cfg(test)]
 pub fn parse_text(text: &str) -> Result<Module, Diagnostics> {
-    parse_with(text, &ImportOptions::default())
+    resolve::resolve(&mut read_text(text, &ImportOptions::default())?, refine::Sizes::default())
 }
 
-fn parse_with(text: &str, options: &ImportOptions) -> Result<Module, Diagnostics> {
+fn read_text(text: &str, options: &ImportOptions) -> Result<RawModule, Diagnostics> {
     let graph = torch::select_graph(text, options.graph)?;
     if stablehlo::is_text(text) {
-        return resolve::resolve(stablehlo::read(Form::Text(text), options)?);
+        return stablehlo::read(Form::Text(text), options);
     }
-    resolve::resolve(text::read(text, graph, options.elided_constants)?)
+    text::read(text, graph, options.elided_constants)
 }

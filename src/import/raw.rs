@@ -2,7 +2,10 @@
 
 use crate::array::{Array, Shape};
 use crate::hlo::listing::AliasPaths;
-use crate::hlo::{Builder, Channel, ComputationId, Direction, FrontendAttributes, InstId, Op, Origin, Span};
+use crate::hlo::{
+    Builder, Channel, ComputationId, ConvSpec, Direction, FrontendAttributes, GatherSpec, InstId, Op, Origin, Span,
+};
+use std::rc::Rc;
 
 /// How deeply tuples and unnamed instructions may nest, so that walking them cannot exhaust the stack.
 pub const DEPTH_LIMIT: usize = 64;
@@ -63,6 +66,13 @@ pub struct RawComputation {
     pub root: usize,
 }
 
+impl RawComputation {
+    /// For a reader that adds them in the order of their numbers.
+    pub fn parameters(&self) -> impl Iterator<Item = &RawInst> {
+        self.insts.iter().filter(|inst| matches!(inst.action, Action::Op(Op::Parameter(_))))
+    }
+}
+
 pub struct RawInst {
     pub origin: Origin,
     pub opcode: String,
@@ -72,6 +82,7 @@ pub struct RawInst {
     pub declared: Option<Declared>,
 }
 
+#[derive(Clone)]
 pub enum Action {
     Op(Op),
     /// The arrays of a constant, depth first.
@@ -106,15 +117,41 @@ pub enum Action {
     RecvDone(Channel),
     /// An operation of another language, which takes several of the IR's.
     Expand(Expansion),
+    /// The same, where each element of the result depends only on the operands' elements at its index.
+    Elementwise(Expansion),
+    Dynamic(Dynamic),
 }
 
-/// Checks the operands, and builds the result from them.
-pub type Expansion = Box<dyn FnOnce(&mut Builder, &[InstId]) -> Result<InstId, String>>;
+/// StableHLO's operations that take sizes as operands. Shape refinement finds their values.
+#[derive(Clone)]
+pub enum Dynamic {
+    /// The operands at these positions hold the sizes of the last results, and `inner` takes the others.
+    Shaped { inner: Box<Action>, shape_operands: Vec<usize> },
+    /// Takes the operand, the starts, the limits and the strides.
+    Slice,
+    /// Takes the operand, the value, and the low, high and interior padding.
+    Pad,
+    /// Takes the sizes of the slices last.
+    Gather(Box<GatherSpec>),
+    /// Takes the padding last.
+    Convolution(Box<ConvSpec>),
+    /// A `reduce-window`, which takes last the window's sizes, strides, base dilations, window dilations and padding.
+    ReduceWindow(Op),
+    /// Takes the operand and k.
+    TopK,
+    /// Takes a condition on the sizes, and the values for `{0}`, `{1}` and so on in this message.
+    Assertion(String),
+}
+
+/// Checks the operands, and builds from them a result of the declared shape.
+pub type Expansion = Rc<dyn Fn(&mut Builder, &[InstId], &Shape) -> Result<InstId, String>>;
 
 impl Action {
     pub fn op_mut(&mut self) -> Option<&mut Op> {
         match self {
             Self::Op(op) | Self::Start { op, .. } | Self::LaidOutCall { op, .. } => Some(op),
+            Self::Dynamic(Dynamic::ReduceWindow(op)) => Some(op),
+            Self::Dynamic(Dynamic::Shaped { inner, .. }) => inner.op_mut(),
             _ => None,
         }
     }

@@ -1,17 +1,18 @@
 //! Builds the IR from a raw module, checking each instruction as it is added.
 
 use super::raw::{Action, Declared, Layout, RawComputation, RawInst, RawModule};
-use super::{bitcast, expansions, normalise};
+use super::{bitcast, expansions, normalise, refine};
 use crate::array::{Array, Shape};
 use crate::hlo::listing::{AliasPaths, array_paths, parameter_paths};
 use crate::hlo::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::sync::Arc;
 
-/// Computations that the entry does not reach are left out.
-pub fn resolve(mut raw: RawModule) -> Result<Module, Diagnostics> {
-    let layout_warnings = super::layouts::warnings(&raw);
-    super::receives::hand_on_pairs(&mut raw)?;
+/// Computations that the entry does not reach are left out. A module that [`refine::is_needed`] for can be resolved
+/// again, for other sizes; any other is used up.
+pub fn resolve(raw: &mut RawModule, sizes: refine::Sizes) -> Result<Module, Diagnostics> {
+    let layout_warnings = if sizes.within.is_none() { super::layouts::warnings(raw) } else { Vec::new() };
+    super::receives::hand_on_pairs(raw)?;
     let callees = |inst: &mut RawInst| inst.action.op_mut().map(|op| op.callees()).unwrap_or_default();
     let calls: Vec<Vec<ComputationId>> = raw
         .computations
@@ -24,20 +25,14 @@ pub fn resolve(mut raw: RawModule) -> Result<Module, Diagnostics> {
     let mut module = Module {
         replica_count: raw.replica_count,
         partition_count: raw.partition_count,
-        frontend_attributes: raw.frontend_attributes,
+        frontend_attributes: raw.frontend_attributes.clone(),
         random_constant_count: raw.random_constant_count,
-        ..Module::new(raw.name)
+        ..Module::new(&raw.name)
     };
-    let (mut faults, mut new_ids) = (Vec::new(), FxHashMap::default());
-    for id in order {
-        let computation = std::mem::take(&mut raw.computations[id.index()]);
-        let Some(computation) = resolve_computation(&mut module, computation, &new_ids, &mut faults) else { break };
-        // The entry comes last.
-        module.entry = module.add(computation);
-        new_ids.insert(id, module.entry);
+    match refine::is_needed(raw) {
+        true => refine::refine(raw, &mut module, sizes)?,
+        false => add_computations(raw, order, &mut module)?,
     }
-    faults.sort_by_key(|fault| fault.span.map(|span| span.start));
-    Diagnostics::check(faults)?;
     check_limits(&module)?;
     module.aliases =
         resolve_aliases(module.entry(), &raw.aliases).map_err(|why| Diagnostic::new(raw.aliases_span, why))?;
@@ -51,6 +46,19 @@ pub fn resolve(mut raw: RawModule) -> Result<Module, Diagnostics> {
     }
     layout_warnings.iter().for_each(|warning| log::warn!("{warning}"));
     Ok(module)
+}
+
+fn add_computations(raw: &mut RawModule, order: Vec<ComputationId>, module: &mut Module) -> Result<(), Diagnostics> {
+    let (mut faults, mut new_ids) = (Vec::new(), FxHashMap::default());
+    for id in order {
+        let computation = std::mem::take(&mut raw.computations[id.index()]);
+        let Some(computation) = resolve_computation(module, computation, &new_ids, &mut faults) else { break };
+        // The entry comes last.
+        module.entry = module.add(computation);
+        new_ids.insert(id, module.entry);
+    }
+    faults.sort_by_key(|fault| fault.span.map(|span| span.start));
+    Diagnostics::check(faults)
 }
 
 /// Whether these tuple positions lead somewhere in the shape.
@@ -165,10 +173,11 @@ impl Resolver<'_> {
                 let operands = self.values(operands);
                 expansions::weak_compare(&mut self.b, direction, &operands)?
             }
-            Action::Expand(expansion) => {
+            Action::Expand(expansion) | Action::Elementwise(expansion) => {
                 let operands = self.values(operands);
-                expansion(&mut self.b, &operands)?
+                expansion(&mut self.b, &operands, &given()?.shape)?
             }
+            Action::Dynamic(_) => unreachable!("a module with these is refined"),
             Action::Identity => match &self.bindings[only_operand()?] {
                 &Binding::Value(value) => value,
                 in_flight => return Ok(in_flight.clone()),

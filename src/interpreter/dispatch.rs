@@ -21,6 +21,7 @@ pub fn apply(machine: &mut Machine, op: &Op, mut operands: Vec<Array>, results: 
         Op::Copy | Op::KeptRow | Op::OptimizationBarrier | Op::AddDependency | Op::AfterAll => operands,
 
         Op::Constant(array) => vec![array.clone()],
+        Op::Size(_) => bail!("the interpreter takes one size for each symbolic dimension, not a range"),
         Op::Iota { dim } => {
             let (ty, dims) = (results[0].ty, &results[0].dims);
             let length = if dims.contains(&0) { 0 } else { dims[*dim] };

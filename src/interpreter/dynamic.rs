@@ -226,6 +226,7 @@ pub fn apply(
         | Op::Parameter(_)
         | Op::Constant(_)
         | Op::Iota { .. }
+        | Op::Size(_)
         | Op::Rng(_)
         | Op::RngBitGenerator(_)
         | Op::RngGetAndUpdateState { .. }

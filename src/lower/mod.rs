@@ -22,7 +22,7 @@ mod summation;
 pub use cpu::{fusion_cycles, has_tile_of_width, panel_width};
 pub use schedule::Schedule;
 
-use crate::artifact::Gemm;
+use crate::artifact::{Dimension, Gemm};
 use crate::hlo::{Computation, Dot, FusionKind, FusionSpec, Module, updated_operands};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Processor};
@@ -62,6 +62,8 @@ pub enum Argument {
     Operand(usize),
     Output(usize),
     Temporary(usize),
+    /// In a module with ranges, the size of each symbolic dimension: the entry's last parameter.
+    Sizes,
 }
 
 /// A fusion, and what it is compiled for.
@@ -72,6 +74,8 @@ pub struct Fusion<'a> {
     kind: &'a FusionKind,
     machine: Machine,
     flags: &'a Flags,
+    /// The symbolic dimensions whose sizes its kernels are given.
+    dimensions: &'a [Dimension],
 }
 
 /// The skeletons of one kind of processor.
@@ -85,7 +89,8 @@ trait Backend {
 
 impl<'a> Fusion<'a> {
     pub fn new(module: &'a Module, spec: &'a FusionSpec, machine: Machine, flags: &'a Flags) -> Self {
-        Self { module, computation: &module[spec.body], kind: &spec.kind, machine, flags }
+        let dimensions = module.ranges.as_ref().map_or(&[][..], |ranges| &ranges.dimensions);
+        Self { module, computation: &module[spec.body], kind: &spec.kind, machine, flags, dimensions }
     }
 
     fn backend(&self) -> &'static dyn Backend {

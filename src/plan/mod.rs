@@ -51,7 +51,7 @@ mod work;
 pub use report::{Buffer, MemoryReport};
 pub use work::{kernel_work, location, stored_arrays};
 
-use crate::artifact::{KernelWork, Site, Step};
+use crate::artifact::{KernelWork, Site, Slice, Space, Step};
 use crate::hlo::{FusionSpec, Grid, Module};
 use crate::kernel::Kernel;
 use crate::lower::Lowered;
@@ -128,4 +128,11 @@ fn plan_unaudited(
     }
     let ((kernels, constants), devices) = (pools.finish(), Grid::declared(&modules[0]).count());
     (Program { kernels, constants, routines, devices }, claims)
+}
+
+/// Where a module with ranges has the sizes of its dimensions.
+fn sizes_slice(module: &Module) -> Slice {
+    let arrays: Vec<_> = module.entry().parameter_shapes().flat_map(|shape| shape.arrays()).collect();
+    let number = arrays.len() - 1;
+    Slice { space: Space::Parameter(number), offset: 0, bytes: arrays[number].byte_size() as u64 }
 }

@@ -137,6 +137,17 @@ impl Size {
         self.terms.len() + self.terms.keys().flatten().map(of_factor).sum::<usize>()
     }
 
+    /// The same expression, with the dimensions replaced for which `size_for` has a size.
+    pub fn substitute(&self, size_for: &dyn Fn(&str) -> Option<Self>) -> Self {
+        let of_factor = |factor: &Factor| match factor {
+            Factor::Dimension(name) => size_for(name).unwrap_or_else(|| factor.clone().into()),
+            Factor::Call(function, of) => Self::call(*function, of[0].substitute(size_for), of[1].substitute(size_for)),
+        };
+        let products =
+            self.terms.iter().map(|(product, &by)| product.iter().map(of_factor).fold(Self::from(by), Mul::mul));
+        Self::from_terms(products.flat_map(|product| product.terms))
+    }
+
     /// `value_of` gives the value of each dimension.
     pub fn evaluate(&self, value_of: &dyn Fn(&str) -> i64) -> i64 {
         let of_factor = |factor: &Factor| match factor {

@@ -40,6 +40,7 @@ pub fn result_shape(module: &Module, op: &Op, operands: &[&Shape], declared: Opt
         Op::Parameter(_) => arrays::<0>(operands).and(declared_shape())?.clone(),
         Op::Constant(value) => arrays::<0>(operands).map(|_| value.shape().clone())?.into(),
         Op::Iota { dim } => arrays::<0>(operands).and(movement::iota(*dim, declared_array()?))?.into(),
+        Op::Size(_) => arrays::<0>(operands).and(declared_array()).map(|array| ArrayShape::scalar(array.ty))?.into(),
 
         Op::Unary(op) => elementwise::unary(*op, arrays(operands)?)?.into(),
         Op::Binary(op) => elementwise::binary(*op, arrays(operands)?)?.into(),

@@ -5,7 +5,7 @@ use super::constants::Constant;
 use super::site::{Site, Translated};
 use super::special;
 use super::types::one_or_tuple;
-use crate::array::{ArrayShape, TypeClass};
+use crate::array::{ArrayShape, Shape, TypeClass};
 use crate::hlo::formula::{Formula, Term};
 use crate::hlo::{Builder, InstId, Op, RaggedDotSpec};
 use crate::import::literal::read_dense;
@@ -37,8 +37,9 @@ impl Site<'_, '_, '_> {
             self.broadcast_operands()?;
             return if name == "compare" { self.stablehlo(name) } else { self.chlo(name) };
         }
-        let mut unary =
-            |classes, formula: fn(Term) -> Term| self.expand(move |b, x| apply(b, x, classes, |[x]| formula(x)));
+        let mut unary = |classes, formula: fn(Term) -> Term| {
+            self.expand_elementwise(move |b, x| apply(b, x, classes, |[x]| formula(x)))
+        };
         Ok(Some(match name {
             "square" => unary(NUMBERS, special::square),
             "conj" => unary(NUMBERS, |x| x.conj()),
@@ -50,13 +51,17 @@ impl Site<'_, '_, '_> {
             "erfc" => unary(REAL, special::erfc),
             "erf_inv" => unary(REAL, special::erf_inv),
             "bessel_i1e" => unary(REAL, special::bessel_i1e),
-            "zeta" => self.expand(|b, operands| apply(b, operands, REAL, |[x, q]| special::zeta(x, q))),
-            "polygamma" => self.expand(|b, operands| apply(b, operands, REAL, |[n, x]| special::polygamma(n, x))),
-            "next_after" => {
-                self.expand(|b, operands| apply(b, operands, REAL, |[from, to]| special::next_after(from, to)))
+            "zeta" => self.expand_elementwise(|b, operands| apply(b, operands, REAL, |[x, q]| special::zeta(x, q))),
+            "polygamma" => {
+                self.expand_elementwise(|b, operands| apply(b, operands, REAL, |[n, x]| special::polygamma(n, x)))
             }
+            "next_after" => self
+                .expand_elementwise(|b, operands| apply(b, operands, REAL, |[from, to]| special::next_after(from, to))),
             "constant_like" => {
                 let (shape, text) = (self.result()?, untyped(self.attributes.text("value")?));
+                if Shape::from(shape.clone()).has_unknown_size() {
+                    return Err("its sizes must be known".into());
+                }
                 let offset = self.reader.file.span(text).map_or(0, |span| span.start);
                 let elements = read_dense(text, offset, &ArrayShape::scalar(shape.ty))?;
                 vec![self.scope.constant(&Constant { shape, elements })]

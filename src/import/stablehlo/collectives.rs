@@ -12,6 +12,7 @@ use crate::hlo::{BinaryOp, Channel, CollectiveKind, CollectiveSpec, InstId, Op};
 use crate::import::groups::{AxisPart, mesh_groups};
 use crate::import::raw::Action;
 use crate::import::syntax::{integer, quote};
+use std::rc::Rc;
 
 impl<'t> Site<'_, '_, 't> {
     pub fn transfer(&mut self, name: &str) -> Translated {
@@ -24,14 +25,14 @@ impl<'t> Site<'_, '_, 't> {
                 let spec = self.collective(CollectiveKind::AllReduce)?;
                 self.expand(move |b, [operand]| {
                     let combiner = Some(b.combiner(BinaryOp::Add, b.ty(operand)));
-                    b.try_apply(Op::Collective(Box::new(CollectiveSpec { combiner, ..spec })), &[operand], None)
+                    b.try_apply(Op::Collective(Box::new(CollectiveSpec { combiner, ..spec.clone() })), &[operand], None)
                 })
             }
             "all_to_all" => {
                 let spec = self.collective(CollectiveKind::AllToAll)?;
                 let (joined, count) =
                     (self.attributes.number("concat_dimension")?, self.attributes.number("split_count")?);
-                self.act(Action::Expand(Box::new(move |b, operands| {
+                self.act(Action::Expand(Rc::new(move |b, operands, _| {
                     let exchange = |&operand: &InstId| b.try_exchange(operand, spec.clone(), joined, count);
                     let exchanged = operands.iter().map(exchange).collect::<Result<Vec<_>, _>>()?;
                     Ok(if let [one] = exchanged[..] { one } else { b.tuple(&exchanged) })

@@ -7,6 +7,7 @@ use super::syntax::{self, inside, symbol};
 use crate::array::ElementType;
 use crate::hlo::value::{Attribute, AttributeValue, DOT_ALGORITHMS};
 use crate::hlo::{Builder, ConvDims, ConvSpec, DotSpec, InstId, Op, Precision};
+use crate::import::raw::{Action, Dynamic};
 use crate::import::syntax::quote;
 
 impl Site<'_, '_, '_> {
@@ -22,14 +23,8 @@ impl Site<'_, '_, '_> {
             }
             "convolution" => Op::Convolution(Box::new(self.convolution()?)),
             "dynamic_conv" => {
-                let (padding, mut spec) = (self.pop_integers("the padding")?, self.convolution()?);
-                if padding.len() != 2 * spec.window.len() {
-                    return Err("the padding must have a pair for each spatial dimension".into());
-                }
-                for (dim, &[low, high]) in spec.window.iter_mut().zip(padding.as_chunks().0) {
-                    (dim.pad_low, dim.pad_high) = (low, high);
-                }
-                Op::Convolution(Box::new(spec))
+                let spec = Box::new(self.convolution()?);
+                return Ok(Some(self.act(Action::Dynamic(Dynamic::Convolution(spec)))));
             }
             "einsum" | "unary_einsum" => {
                 let (config, ty) = (symbol(self.attributes.text("einsum_config|config")?), self.result()?.ty);

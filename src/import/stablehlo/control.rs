@@ -7,10 +7,12 @@ use super::syntax::{self, symbol, unquote};
 use super::tree::Region;
 use super::types::{Type, one_or_tuple, tuple};
 use super::{Read, attributes::Attributes};
-use crate::hlo::{Builder, ComputationId, CustomCallApi, CustomCallSpec, InstId, Op, ScatterSpec};
+use crate::hlo::indexing::{other_dims, pick};
+use crate::hlo::{ComputationId, CustomCallApi, CustomCallSpec, Op, ScatterSpec};
 use crate::import::call_with_layouts;
-use crate::import::raw::Action;
+use crate::import::raw::{Action, Dynamic};
 use crate::import::syntax::quote;
+use std::rc::Rc;
 
 /// The values from around it that a region uses, by name.
 type Captures<'t> = Vec<(&'t str, Vec<SsaValue>)>;
@@ -186,6 +188,9 @@ impl<'r, 't> Site<'_, 'r, 't> {
             self.attributes = Attributes::new(self.reader.file, &fields.unwrap_or_default());
             return self.chlo(if name == "topk" { "top_k" } else { name });
         }
+        if let Some(results) = self.on_sizes(&target)? {
+            return Ok(Some(results));
+        }
         let own_config = self.attributes.take("backend_config");
         let config = self.attributes.take("mhlo.backend_config").or(own_config).unwrap_or_default();
         let api = self.attributes.optional("api_version", |file, text| {
@@ -200,6 +205,15 @@ impl<'r, 't> Site<'_, 'r, 't> {
         let callees = names.into_iter().flatten().map(|name| self.function(name)).collect::<Read<_>>()?;
         let has_side_effect = self.attributes.flag("has_side_effect")?;
         let aliases = self.attributes.optional("output_operand_aliases", super::ffi::aliases)?.unwrap_or_default();
+        let mut shape_operands = self.attributes.dims("indices_of_shape_operands")?;
+        let target = match &*target {
+            // The sizes of the results repeat k.
+            "stablehlo.dynamic_approx_top_k" if !shape_operands.is_empty() => {
+                shape_operands.insert(0, shape_operands[0].saturating_sub(1));
+                "ApproxTopK".into()
+            }
+            _ => target,
+        };
         let spec = CustomCallSpec { target, api, config, has_side_effect, callees, aliases, ..CustomCallSpec::seed() };
         let sees_layouts = spec.callees.is_empty() && spec.sees_layouts();
         let op = Op::CustomCall(Box::new(spec));
@@ -209,13 +223,39 @@ impl<'r, 't> Site<'_, 'r, 't> {
                 syntax::list(text)?.into_iter().map(|order| dims(file, order)).collect::<Read<Vec<_>>>()
             })
         });
-        let Some((given, taken)) = given?.zip(taken?).filter(|_| sees_layouts) else {
-            return Ok(Some(self.direct(op)));
+        let action = match given?.zip(taken?).filter(|_| sees_layouts) {
+            None => Action::Op(op),
+            Some((given, taken)) => {
+                let given = pick(&given, &other_dims(given.len(), &shape_operands));
+                Action::Expand(Rc::new(move |b, operands, result| {
+                    call_with_layouts(b, op.clone(), operands, result, &given, &taken)
+                }))
+            }
         };
-        let result = one_or_tuple(&self.results);
-        let call =
-            move |b: &mut Builder, operands: &[InstId]| call_with_layouts(b, op, operands, &result, &given, &taken);
-        Ok(Some(self.act(Action::Expand(Box::new(call)))))
+        Ok(Some(self.act(match shape_operands.is_empty() {
+            true => action,
+            false => Action::Dynamic(Dynamic::Shaped { inner: Box::new(action), shape_operands }),
+        })))
+    }
+
+    /// The custom calls by which JAX checks sizes, or gives them to an operation that takes only attributes.
+    fn on_sizes(&mut self, target: &str) -> Translated {
+        let dynamic = match target {
+            "shape_assertion" => Dynamic::Assertion(symbol(self.attributes.text("error_message")?)),
+            "stablehlo.dynamic_top_k" => Dynamic::TopK,
+            "stablehlo.dynamic_reduce_window" => {
+                let names = self.attributes.required("called_computations", |_, text| Ok(syntax::list(text)?))?;
+                let combiner = self.function(names.first().ok_or("the combiner is missing")?)?;
+                Dynamic::ReduceWindow(Op::ReduceWindow { window: Vec::new(), combiner })
+            }
+            "stablehlo.dynamic_rng_bit_generator" => {
+                let op = Op::RngBitGenerator(self.attributes.choice("rng_algorithm", "rng_")?);
+                Dynamic::Shaped { inner: Box::new(Action::Op(op)), shape_operands: vec![1] }
+            }
+            _ => return Ok(None),
+        };
+        self.attributes.ignore_rest();
+        Ok(Some(self.act(Action::Dynamic(dynamic))))
     }
 }
 

@@ -5,9 +5,10 @@ use super::attributes::{dims, number, untyped, word};
 use super::site::{Site, Translated};
 use super::syntax::inside;
 use super::types::tuple;
-use crate::array::{ArrayShape, ElementType, Shape};
+use crate::array::{ElementType, Shape};
 use crate::hlo::value::choose;
 use crate::hlo::*;
+use crate::import::raw::{Action, Dynamic};
 use crate::import::syntax::{integer, quote};
 
 impl Site<'_, '_, '_> {
@@ -29,10 +30,6 @@ impl Site<'_, '_, '_> {
     }
 
     fn movement(&mut self, name: &str) -> Translated {
-        // Where an operand gives the result's sizes, so does the result's type.
-        if matches!(name, "dynamic_iota" | "dynamic_broadcast_in_dim") {
-            self.operands.pop();
-        }
         let op = match name {
             "iota" | "dynamic_iota" => Op::Iota { dim: self.attributes.number("iota_dimension|dim")? },
             "broadcast_in_dim" | "dynamic_broadcast_in_dim" => {
@@ -47,7 +44,7 @@ impl Site<'_, '_, '_> {
             "reverse" => Op::Reverse { dims: self.attributes.required("dimensions|dims", dims)? },
             "concatenate" => Op::Concatenate { dim: self.attributes.number("dimension|dim")? },
             "slice" => Op::Slice(self.ranges()?),
-            "real_dynamic_slice" => return self.real_dynamic_slice().map(Some),
+            "real_dynamic_slice" => return Ok(Some(self.act(Action::Dynamic(Dynamic::Slice)))),
             "dynamic_slice" => {
                 if self.attributes.integers("slice_sizes|sizes")? != self.result()?.dims {
                     return Err(format!("the sizes are not those of {}", self.result()?).into());
@@ -59,19 +56,16 @@ impl Site<'_, '_, '_> {
                 let [low, high, interior] = keys.map(|key| self.attributes.integers(key));
                 pad([low?, high?, interior?])?
             }
-            "dynamic_pad" => {
-                let [interior, high, low] = [(); 3].map(|()| self.pop_integers("the padding"));
-                pad([low?, high?, interior?])?
-            }
+            "dynamic_pad" => return Ok(Some(self.act(Action::Dynamic(Dynamic::Pad)))),
             "gather" | "dynamic_gather" => {
                 self.attributes.open("dimension_numbers")?;
                 let keys = ["offset_dims", "collapsed_slice_dims", "start_index_map"];
                 let indexing = self.indexing(keys, ["operand_batching_dims", "start_indices_batching_dims"])?;
-                let slice_sizes = match name {
-                    "gather" => self.attributes.integers("slice_sizes")?,
-                    _ => self.pop_integers("the size of the slices")?,
-                };
-                Op::Gather(Box::new(GatherSpec { indexing, slice_sizes }))
+                if name == "dynamic_gather" {
+                    let spec = Box::new(GatherSpec { indexing, slice_sizes: Vec::new() });
+                    return Ok(Some(self.act(Action::Dynamic(Dynamic::Gather(spec)))));
+                }
+                Op::Gather(Box::new(GatherSpec { indexing, slice_sizes: self.attributes.integers("slice_sizes")? }))
             }
             "torch_index_select" => self.index_select()?,
             "get_dimension_size" => Op::GetDimensionSize { dim: self.attributes.number("dimension|dim")? },
@@ -86,7 +80,11 @@ impl Site<'_, '_, '_> {
             }
             _ => return Ok(None),
         };
-        Ok(Some(self.direct(op)))
+        Ok(Some(if matches!(name, "dynamic_iota" | "dynamic_broadcast_in_dim") {
+            self.shaped(op)
+        } else {
+            self.direct(op)
+        }))
     }
 
     fn numerical(&mut self, name: &str) -> Translated {
@@ -120,8 +118,8 @@ impl Site<'_, '_, '_> {
                 transpose: self.attributes.choice("transpose_a", "")?,
             }),
             "rng" => {
-                self.operands.pop();
-                Op::Rng(self.attributes.choice("rng_distribution|distribution", "rng_")?)
+                let op = Op::Rng(self.attributes.choice("rng_distribution|distribution", "rng_")?);
+                return Ok(Some(self.shaped(op)));
             }
             "rng_bit_generator" => Op::RngBitGenerator(self.attributes.choice("rng_algorithm|algorithm", "rng_")?),
             // `with_real_numbers` does their work.
@@ -178,25 +176,10 @@ impl Site<'_, '_, '_> {
         })
     }
 
-    /// The result's type gives the sizes, so only the starts can vary.
-    fn real_dynamic_slice(&mut self) -> Read<Vec<usize>> {
-        let (strides, result) = (self.pop_integers("the strides")?, self.result()?);
-        self.operands.pop();
-        let ranges = zipped([result.dims.clone(), strides], |[size, stride]| SliceDim {
-            start: 0,
-            limit: if size == 0 { 0 } else { (size - 1).saturating_mul(stride).saturating_add(1) },
-            stride,
-        })?;
-        let covered = ArrayShape::new(result.ty, ranges.iter().map(|range| range.limit).collect::<Vec<_>>());
-        let dense = self.scope.add(Op::DynamicSlice, &self.positions(), covered);
-        Ok(vec![self.scope.add(Op::Slice(ranges), &[dense], result)])
-    }
-
     fn dynamic_reshape(&mut self) -> Read<Vec<usize>> {
         let result = self.result()?;
         if result.dynamic_dims.is_empty() {
-            self.operands.pop();
-            return Ok(self.direct(Op::Reshape));
+            return Ok(self.shaped(Op::Reshape));
         }
         Ok(self.expand(move |b, [operand, sizes]| {
             if b.dims(sizes) != [result.rank() as i64] {
@@ -205,7 +188,7 @@ impl Site<'_, '_, '_> {
             let sizes = b.convert(sizes, ElementType::S32);
             let operands: Vec<InstId> =
                 [operand].into_iter().chain((0..result.rank() as i64).map(|dim| b.pick(sizes, 0, dim))).collect();
-            b.try_apply(Op::DynamicReshape, &operands, Some(&Shape::Array(result)))
+            b.try_apply(Op::DynamicReshape, &operands, Some(&Shape::Array(result.clone())))
         }))
     }
 
@@ -219,7 +202,7 @@ impl Site<'_, '_, '_> {
         if dim >= slice_sizes.len() || batch > dim.min(index_rank) {
             return Err("`dim` or `batch_dims` is out of range".into());
         }
-        (0..batch).chain([dim]).for_each(|dim| slice_sizes[dim] = slice_sizes[dim].min(1));
+        (0..batch).chain([dim]).for_each(|dim| slice_sizes[dim] = slice_sizes[dim].abs().min(1));
         let after = dim + index_rank - batch;
         let indexing = SliceIndexing {
             window_dims: (batch..dim).chain(after..after + slice_sizes.len() - dim - 1).collect(),

@@ -5,6 +5,7 @@ use super::types::{Quantization, Type};
 use crate::array::{Array, ArrayShape, Scalar, Shape};
 use crate::hlo::{BinaryOp, Builder, InstId, Op, TernaryOp, UnaryOp};
 use crate::import::raw::Action;
+use std::rc::Rc;
 
 /// The operations that take the stored integers as they are. Regions do their own arithmetic.
 const ON_STORAGE: &[&str] = &[
@@ -79,7 +80,7 @@ impl Site<'_, '_, '_> {
         for operand in &mut self.operands {
             if let Some(quantization) = operand.ty.quantization.clone() {
                 operand.ty = expressed(&operand.ty);
-                let action = Action::Expand(Box::new(move |b, stored| quantization.dequantize(b, stored[0])));
+                let action = Action::Elementwise(Rc::new(move |b, stored, _| quantization.dequantize(b, stored[0])));
                 operand.at = self.scope.push(action, &[operand.at], Some(operand.ty.shape.clone()));
             }
         }
@@ -88,7 +89,7 @@ impl Site<'_, '_, '_> {
         let Some(mut positions) = translate(self)? else { return Ok(None) };
         for (at, Type { shape, quantization }) in positions.iter_mut().zip(declared) {
             if let Some(quantization) = quantization {
-                let action = Action::Expand(Box::new(move |b, real| quantization.quantize(b, real[0])));
+                let action = Action::Elementwise(Rc::new(move |b, real, _| quantization.quantize(b, real[0])));
                 *at = self.scope.push(action, &[*at], Some(shape));
             }
         }

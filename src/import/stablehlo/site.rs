@@ -6,9 +6,10 @@ use super::constants::split_type;
 use super::functions::{Reader, Scope, SsaValue};
 use super::tree::Region;
 use super::types::{Type, one_or_tuple};
-use crate::array::ArrayShape;
+use crate::array::{ArrayShape, UNKNOWN_SIZE};
 use crate::hlo::{Builder, InstId, Op};
-use crate::import::raw::Action;
+use crate::import::raw::{Action, Dynamic, Expansion};
+use std::rc::Rc;
 
 pub struct Site<'s, 'r, 't> {
     pub reader: &'s mut Reader<'r, 't>,
@@ -48,6 +49,9 @@ impl Site<'_, '_, '_> {
 
     fn constant(&mut self, name: &str) -> Read<Vec<SsaValue>> {
         let (shape, file) = (self.result()?, self.reader.file);
+        if shape.dims.contains(&UNKNOWN_SIZE) {
+            return Err(format!("a constant cannot be {shape}").into());
+        }
         let constant = match file.read_constant(split_type(self.attributes.text("value|")?).0, &shape)? {
             Some(constant) => Some(constant),
             None => {
@@ -78,14 +82,6 @@ impl Site<'_, '_, '_> {
         Ok(one_or_tuple(&self.results).as_array().ok_or("the result must be one array")?.clone())
     }
 
-    /// Removes the last operand, which says what an attribute does in the operation's static form.
-    pub fn pop_integers(&mut self, what: &str) -> Read<Vec<i64>> {
-        let constant = self.operands.pop().ok_or("there are too few operands")?.constant;
-        Ok(constant
-            .ok_or_else(|| format!("{what} must be a constant, since sizes are fixed ahead of time"))?
-            .integers()?)
-    }
-
     /// One instruction that takes all the operands, and gives all the results.
     pub fn direct(&mut self, op: Op) -> Vec<usize> {
         self.act(Action::Op(op))
@@ -94,13 +90,27 @@ impl Site<'_, '_, '_> {
     /// As `direct`, for an operation that takes several instructions and exactly `N` operands.
     pub fn expand<const N: usize>(
         &mut self,
-        build: impl FnOnce(&mut Builder, [InstId; N]) -> Result<InstId, String> + 'static,
+        build: impl Fn(&mut Builder, [InstId; N]) -> Result<InstId, String> + 'static,
     ) -> Vec<usize> {
-        self.act(Action::Expand(Box::new(move |b, operands| {
-            let count = operands.len();
-            operands.iter().try_for_each(|&operand| b.try_array(operand).map(drop))?;
-            build(b, operands.try_into().map_err(|_| format!("expected {N} operands, but found {count}"))?)
-        })))
+        self.act(Action::Expand(expansion(build)))
+    }
+
+    /// As `expand`, for an elementwise operation.
+    pub fn expand_elementwise<const N: usize>(
+        &mut self,
+        build: impl Fn(&mut Builder, [InstId; N]) -> Result<InstId, String> + 'static,
+    ) -> Vec<usize> {
+        self.act(Action::Elementwise(expansion(build)))
+    }
+
+    /// As `direct`, where the last operand gives the sizes of the last result.
+    pub fn shaped(&mut self, op: Op) -> Vec<usize> {
+        if !one_or_tuple(&self.results).has_unknown_size() {
+            self.operands.pop();
+            return self.direct(op);
+        }
+        let shape_operands = vec![self.operands.len().saturating_sub(1)];
+        self.act(Action::Dynamic(Dynamic::Shaped { inner: Box::new(Action::Op(op)), shape_operands }))
     }
 
     pub fn act(&mut self, action: Action) -> Vec<usize> {
@@ -119,4 +129,14 @@ impl Site<'_, '_, '_> {
         let checked = self.scope.push(Action::Identity, &[all], Some(one_or_tuple(&self.results)));
         self.unpack(checked)
     }
+}
+
+fn expansion<const N: usize>(
+    build: impl Fn(&mut Builder, [InstId; N]) -> Result<InstId, String> + 'static,
+) -> Expansion {
+    Rc::new(move |b, operands, _| {
+        let count = operands.len();
+        operands.iter().try_for_each(|&operand| b.try_array(operand).map(drop))?;
+        build(b, operands.try_into().map_err(|_| format!("expected {N} operands, but found {count}"))?)
+    })
 }

@@ -2,13 +2,11 @@
 
 use super::syntax::{inside, last_types};
 use super::tree::File;
-use crate::array::{ArrayShape, ElementType, Shape};
+use crate::array::{ArrayShape, ElementType, Shape, UNKNOWN_SIZE};
 use crate::hlo::Diagnostic;
-use crate::import::raw::{DEPTH_LIMIT, UNBOUNDED};
+use crate::import::raw::DEPTH_LIMIT;
 use crate::import::syntax::{integer, quote};
 use std::rc::Rc;
-
-const UNBOUNDED_HELP: &str = "export the model for fixed sizes, or give the dimension a bound with #stablehlo.bounds";
 
 #[derive(Clone, PartialEq)]
 pub struct Type {
@@ -91,10 +89,7 @@ pub fn element_type(name: &str) -> Result<ElementType, String> {
 
 impl<'t> File<'t> {
     pub fn read_type(&self, text: &'t str) -> Result<Type, Diagnostic> {
-        self.nested_type(text, 0).map_err(|why| match why.as_str() {
-            UNBOUNDED => self.fault(text, why).help(UNBOUNDED_HELP),
-            _ => self.fault(text, why),
-        })
+        self.nested_type(text, 0).map_err(|why| self.fault(text, why))
     }
 
     pub fn read_types(&self, texts: &[&'t str]) -> Result<Vec<Type>, Diagnostic> {
@@ -139,19 +134,20 @@ impl<'t> File<'t> {
             Some("") => Vec::new(),
             _ => return Err(format!("unsupported encoding {}", quote(encoding))),
         };
-        let dynamic_dims: Vec<usize> = (0..sizes.len()).filter(|&dim| sizes[dim] == "?").collect();
-        let bounded =
-            sizes.iter().enumerate().map(|(dim, &size)| match (size, bounds.get(dim).map(|bound| bound.trim())) {
-                ("?", None | Some("?")) | ("*", _) => Err(UNBOUNDED.into()),
-                ("?", Some(bound)) => integer(bound),
-                _ => integer(size),
-            });
-        let dims = bounded.collect::<Result<Vec<u64>, String>>()?;
+        let read = |(dim, &size): (usize, &&str)| match (size, bounds.get(dim).map(|bound| bound.trim())) {
+            ("*", _) => Err("an array must have a rank".into()),
+            ("?", None | Some("?")) => Ok(None),
+            ("?", Some(bound)) => integer(bound).map(Some),
+            _ => integer(size).map(Some),
+        };
+        let known = sizes.iter().enumerate().map(read).collect::<Result<Vec<Option<u64>>, String>>()?;
+        let dynamic_dims = (0..sizes.len()).filter(|&dim| sizes[dim] == "?" && known[dim].is_some()).collect();
         let element = self.resolve(element);
         let quantization =
             element.starts_with("!quant.uniform<").then(|| Quantization::read(inside(element))).transpose()?;
         let ty = quantization.as_ref().map_or_else(|| element_type(element), |quantization| Ok(quantization.stored))?;
-        let array = ArrayShape::checked(ty, dims).ok_or("this array is too large")?;
-        Ok(Type { shape: ArrayShape { dynamic_dims, ..array }.into(), quantization: quantization.map(Rc::new) })
+        ArrayShape::checked(ty, known.iter().flatten().copied()).ok_or("this array is too large")?;
+        let dims = known.iter().map(|size| size.map_or(UNKNOWN_SIZE, |size| size as i64)).collect();
+        Ok(Type { shape: ArrayShape { ty, dims, dynamic_dims }.into(), quantization: quantization.map(Rc::new) })
     }
 }

@@ -34,7 +34,13 @@ pub fn blocks(fusion: Fusion) -> Lowered {
 
     // The body's kernels all run on the thread that has this task.
     let machine = Machine { has_threads: false, ..fusion.machine };
-    let mut planner = Planner { b: &mut b, fusion: Fusion { machine, ..fusion }, free: Vec::new(), workspace_bytes: 0 };
+    let mut planner = Planner {
+        b: &mut b,
+        fusion: Fusion { machine, ..fusion },
+        sizes: e.sizes(),
+        free: Vec::new(),
+        workspace_bytes: 0,
+    };
     let steps = planner.plan_trip(&fusion.module[block_loop.body], &state);
     let workspace_bytes = planner.workspace_bytes;
     let workspace = b.local(Prim::I8, workspace_bytes as i64);
@@ -75,6 +81,7 @@ fn emit(b: &mut Builder, steps: Vec<Step>, workspace: BufferId) {
 struct Planner<'b, 'a> {
     b: &'b mut Builder,
     fusion: Fusion<'a>,
+    sizes: Option<BufferId>,
     /// Buffers whose arrays are dead.
     free: Vec<BufferId>,
     /// The most that any of the kernels needs for its own local buffers.
@@ -124,6 +131,7 @@ impl Planner<'_, '_> {
             Argument::Operand(number) => operands[number],
             Argument::Output(number) => outputs[number],
             Argument::Temporary(number) => temporaries[number],
+            Argument::Sizes => self.sizes.expect("the block loop's own sizes"),
         };
         for launch in lowered.launches {
             self.workspace_bytes = self.workspace_bytes.max(launch.kernel.workspace_bytes);

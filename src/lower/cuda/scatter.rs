@@ -144,7 +144,7 @@ fn sort_keys(scatter: Fusion, count: i64) -> Vec<Launch> {
         *argument = match argument {
             Argument::Operand(_) => UNSORTED_KEYS,
             Argument::Output(_) => SORTED_KEYS,
-            Argument::Temporary(_) => *argument,
+            Argument::Temporary(_) | Argument::Sizes => *argument,
         };
     }
     launches

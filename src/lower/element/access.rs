@@ -85,7 +85,7 @@ impl<'a> Accesses<'a> {
                 let shape = inst.shape.array();
                 self.loads.push(Load { operand, shape, offset: linearize(index, &shape.dims) });
             }
-            Op::Constant(_) | Op::Iota { .. } => {}
+            Op::Constant(_) | Op::Iota { .. } | Op::Size(_) => {}
             ops!(Elementwise) | Op::BitcastConvert => {
                 self.has_arithmetic = true;
                 self.follow_all(&inst.operands, index);

@@ -1,12 +1,12 @@
 //! A kernel's arguments, and which of them may share memory.
 
-use crate::array::ArrayShape;
+use crate::array::{ArrayShape, ElementType};
 use crate::index::Expr;
 use crate::kernel::{Access, BufferId, Builder};
 use crate::lower::math::memory_prim;
 use crate::lower::{Argument, Fusion, Launch, Lowered};
 
-/// The fusion's operands, less those that it updates in place, and then its outputs.
+/// The fusion's operands, less those that it updates in place, then its outputs, and then any sizes of symbolic dimensions.
 ///
 /// An output may take the memory of an operand of its size if the kernel reads that only *in step*: at the very
 /// position that it is about to write.
@@ -14,6 +14,7 @@ pub struct Arguments {
     /// For each operand. One that is updated in place is its output.
     pub operands: Vec<BufferId>,
     pub outputs: Vec<BufferId>,
+    pub sizes: Option<BufferId>,
     /// The row-major position that is being written.
     pub position: Option<Expr>,
     /// For each operand, whether it has been read at any other position.
@@ -30,8 +31,10 @@ impl Arguments {
             computation.parameter_shapes().skip(updated).map(|shape| argument(shape.array(), false)).collect();
         let outputs: Vec<BufferId> =
             computation.result_shape().arrays().into_iter().map(|shape| argument(shape, true)).collect();
+        let sizes = ArrayShape::new(ElementType::S32, [fusion.dimensions.len() as i64]);
+        let sizes = (!fusion.dimensions.is_empty()).then(|| argument(&sizes, false));
         let operands = [&outputs[..updated], &read].concat();
-        Self { read_out_of_step: vec![false; operands.len()], operands, outputs, position: None }
+        Self { read_out_of_step: vec![false; operands.len()], operands, outputs, sizes, position: None }
     }
 
     /// The buffer of an operand, to be read at `offset`, or else anywhere.
@@ -57,7 +60,8 @@ impl Arguments {
             }
         }
         let operands = (updated..self.operands.len()).map(Argument::Operand);
-        let arguments = operands.chain((0..self.outputs.len()).map(Argument::Output)).collect();
+        let outputs = (0..self.outputs.len()).map(Argument::Output);
+        let arguments = operands.chain(outputs).chain(self.sizes.map(|_| Argument::Sizes)).collect();
         Lowered { launches: vec![Launch { kernel, arguments }], updated, may_share, ..Lowered::default() }
     }
 }

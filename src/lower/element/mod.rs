@@ -19,6 +19,7 @@ mod location;
 mod movement;
 mod reduction;
 mod scalar;
+mod sizes;
 mod source;
 mod window;
 
@@ -190,6 +191,10 @@ impl<'a> Elements<'a> {
                 let count = b.narrow_index_value(&index[*dim]);
                 let from = if b.prim(count).bits() == 32 { ElementType::S32 } else { ElementType::S64 };
                 vec![math::convert(b, from, inst.shape.array().ty, count)]
+            }
+            Op::Size(size) => {
+                let value = self.size_value(b, size);
+                vec![math::convert(b, ElementType::S64, inst.shape.array().ty, value)]
             }
             ops!(Elementwise) | Op::BitcastConvert => {
                 let operands: Vec<Value> = inst.operands.iter().map(|&operand| self.value(b, operand, index)).collect();

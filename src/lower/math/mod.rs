@@ -94,6 +94,7 @@ pub fn elementwise(
                 conversion::reduce_precision(x, ty, exponent_bits, mantissa_bits)
             }
             Op::Iota { .. }
+            | Op::Size(_)
             | Op::Pad(_)
             | Op::Concatenate { .. }
             | Op::DynamicSlice

@@ -35,7 +35,7 @@ pub fn is_generated(computation: &Computation, id: InstId, steps: u32) -> bool {
     let inst = &computation[id];
     match &inst.op {
         Op::Constant(array) => array.element_count() == 1,
-        Op::Iota { .. } => true,
+        Op::Iota { .. } | Op::Size(_) => true,
         op => {
             let is_cheap = || op.is_elementwise() && arithmetic_cost(op, inst.shape.array().ty) <= 2;
             steps > 0

@@ -1,7 +1,7 @@
 //! What stands for a value once its arrays are static, and how it passes from one computation to another.
 
 use crate::array::{ArrayShape, ElementType, Shape};
-use crate::hlo::{BinaryOp, Builder, Direction, InstId};
+use crate::hlo::{BinaryOp, Builder, Direction, InstId, Op};
 
 /// The type of a dimension's size.
 pub const SIZE: ElementType = ElementType::S32;
@@ -58,6 +58,10 @@ pub fn shared_sizes(arrays: &[&Padded]) -> Vec<Option<InstId>> {
 
 /// A size that the module or its caller supplies, brought within `0..=bound`.
 pub fn bounded(b: &mut Builder, size: InstId, bound: i64) -> InstId {
+    // Shape refinement keeps its own within their bounds.
+    if let Op::Size(_) = b[size].op {
+        return size;
+    }
     let [least, greatest] = [0, bound].map(|limit| b.int(SIZE, limit));
     let raised = b.binary(BinaryOp::Maximum, size, least);
     b.binary(BinaryOp::Minimum, raised, greatest)

@@ -79,7 +79,7 @@ impl Merger<'_> {
 }
 
 fn may_run_early(op: &Op) -> bool {
-    !matches!(op, Op::Parameter(_) | Op::CustomCall(_) | Op::AfterAll | Op::Tuple | ops!(ControlFlow))
+    !matches!(op, Op::Parameter(_) | Op::Size(_) | Op::CustomCall(_) | Op::AfterAll | Op::Tuple | ops!(ControlFlow))
         && !op.addresses_devices()
         && !op.has_side_effect()
 }

@@ -27,7 +27,7 @@ impl Role {
             OpClass::Plumbing if matches!(&inst.op, Op::Constant(array) if array.element_count() == 1) => Self::Free,
             OpClass::View => Self::Free,
             OpClass::Elementwise if is_plain_weight(computation, id) => Self::Free,
-            OpClass::Indexing if matches!(inst.op, Op::Iota { .. } | Op::DynamicSlice) => Self::Free,
+            OpClass::Indexing if matches!(inst.op, Op::Iota { .. } | Op::Size(_) | Op::DynamicSlice) => Self::Free,
             OpClass::Indexing | OpClass::Elementwise => Self::Element,
             OpClass::Reduction if Cumulative::scanned(computation, id).is_some() => Self::Root,
             // A reduction of several arrays gives a tuple, of which no other element can be made.

@@ -105,6 +105,7 @@ fn is_stored(code: &Computation, id: InstId) -> bool {
     let inst = &code[id];
     match &inst.op {
         Op::Iota { .. } | Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } => false,
+        Op::Size(_) => false,
         Op::Slice(_) | Op::DynamicSlice | Op::Gather(_) | Op::Pad(_) | Op::Concatenate { .. } => false,
         Op::Reduce { dims, .. } => {
             dims.iter().map(|&dim| code.array(inst.operands[0]).dims[dim]).product::<i64>() > FEW_TERMS
@@ -119,7 +120,7 @@ fn is_stored(code: &Computation, id: InstId) -> bool {
 /// Whether a kernel gets a value from its operand as quickly as it would from memory.
 fn is_free_to_repeat(code: &Computation, inst: &Inst) -> bool {
     match inst.op {
-        Op::Constant(_) | Op::Iota { .. } | Op::Broadcast { .. } | Op::Reshape | Op::Slice(_) => true,
+        Op::Constant(_) | Op::Iota { .. } | Op::Size(_) | Op::Broadcast { .. } | Op::Reshape | Op::Slice(_) => true,
         Op::Convert => inst.shape.array().ty.bytes() > code.array(inst.operands[0]).ty.bytes(),
         _ => false,
     }

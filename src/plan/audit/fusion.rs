@@ -10,7 +10,7 @@ use crate::artifact::{Slice, Step};
 use crate::hlo::InstId;
 use crate::kernel::{Block, Kernel, Statement, Storage};
 use crate::lower::{Argument, Launch, LibraryCall, Lowered};
-use crate::plan::arena::Arena;
+use crate::plan::{arena::Arena, sizes_slice};
 use anyhow::{Context, Result, bail, ensure};
 use rustc_hash::FxHashSet;
 
@@ -102,6 +102,11 @@ impl<'a> Frame<'a> {
                     read.push((argument, slice, operands[number]));
                     continue;
                 }
+                // Nothing writes a parameter that no result aliases.
+                Argument::Sizes => {
+                    ensure!(slice == sizes_slice(self.audit.module), "it is not given the sizes");
+                    continue;
+                }
                 // An operand that is updated in place is one array with the output of its number.
                 Argument::Operand(number) | Argument::Output(number) => &mut outputs[number],
                 Argument::Temporary(number) => &mut temporaries[number],
@@ -163,5 +168,6 @@ fn describe(argument: Argument) -> String {
         Argument::Operand(number) => format!("operand {number}"),
         Argument::Output(number) => format!("output {number}"),
         Argument::Temporary(number) => format!("temporary {number}"),
+        Argument::Sizes => "the sizes".into(),
     }
 }

@@ -6,6 +6,7 @@ use crate::hlo::FusionSpec;
 use crate::kernel::Kernel;
 use crate::lower::{Argument, LibraryCall};
 use crate::plan::arena::Purpose;
+use crate::plan::sizes_slice;
 use crate::plan::work::main_instruction;
 use rustc_hash::FxHashMap;
 
@@ -34,6 +35,7 @@ impl Planner<'_, '_> {
             Argument::Operand(number) => operands[number],
             Argument::Output(number) => outputs[number],
             Argument::Temporary(number) => temporaries[number],
+            Argument::Sizes => sizes_slice(self.module),
         };
         let name = || main_instruction(self.module, spec).op.name().replace('-', "_");
         let first = steps.len();

@@ -84,6 +84,7 @@ impl<'a> Subfusion<'a> {
                 Argument::Operand(number) => self.operands[number],
                 Argument::Output(number) => outputs[number],
                 Argument::Temporary(number) => Argument::Temporary(lowered.temporaries.len() + number),
+                Argument::Sizes => Argument::Sizes,
             };
         }
         // Only the epilogue writes outputs, and by then the earlier kernels have read all that they need.
