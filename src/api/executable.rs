@@ -11,6 +11,8 @@ use std::time::Duration;
 
 /// A model that is loaded on its devices: the CPU, GPUs, or the CUDA emulator. Threads may share it.
 ///
+/// With ranges, a call takes its sizes from the shapes of its arguments, and its results have their real shapes.
+///
 /// ```
 /// # #[cfg(feature = "compiler")] {
 /// use xla_aot::{Array, Builder, CompileOptions, ElementType::F32, Executable, Shape};
@@ -53,8 +55,15 @@ pub struct Execution {
 impl Executable {
     /// Loads the artifact's code into this process, so it must be trusted as any library is.
     pub fn load(artifact: &Artifact, options: &LoadOptions) -> Result<Self> {
-        let loaded = runtime::Executable::load(&artifact.0, &options.options).map_err(Error::of)?;
+        let loaded =
+            runtime::Executable::load(&artifact.whole, &options.options).map_err(Error::of)?.entry(artifact.entry);
         Ok(Self { loaded, callbacks: options.callbacks.clone() })
+    }
+
+    /// Another entry of the artifact. They share the loaded code, the weights and the scratch.
+    pub fn entry(&self, name: &str) -> Result<Self> {
+        let position = self.loaded.manifest().find_entry(Some(name)).map_err(Error::of)?;
+        Ok(Self { loaded: self.loaded.entry(position), callbacks: self.callbacks.clone() })
     }
 
     fn host(&self) -> HostIo {

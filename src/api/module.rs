@@ -1,14 +1,16 @@
 //! Modules, and compiling them.
 
 use super::{Array, Artifact, Error, Result, Shape};
+use crate::driver::EntryModules;
 use crate::error::panics_as_internal;
-use crate::hlo::{self, Diagnostics};
+use crate::hlo::{self, Diagnostics, InModule};
 use crate::import::{self, ImportOptions, Source};
 use crate::options::{self, EmitKind, HoistedConstants, MatmulPrecision, Target};
 use crate::runtime::HostIo;
 use crate::{driver, interpreter};
 use std::fmt;
 use std::num::NonZeroU16;
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,6 +30,8 @@ pub struct Module {
     pub(super) hlo: hlo::Module,
     /// For showing faults in place.
     source: Option<Arc<Source>>,
+    /// How the source was read.
+    options: ImportOptions,
 }
 
 impl Module {
@@ -44,6 +48,17 @@ impl Module {
         Self::from_source(Source::new("<module>", contents.into()), &options)
     }
 
+    /// As [`parse`](Self::parse), for a module with symbolic dimensions. Each gets one size, such as `("b", 8..=8)`, or
+    /// the sizes that a call may choose among, such as `("n", 1..=512)`.
+    pub fn parse_with_sizes(contents: impl Into<Vec<u8>>, dimensions: &[(&str, RangeInclusive<i64>)]) -> Result<Self> {
+        let dims = dimensions.iter().map(|(name, sizes)| format!("{name}={}..{}", sizes.start(), sizes.end()).parse());
+        let dims = dims.collect::<std::result::Result<_, String>>().map_err(Error::invalid)?;
+        let (source, options) =
+            (Source::new("<module>", contents.into()), ImportOptions { dims, ..Default::default() });
+        driver::check_dimensions(std::slice::from_ref(&source), &options).map_err(Error::of)?;
+        Self::from_source(source, &options)
+    }
+
     /// As [`parse`](Self::parse), from a file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         Self::from_source(Source::read(path.as_ref()).map_err(Error::of)?, &ImportOptions::default())
@@ -51,16 +66,17 @@ impl Module {
 
     fn from_source(source: Source, options: &ImportOptions) -> Result<Self> {
         let hlo = import::parse(&source, options).map_err(|faults| in_place(&source, &faults))?;
-        Ok(Self { hlo, source: Some(Arc::new(source)) })
+        Ok(Self { hlo, source: Some(Arc::new(source)), options: options.clone() })
     }
 
     pub(super) fn built(hlo: hlo::Module) -> Self {
-        Self { hlo, source: None }
+        Self { hlo, source: None, options: ImportOptions::default() }
     }
 
-    /// The shape of each parameter.
+    /// The shape of each parameter. With ranges, shapes here and in the result are the greatest.
     pub fn parameter_shapes(&self) -> Vec<Shape> {
-        self.hlo.entry().parameter_shapes().cloned().map(Shape).collect()
+        let count = self.hlo.entry().parameters.len() - usize::from(self.hlo.ranges.is_some());
+        self.hlo.entry().parameter_shapes().take(count).cloned().map(Shape).collect()
     }
 
     /// The shape of the result.
@@ -76,6 +92,14 @@ impl Module {
     /// Runs the module in the reference interpreter, which is slow. Tuples are flattened depth first, in the
     /// arguments and in the results, and tokens are skipped.
     pub fn evaluate(&self, arguments: &[Array]) -> Result<Vec<Array>> {
+        if let (Some(ranges), Some(source)) = (&self.hlo.ranges, &self.source) {
+            let signature = driver::callers_signature(&self.hlo);
+            signature.check_count(arguments.len()).map_err(Error::of)?;
+            let sizes = ranges.sizes_for(&signature, arguments.iter().map(|it| it.0.shape())).map_err(Error::of)?;
+            let options = self.options.at_sizes(ranges, &sizes);
+            let hlo = import::parse(source, &options).map_err(|faults| in_place(source, &faults))?;
+            return Self { hlo, source: self.source.clone(), options }.evaluate(arguments);
+        }
         let arguments: Vec<_> = arguments.iter().map(|argument| argument.0.clone()).collect();
         driver::signature(&self.hlo).check_arguments(&arguments).map_err(Error::of)?;
         let results =
@@ -85,14 +109,35 @@ impl Module {
 
     /// Compiles the module. `XLA_FLAGS` and `PJRT_DEVICE` are not read: only `options` count.
     pub fn compile(&self, options: &CompileOptions) -> Result<Artifact> {
+        Self::compile_named(&[(&self.hlo.name, self)], options, &self.hlo.name)
+    }
+
+    /// Compiles modules as the entries of one artifact, each with a name. Its own is `model` by default.
+    pub fn compile_entries(entries: &[(&str, &Module)], options: &CompileOptions) -> Result<Artifact> {
+        // An only entry has the artifact's name.
+        Self::compile_named(entries, options, if let [(name, _)] = entries { name } else { "model" })
+    }
+
+    fn compile_named(entries: &[(&str, &Module)], options: &CompileOptions, default_name: &str) -> Result<Artifact> {
         let mut resolved = options.options.clone();
         for (name, value) in &options.flags {
             resolved.flags.set(name, Some(value)).map_err(Error::of)?;
         }
-        let artifact = panics_as_internal(|| {
-            driver::compile_to_keep(vec![self.hlo.clone().into()], &resolved, &self.hlo.name, &|_| {})
-        });
-        artifact.map(Artifact).map_err(|error| self.locate(error))
+        let modules = entries.iter().map(|(name, module)| module.as_entry(name)).collect::<Result<_>>()?;
+        let artifact = panics_as_internal(|| driver::compile_to_keep(modules, &resolved, default_name, &|_| {}));
+        artifact.map(Artifact::of).map_err(|error| match (entries, InModule::of(&error)) {
+            ([(_, module)], _) => module.locate(error),
+            (_, Some(position)) => entries[position].1.locate(error),
+            (_, None) => Error::of(error),
+        })
+    }
+
+    fn as_entry(&self, name: &str) -> Result<EntryModules> {
+        let variants = match self.source.as_ref().filter(|_| self.hlo.ranges.is_some()) {
+            Some(source) => import::variants(source, &self.options).map_err(|faults| in_place(source, &faults))?,
+            None => Vec::new(),
+        };
+        Ok(EntryModules { name: name.into(), module: self.hlo.clone(), variants })
     }
 
     fn locate(&self, error: anyhow::Error) -> Error {

@@ -62,6 +62,15 @@ impl Entry {
         self.devices.as_ref().map_or_else(|| self.signature.clone(), |devices| devices.global(&self.signature))
     }
 
+    /// The global arrays of a call with a size for each dimension of its ranges, unless it does not take those.
+    pub fn signature_at(&self, sizes: &[i64]) -> Result<Signature> {
+        let Some(ranges) = &self.ranges else {
+            ensure!(sizes.is_empty(), "sizes are given, but the model has no ranges");
+            return Ok(self.global_signature());
+        };
+        ranges.check(&self.signature, sizes).map(|()| ranges.signature_at(&self.signature, sizes))
+    }
+
     /// Refuses what no compiler writes, so that sizes and indices can be relied on.
     pub(super) fn check(&self, scratch_bytes: u64) -> Result<()> {
         let check_arrays = |signature: &Signature| {

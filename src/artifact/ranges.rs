@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::str::FromStr;
 
 /// A symbolic dimension, and the sizes that it may have: from `least` to `most`, inclusive.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +49,24 @@ impl fmt::Display for Dimension {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let Self { name, least, most } = self;
         if least == most { write!(f, "{name}={least}") } else { write!(f, "{name}={least}..{most}") }
+    }
+}
+
+impl FromStr for Dimension {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (name, sizes) = text.split_once('=').ok_or("expected NAME=N or NAME=LEAST..MOST")?;
+        let (least, most) = sizes.split_once("..").unwrap_or((sizes, sizes));
+        let [least, most] = [least, most].map(|size| {
+            let read = size.trim().parse::<i32>().ok().filter(|&size| size >= 0);
+            read.ok_or_else(|| format!("{size:?} is not a size from 0 to {}", i32::MAX))
+        });
+        let (least, most) = (least?.into(), most?.into());
+        if least > most {
+            return Err(format!("the range is empty, as {least} is more than {most}"));
+        }
+        Ok(Self { name: name.trim().into(), least, most })
     }
 }
 

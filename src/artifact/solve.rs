@@ -1,8 +1,9 @@
 //! Finds the sizes of symbolic dimensions from the shapes of a call's arguments.
 
 use super::ranges::{is_symbolic, symbolic_shape};
-use super::{Factor, Parameter, Size};
-use anyhow::{Result, ensure};
+use super::{Factor, Parameter, Ranges, Signature, Size};
+use crate::array::ArrayShape;
+use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 
 /// An argument's sizes, and those of the parameter that it is for.
@@ -49,6 +50,28 @@ pub fn solve_sizes(arguments: &[SizedArgument], known: &mut BTreeMap<String, i64
     }
 }
 
+impl Ranges {
+    /// The sizes of a call with arguments of these shapes, one for each parameter, unless the entry does not take them.
+    pub fn sizes_for<'a>(&self, bounded: &Signature, shapes: impl Iterator<Item = &'a ArrayShape>) -> Result<Vec<i64>> {
+        let parameters = bounded.parameters.iter().zip(&self.parameters).zip(shapes).enumerate();
+        let arguments = parameters.map(|(index, ((parameter, sizes), shape))| SizedArgument {
+            index,
+            parameter,
+            sizes,
+            dims: &shape.dims,
+        });
+        let mut known = BTreeMap::new();
+        solve_sizes(&Vec::from_iter(arguments), &mut known)?;
+        let sizes = self.dimensions.iter().map(|dimension| {
+            let only = (dimension.least == dimension.most).then_some(dimension.least);
+            let size = known.get(&dimension.name).copied().or(only);
+            size.with_context(|| format!("the shapes of the arguments do not tell the size of {}", dimension.name))
+        });
+        let sizes = sizes.collect::<Result<Vec<i64>>>()?;
+        self.check(bounded, &sizes).map(|()| sizes)
+    }
+}
+
 impl SizedArgument<'_> {
     fn refusal(&self) -> String {
         let Self { index, parameter, sizes, dims } = self;
@@ -74,7 +97,7 @@ fn is_linear_in(size: &Size, name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::array::{ArrayShape, ElementType};
+    use crate::array::ElementType;
 
     fn solve(arguments: &[(&[&str], &[i64])]) -> Result<String> {
         let parameter = &Parameter { name: "x".into(), shape: ArrayShape::scalar(ElementType::F32) };

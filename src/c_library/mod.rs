@@ -2,11 +2,12 @@
 
 mod model;
 
+use crate::artifact::Space;
 use crate::error::{ErrorKind, message, panics_as_internal};
-use crate::runtime::backend::Addresses;
+use crate::runtime::backend::{Addresses, Selection};
 use crate::runtime::{HostIo, LoadOptions};
 use anyhow::{Context, Result, ensure};
-use model::{ArrayInfo, Model, c_text};
+use model::{ArrayInfo, DimensionInfo, Model, c_text};
 use std::cell::RefCell;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int};
 use std::num::NonZeroUsize;
@@ -29,6 +30,8 @@ struct CLaunchOptions {
     size: usize,
     stream: usize,
     seed: u64,
+    /// A `const int64_t *`.
+    sizes: usize,
 }
 
 thread_local! {
@@ -98,6 +101,24 @@ unsafe extern "C" fn xla_aot_load(
 }
 
 #[unsafe(no_mangle)]
+unsafe extern "C" fn xla_aot_entry(model: Option<&Model>, name: *const c_char, entry: *mut *mut Model) -> c_int {
+    status(|| {
+        ensure!(!name.is_null() && !entry.is_null(), "the name or the place for the entry is null");
+        // SAFETY: the header's contract.
+        unsafe {
+            entry.write(ptr::null_mut());
+            entry.write(Box::into_raw(Box::new(given(model)?.entry(&CStr::from_ptr(name).to_string_lossy())?)));
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn xla_aot_entry_name(model: Option<&Model>, index: usize) -> *const c_char {
+    model.and_then(|model| model.loaded.entry_names.get(index)).map_or(ptr::null(), |name| name.as_ptr())
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn xla_aot_unload(model: Option<Box<Model>>) {
     status(|| {
         drop(model);
@@ -116,8 +137,63 @@ extern "C" fn xla_aot_result(model: Option<&Model>, index: usize) -> Option<&Arr
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn xla_aot_dimension(model: Option<&Model>, index: usize) -> Option<&DimensionInfo> {
+    Some(&model?.dimensions.get(index)?.0)
+}
+
+/// # Safety
+/// `sizes` is null, or has one for each of the model's dimensions.
+unsafe fn select(model: &Model, sizes: *const i64) -> Result<Selection> {
+    // SAFETY: the caller's promise.
+    model.select(unsafe { elements("the model has ranges, but `sizes`", sizes, model.dimensions.len()) }?)
+}
+
+/// # Safety
+/// As the header asks for `xla_aot_parameter_at`.
+unsafe fn array_at(model: Option<&Model>, array: Space, sizes: *const i64, dims: *mut i64, bytes: *mut usize) -> c_int {
+    status(|| {
+        let model = given(model)?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            let shape = model.shape_in(&select(model, sizes)?, array)?;
+            if !dims.is_null() {
+                ptr::copy_nonoverlapping(shape.dims.as_ptr(), dims, shape.rank());
+            }
+            if !bytes.is_null() {
+                bytes.write(shape.buffer_size());
+            }
+        }
+        Ok(())
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn xla_aot_parameter_at(
+    model: Option<&Model>,
+    index: usize,
+    sizes: *const i64,
+    dims: *mut i64,
+    bytes: *mut usize,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { array_at(model, Space::Parameter(index), sizes, dims, bytes) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn xla_aot_result_at(
+    model: Option<&Model>,
+    index: usize,
+    sizes: *const i64,
+    dims: *mut i64,
+    bytes: *mut usize,
+) -> c_int {
+    // SAFETY: the header's contract.
+    unsafe { array_at(model, Space::Result(index), sizes, dims, bytes) }
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn xla_aot_scratch_bytes(model: Option<&Model>) -> usize {
-    model.map_or(0, |model| model.backend.scratch_bytes())
+    model.map_or(0, |model| model.loaded.backend.scratch_bytes())
 }
 
 #[unsafe(no_mangle)]
@@ -132,13 +208,14 @@ unsafe extern "C" fn xla_aot_launch(
         let (model, mut host) = (given(model)?, HostIo::default());
         // SAFETY: the header's contract.
         unsafe {
-            let CLaunchOptions { size: _, stream, seed } = read_options(options)?;
+            let CLaunchOptions { size: _, stream, seed, sizes } = read_options(options)?;
             let parameters = elements("args", args, model.parameters.len())?.to_vec();
             let addresses =
                 Addresses { parameters, results: elements("results", results, model.results.len())?.to_vec(), scratch };
-            model.check(&addresses)?;
+            let selection = select(model, ptr::with_exposed_provenance(sizes))?;
+            model.check(&selection, &addresses)?;
             host.seed = seed;
-            model.backend.execute(&Default::default(), &addresses, &mut host, Some(stream))?;
+            model.loaded.backend.execute(&selection, &addresses, &mut host, Some(stream))?;
         }
         ensure!(host.sent().is_empty(), "the model sends arrays to its host, which this library does not serve");
         Ok(())
@@ -150,7 +227,7 @@ unsafe extern "C" fn xla_aot_allocate(model: Option<&Model>, bytes: usize, addre
     status(|| {
         ensure!(!address.is_null(), "the place for the pointer is null");
         let model = given(model)?;
-        let memory = model.device.allocate(bytes)?;
+        let memory = model.loaded.device.allocate(bytes)?;
         // SAFETY: the header's contract.
         unsafe { address.write(memory.address()) };
         model.allocations().insert(memory.address(), memory);
@@ -172,14 +249,14 @@ unsafe extern "C" fn xla_aot_upload(model: Option<&Model>, to: u64, from: *const
     status(|| {
         ensure!(to != 0 || bytes == 0, "`to` is null");
         // SAFETY: the header's contract.
-        unsafe { given(model)?.device.upload(to, elements("`from`", from, bytes)?) }
+        unsafe { given(model)?.loaded.device.upload(to, elements("`from`", from, bytes)?) }
     })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn xla_aot_download(model: Option<&Model>, to: *mut u8, from: u64, bytes: usize) -> c_int {
     status(|| {
-        let device = &given(model)?.device;
+        let device = &given(model)?.loaded.device;
         if bytes == 0 {
             return Ok(());
         }

@@ -46,16 +46,26 @@ typedef struct xla_aot_launch_options {
      always finish first. */
   void *stream;
   uint64_t seed; /* The seed of the rng operation. */
+  /* For a model with ranges: the size of each of its dimensions, in the order of xla_aot_dimension. Arrays are dense
+     at their real sizes. */
+  const int64_t *sizes;
 } xla_aot_launch_options;
 
 #define XLA_AOT_DEFAULT_LOAD_OPTIONS {sizeof(xla_aot_load_options), 0, 0, 0}
-#define XLA_AOT_DEFAULT_LAUNCH_OPTIONS {sizeof(xla_aot_launch_options), NULL, 0}
+#define XLA_AOT_DEFAULT_LAUNCH_OPTIONS {sizeof(xla_aot_launch_options), NULL, 0, NULL}
 
 /* Reads and checks the folder that `xla-aot compile` wrote, and uploads its constants. `options` may be null.
    Its native code is loaded into this process, so the folder must be trusted as any library is. */
 int xla_aot_load(const char *folder, const xla_aot_load_options *options, xla_aot_model **model);
 
-/* Also frees what is left of xla_aot_allocate's memory. Queued launches must have ended. `model` may be null. */
+/* A model stands for the first entry of its artifact. This makes one for the entry of that name, which shares the
+   code, the weights, the allocations and the length of the scratch. Unload each, in any order. */
+int xla_aot_entry(const xla_aot_model *model, const char *name, xla_aot_model **entry);
+/* Null past the last. The text lasts as long as the model. */
+const char *xla_aot_entry_name(const xla_aot_model *model, size_t index);
+
+/* The last of an artifact's models also frees what is left of xla_aot_allocate's memory. Queued launches must have
+   ended. `model` may be null. */
 void xla_aot_unload(xla_aot_model *model);
 
 /* A parameter or a result. Arrays are row-major, and tuples are flattened depth first. */
@@ -64,7 +74,7 @@ typedef struct xla_aot_array_info {
   const char *type; /* HLO's name for the element type, such as "f32". */
   size_t rank;
   const int64_t *dims; /* For each dimension, its size or bound. */
-  size_t bytes;
+  size_t bytes;        /* With the greatest sizes. */
   ptrdiff_t alias; /* For a result, the parameter that it may overwrite. Otherwise -1. */
 } xla_aot_array_info;
 
@@ -72,6 +82,20 @@ typedef struct xla_aot_array_info {
 const xla_aot_array_info *xla_aot_parameter(const xla_aot_model *model, size_t index);
 const xla_aot_array_info *xla_aot_result(const xla_aot_model *model, size_t index);
 size_t xla_aot_scratch_bytes(const xla_aot_model *model);
+
+/* A symbolic dimension, and the sizes that a launch may give it. */
+typedef struct xla_aot_dimension_info {
+  const char *name;
+  int64_t least, most;
+} xla_aot_dimension_info;
+
+/* Null past the last. What it points to lasts as long as the model. */
+const xla_aot_dimension_info *xla_aot_dimension(const xla_aot_model *model, size_t index);
+
+/* Each gives an array's real `dims` and `bytes` in a launch with these sizes, or fails if the model does not take them.
+   `dims` has room for the array's rank. It and `bytes` may be null, and so may `sizes` for a model without ranges. */
+int xla_aot_parameter_at(const xla_aot_model *model, size_t index, const int64_t *sizes, int64_t *dims, size_t *bytes);
+int xla_aot_result_at(const xla_aot_model *model, size_t index, const int64_t *sizes, int64_t *dims, size_t *bytes);
 
 /* `args` and `results` are tables in the host's memory, of pointers to device memory. For CUDA these and `scratch` are
    16-byte aligned. For the CPU they have their element's alignment, and `scratch` 64. Pass an aliased parameter's

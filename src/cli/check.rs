@@ -2,7 +2,8 @@
 
 use super::module::ModuleFile;
 use super::report;
-use crate::import::ImportOptions;
+use crate::driver;
+use crate::import::{ImportOptions, Source};
 use crate::options::Environment;
 use anyhow::{Result, ensure};
 use std::path::PathBuf;
@@ -28,7 +29,17 @@ impl Check {
         if let [path] = self.modules.as_slice() {
             return ModuleFile::read(path, &self.import, environment).map(drop);
         }
-        let faults = self.modules.iter().filter_map(|path| ModuleFile::read(path, &self.import, environment).err());
+        // Only a --dim needs all of them at once.
+        let mut sources = Vec::new();
+        if !self.import.dims.is_empty() {
+            sources = self.modules.iter().map(|path| Source::read(path)).collect::<Result<_>>()?;
+            driver::check_dimensions(&sources, &self.import)?;
+        }
+        let mut sources = sources.into_iter();
+        let faults = self.modules.iter().filter_map(|path| {
+            let source = sources.next().map_or_else(|| Source::read(path), Ok);
+            source.and_then(|source| ModuleFile::parse(source, path, &self.import, environment)).err()
+        });
         let faulty = faults.inspect(report::print).count();
         ensure!(faulty == 0, "{faulty} of {} modules did not pass", self.modules.len());
         Ok(())

@@ -1,7 +1,7 @@
 //! `xla-aot compile`.
 
 use super::depfile;
-use super::module::ModuleFile;
+use super::module::{ModuleFile, read_inputs};
 use crate::artifact::{Artifact, PROFILE_SYMBOL, TargetManifest};
 use crate::import::ImportOptions;
 use crate::options::{CompileArguments, Environment, NOTE};
@@ -12,19 +12,23 @@ use std::path::PathBuf;
 const EXAMPLES: &str = "Examples:
   xla-aot compile model.hlo
   xla-aot compile model.hlo --bind weights.safetensors --cpu x86-64-v3 --emit static-lib
+  xla-aot compile encoder.jaxexport --dim b=1..16 --dim n=8..512
+  xla-aot compile prefill.hlo decode.hlo --name gpt --bind weights.safetensors
   xla-aot compile model.hlo --target cuda --arch sm_80,sm_90a -o model-cuda.aot
   xla-aot compile model.hlo @release.args --depfile model.d";
 
 /// Compile a module into an artifact: an object and its header for the CPU, or cubins for CUDA
+///
+/// Several modules become the entries of one artifact, named after their files. They share their weights and scratch.
 #[derive(Debug, clap::Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Compile {
     /// HLO text, a binary proto or StableHLO text; `-` is standard input
-    #[arg(required_unless_present = "module_file")]
-    module: Option<PathBuf>,
+    #[arg(required_unless_present = "module_file", value_name = "MODULE")]
+    modules: Vec<PathBuf>,
 
     /// The module, as XLA's xla_compile takes it
-    #[arg(long = "module_file", value_name = "MODULE", conflicts_with = "module")]
+    #[arg(long = "module_file", value_name = "MODULE", conflicts_with = "modules")]
     module_file: Option<PathBuf>,
 
     /// The folder to write [default: NAME.aot]
@@ -45,11 +49,12 @@ pub struct Compile {
 impl Compile {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let options = self.arguments.resolve(environment)?;
-        let module = self.module.or(self.module_file).expect("clap requires one");
-        let file =
-            ModuleFile::read(&module, &self.import.for_target(options.target), environment)?.bind(&options.bind)?;
-        let artifact =
-            file.with(|module, name, watch| driver::compile_to_keep(vec![module.into()], &options, name, watch))?;
+        let paths = self.module_file.map_or(self.modules, |path| vec![path]);
+        let mut files = ModuleFile::read_all(&paths, &self.import.for_target(options.target), environment)?;
+        ModuleFile::bind_all(&mut files, &read_inputs(&options.bind)?)?;
+        let artifact = ModuleFile::with_entries(files, |entries, name, watch| {
+            driver::compile_to_keep(entries, &options, name, watch)
+        })?;
         let dir = self.output.unwrap_or_else(|| format!("{}.aot", artifact.manifest.name).into());
         note_undefined_symbols(&artifact);
         log::info!("writing {}", dir.display());

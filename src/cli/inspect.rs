@@ -16,6 +16,10 @@ pub struct Inspect {
     #[arg(value_name = "ARTIFACT_DIR|MODULE")]
     path: PathBuf,
 
+    /// Of an artifact with several entries, show only this one
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+
     /// Print JSON, with every kernel
     #[arg(long)]
     json: bool,
@@ -39,7 +43,7 @@ impl Inspect {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let page = self.html.as_deref().filter(|&path| path != "-");
         ensure!(page.is_none() || self.output.is_none(), "--html and --output both name a file; give one");
-        let inspection = if self.path.is_dir() {
+        let mut inspection = if self.path.is_dir() {
             ensure!(
                 self.arguments == CompileArguments::default() && self.import == ImportOptions::default(),
                 "the options of compile have no effect on {}, which is compiled already; drop them, or inspect the module",
@@ -50,8 +54,14 @@ impl Inspect {
             let options = self.arguments.resolve(environment)?;
             let file = ModuleFile::read(&self.path, &self.import.for_target(options.target), environment)?
                 .bind(&options.bind)?;
-            file.with(|module, name, watch| Inspection::of_module(module, &options, name, watch))?
+            ModuleFile::with_entries(vec![file], |mut entries, name, watch| {
+                Inspection::of_module(entries.remove(0), &options, name, watch)
+            })?
         };
+        // A page shows one entry.
+        if self.entry.is_some() || self.html.is_some() {
+            inspection.choose(self.entry.as_deref())?;
+        }
         let text = match self.html {
             Some(_) => inspection.html(),
             None if self.json => format!("{:#}\n", inspection.json()),

@@ -5,13 +5,13 @@ use super::progress::Spinner;
 use super::report::{self, Rendered};
 use super::saving::Saving;
 use crate::array::Array;
-use crate::artifact::{Artifact, Input, Signature};
-use crate::driver::{Event, Watch};
-use crate::hlo::{Diagnostics, Module};
+use crate::artifact::{Artifact, Input, Ranges, Signature};
+use crate::driver::{EntryModules, Event, Watch};
+use crate::hlo::{Diagnostics, InModule, Module};
 use crate::import::{self, ImportOptions, Source};
 use crate::options::{CompileOptions, Environment};
 use crate::runtime::HostIo;
-use crate::{driver, interpreter, passes};
+use crate::{driver, interpreter};
 use anyhow::{Error, Result};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -20,7 +20,11 @@ pub struct ModuleFile {
     source: Source,
     /// What an artifact is called unless `--name` says otherwise.
     stem: String,
+    /// With ranges, this is for the whole of them.
     pub module: Module,
+    /// How it was read, and what was then bound, for its variants.
+    options: ImportOptions,
+    bound: Option<Vec<Option<Array>>>,
     saving: Saving,
 }
 
@@ -32,18 +36,46 @@ fn locate(source: &Source, error: Error) -> Error {
     }
 }
 
+/// The files of `--bind`.
+pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<Input>> {
+    let spinner = Spinner::start();
+    files.iter().inspect(|_| spinner.step("bind")).map(|path| Input::read(path)).collect()
+}
+
 impl ModuleFile {
     pub fn read(path: &Path, options: &ImportOptions, environment: &Environment) -> Result<Self> {
-        Self::parse(Source::read(path)?, path, options, environment)
+        Ok(Self::read_all(&[path.to_owned()], options, environment)?.remove(0))
+    }
+
+    /// A `--dim` may be for only some of them.
+    pub fn read_all(paths: &[PathBuf], options: &ImportOptions, environment: &Environment) -> Result<Vec<Self>> {
+        let sources: Vec<Source> = paths.iter().map(|path| Source::read(path)).collect::<Result<_>>()?;
+        driver::check_dimensions(&sources, options)?;
+        sources.into_iter().zip(paths).map(|(source, path)| Self::parse(source, path, options, environment)).collect()
     }
 
     /// `source` is what `path` holds, or a piece of it.
     pub fn parse(source: Source, path: &Path, options: &ImportOptions, environment: &Environment) -> Result<Self> {
+        Self::parse_or(source, path, options, environment, |_, _| Ok(false))
+    }
+
+    /// If the import fails, `mend` may change the options for a second try, and says whether it has.
+    pub fn parse_or(
+        source: Source,
+        path: &Path,
+        options: &ImportOptions,
+        environment: &Environment,
+        mend: impl FnOnce(&Source, &mut ImportOptions) -> Result<bool>,
+    ) -> Result<Self> {
         let saving = Saving::new(environment)?;
-        let options = &options.resolve(environment)?;
+        let mut options = options.resolve(environment)?;
         let spinner = Spinner::start();
         spinner.step("parse");
-        let module = import::parse(&source, options).map_err(|faults| locate(&source, faults.into()))?;
+        let mut module = import::parse(&source, &options);
+        if module.is_err() && mend(&source, &mut options)? {
+            module = import::parse(&source, &options);
+        }
+        let module = module.map_err(|faults| locate(&source, faults.into()))?;
         if let count @ 1.. = module.random_constant_count {
             log::warn!(
                 "{} leaves out {count} of its constants; with random values, its results mean nothing",
@@ -51,23 +83,57 @@ impl ModuleFile {
             );
         }
         let stem = path.file_stem().filter(|_| path != "-").map_or("model".into(), |stem| stem.to_string_lossy());
-        Ok(Self { source, stem: stem.into_owned(), module, saving })
+        Ok(Self { source, stem: stem.into_owned(), module, options, bound: None, saving })
     }
 
     /// Makes constants of the parameters that these files give.
     pub fn bind(mut self, files: &[PathBuf]) -> Result<Self> {
-        if !files.is_empty() {
-            let spinner = Spinner::start();
-            spinner.step("bind");
-            let inputs: Vec<Input> = files.iter().map(|path| Input::read(path)).collect::<Result<_>>()?;
-            let signature = self.signature();
-            passes::bind(&mut self.module, &signature, signature.assign(&inputs)?)?;
-        }
-        Ok(self)
+        Self::bind_all(std::slice::from_mut(&mut self), &read_inputs(files)?).map(|()| self)
     }
 
-    pub fn signature(&self) -> Signature {
-        driver::signature(&self.module)
+    /// Each module takes the arrays that are for it, and they share their bytes.
+    pub fn bind_all(files: &mut [Self], inputs: &[Input]) -> Result<()> {
+        if inputs.is_empty() {
+            return Ok(());
+        }
+        let spinner = Spinner::start();
+        spinner.step("bind");
+        let signatures = Vec::from_iter(files.iter().map(|file| driver::callers_signature(&file.module)));
+        let mut shares = Vec::from_iter(files.iter().map(|_| Vec::new()));
+        for input in inputs {
+            shares.iter_mut().zip(input.share_among(&signatures)?).for_each(|(share, part)| share.push(part));
+        }
+        for (file, share) in files.iter_mut().zip(shares) {
+            let bound = driver::values_to_bind(&file.module, &share)
+                .and_then(|values| driver::bind(&mut file.module, &values).map(|()| values));
+            let name_file =
+                |error: Error| if signatures.len() > 1 { error.context(file.source.name.clone()) } else { error };
+            file.bound = Some(bound.map_err(name_file)?);
+        }
+        Ok(())
+    }
+
+    fn bind_alike(&self, module: &mut Module) -> Result<()> {
+        self.bound.iter().try_for_each(|values| driver::bind(module, values))
+    }
+
+    /// The module for these sizes of the dimensions of its `ranges`.
+    pub fn at_sizes(mut self, ranges: &Ranges, sizes: &[i64]) -> Result<Self> {
+        self.options = self.options.at_sizes(ranges, sizes);
+        let mut module =
+            import::parse(&self.source, &self.options).map_err(|faults| locate(&self.source, faults.into()))?;
+        self.bind_alike(&mut module).map(|()| Self { module, ..self })
+    }
+
+    fn variants(&self) -> Result<Vec<Module>> {
+        if self.module.ranges.is_none() {
+            return Ok(Vec::new());
+        }
+        let spinner = Spinner::start();
+        spinner.step("variants");
+        let variants = import::variants(&self.source, &self.options);
+        let mut variants = variants.map_err(|faults| locate(&self.source, faults.into()))?;
+        variants.iter_mut().try_for_each(|variant| self.bind_alike(variant)).map(|()| variants)
     }
 
     pub fn global_signature(&self) -> Result<(Signature, usize)> {
@@ -75,18 +141,40 @@ impl ModuleFile {
     }
 
     pub fn compile(self, options: &CompileOptions) -> Result<Artifact> {
-        self.with(|module, name, watch| driver::compile(module, options, name, watch))
+        Self::with_entries(vec![self], |entries, name, watch| driver::compile_entries(entries, options, name, watch))
     }
 
     /// Does a compilation, or a part of one. `work` gets the module, its default name, and whom to tell of its events.
     pub fn with<T>(self, work: impl FnOnce(Module, &str, Watch) -> Result<T>) -> Result<T> {
-        let Self { source, stem, module, saving } = self;
+        Self::watched(vec![self], |mut modules, stems, watch| work(modules.remove(0), &stems[0], watch))
+    }
+
+    /// As [`Self::with`], for the entries of one artifact, each with its variants.
+    pub fn with_entries<T>(
+        files: Vec<Self>,
+        work: impl FnOnce(Vec<EntryModules>, &str, Watch) -> Result<T>,
+    ) -> Result<T> {
+        let variants: Vec<Vec<Module>> = files.iter().map(Self::variants).collect::<Result<_>>()?;
+        Self::watched(files, |modules, stems, watch| {
+            let parts = stems.iter().cloned().zip(modules).zip(variants);
+            let entries = parts.map(|((name, module), variants)| EntryModules { name, module, variants }).collect();
+            work(entries, if let [stem] = stems { stem } else { "model" }, watch)
+        })
+    }
+
+    /// Shows the progress of `work` on the files' modules and stems, saves what the environment asks for, and shows
+    /// faults in place.
+    fn watched<T>(files: Vec<Self>, work: impl FnOnce(Vec<Module>, &[String], Watch) -> Result<T>) -> Result<T> {
+        let parts = files.into_iter().map(|file| (file.source, file.stem, file.module, file.saving));
+        let (sources, stems, modules, savings): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) = parts.collect();
+        // The last was made when all the files were known as inputs.
+        let saving = savings.last().expect("a file");
         // Saving is an aid, and its failure must not hide the compilation's own outcome.
         let warn = |saved: Result<()>| saved.unwrap_or_else(|error| log::warn!("{error:#}"));
-        let original = saving.needs_original().then(|| module.clone());
-        warn(saving.graph(&module, false));
+        let originals = if saving.needs_original() { modules.clone() } else { Vec::new() };
+        modules.iter().for_each(|module| warn(saving.graph(module, false)));
         let (spinner, start) = (Spinner::start(), Instant::now());
-        let outcome = work(module, &stem, &|event| match event {
+        let outcome = work(modules, &stems, &|event| match event {
             Event::Pass(_, pass) => spinner.step(pass.name),
             Event::Stage(name) => spinner.step(name),
             Event::Progress { done, total } => spinner.advance(done, total),
@@ -96,10 +184,12 @@ impl ModuleFile {
         drop(spinner);
         let time = start.elapsed();
         metrics::record(metrics::COMPILE_TIME, time);
-        if let Some(module) = &original {
+        let culprit =
+            outcome.as_ref().err().and_then(|error| if sources.len() == 1 { Some(0) } else { InModule::of(error) });
+        for (_, module) in originals.iter().enumerate().filter(|&(at, _)| culprit.is_none_or(|culprit| culprit == at)) {
             warn(if outcome.is_ok() { saving.took(module, time) } else { saving.failed(module) });
         }
-        outcome.map_err(|error| locate(&source, error))
+        outcome.map_err(|error| if let Some(culprit) = culprit { locate(&sources[culprit], error) } else { error })
     }
 
     pub fn interpret(&self, arguments: &[Array], host: &mut HostIo) -> Result<Vec<Array>> {

@@ -101,7 +101,9 @@ impl Opt {
         );
         let source = Source::read(path)?;
         let mut pieces = Vec::new();
-        for source in if self.split_input_file { source.split() } else { vec![source] } {
+        let sources = if self.split_input_file { source.split() } else { vec![source] };
+        driver::check_dimensions(&sources, &self.import.for_target(options.target))?;
+        for source in sources {
             let file = ModuleFile::parse(source, path, &self.import.for_target(options.target), environment)?
                 .bind(&options.bind)?;
             let printed = file.with(|module, name, watch| match self.passes.as_slice() {

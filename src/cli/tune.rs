@@ -1,6 +1,6 @@
 //! `xla-aot tune`.
 
-use super::module::ModuleFile;
+use super::module::{ModuleFile, read_inputs};
 use super::stderr::suspended;
 use crate::driver::tune::{Session, list_candidates};
 use crate::import::ImportOptions;
@@ -51,13 +51,13 @@ impl Tune {
     pub fn run(self, environment: &Environment) -> Result<()> {
         let mut options = self.arguments.resolve(environment)?;
         // All are read first, so that a fault in the last does not wait for a search.
-        let read = |path: &PathBuf| {
-            ModuleFile::read(path, &self.import.for_target(options.target), environment)?.bind(&options.bind)
-        };
-        let modules: Vec<ModuleFile> = self.modules.iter().map(read).collect::<Result<_>>()?;
+        let mut modules = ModuleFile::read_all(&self.modules, &self.import.for_target(options.target), environment)?;
+        ModuleFile::bind_all(&mut modules, &read_inputs(&options.bind)?)?;
         if self.list {
             for module in modules {
-                let lines = module.with(|module, _, watch| list_candidates(module, &options, watch))?;
+                let lines = ModuleFile::with_entries(vec![module], |entries, _, watch| {
+                    list_candidates(entries, &options, watch)
+                })?;
                 lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?;
             }
             return Ok(());
@@ -67,8 +67,8 @@ impl Tune {
         let mut session = Session::start(&options, LoadOptions { threads: self.threads, ..LoadOptions::default() })?;
         let mut count = 0;
         for module in modules {
-            module.with(|module, _, watch| {
-                session.tune(module, watch, &mut |outcome| {
+            ModuleFile::with_entries(vec![module], |entries, _, watch| {
+                session.tune(entries, watch, &mut |outcome| {
                     count += 1;
                     Ok(suspended(|| writeln!(io::stdout(), "{outcome}"))?)
                 })

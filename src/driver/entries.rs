@@ -1,12 +1,15 @@
 //! The modules that go into one artifact.
 
 use super::signature;
-use crate::artifact::{Dimension, Entry, Signature, Variant};
+use crate::array::Array;
+use crate::artifact::{Dimension, Entry, Input, Signature, Variant, is_symbolic, symbolic_shape};
 use crate::hlo::Module;
+use crate::import::{self, ImportOptions, Source};
 use crate::passes;
 use crate::plan::Program;
 use anyhow::{Result, ensure};
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 /// What one entry is compiled from.
 #[derive(Clone)]
@@ -79,6 +82,11 @@ impl Outline {
         Ok(())
     }
 
+    /// For each routine, the position of its entry.
+    pub fn owners(&self) -> Vec<usize> {
+        self.variants.iter().enumerate().flat_map(|(entry, parts)| vec![entry; parts.len().max(1)]).collect()
+    }
+
     /// The finished entries, and the scratch that serves them all.
     pub fn complete(self, program: &Program) -> (Vec<Entry>, u64) {
         let (mut entries, mut routines) = (self.entries, &program.routines[..]);
@@ -113,4 +121,50 @@ fn entry_of(module: &Module) -> Result<Entry> {
     }
     let local = devices.as_ref().map_or(declared.clone(), |devices| devices.local(&declared));
     Ok(Entry { devices, ranges: module.ranges.clone(), ..local.into() })
+}
+
+/// Makes constants of the parameters that have a value. `values` follow [`callers_signature`].
+pub fn bind(module: &mut Module, values: &[Option<Array>]) -> Result<()> {
+    let (declared, mut values) = (signature(module), values.to_vec());
+    if let Some(ranges) = &mut module.ranges {
+        let mut is_open = values.iter().map(Option::is_none);
+        ranges.parameters.retain(|_| is_open.next().expect("an entry for each parameter"));
+        values.push(None);
+    }
+    passes::bind(module, &declared, values)
+}
+
+/// What `inputs` give for each of [`callers_signature`]'s parameters, to [`bind`] in a module and its variants.
+pub fn values_to_bind(module: &Module, inputs: &[Input]) -> Result<Vec<Option<Array>>> {
+    let signature = callers_signature(module);
+    if let Some(ranges) = &module.ranges {
+        let placed = signature.place(inputs)?.arrays;
+        for (index, (parameter, sizes)) in signature.parameters.iter().zip(&ranges.parameters).enumerate() {
+            ensure!(
+                placed[index].is_none() || !is_symbolic(sizes),
+                "parameter {index} ({}: {}) cannot be bound: its size depends on a dimension with a range",
+                parameter.name,
+                symbolic_shape(parameter.shape.ty, sizes)
+            );
+        }
+    }
+    signature.assign(inputs)
+}
+
+/// Refuses a `--dim` that is for none of the modules. One that cannot be read is left for its import to report.
+pub fn check_dimensions(sources: &[Source], options: &ImportOptions) -> Result<()> {
+    if options.dims.is_empty() {
+        return Ok(());
+    }
+    let parameters = sources.iter().map(|source| import::symbolic_parameters(source, options));
+    let Ok(parameters) = parameters.collect::<Result<Vec<_>, _>>() else { return Ok(()) };
+    let sizes = parameters.iter().flatten().flatten().flat_map(|parameter| &parameter.sizes);
+    let known = Vec::from_iter(BTreeSet::from_iter(sizes.flat_map(|size| size.dimensions())));
+    for name in options.dims.iter().map(|given| given.name.as_str()) {
+        let subject = if sources.len() == 1 { "the module has" } else { "the modules have" };
+        let listed =
+            if known.is_empty() { "no symbolic dimension".into() } else { format!("only {}", known.join(", ")) };
+        ensure!(known.contains(&name), "--dim names {name:?}, but {subject} {listed}");
+    }
+    Ok(())
 }

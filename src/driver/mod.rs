@@ -9,7 +9,7 @@ mod stage;
 pub mod tune;
 
 pub use dump::file_name_part;
-pub use entries::{EntryModules, callers_signature};
+pub use entries::{EntryModules, bind, callers_signature, check_dimensions, values_to_bind};
 pub use event::{Event, Watch};
 pub use inspect::Inspection;
 pub use stage::{Printed, Stage, apply_passes, list_passes, reach_stage};
@@ -20,7 +20,7 @@ use crate::emit::cpu::{CpuTarget, emit_cpu};
 use crate::emit::cuda::{emit_cuda, gpu_machine};
 use crate::emit::link::link;
 use crate::emit::{Emitted, LlvmIr, parallel};
-use crate::hlo::{Diagnostics, FusionSpec, Module, Op};
+use crate::hlo::{Diagnostics, FusionSpec, InModule, Module, Op};
 use crate::import::check_none_hoisted;
 use crate::lower::{Fusion, Lowered, Schedule};
 use crate::machine::Machine;
@@ -65,7 +65,7 @@ pub fn compile(module: Module, options: &CompileOptions, default_name: &str, wat
     compile_entries(vec![module.into()], options, default_name, watch)
 }
 
-/// As [`compile`], for an artifact with these entries.
+/// As [`compile`], for an artifact with these entries. [`InModule`] tells which entry a fault is in.
 pub fn compile_entries(
     entries: Vec<EntryModules>,
     options: &CompileOptions,
@@ -73,11 +73,15 @@ pub fn compile_entries(
     watch: Watch,
 ) -> Result<Artifact> {
     let (outline, modules) = Outline::of(entries)?;
+    let owners = outline.owners();
     let work = |modules, watch: Watch| {
         let program = |modules, machine, sites: Option<&mut _>| program(modules, machine, options, sites, watch);
         make_artifact(outline, modules, options, default_name, watch, program)
     };
-    dump::with_dumps(modules, options, watch, work, |artifact| Some(artifact))
+    dump::with_dumps(modules, options, watch, work, |artifact| Some(artifact)).map_err(|error| {
+        let Some(routine) = InModule::of(&error) else { return error };
+        InModule::mark(error, owners[routine], owners.len())
+    })
 }
 
 /// As [`compile_entries`], for an artifact that is kept. Whoever calls that must know what each parameter is for.
@@ -88,7 +92,10 @@ pub fn compile_to_keep(
     watch: Watch,
 ) -> Result<Artifact> {
     if options.hoisted_constants.unwrap_or_default() == HoistedConstants::Error {
-        entries.iter().try_for_each(|entry| check_none_hoisted(&entry.module)).map_err(Diagnostics::from)?;
+        for (position, entry) in entries.iter().enumerate() {
+            let mark = |fault| InModule::mark(Diagnostics::from(fault).into(), position, entries.len());
+            check_none_hoisted(&entry.module).map_err(mark)?;
+        }
     }
     compile_entries(entries, options, default_name, watch)
 }

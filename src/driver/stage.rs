@@ -79,7 +79,7 @@ pub fn reach_stage(
             };
             return with_dumps([module], options, watch, work, |_| None);
         }
-        Stage::Html => Inspection::of_module(module, options, default_name, watch)?.html(),
+        Stage::Html => Inspection::of_module(module.into(), options, default_name, watch)?.html(),
         Stage::BufferAssignment => {
             with_dumps([module], options, watch, |[module], watch| planned_memory(module, options, watch), |_| None)?
         }

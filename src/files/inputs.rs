@@ -67,6 +67,14 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Leaves what `work` reads out of the record, until the function that comes with its result is called.
+pub fn set_aside<T>(work: impl FnOnce() -> T) -> (T, impl FnOnce()) {
+    let earlier = inputs().as_mut().map(std::mem::take);
+    let result = work();
+    let own = std::mem::replace(&mut *inputs(), earlier);
+    (result, move || inputs().iter_mut().zip(own).for_each(|(inputs, own)| inputs.extend(own)))
+}
+
 /// The inputs so far, in the order in which they were read.
 pub fn recorded() -> Vec<PathBuf> {
     inputs().iter().flatten().filter_map(|input| input.path.clone()).collect()

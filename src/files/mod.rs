@@ -7,7 +7,7 @@ mod staged;
 mod temporary;
 mod text;
 
-pub use inputs::{check_not_input, open, open_stdin, read, record, recorded, start_recording, update};
+pub use inputs::{check_not_input, open, open_stdin, read, record, recorded, set_aside, start_recording, update};
 pub use staged::{resolved, stage_file};
 pub use temporary::TemporaryFolder;
 pub use text::{decode, read_text};

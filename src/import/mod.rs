@@ -42,11 +42,11 @@ mod torch;
 pub use bitcast::call_with_layouts;
 pub use hoisted::check_none_hoisted;
 pub use proto::to_proto;
-pub use refine::{DimensionOption, SymbolicParameter};
+pub use refine::SymbolicParameter;
 pub use source::{SEPARATOR, Source};
 pub use text::{parse_labels, parse_literal, parse_sharding};
 
-use crate::artifact::Dimension;
+use crate::artifact::{Dimension, Ranges};
 use crate::hlo::manual::ManualEdge;
 use crate::hlo::{Diagnostic, Diagnostics, Grid, Module, Op, RngAlgorithm};
 use crate::options::{Environment, Target};
@@ -61,7 +61,7 @@ use std::num::NonZeroU16;
 pub struct ImportOptions {
     /// The size of a symbolic dimension, as b=8; or the sizes that a call may choose among, as b=1..64
     #[arg(long = "dim", value_name = "NAME=SIZES")]
-    pub dims: Vec<DimensionOption>,
+    pub dims: Vec<Dimension>,
 
     /// Which graph of an XLA_SAVE_TENSORS_FILE to take, counting different graphs from 0
     #[arg(long, value_name = "N")]
@@ -114,6 +114,15 @@ pub enum BitGenerator {
 }
 
 impl ImportOptions {
+    /// These options, with one size for each dimension of the `ranges` that they gave a module.
+    pub fn at_sizes(&self, ranges: &Ranges, sizes: &[i64]) -> Self {
+        let narrowed = |given: &Dimension| match ranges.position(&given.name) {
+            Some(position) => Dimension { name: given.name.clone(), least: sizes[position], most: sizes[position] },
+            None => given.clone(),
+        };
+        Self { dims: self.dims.iter().map(narrowed).collect(), ..self.clone() }
+    }
+
     /// These options, with the environment filling in what they leave open.
     pub fn resolve(&self, environment: &Environment) -> anyhow::Result<Self> {
         let rng_bit_generator = match self.rng_bit_generator {

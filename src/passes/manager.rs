@@ -4,7 +4,7 @@ use super::pass::{NextPass, Pass};
 use super::pipeline::pipeline;
 use super::{Evaluator, remove_dead_code, support};
 use crate::error::Internal;
-use crate::hlo::{self, HloStage, Module, Op};
+use crate::hlo::{self, HloStage, InModule, Module, Op};
 use crate::machine::Machine;
 use crate::options::{Flags, suggestion};
 use anyhow::{Result, bail, ensure};
@@ -54,7 +54,10 @@ pub fn optimize_all(
 ) -> Result<()> {
     let passes = pipeline(machine, flags, evaluator);
     let chosen = chosen_by_flags(&passes, flags)?;
-    modules.iter().try_for_each(|module| support::check_support(module, machine))?;
+    let count = modules.len();
+    for (position, module) in modules.iter().enumerate() {
+        support::check_support(module, machine).map_err(|error| InModule::mark(error.into(), position, count))?;
+    }
     let (mut had_control_flow, mut stage) = (vec![None; modules.len()], HloStage::Imported);
     for pass in chosen {
         if pass.is_joint {
@@ -62,7 +65,8 @@ pub fn optimize_all(
         } else {
             for (position, (module, had)) in modules.iter_mut().zip(&mut had_control_flow).enumerate() {
                 if !pass.is_for_control_flow || *had.get_or_insert_with(|| has_control_flow(module)) {
-                    run(pass, slice::from_mut(module), stage, &|_, next| watch(position, next))?;
+                    run(pass, slice::from_mut(module), stage, &|_, next| watch(position, next))
+                        .map_err(|error| InModule::mark(error, position, count))?;
                 }
             }
         }

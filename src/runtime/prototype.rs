@@ -3,9 +3,8 @@
 use super::backend::Selection;
 use super::sharding::{Sharding, Shardings};
 use crate::array::ArrayShape;
-use crate::artifact::{Entry, Ranges, Signature, SizedArgument, is_symbolic, solve_sizes};
-use anyhow::{Context, Result};
-use std::collections::BTreeMap;
+use crate::artifact::{Entry, Ranges, Signature, is_symbolic};
+use anyhow::Result;
 use std::sync::Arc;
 
 pub struct Prototype {
@@ -24,23 +23,7 @@ impl Prototype {
 
     /// For an entry with these `ranges`, that of a call with arguments of these shapes, one for each parameter.
     pub fn sized<'a>(&self, ranges: &Ranges, shapes: impl Iterator<Item = &'a ArrayShape>) -> Result<Self> {
-        let parameters = self.signature.parameters.iter().zip(&ranges.parameters).zip(shapes).enumerate();
-        let arguments = parameters.map(|(index, ((parameter, sizes), shape))| SizedArgument {
-            index,
-            parameter,
-            sizes,
-            dims: &shape.dims,
-        });
-        let mut known = BTreeMap::new();
-        solve_sizes(&Vec::from_iter(arguments), &mut known)?;
-        let sizes = ranges.dimensions.iter().map(|dimension| {
-            let only = (dimension.least == dimension.most).then_some(dimension.least);
-            let size = known.get(&dimension.name).copied().or(only);
-            size.with_context(|| format!("the shapes of the arguments do not tell the size of {}", dimension.name))
-        });
-        let sizes = sizes.collect::<Result<Vec<i64>>>()?;
-        ranges.check(&self.signature, &sizes)?;
-
+        let sizes = ranges.sizes_for(&self.signature, shapes)?;
         let (signature, mut shardings) = (ranges.signature_at(&self.signature, &sizes), self.shardings.clone());
         let all = shardings.parameters.iter_mut().chain(&mut shardings.results);
         for (sharding, array) in all.zip(signature.spaces()).filter(|&(_, array)| is_symbolic(ranges.sizes_of(array))) {

@@ -8,6 +8,7 @@ mod execute;
 mod expect;
 mod model;
 mod profile;
+mod sizes;
 mod transfers;
 
 use crate::array::{Abbreviated, write_results};
@@ -26,9 +27,12 @@ const EXAMPLES: &str = "Examples:
   xla-aot run model.hlo --interpret --input 'f32[2] {1, 2}'
   xla-aot run model.hlo --target cuda --emulate --input in.npz --expect out.npz
   xla-aot run train_step.aot --input state.npz --repeat 100 --output trained.npz
+  xla-aot run gpt.aot --entry prefill --random-inputs --dim n=100 --bench
   xla-aot run model.aot --random-inputs --bench";
 
 /// Run an artifact, or compile a module and run that
+///
+/// Symbolic dimensions get their sizes from the inputs. Random inputs have those of --dim, or else the greatest.
 ///
 /// The results are printed unless they are written, compared or timed.
 ///
@@ -86,8 +90,11 @@ impl Run {
     pub fn run(self, environment: &Environment) -> Result<()> {
         // Files are read and matched to the signature first, as compiling may take a while.
         let measure = if self.profile { Some(Measure::Kernels) } else { self.bench.then_some(Measure::Calls) };
-        let mut model = self.model.open(&self.path, measure, environment)?;
-        let (signature, device_count) = model.signature()?;
+        let read = || self.input.iter().map(|argument| arrays::read(argument)).collect::<Result<Vec<Input>>>();
+        let (inputs, record_inputs) = files::set_aside(read);
+        let inputs = inputs?;
+        let mut model = self.model.open(&self.path, &inputs, measure, environment)?;
+        let (signature, device_count) = model.signature(&inputs, self.model.given_sizes())?;
         let world = model.find_devices(device_count, &self.devices, environment)?;
         let expectation = self.expect.read(&signature)?;
         let mut host = self.transfers.host()?;
@@ -95,7 +102,7 @@ impl Run {
         let calls = calls::Calls { options, count: self.execute.repeat };
         // Of all that is read, only an --input can be a state, which the results may replace.
         self.check_destinations(None)?;
-        let inputs: Vec<Input> = self.input.iter().map(|argument| arrays::read(argument)).collect::<Result<_>>()?;
+        record_inputs();
         let arguments = signature.bind(&inputs, self.random_inputs)?;
         let state = self.output.as_deref().filter(|output| self.holds_state(output, &inputs, &signature));
         self.check_destinations(state)?;

@@ -2,11 +2,11 @@
 
 use super::calls::Calls;
 use super::devices::DeviceArguments;
-use super::{bench, profile};
+use super::{bench, profile, sizes};
 use crate::array::Array;
-use crate::artifact::{Artifact, Compute, CpuManifest, Signature, Site, TargetManifest};
+use crate::artifact::{Artifact, Compute, CpuManifest, Dimension, Input, Signature, Site, TargetManifest};
 #[cfg(feature = "compiler")]
-use crate::cli::module::ModuleFile;
+use crate::cli::module::{ModuleFile, read_inputs};
 use crate::options::{CompileArguments, CompileOptions, Environment, MatmulPrecision, Target, spelling};
 use crate::runtime::collectives::World;
 use crate::runtime::{Executable, HostIo, LoadOptions};
@@ -18,6 +18,10 @@ use std::sync::Arc;
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Execution")]
 pub struct ModelOptions {
+    /// Which entry to run, of an artifact that has several
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+
     /// Evaluate a module with the reference interpreter, and do not compile it
     #[arg(long, conflicts_with_all = ["emulate", "threads", "custom_call_library"])]
     interpret: bool,
@@ -40,6 +44,11 @@ pub struct ModelOptions {
     #[cfg(feature = "compiler")]
     #[command(flatten)]
     import: crate::import::ImportOptions,
+
+    /// For an artifact with ranges, the size of a dimension that no --input tells, as b=8
+    #[cfg(not(feature = "compiler"))]
+    #[arg(long = "dim", value_name = "NAME=N")]
+    dims: Vec<Dimension>,
 }
 
 /// What to time, over repeated calls.
@@ -58,7 +67,8 @@ pub struct Outcome {
 }
 
 pub enum Model {
-    Compiled(Box<Artifact>, LoadOptions),
+    /// With the position of the entry to run.
+    Compiled(Box<Artifact>, usize, LoadOptions),
     #[cfg(feature = "compiler")]
     ToCompile(Box<ModuleFile>, Box<CompileOptions>, LoadOptions),
     #[cfg(feature = "compiler")]
@@ -66,14 +76,32 @@ pub enum Model {
 }
 
 impl ModelOptions {
-    pub fn open(&self, path: &Path, measure: Option<Measure>, environment: &Environment) -> Result<Model> {
+    pub fn open(
+        &self,
+        path: &Path,
+        inputs: &[Input],
+        measure: Option<Measure>,
+        environment: &Environment,
+    ) -> Result<Model> {
         let load = LoadOptions {
             emulate: self.emulate,
             threads: self.threads,
             custom_call_libraries: self.custom_call_library.clone(),
             ..LoadOptions::default()
         };
-        if path.is_dir() { self.open_artifact(path, load) } else { self.open_module(path, load, measure, environment) }
+        if path.is_dir() {
+            self.open_artifact(path, load)
+        } else {
+            self.open_module(path, inputs, load, measure, environment)
+        }
+    }
+
+    /// What `--dim` says.
+    pub fn given_sizes(&self) -> &[Dimension] {
+        cfg_select! {
+            feature = "compiler" => &self.import.dims,
+            _ => &self.dims,
+        }
     }
 
     fn gives_only(&self, options: CompileOptions) -> bool {
@@ -90,7 +118,7 @@ impl ModelOptions {
         );
         #[cfg(feature = "compiler")]
         ensure!(
-            self.import == Default::default(),
+            crate::import::ImportOptions { dims: Vec::new(), ..self.import.clone() } == Default::default(),
             "the options for reading a module have no effect on {name}, which is compiled already"
         );
         let artifact = Artifact::read(dir)?;
@@ -99,22 +127,47 @@ impl ModelOptions {
             self.compile.options.target.is_none_or(|given| given == target),
             "--target contradicts {name}, which is for {target_name}"
         );
-        Ok(Model::Compiled(Box::new(artifact), load))
+        let entry = artifact.manifest.find_entry(self.entry.as_deref());
+        let entry = entry
+            .map_err(|error| anyhow::anyhow!("{error}{}", if self.entry.is_none() { " with --entry" } else { "" }))?;
+        sizes::check_given(artifact.manifest.entries[entry].ranges.as_ref(), self.given_sizes())?;
+        Ok(Model::Compiled(Box::new(artifact), entry, load))
+    }
+
+    /// A symbolic dimension without a `--dim` takes its size from the inputs. For the interpreter, so does each.
+    #[cfg(feature = "compiler")]
+    fn read_module(
+        &self,
+        path: &Path,
+        inputs: &[Input],
+        target: Option<Target>,
+        environment: &Environment,
+    ) -> Result<ModuleFile> {
+        let (source, mut options) = (crate::import::Source::read(path)?, self.import.for_target(target));
+        crate::driver::check_dimensions(std::slice::from_ref(&source), &options)?;
+        let bound = read_inputs(&self.compile.options.bind)?;
+        let fix = |source: &_, options: &mut _| sizes::fix_in_options(source, options, &bound, inputs, self.interpret);
+        if self.interpret && !options.dims.is_empty() {
+            fix(&source, &mut options)?;
+        }
+        let mut file = ModuleFile::parse_or(source, path, &options, environment, fix)?;
+        ModuleFile::bind_all(std::slice::from_mut(&mut file), &bound)?;
+        let Some(ranges) = file.module.ranges.clone().filter(|_| self.interpret) else { return Ok(file) };
+        let sizes = sizes::within(&ranges, &file.global_signature()?.0, inputs, &[])?;
+        file.at_sizes(&ranges, &sizes)
     }
 
     #[cfg(feature = "compiler")]
     fn open_module(
         &self,
         path: &Path,
+        inputs: &[Input],
         load: LoadOptions,
         measure: Option<Measure>,
         environment: &Environment,
     ) -> Result<Model> {
-        let read = |target| {
-            ModuleFile::read(path, &self.import.for_target(target), environment)?
-                .bind(&self.compile.options.bind)
-                .map(Box::new)
-        };
+        ensure!(self.entry.is_none(), "--entry takes an artifact, but {} is not a folder", path.display());
+        let read = |target| self.read_module(path, inputs, target, environment).map(Box::new);
         if self.interpret {
             ensure!(
                 self.gives_only(CompileOptions {
@@ -141,7 +194,14 @@ impl ModelOptions {
     }
 
     #[cfg(not(feature = "compiler"))]
-    fn open_module(&self, path: &Path, _: LoadOptions, _: Option<Measure>, _: &Environment) -> Result<Model> {
+    fn open_module(
+        &self,
+        path: &Path,
+        _: &[Input],
+        _: LoadOptions,
+        _: Option<Measure>,
+        _: &Environment,
+    ) -> Result<Model> {
         anyhow::bail!(
             "{} is not a folder, and this xla-aot, built without the compiler, only runs artifacts",
             path.display()
@@ -150,16 +210,19 @@ impl ModelOptions {
 }
 
 impl Model {
-    /// The arrays of a run, and how many devices it has.
-    pub fn signature(&self) -> Result<(Signature, usize)> {
-        match self {
-            Self::Compiled(artifact, _) => {
-                let manifest = &artifact.manifest;
-                Ok((manifest.entries[0].global_signature(), manifest.device_count().unwrap_or(1)))
+    /// The arrays of a run with these inputs and `given` sizes, and how many devices it has.
+    pub fn signature(&self, inputs: &[Input], given: &[Dimension]) -> Result<(Signature, usize)> {
+        let ((signature, devices), ranges) = match self {
+            Self::Compiled(artifact, entry, _) => {
+                let entry = &artifact.manifest.entries[*entry];
+                ((entry.global_signature(), entry.device_count()), &entry.ranges)
             }
             #[cfg(feature = "compiler")]
-            Self::ToCompile(file, ..) | Self::Interpreted(file) => file.global_signature(),
-        }
+            Self::ToCompile(file, ..) | Self::Interpreted(file) => (file.global_signature()?, &file.module.ranges),
+        };
+        let Some(ranges) = ranges else { return Ok((signature, devices)) };
+        ensure!(devices == 1, "a module for several devices cannot take ranges; give each --dim one size");
+        Ok((ranges.signature_at(&signature, &sizes::within(ranges, &signature, inputs, given)?), devices))
     }
 
     /// Finds that many devices. Returns the processes that run them, if this is only one of those.
@@ -170,7 +233,7 @@ impl Model {
         environment: &Environment,
     ) -> Result<Option<Arc<World>>> {
         let (target, load) = match self {
-            Self::Compiled(artifact, load) => (target_of(artifact), load),
+            Self::Compiled(artifact, _, load) => (target_of(artifact), load),
             #[cfg(feature = "compiler")]
             Self::ToCompile(_, options, load) => (options.target.unwrap_or_default(), load),
             #[cfg(feature = "compiler")]
@@ -191,9 +254,9 @@ impl Model {
         calls.options.apply_to(host)?;
         let timed_host = measure.map(|_| host.clone());
         match self {
-            Self::Compiled(artifact, load) => {
+            Self::Compiled(artifact, entry, load) => {
                 let sites = (measure == Some(Measure::Kernels)).then(|| sites_of(&artifact)).transpose()?;
-                let executable = Executable::load(&artifact, &load)?;
+                let executable = Executable::load(&artifact, &load)?.entry(entry);
                 let may_use_tf32 = may_use_tf32(&artifact);
                 drop(artifact);
                 let results = calls.execute(&executable, arguments, host)?;
@@ -209,7 +272,7 @@ impl Model {
             }
             #[cfg(feature = "compiler")]
             Self::ToCompile(file, options, load) => {
-                Self::Compiled(Box::new(file.compile(&options)?), load).run(arguments, calls, host, measure)
+                Self::Compiled(Box::new(file.compile(&options)?), 0, load).run(arguments, calls, host, measure)
             }
             #[cfg(feature = "compiler")]
             Self::Interpreted(file) => {

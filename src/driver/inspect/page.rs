@@ -2,6 +2,7 @@
 
 use super::Inspection;
 use super::memory::label;
+use super::summary::kernels_by_cost;
 use crate::hlo::listing::Listing;
 use crate::hlo::{self, Detail, FusionSpec, Module, Op};
 use crate::plan::{kernel_work, location, stored_arrays};
@@ -9,9 +10,11 @@ use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 impl Inspection {
+    /// Of the first entry that is shown.
     pub fn html(&self) -> String {
-        let mut data = json!({"title": self.artifact.manifest.name, "facts": self.facts(), "summary": self.json()});
-        data["kernelsByCost"] = self.kernels_by_cost().into();
+        let entry = &self.entries()[0];
+        let mut data = json!({"title": entry.prefix(&self.artifact.manifest.name), "facts": self.facts(entry), "summary": self.json()});
+        data["kernelsByCost"] = kernels_by_cost(entry).into();
         if let Some((module, report)) = &self.plan {
             let numbers = kernel_work(module).into_keys().zip(0..).collect();
             data["computations"] = computations(module, &numbers);

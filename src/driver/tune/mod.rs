@@ -8,7 +8,7 @@ mod results;
 mod tests;
 
 use super::stage::machine;
-use super::{Event, Watch};
+use super::{EntryModules, Event, Watch};
 use crate::emit::cpu::CpuTarget;
 use crate::emit::{cuda, parallel};
 use crate::error::MachineLacks;
@@ -71,11 +71,11 @@ fn keys(problems: &[(FusionSpec, Problem)]) -> Vec<&Key> {
 }
 
 /// The candidates that a session would time, each as the line of results that chooses it.
-pub fn list_candidates(mut module: Module, options: &CompileOptions, watch: Watch) -> Result<Vec<String>> {
+pub fn list_candidates(entries: Vec<EntryModules>, options: &CompileOptions, watch: Watch) -> Result<Vec<String>> {
     let tuner = Tuner::new(options, machine(options)?)?;
-    super::optimize(std::slice::from_mut(&mut module), tuner.machine, options, watch)?;
+    let problems = tuner.problems_of_entries(entries, watch)?;
     let mut lines = Vec::new();
-    for problem in tuner.untuned(&tuner.problems(&module)?) {
+    for problem in tuner.untuned(&problems) {
         for candidate in problem.candidates(tuner.machine, &options.flags) {
             lines.push(serde_json::to_string(&tuner.entry(problem, candidate.schedule, "none")?)?);
         }
@@ -101,12 +101,11 @@ impl<'a> Session<'a> {
     /// `report` hears of each contraction as it is done.
     pub fn tune(
         &mut self,
-        mut module: Module,
+        entries: Vec<EntryModules>,
         watch: Watch,
         report: &mut dyn FnMut(&Outcome) -> Result<()>,
     ) -> Result<()> {
-        super::optimize(std::slice::from_mut(&mut module), self.tuner.machine, self.tuner.options, watch)?;
-        let problems = self.tuner.problems(&module)?;
+        let problems = self.tuner.problems_of_entries(entries, watch)?;
         self.tuner.time(&self.bench, &self.tuner.untuned(&problems), watch, report)
     }
 }
@@ -155,6 +154,14 @@ impl<'a> Tuner<'a> {
 
     fn save(&self) -> Result<()> {
         self.options.flags.xla_gpu_dump_autotune_results_to.iter().try_for_each(|path| self.results.merge_into(path))
+    }
+
+    /// Those of every routine, as a compilation of these entries would meet them.
+    fn problems_of_entries(&self, entries: Vec<EntryModules>, watch: Watch) -> Result<Vec<(FusionSpec, Problem)>> {
+        let mut modules = Vec::from_iter(entries.into_iter().flat_map(EntryModules::into_routines));
+        super::optimize(&mut modules, self.machine, self.options, watch)?;
+        let problems = modules.iter().map(|module| self.problems(module)).collect::<Result<Vec<_>>>()?;
+        Ok(problems.into_iter().flatten().collect())
     }
 
     fn problems(&self, module: &Module) -> Result<Vec<(FusionSpec, Problem)>> {

@@ -5,33 +5,10 @@ use crate::array::{ElementType, UNKNOWN_SIZE};
 use crate::artifact::{Dimension, Size};
 use crate::hlo::Diagnostic;
 use crate::import::raw::{Action, Dynamic, RawModule};
-use std::str::FromStr;
 
 /// Each of JAX's shape assertions repeats the shapes of the arguments after these words. Nothing else in a module says
 /// which size belongs to which name.
 const SPECIFICATION: &str = "Using the following polymorphic shapes specifications:";
-
-/// The value of one `--dim`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct DimensionOption(pub Dimension);
-
-impl FromStr for DimensionOption {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (name, sizes) = text.split_once('=').ok_or("expected NAME=N or NAME=LEAST..MOST")?;
-        let (least, most) = sizes.split_once("..").unwrap_or((sizes, sizes));
-        let [least, most] = [least, most].map(|size| {
-            let read = size.trim().parse::<i32>().ok().filter(|&size| size >= 0);
-            read.ok_or_else(|| format!("{size:?} is not a size from 0 to {}", i32::MAX))
-        });
-        let (least, most) = (least?.into(), most?.into());
-        if least > most {
-            return Err(format!("the range is empty, as {least} is more than {most}"));
-        }
-        Ok(Self(Dimension { name: name.trim().into(), least, most }))
-    }
-}
 
 /// One array that a module takes.
 #[derive(Clone, Debug)]
@@ -103,14 +80,14 @@ pub fn parameters_of(raw: &RawModule) -> Result<Vec<SymbolicParameter>, Diagnost
 /// than one size.
 pub fn choose(
     parameters: &[SymbolicParameter],
-    options: &[DimensionOption],
+    options: &[Dimension],
     within: Option<&[Dimension]>,
 ) -> Result<(Vec<Dimension>, Vec<Dimension>), Diagnostic> {
     let (mut names, mut seen): (Vec<&str>, _) = (Vec::new(), std::collections::BTreeSet::new());
     let used = parameters.iter().flat_map(|parameter| &parameter.sizes).flat_map(Size::dimensions);
     names.extend(used.filter(|&name| seen.insert(name)));
     // The last setting wins, as for XLA's flags.
-    let given = |name: &str| options.iter().map(|option| &option.0).rfind(|option| option.name == name);
+    let given = |name: &str| options.iter().rfind(|option| option.name == name);
     let missing: Vec<&str> = names.iter().copied().filter(|name| given(name).is_none()).collect();
     if !missing.is_empty() {
         let flags = |sizes: &str| Vec::from_iter(missing.iter().map(|name| format!("--dim {name}={sizes}"))).join(" ");

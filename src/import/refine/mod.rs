@@ -30,7 +30,7 @@ mod padded;
 mod tests;
 mod variants;
 
-pub use dimensions::{DimensionOption, SymbolicParameter, parameters_of};
+pub use dimensions::{SymbolicParameter, parameters_of};
 pub use variants::sub_ranges;
 
 use super::raw::{Action, RawInst, RawModule};
@@ -54,7 +54,7 @@ pub fn is_needed(raw: &RawModule) -> bool {
 /// The sizes that a module is refined for.
 #[derive(Clone, Copy, Default)]
 pub struct Sizes<'a> {
-    pub options: &'a [DimensionOption],
+    pub options: &'a [Dimension],
     /// For a variant, its part of each range in the options.
     pub within: Option<&'a [Dimension]>,
 }
