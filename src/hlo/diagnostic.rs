@@ -1,6 +1,6 @@
 //! Faults in a module, located in its source.
 
-use super::{Origin, Span};
+use super::{Origin, SourceLine, Span};
 use std::fmt;
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,11 @@ impl Diagnostic {
 
     /// A fault in one instruction of the named computation.
     pub fn about(opcode: &str, origin: &Origin, computation: &str, fault: impl fmt::Display) -> Self {
-        let place = if origin.span.is_some() { String::new() } else { format!(" in `{computation}`") };
+        let place = match (origin.span, SourceLine::suffix(origin.source_line.as_ref())) {
+            (Some(_), _) => String::new(),
+            (None, line) if computation.is_empty() => line,
+            (None, line) => format!(" in `{computation}`{line}"),
+        };
         Self::new(origin.span, format!("{opcode} `{}`{place}: {fault}", origin.name))
     }
 

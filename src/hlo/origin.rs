@@ -38,6 +38,11 @@ pub struct SourceLine {
 }
 
 impl SourceLine {
+    /// Such as ` at model.py:12`, or nothing. A message has this where the module has no text to show.
+    pub fn suffix(line: Option<&Self>) -> String {
+        line.map(|line| format!(" at {}:{}", line.file_name().escape_debug(), line.line)).unwrap_or_default()
+    }
+
     /// `None` for an empty path or line 0, which is how front ends say that they do not know.
     pub fn new(path: Arc<str>, line: u32) -> Option<Self> {
         // Python installs packages, such as Flax and PyTorch, in folders of these names.

@@ -3,7 +3,7 @@
 use super::ElidedConstants;
 use super::raw::{Action, RawModule};
 use crate::array::{Array, ArrayShape, random_array};
-use crate::hlo::{Diagnostic, Diagnostics, Origin};
+use crate::hlo::{Diagnostic, Diagnostics, Origin, SourceLine};
 use std::collections::BTreeMap;
 
 const ELIDED_HELP: &str = "export it again with `lowered.as_text(\"hlo\")`, dump it with --xla_dump_large_constants, \
@@ -51,9 +51,12 @@ impl Findings {
 
     pub fn conclude(self, mut module: RawModule) -> Result<RawModule, Diagnostics> {
         let Self { mut faults, unknown_opcodes, elided, policy } = self;
-        let listed = |(first, count): &Tally| match count {
-            1 => format!("`{}`", first.name),
-            _ => format!("`{}` and {} more", first.name, count - 1),
+        let listed = |(first, count): &Tally| {
+            let line = SourceLine::suffix(first.source_line.as_ref().filter(|_| first.span.is_none()));
+            match count {
+                1 => format!("`{}`{line}", first.name),
+                _ => format!("`{}`{line} and {} more", first.name, count - 1),
+            }
         };
         for (opcode, tally) in unknown_opcodes {
             faults.push(Diagnostic::new(

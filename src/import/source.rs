@@ -1,5 +1,6 @@
 //! A module's file, and how faults in it are shown.
 
+use super::stablehlo::Form;
 use crate::files;
 use crate::hlo::{Diagnostic, Diagnostics, Span};
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
@@ -58,7 +59,8 @@ impl Source {
     pub fn new(name: impl Into<String>, bytes: Vec<u8>) -> Self {
         // A proto has control characters for its first tags, straight after the module's name.
         let start = files::decode(&bytes[..bytes.len().min(1024)]);
-        let is_binary = start.chars().any(|letter| letter.is_ascii_control() && !letter.is_ascii_whitespace());
+        let is_binary = start.chars().any(|letter| letter.is_ascii_control() && !letter.is_ascii_whitespace())
+            || Form::of_binary(&bytes).is_some();
         let contents =
             if is_binary { Contents::Binary(bytes) } else { Contents::Text(files::decode(&bytes).into_owned()) };
         Self { name: name.into(), contents }

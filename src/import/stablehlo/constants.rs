@@ -81,15 +81,16 @@ fn hexadecimal(quoted: &str) -> Result<Vec<u8>, String> {
 /// The elements as MLIR keeps them: little-endian, a byte or more each, except that booleans may take a bit.
 fn from_memory(mut bytes: Vec<u8>, shape: &ArrayShape) -> Result<Array, String> {
     let (ty, count) = (shape.ty, shape.element_count() as usize);
-    if ty == ElementType::Pred && bytes.len() == count.div_ceil(8) {
+    let is_repeated = matches!(bytes[..], [0 | u8::MAX]);
+    if ty == ElementType::Pred && !is_repeated && bytes.len() == count.div_ceil(8) {
         bytes = (0..count).map(|position| bytes[position / 8] >> (position % 8)).collect();
     }
     if ty.bits() < 8 {
         bytes.iter_mut().for_each(|byte| *byte &= (1 << ty.bits()) - 1);
     }
     match bytes.len() {
-        length if length == shape.byte_size() => Ok(Array::from_bytes(shape.clone(), bytes)),
         length if length == ty.bytes() => Ok(Array::from_bytes(ArrayShape::scalar(ty), bytes)),
+        length if length == shape.byte_size() => Ok(Array::from_bytes(shape.clone(), bytes)),
         length => Err(format!("{shape} takes {} bytes, but {length} are given", shape.byte_size())),
     }
 }

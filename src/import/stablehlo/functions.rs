@@ -4,7 +4,7 @@ use super::attributes::{Attributes, number};
 use super::constants::Constant;
 use super::shardy::{annotated, frontend_attributes, meshes_attribute};
 use super::site::Site;
-use super::syntax::{self, symbol};
+use super::syntax::symbol;
 use super::tree::{Attribute, File, Operation, Region};
 use super::types::{Type, one_or_tuple};
 use super::{Fault, Read};
@@ -155,7 +155,7 @@ pub fn read_module<'t>(
     let entry = reader.functions.get("main").copied().map_or_else(|| only_public(&definitions), Ok)?;
     for (position, definition) in definitions.iter().enumerate() {
         if let Err(fault) = reader.read_function(definition, position) {
-            reader.findings.faults.push(file.place(definition.name, fault));
+            reader.findings.faults.push(file.within(definition, file.place(definition.name, fault)));
         }
     }
 
@@ -193,23 +193,10 @@ fn read_header<'t>(file: &File<'t>, header: Option<&Operation<'t>>, module: &mut
     Ok(())
 }
 
-fn result_types<'t>(function: &Operation<'t>) -> Result<Vec<&'t str>, String> {
-    function.attribute("function_type").map_or_else(|| Ok(function.result_types.clone()), syntax::last_types)
-}
-
-fn argument_attributes<'t>(function: &Operation<'t>) -> Result<Vec<Vec<Attribute<'t>>>, String> {
-    match function.attribute("arg_attrs") {
-        Some(listed) => syntax::list(listed)?.into_iter().map(syntax::fields).collect(),
-        None => {
-            Ok(function.regions.iter().flat_map(|body| &body.arguments).map(|given| given.attributes.clone()).collect())
-        }
-    }
-}
-
 /// From `mhlo.layout_mode`, which is `"{0,1}"` where JAX was given a layout, and else a word or absent.
 fn entry_layout<'t>(file: &File<'t>, main: &Operation<'t>) -> Option<EntryLayout> {
-    let declared = |types: Vec<&'t str>, attributes: Vec<Vec<Attribute<'t>>>| {
-        let each = file.read_types(&types).ok()?.into_iter().enumerate().map(|(at, ty)| {
+    let declared = |types: &[&'t str], attributes: &[Vec<Attribute<'t>>]| {
+        let each = file.read_types(types).ok()?.into_iter().enumerate().map(|(at, ty)| {
             let mode = attributes.get(at).and_then(|written| Attributes::new(file, written).take("mhlo.layout_mode"));
             let order = mode.unwrap_or_default().split(['{', ',', ':', '}']).skip(1);
             let minor_to_major = order.map_while(|dim| dim.trim().parse().ok()).collect();
@@ -217,23 +204,17 @@ fn entry_layout<'t>(file: &File<'t>, main: &Operation<'t>) -> Option<EntryLayout
         });
         Some(each.collect::<Vec<_>>())
     };
-    let arguments = main.regions.first()?.arguments.iter().map(|argument| argument.ty).collect();
-    let results = declared(result_types(main).ok()?, result_attributes(main).ok()?)?;
-    let parameters = declared(arguments, argument_attributes(main).ok()?)?;
+    let arguments = main.regions.first()?.arguments.iter();
+    let (types, attributes): (Vec<_>, Vec<_>) = arguments.map(|given| (given.ty, given.attributes.clone())).unzip();
+    let results = declared(&main.result_types, &main.result_attributes)?;
+    let parameters = declared(&types, &attributes)?;
     Some(EntryLayout { parameters, result: Some(results.into_iter().collect()) })
-}
-
-fn result_attributes<'t>(function: &Operation<'t>) -> Result<Vec<Vec<Attribute<'t>>>, String> {
-    match function.attribute("res_attrs") {
-        Some(listed) => syntax::list(listed)?.into_iter().map(syntax::fields).collect(),
-        None => Ok(function.result_attributes.clone()),
-    }
 }
 
 /// From `jax.result_info`, for each array. A token has none, and the arrays of a tuple are numbered.
 fn result_names<'t>(file: &File<'t>, main: &Operation<'t>) -> Option<Vec<Option<String>>> {
-    let (mut names, attributes) = (Vec::new(), result_attributes(main).ok()?);
-    for (at, Type { shape, .. }) in file.read_types(&result_types(main).ok()?).ok()?.into_iter().enumerate() {
+    let (mut names, attributes) = (Vec::new(), &main.result_attributes);
+    for (at, Type { shape, .. }) in file.read_types(&main.result_types).ok()?.into_iter().enumerate() {
         let written = attributes.get(at).and_then(|written| Attributes::new(file, written).take("jax.result_info"));
         let name = written.map(symbol).filter(|name| !name.is_empty());
         match shape {
@@ -246,9 +227,9 @@ fn result_names<'t>(file: &File<'t>, main: &Operation<'t>) -> Option<Vec<Option<
 
 /// Reads what the attributes of the entry's arguments say: which are donated, and which are hoisted constants.
 fn read_arguments<'t>(file: &File<'t>, main: &Operation<'t>, module: &mut RawModule) -> Read<()> {
-    let has_one_result = result_types(main)?.len() == 1;
-    for (parameter, written) in argument_attributes(main)?.iter().enumerate() {
-        let mut attributes = Attributes::new(file, written);
+    let has_one_result = main.result_types.len() == 1;
+    for (parameter, argument) in main.regions.iter().flat_map(|body| &body.arguments).enumerate() {
+        let mut attributes = Attributes::new(file, &argument.attributes);
         if let Some(result) = attributes.optional("tf.aliasing_output", number::<i64>)? {
             let result = if has_one_result && result == 0 { Vec::new() } else { vec![result] };
             module.aliases.push(AliasPaths { result, parameter: parameter as i64, within_parameter: Vec::new() });
@@ -275,7 +256,7 @@ impl<'r, 't> Reader<'r, 't> {
         self.take_parameters(body, &mut scope)?;
         let results = self.read_region(body, &mut scope)?;
         let root = scope.one_or_tuple(&results);
-        scope.push(Action::Identity, &[root], Some(one_or_tuple(&self.file.read_types(&result_types(function)?)?)));
+        scope.push(Action::Identity, &[root], Some(one_or_tuple(&self.file.read_types(&function.result_types)?)));
         let computation = &mut self.computations[position];
         (computation.insts, computation.root) = (scope.insts, root);
         Ok(())
@@ -303,7 +284,7 @@ impl<'r, 't> Reader<'r, 't> {
         let ending = region.operations.split_last().filter(|(last, _)| last.is("return"));
         let (last, others) = ending.ok_or("a region must end in a return")?;
         for operation in others {
-            self.read_operation(operation, scope)?;
+            self.read_operation(operation, scope).map_err(|fault| self.file.within(operation, fault))?;
         }
         (scope.origin, scope.opcode) = (self.file.origin(last.name, None), last.name);
         Ok(self.operands(last, scope)?.iter().map(|value| value.at).collect())
@@ -328,7 +309,7 @@ impl<'r, 't> Reader<'r, 't> {
         let (operands, results) = (self.operands(operation, scope)?, file.read_types(&operation.result_types)?);
         let title = operation.results.first().map_or(operation.name, |result| result.0);
         let mut origin = annotated(file.origin(title, operation.location), &operation.attributes);
-        origin.span = origin.span.zip(file.span(operation.name)).map(|(first, last)| Span { end: last.end, ..first });
+        origin.span = file.span(operation.name).map(|name| Span { end: name.end, ..origin.span.unwrap_or(name) });
         (scope.origin, scope.opcode) = (origin, operation.name);
 
         let named: usize = operation.results.iter().map(|result| result.1).sum();

@@ -30,6 +30,10 @@ fn is_index(argument: &Argument) -> bool {
     argument.attributes.iter().any(|&(name, value)| name == "jax.global_constant" && symbol(value) == "_platform_index")
 }
 
+fn is_users_choice(primitive: &str) -> bool {
+    primitive.starts_with("cond") || primitive.starts_with("platform_index")
+}
+
 /// The platforms that will do, the best first.
 fn wanted(options: &ImportOptions) -> &'static [&'static str] {
     match options.target {
@@ -50,18 +54,16 @@ pub fn select<'t>(
     let fault = |why: String| Diagnostic::new(None, why);
     let main = find_function(members, "main").map(|main| &members[main].regions[0]);
     let has_index = main.and_then(|main| main.arguments.first()).is_some_and(is_index);
-    let (index, count) = match (options.platform_index, platforms) {
-        (Some(index), _) if !has_index => (index, Some(1)),
-        (None, _) if !has_index => return Ok(()),
-        (Some(index), _) => (index, platforms.map(<[_]>::len)),
-        (None, Some(platforms)) => (listed_index(platforms, options)?, None),
-        (None, None) => (inferred_index(file, members, options, texts)?, None),
+    let index = match (options.platform_index, platforms) {
+        (None | Some(0), _) if !has_index => return Ok(()),
+        (Some(_), _) if !has_index => return Err(fault("--platform-index must be below 1 for this module".into())),
+        (Some(index), _) => index,
+        (None, Some(platforms)) => listed_index(platforms, options)?,
+        (None, None) => inferred_index(file, members, options, texts)?,
     };
-    let switched = if has_index { specialise(file, members, index, texts).map_err(fault)? } else { None };
-    match count.or(switched) {
-        Some(count) if index >= count && options.platform_index.is_some() => {
-            Err(fault(format!("--platform-index must be below {count} for this module")))
-        }
+    let switches = specialise(file, members, index, texts).map_err(fault)?;
+    match platforms.map(<[_]>::len).or(switches.platform_count) {
+        Some(count) if index >= count => Err(fault(format!("--platform-index must be below {count} for this module"))),
         _ => Ok(()),
     }
 }
@@ -79,26 +81,30 @@ fn not_exported_for(platforms: &[String], wanted: &str) -> Diagnostic {
         .help(format!("add '{wanted}' to jax.export's `platforms`, or take another's code with --platform-index=N"))
 }
 
-/// Text and bare bytecode do not name their platforms, but a platform's custom calls give it away.
+/// Text and bare bytecode do not name their platforms, but a platform's custom calls give it away. Failing that, any
+/// will do if they compute the same.
 fn inferred_index<'t>(
     file: &File<'t>,
     members: &[Operation<'t>],
     options: &ImportOptions,
     texts: &'t Texts,
 ) -> Result<usize, Diagnostic> {
-    let (mut trials, mut count) = (Vec::new(), 1);
+    let (mut trials, mut count, mut may_differ) = (Vec::new(), 1, false);
     while trials.len() < count {
         let mut trial = members.to_vec();
-        let switched = specialise(file, &mut trial, trials.len(), texts).map_err(|why| Diagnostic::new(None, why))?;
-        count = switched.unwrap_or(1).min(TRIAL_LIMIT);
+        let switches = specialise(file, &mut trial, trials.len(), texts).map_err(|why| Diagnostic::new(None, why))?;
+        count = switches.platform_count.unwrap_or(1).min(TRIAL_LIMIT);
+        may_differ |= switches.may_differ;
         let mut code = Vec::new();
-        visit(&trial, &mut |operation| code.push((operation.name, operation.attributes.clone())));
+        visit(&trial, &mut |operation| {
+            code.push((operation.name, operation.attributes.clone(), operation.operands.clone()));
+        });
         trials.push(code);
     }
 
     // A call that every platform makes says nothing about any.
     let targets = trials.iter().map(|code| {
-        let calls = code.iter().filter(|(name, _)| *name == "stablehlo.custom_call").flat_map(|call| &call.1);
+        let calls = code.iter().filter(|(name, ..)| *name == "stablehlo.custom_call").flat_map(|call| &call.1);
         calls.filter(|(key, _)| ["", "call_target_name"].contains(key)).map(|target| symbol(target.1)).collect()
     });
     let targets: Vec<FxHashSet<String>> = targets.collect();
@@ -115,15 +121,16 @@ fn inferred_index<'t>(
     let Some(&first) = open.first() else {
         return Err(not_exported_for(&Vec::from_iter(platforms.into_iter().flatten().map(quote)), wanted[0]));
     };
-    // The first operation of `main` is the index itself.
-    let differences =
-        |other: usize| trials[first].iter().zip(&trials[other]).filter(|(own, other)| own != other).count();
-    if open.iter().any(|&other| trials[other].len() != trials[first].len() || differences(other) > 1) {
-        log::warn!(
-            "the module has different code for several platforms, and does not say which is `{}`; taking that of \
-            platform {first}. Give --platform-index, or the file that jax.export's `serialize()` writes",
-            wanted[0]
-        );
+    // Trials always differ in one operation, which is the index itself.
+    let differs = |other: &Vec<_>| {
+        other.len() != trials[first].len() || other.iter().zip(&trials[first]).filter(|(a, b)| a != b).count() > 1
+    };
+    if may_differ && open.iter().any(|&other| differs(&trials[other])) {
+        let message =
+            format!("the module has different code for {count} platforms, and does not say which is `{}`", wanted[0]);
+        return Err(Diagnostic::new(None, message).help(
+            "give its position in jax.export's `platforms` with --platform-index=N, or use the file of `serialize()`",
+        ));
     }
     Ok(first)
 }
@@ -135,14 +142,23 @@ fn visit<'t>(operations: &[Operation<'t>], each: &mut impl FnMut(&Operation<'t>)
     }
 }
 
-/// Gives the number of platforms, if any `case` shows it.
+/// What the `case` operations on the index show.
+#[derive(Default)]
+struct Switches {
+    platform_count: Option<usize>,
+    /// JAX's own rules for an operation compute the same on every platform. The branches of `platform_dependent`,
+    /// which become a `cond`, need not.
+    may_differ: bool,
+}
+
 fn specialise<'t>(
     file: &File<'t>,
     members: &mut Vec<Operation<'t>>,
     index: usize,
     texts: &'t Texts,
-) -> Result<Option<usize>, String> {
-    let mut folder = Folder { file, texts, index: index as i64, scopes: Vec::new(), renamed: 0, platform_count: None };
+) -> Result<Switches, String> {
+    let mut folder =
+        Folder { file, texts, index: index as i64, scopes: Vec::new(), renamed: 0, switches: Switches::default() };
     for body in members.iter_mut().flat_map(|member| &mut member.regions) {
         folder.fold_region(body, &[])?;
     }
@@ -154,10 +170,11 @@ fn specialise<'t>(
     body.operations
         .insert(0, Operation { name: "stablehlo.constant", results, attributes, result_types, ..Operation::default() });
     drop_uncalled(file, members, main);
-    Ok(folder.platform_count)
+    Ok(folder.switches)
 }
 
-fn drop_uncalled<'t>(file: &File<'t>, members: &mut Vec<Operation<'t>>, main: usize) {
+/// Keeps the function at `main`, those that it reaches, and the members that are not functions.
+pub fn drop_uncalled<'t>(file: &File<'t>, members: &mut Vec<Operation<'t>>, main: usize) {
     let name = |(position, member): (usize, &Operation)| Some((symbol(member.attribute("sym_name")?), position));
     let positions: FxHashMap<String, usize> = members.iter().enumerate().filter_map(name).collect();
     let mut is_kept: Vec<bool> = members.iter().map(|member| !member.is("func")).collect();
@@ -211,7 +228,7 @@ struct Folder<'f, 't> {
     /// For each region around the operation, outermost first.
     scopes: Vec<FxHashMap<&'t str, Binding<'t>>>,
     renamed: usize,
-    platform_count: Option<usize>,
+    switches: Switches,
 }
 
 impl<'t> Folder<'_, 't> {
@@ -292,7 +309,7 @@ impl<'t> Folder<'_, 't> {
             let written = *name;
             if is_moved {
                 self.renamed += 1;
-                *name = self.texts.keep(format!("{written}/{}", self.renamed))?;
+                *name = self.texts.keep(format!("%branch/{}", self.renamed))?;
             }
             self.bind(written, Binding::Results(Value { name, known }));
         }
@@ -308,8 +325,10 @@ impl<'t> Folder<'_, 't> {
         };
         let last = operation.regions.len().checked_sub(1)?;
         if known == Known::Index {
-            self.platform_count = self.platform_count.max(Some(last + 1));
+            self.switches.platform_count = self.switches.platform_count.max(Some(last + 1));
         }
+        let name = self.file.location_name(operation.location);
+        self.switches.may_differ |= name.is_none_or(|name| name.rsplit('/').next().is_some_and(is_users_choice));
         // A number out of range chooses the last branch.
         let branch = usize::try_from(self.number(known)?).map_or(last, |branch| branch.min(last));
         let Region { arguments, operations } = &operation.regions[branch];

@@ -1,6 +1,6 @@
 use crate::array::Abbreviated;
 use crate::hlo::{Alias, Module, print};
-use crate::import::{ImportOptions, Source, parse, parse_text};
+use crate::import::parse_text;
 
 /// A `main` that takes `parameters`, and returns the `%y` of type `result` that `body` defines.
 fn function(parameters: &str, body: &str, result: &str) -> String {

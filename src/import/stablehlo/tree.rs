@@ -2,9 +2,9 @@
 
 use super::locations::Locations;
 use super::syntax::{self, Pair, Rule};
-use crate::hlo::{Diagnostic, Span};
+use crate::hlo::{Diagnostic, SourceLine, Span};
 use crate::import::raw::DEPTH_LIMIT;
-use crate::import::syntax::{fault, integer, next, take};
+use crate::import::syntax::{fault, integer, next, quote, take};
 use rustc_hash::FxHashMap;
 
 /// A name and a value. A value that a pretty form gives by position has no name.
@@ -70,6 +70,22 @@ impl<'t> File<'t> {
 
     pub fn fault(&self, part: &str, message: impl Into<String>) -> Diagnostic {
         Diagnostic::new(self.span(part), message)
+    }
+
+    /// Where there is no text to show, makes a fault name the operation that it is in, unless it does already.
+    pub fn within(&self, operation: &Operation<'t>, fault: Diagnostic) -> Diagnostic {
+        if fault.span.is_some() || fault.message.starts_with(&format!("{} `", operation.name)) {
+            return fault;
+        }
+        let place = match operation.attribute("sym_name") {
+            Some(name) => format!("the function {}", quote(&syntax::symbol(name))),
+            None => format!("{}{}", operation.name, self.line_suffix(operation)),
+        };
+        Diagnostic { span: self.span(operation.name), message: format!("in {place}: {}", fault.message), ..fault }
+    }
+
+    pub fn line_suffix(&self, operation: &Operation<'t>) -> String {
+        SourceLine::suffix(operation.location.and_then(|location| self.locations.source_line(location)).as_ref())
     }
 
     /// What an alias stands for. Any other text stands for itself.

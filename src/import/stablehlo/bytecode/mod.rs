@@ -70,9 +70,7 @@ fn newer_help(producer: &str) -> Option<String> {
 pub fn check_operations_are_known<'t>(file: &File<'t>, operations: &[Operation<'t>]) -> Result<(), Diagnostic> {
     operations.iter().try_for_each(|operation| {
         if operation.name.starts_with("vhlo.") {
-            let line = operation.location.and_then(|location| file.locations.source_line(location));
-            let place = line.map(|line| format!(" at {}:{}", line.file_name(), line.line)).unwrap_or_default();
-            let message = format!("unknown operation {}{place}", quote(operation.name));
+            let message = format!("unknown operation {}{}", quote(operation.name), file.line_suffix(operation));
             return Err(Diagnostic { help: file.newer_help.clone(), ..Diagnostic::new(None, message) });
         }
         operation.regions.iter().try_for_each(|region| check_operations_are_known(file, &region.operations))

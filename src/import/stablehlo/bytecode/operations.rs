@@ -6,6 +6,7 @@ use super::locations::Locations;
 use super::sections::{Tables, since};
 use super::values::Value;
 use super::{Decoded, properties};
+use crate::hlo::SourceLine;
 use crate::import::raw::DEPTH_LIMIT;
 use crate::import::stablehlo::texts::Texts;
 use crate::import::stablehlo::tree::{Argument, Attribute, File, Operation, Region, Resource};
@@ -162,10 +163,7 @@ impl<'t> Reader<'_, 't> {
         let properties = properties.transpose()?.copied();
 
         let line = self.locations.line(&mut self.entries, location)?;
-        let within = |why: String| {
-            let place = line.as_ref().map(|line| format!(" at {}:{}", line.file_name(), line.line));
-            format!("in {}{}: {why}", quote(stored_name), place.unwrap_or_default())
-        };
+        let within = |why: String| format!("in {}{}: {why}", quote(stored_name), SourceLine::suffix(line.as_ref()));
         let mut operation = Operation {
             name: match stored_name.strip_prefix("vhlo.").and_then(|name| name.rsplit_once("_v")) {
                 Some(_) if properties::names(stored_name).is_none() => stored_name,

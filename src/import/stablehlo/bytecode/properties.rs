@@ -93,6 +93,7 @@ impl<'t> Entries<'_, 't> {
             }
             (_, Value::String([])) | ("channel_id", Value::Integer(0, _)) => return Ok(None),
             (_, Value::Array(items)) if items.is_empty() => return Ok(None),
+            (_, Value::Dictionary(pairs)) if pairs.is_empty() => return Ok(None),
             (_, Value::Text(text)) if text == "none" => return Ok(None),
             (_, Value::Dense(dense)) if let Some(listed) = dense.listed() => {
                 let ty = if name == "window_reversal" { "i1" } else { "i64" };

@@ -1,0 +1,56 @@
+//! The files of `jax.export`: their arguments, names and platforms. `testdata/exported/export.py` writes them.
+
+#![cfg(feature = "compiler")]
+
+mod common;
+
+use common::{Outcome, Sandbox, testdata};
+
+/// Runs a module on the arguments of its function.
+fn run(module: &str, flags: &[&str]) -> Outcome {
+    let inputs = testdata(&format!("exported/{}.in.npz", module.split('.').next().unwrap()));
+    let module = testdata(&format!("exported/{module}"));
+    Sandbox::with(&[]).xla_aot(&[&["run", &module, "--input", &inputs], flags].concat())
+}
+
+fn gives_jaxs_results(module: &str, flags: &[&str]) {
+    let results = testdata(&format!("exported/{}.out.npz", module.split('.').next().unwrap()));
+    run(module, &[&["--expect", &results, "--rtol=1e-4"], flags].concat()).succeeds();
+}
+
+#[test]
+fn an_export_takes_every_argument_of_its_function() {
+    gives_jaxs_results("layer.jaxexp", &[]);
+    gives_jaxs_results("layer.jaxexp", &["--interpret"]);
+    // It is for the CPU alone.
+    gives_jaxs_results("layer.jaxexp", &["--target=cuda", "--emulate", "--matmul-precision=highest"]);
+
+    let shown = Sandbox::with(&[]).xla_aot(&["inspect", &testdata("exported/layer.jaxexp")]).succeeds();
+    let parameters = shown.lines().skip_while(|line| *line != "Parameters").skip(2).take_while(|line| !line.is_empty());
+    let names: Vec<&str> = parameters.map(|line| line.split_whitespace().last().unwrap()).collect();
+    assert_eq!(names, ["params['spare']", "params['w']", "args[1].count", "args[1].key", "x", "scale"]);
+    assert!(shown.contains("result['totals'][1]"), "{shown}");
+}
+
+#[test]
+fn the_targets_platform_is_taken_in_every_form() {
+    for module in ["solve.jaxexp", "solve.mlirbc", "solve.mlir"] {
+        gives_jaxs_results(module, &[]);
+        gives_jaxs_results(module, &["--interpret"]);
+        let printed = run(module, &["--target=cuda", "--emulate"]).succeeds();
+        assert!(printed.trim_end().ends_with("f32[] 2"), "{printed}");
+    }
+    gives_jaxs_results("marked.jaxexp", &[]);
+}
+
+#[test]
+fn a_platform_is_never_guessed_where_it_matters() {
+    run("marked.jaxexp", &["--target=cuda", "--emulate"]).fails(2, "exported for `tpu` and `cpu`, but not for `cuda`");
+    for module in ["marked.mlirbc", "marked.mlir"] {
+        run(module, &[]).fails(2, "--platform-index");
+        gives_jaxs_results(module, &["--platform-index=1"]);
+        assert!(run(module, &["--platform-index=0"]).succeeds().contains("s32[] 50"));
+        run(module, &["--platform-index=2"]).fails(2, "must be below 2");
+    }
+    run("solve.jaxexp", &["--platform-index=2"]).fails(2, "hipsolver_getrf_ffi");
+}
