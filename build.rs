@@ -28,7 +28,8 @@ const TRIPLES: &[Triple] = &[
 ];
 
 /// The C files that every triple shares.
-const PORTABLE_PARTS: &[&str] = &["call", "dispatch", "launch", "pool", "transfer", "exchange", "status"];
+const PORTABLE_PARTS: &[&str] =
+    &["call", "dispatch", "launch", "pool", "transfer", "exchange", "status", "callback", "ffi"];
 
 const FLAGS: &[&str] = &[
     "-std=gnu11",

@@ -20,7 +20,7 @@ pub use artifact::Artifact;
 pub use builder::{Builder, Computation, Operand, Value, attributes};
 pub use error::{Error, Result};
 pub use executable::{Buffer, Executable, Execution, LoadOptions};
-pub use host::{Host, HostError, Port};
+pub use host::{Callback, Host, HostError, Port};
 #[cfg(feature = "compiler")]
 pub use module::{CompileOptions, Module};
 pub use shape::Shape;

@@ -73,6 +73,12 @@ impl Module {
         Self { hlo, source: None, options: ImportOptions::default() }
     }
 
+    /// Has the C function `symbol` serve the custom calls of that target, such as a handler those of a `jax.ffi` name.
+    pub fn with_custom_call_symbol(mut self, target: &str, symbol: &str) -> Self {
+        import::rename_targets(&mut self.hlo, &[(target.into(), symbol.into())]);
+        self
+    }
+
     /// The shape of each parameter. With ranges, shapes here and in the result are the greatest.
     pub fn parameter_shapes(&self) -> Vec<Shape> {
         let count = self.hlo.entry().parameters.len() - usize::from(self.hlo.ranges.is_some());

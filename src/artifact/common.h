@@ -13,8 +13,9 @@ enum {
   XLA_AOT_ERROR_WORKER = 4,       /* parallel_for gave a task a worker index that is not below the thread count. */
   XLA_AOT_ERROR_HOOK_MISSING = 5, /* The model needs a hook that is null. */
   XLA_AOT_ERROR_HOOK_FAILED = 6,  /* A hook did not return 0. */
-  XLA_AOT_ERROR_CUSTOM_CALL = 7,  /* A custom call set its status to failure. */
+  XLA_AOT_ERROR_CUSTOM_CALL = 7,  /* A custom call set its status to failure, or an FFI handler gave an error. */
   XLA_AOT_ERROR_DEVICE = 8,       /* options->device is not below the model's count of devices. */
+  XLA_AOT_ERROR_CALLBACK = 9,     /* A Python callback that no hook serves was reached, as when a check has failed. */
   XLA_AOT_ERROR_SIZES = 12        /* A size is outside its range, or the sizes break a constraint. Nothing was written. */
 };
 
@@ -31,6 +32,25 @@ typedef struct xla_aot_transfer {
   const int64_t *dims;       /* For each dimension, its size or bound. */
   const uint8_t *is_dynamic; /* For each dimension, whether its size follows the data. */
 } xla_aot_transfer;
+
+/* An operand or a result of a callback: dense and row-major at its real sizes, even where the model has only bounds. */
+typedef struct xla_aot_buffer {
+  const char *type; /* HLO's name for the element type, such as "f32". */
+  size_t rank;
+  const int64_t *dims;
+  size_t bytes;
+  void *data; /* An operand's must not be written. */
+} xla_aot_buffer;
+
+/* A Python callback that the model has reached. Its strings are static, and the rest lasts until the hook returns. */
+typedef struct xla_aot_callback {
+  uint64_t index;   /* JAX's number for the Python function, as the model's header lists it. */
+  const char *kind; /* "pure_callback", "io_callback", "debug_callback", "debug_print", or if unknown "callback". */
+  const char *file; /* The Python file's name and the line in it, or "" and 0 if the module does not say. */
+  size_t line;
+  size_t operand_count, result_count;
+  const xla_aot_buffer *operands, *results;
+} xla_aot_callback;
 
 /* One device's share of a collective: it sends a message to each target, and receives one from each source. It may be
    its own peer. A message is one part of each array. Arithmetic is the model's own work, so only bytes move. */
@@ -75,7 +95,7 @@ typedef struct xla_aot_options {
   int (*outfeed)(void *context, const xla_aot_transfer *transfer, const void *data);
   int (*host_recv)(void *context, const xla_aot_transfer *transfer, void *data);
   int (*host_send)(void *context, const xla_aot_transfer *transfer, const void *data);
-  /* Hears why a custom call failed. */
+  /* Hears why a custom call failed, or the kind of a callback that no hook serves and a message with its line. */
   void (*custom_call_failed)(void *context, const char *symbol, const char *message);
   /* For a model with several devices: which one this call is, as replica * partitions + partition. */
   size_t device;
@@ -83,12 +103,17 @@ typedef struct xla_aot_options {
      waits until that exchange is done with them. Several may be under way. Each returns 0, or else ends the call. */
   int (*start_exchange)(void *context, const xla_aot_exchange *exchange);
   int (*end_exchange)(void *context, uint64_t id);
+  /* Stands in for the Python callbacks: fills the results, and returns 0, or anything else to end the call. For one that
+     it does not serve it returns XLA_AOT_ERROR_CALLBACK, which is as if there were no hook: a debug_print is skipped,
+     and any other callback ends the call with that code. */
+  int (*callback)(void *context, const xla_aot_callback *callback);
 } xla_aot_options;
 
 #ifdef __cplusplus
 }
 #endif
 
-#define XLA_AOT_DEFAULT_OPTIONS {sizeof(xla_aot_options), 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL}
+#define XLA_AOT_DEFAULT_OPTIONS \
+  {sizeof(xla_aot_options), 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL}
 
 #endif /* XLA_AOT_COMMON_H */

@@ -3,7 +3,7 @@
 //! An entry of static shapes runs one *routine*, a host program. An entry with [`Ranges`] has a routine for each
 //! [`Variant`]. Routines are numbered through the whole artifact, in the order of entries and variants.
 
-use super::{Devices, KernelWork, Ranges, Signature, Variant};
+use super::{Devices, Hook, KernelWork, Ranges, Signature, Variant};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -23,13 +23,24 @@ pub struct Entry {
     /// The one for the greatest sizes is first. There are none without `ranges`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variants: Vec<Variant>,
+    /// The Python callbacks that it can reach. With `ranges`, their arrays are those of the greatest sizes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub callbacks: Vec<Hook>,
     /// What each distinct kernel of its first routine does, for `inspect`.
     pub work: Vec<KernelWork>,
 }
 
 impl From<Signature> for Entry {
     fn from(signature: Signature) -> Self {
-        Self { name: None, signature, devices: None, ranges: None, variants: Vec::new(), work: Vec::new() }
+        Self {
+            name: None,
+            signature,
+            devices: None,
+            ranges: None,
+            variants: Vec::new(),
+            callbacks: Vec::new(),
+            work: Vec::new(),
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! `NAME.h`: the C interface of a CPU object.
 
+mod callbacks;
 mod sizes;
 
 use super::arguments::ArgumentTable;
@@ -216,6 +217,7 @@ size_t {scratch_bytes}(const xla_aot_options *options);
             }
             section.arrays(f)?;
             ArgumentTable { prefix: section.name, entry: section.entry }.fmt(f)?;
+            section.callbacks(f)?;
         }
         writeln!(f, "\n#endif /* XLA_AOT_MODEL_{name} */")
     }

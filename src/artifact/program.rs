@@ -7,6 +7,10 @@
 //! graph the second time that they are reached. A `Repeat` of up to 2048 launches is one graph; a longer one replays
 //! its body.
 
+mod host_call;
+
+pub use host_call::*;
+
 use super::{Exchange, Matmul, Slice};
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +70,8 @@ pub enum Step {
     },
     /// Calls the user's own function. CPU only.
     CustomCall(Box<CustomCall>),
+    /// Calls the hook for a Python callback, or a handler of XLA's FFI.
+    HostCall(Box<HostCall>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -127,6 +133,10 @@ impl Step {
             Self::EndExchange { .. } => Vec::new(),
             Self::Receive { arrays, .. } | Self::Send { arrays, .. } => {
                 arrays.iter_mut().map(|array| &mut array.slice).collect()
+            }
+            Self::HostCall(call) => {
+                let arrays = call.operands.iter_mut().chain(&mut call.results).flatten();
+                arrays.map(|array| &mut array.slice).chain(&mut call.sizes).collect()
             }
             Self::CustomCall(call) => {
                 let (mut slices, mut pending) =

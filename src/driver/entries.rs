@@ -2,7 +2,7 @@
 
 use super::signature;
 use crate::array::Array;
-use crate::artifact::{Dimension, Entry, Input, Signature, Variant, is_symbolic, symbolic_shape};
+use crate::artifact::{Dimension, Entry, Hook, Input, Signature, Variant, is_symbolic, symbolic_shape};
 use crate::hlo::Module;
 use crate::import::{self, ImportOptions, Source};
 use crate::passes;
@@ -92,6 +92,7 @@ impl Outline {
         let (mut entries, mut routines) = (self.entries, &program.routines[..]);
         let mut scratch_bytes = routines.iter().map(|routine| routine.scratch_bytes).fold(0, u64::max);
         for (entry, parts) in entries.iter_mut().zip(self.variants) {
+            entry.callbacks = Hook::all(&routines[0].steps);
             entry.work = routines[0].work.clone();
             for ((dimensions, bounded), routine) in parts.into_iter().zip(routines) {
                 let ranges = entry.ranges.as_ref().expect("only a module with ranges has variants");

@@ -41,7 +41,7 @@ pub enum CustomCallKind {
     PythonCallback,
     /// A kernel of XLA's, or of a library under it, that we have no counterpart of.
     UnknownLibrary,
-    /// A C function that the user links in.
+    /// A C function that the user links in, which may be a handler of XLA's FFI.
     User,
 }
 
@@ -49,13 +49,19 @@ const LIBRARY_PREFIXES: &[&str] = &[
     "__cublas",
     "__gpu$",
     "__onednn",
+    "__xla",
+    "cpu_csr_sparse_dense_ffi",
     "cu_cholesky_update",
+    "cu_threefry2x32_ffi",
     "cu_tridiagonal_solve",
     "cuhybrid_",
     "cusolver_",
     "cusparse_",
+    "dce_sink",
     "hipsolver_",
     "lapack_",
+    "oneapisolver_",
+    "oneapisparse_",
     "tridiagonal_solve_perturbed_ffi",
     "xla.",
 ];
@@ -81,12 +87,12 @@ pub fn classify(spec: &CustomCallSpec) -> Result<CustomCallKind, String> {
         "TopK" => CustomCallKind::TopK,
         "ApproxTopK" => CustomCallKind::ApproxTopK { dim: Config::parse(&spec.config)?.required("reduction_dim")? },
         "AllocateBuffer" => CustomCallKind::Uninitialized,
-        "cpu_lgamma_ffi" => CustomCallKind::Lgamma,
-        "cpu_digamma_ffi" => CustomCallKind::Digamma,
+        "cpu_lgamma_ffi" | "cu_lgamma_ffi" => CustomCallKind::Lgamma,
+        "cpu_digamma_ffi" | "cu_digamma_ffi" => CustomCallKind::Digamma,
         "PadToStatic" => CustomCallKind::PadToStatic,
         "SliceToDynamic" => CustomCallKind::SliceToDynamic,
         SEED_TARGET => CustomCallKind::Seed,
-        target if target.starts_with("xla_") && target.contains("python") && target.ends_with("_callback") => {
+        target if target.starts_with("xla_") && target.contains("python") && target.contains("_callback") => {
             CustomCallKind::PythonCallback
         }
         target if is_nonsymmetric_eig(target) => CustomCallKind::NonsymmetricEig,
@@ -94,6 +100,11 @@ pub fn classify(spec: &CustomCallSpec) -> Result<CustomCallKind, String> {
         target if Foreign::of(target).is_some() => CustomCallKind::UnknownLibrary,
         _ => CustomCallKind::User,
     })
+}
+
+pub fn is_c_identifier(name: &str) -> bool {
+    name.starts_with(|first: char| !first.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 impl CustomCallSpec {

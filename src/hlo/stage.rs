@@ -79,7 +79,9 @@ fn check_core(computation: &Computation, id: InstId) -> Verdict {
     let is_expanded = match &inst.op {
         Op::Unary(UnaryOp::Real | UnaryOp::Imag) => false,
         Op::BitcastConvert => computation.array(inst.operands[0]).ty.bits() == inst.shape.array().ty.bits(),
-        Op::CustomCall(spec) => matches!(classify(spec), Ok(CustomCallKind::Seed | CustomCallKind::User)),
+        Op::CustomCall(spec) => {
+            matches!(classify(spec), Ok(CustomCallKind::Seed | CustomCallKind::User | CustomCallKind::PythonCallback))
+        }
         Op::Dot(spec) => spec.algorithm.is_none(),
         op => !matches!(op.class(), OpClass::Call | OpClass::DynamicSize | OpClass::Expanded),
     };

@@ -17,6 +17,7 @@
 //! another layout. The result only inherits that layout, and front ends drop it too.
 
 mod bitcast;
+mod callbacks;
 mod decode;
 mod expansions;
 mod findings;
@@ -40,10 +41,12 @@ mod text;
 mod torch;
 
 pub use bitcast::call_with_layouts;
+pub use callbacks::rename_targets;
 pub use hoisted::check_none_hoisted;
 pub use proto::to_proto;
 pub use refine::SymbolicParameter;
 pub use source::{SEPARATOR, Source};
+pub use stablehlo::read_ffi_attributes;
 pub use text::{parse_labels, parse_literal, parse_sharding};
 
 use crate::artifact::{Dimension, Ranges};
@@ -91,6 +94,16 @@ pub struct ImportOptions {
     #[arg(skip)]
     pub target: Option<Target>,
 
+    /// Leave out jax.debug.print and jax.debug.callback
+    ///
+    /// In StableHLO without debug information, where nothing tells them apart, this is every callback with no results.
+    #[arg(long)]
+    pub drop_prints: bool,
+
+    /// The C function that serves a custom call, such as the handler of a jax.ffi target [default: the target's name]
+    #[arg(long, value_name = "TARGET=SYMBOL", value_parser = parse_symbol)]
+    pub custom_call_symbol: Vec<(String, String)>,
+
     /// The module is only being verified, so it does not matter how many devices it is for.
     #[arg(skip)]
     pub only_verifies: bool,
@@ -111,6 +124,12 @@ pub enum BitGenerator {
     #[value(alias = "default")]
     Philox,
     ThreeFry,
+}
+
+fn parse_symbol(text: &str) -> Result<(String, String), &'static str> {
+    let pair = text.rsplit_once('=').filter(|(_, symbol)| crate::hlo::custom_call::is_c_identifier(symbol));
+    let (target, symbol) = pair.ok_or("expected a target, `=` and the name of a C function, as in rms_norm=RmsNorm")?;
+    Ok((target.into(), symbol.into()))
 }
 
 impl ImportOptions {
@@ -193,6 +212,7 @@ fn finish(
         )
         .into());
     }
+    callbacks::prepare(&mut module, options);
     if options.rng_bit_generator == Some(BitGenerator::ThreeFry) {
         let ops =
             module.computations.iter_mut().flat_map(|computation| &mut computation.insts).map(|inst| &mut inst.op);

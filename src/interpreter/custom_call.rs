@@ -3,11 +3,12 @@
 use super::element::{Element, collect, elements};
 use super::machine::Machine;
 use super::movement::resize;
+use super::value::RuntimeValue;
 use super::{dynamic, linalg, sort};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape};
-use crate::hlo::CustomCallSpec;
-use crate::hlo::custom_call::{CustomCallKind, classify};
+use crate::hlo::custom_call::{CustomCallKind, Interface, classify};
 use crate::hlo::formula::{BERNOULLI, DIGAMMA_ROOT};
+use crate::hlo::{CustomCallSpec, Diagnostic, Diagnostics, Inst};
 use anyhow::{Error, Result, bail, ensure};
 use std::f64::consts::PI;
 
@@ -82,13 +83,41 @@ pub fn apply(
         ) => return Err(unsuitable()),
         (CustomCallKind::NonsymmetricEig, ..) => bail!("`{target}`, a non-symmetric eigensolver, is not supported"),
         (CustomCallKind::PythonCallback, ..) => {
-            bail!("`{target}` calls back into Python; export the module without it")
+            bail!("`{target}` calls back into Python, which it cannot do here")
         }
         (CustomCallKind::UnknownLibrary, ..) => bail!("`{target}` is a library kernel that is not supported"),
         (CustomCallKind::User, ..) => bail!("`{target}` is a function of your own, which only compiled CPU code calls"),
     };
     let suits = |(array, result): (&Array, &&ArrayShape)| result.admits(array.shape());
     if arrays.len() == results.len() && arrays.iter().zip(results).all(suits) { Ok(arrays) } else { Err(unsuitable()) }
+}
+
+/// Has the host serve a Python callback.
+pub fn call_back(
+    machine: &mut Machine,
+    spec: &CustomCallSpec,
+    inst: &Inst,
+    operands: Vec<RuntimeValue>,
+    declared: &[&Shape],
+) -> Result<RuntimeValue> {
+    Interface::of(spec, declared, &inst.shape).map_err(Error::msg)?;
+    let mut operands = RuntimeValue::flatten(operands);
+    let mut sizes = operands.split_off(operands.len() - spec.shape_operands).into_iter();
+    let actual = |bound: &ArrayShape| {
+        let mut dims = bound.dims.clone();
+        if !bound.dynamic_dims.is_empty() {
+            let sizes = sizes.next().expect("sizes for each dynamic result");
+            for &dim in &bound.dynamic_dims {
+                dims[dim] = Element::at(&sizes, dim).int().clamp(0, dims[dim].into()) as i64;
+            }
+        }
+        ArrayShape::new(bound.ty, dims)
+    };
+    let results: Vec<ArrayShape> = inst.shape.arrays().into_iter().map(actual).collect();
+    // The failure is the model's, and reads as it does in compiled code.
+    let given = (machine.host()?.call_back(&spec.callback(&inst.origin), operands, &results))
+        .map_err(|error| Diagnostics::from(Diagnostic::new(None, format!("{error:#}"))))?;
+    RuntimeValue::assemble(&inst.shape, &mut given.into_iter())
 }
 
 /// The others are given operands padded to their bounds.

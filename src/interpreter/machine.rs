@@ -4,7 +4,7 @@ use super::devices::Device;
 use super::element::Element;
 use super::liveness::Liveness;
 use super::value::RuntimeValue;
-use super::{collective, dispatch, dynamic, movement};
+use super::{collective, custom_call, dispatch, dynamic, movement};
 use crate::array::{Array, ArrayShape, ElementType, Shape};
 use crate::error::MachineLacks;
 use crate::hlo::{ComputationId, Diagnostic, Diagnostics, Inst, Module, Op};
@@ -65,7 +65,12 @@ impl<'a> Machine<'a> {
                         operands.map(|(position, id)| read(position, &mut values[id.index()])).collect();
                     let declared: Vec<&Shape> = inst.operands.iter().map(|&id| &computation[id].shape).collect();
                     let annotated = collective::annotated(self, computation, inst, &operands).transpose();
-                    let value = annotated.unwrap_or_else(|| self.execute(&inst.op, operands, &declared, &inst.shape));
+                    let value = annotated.unwrap_or_else(|| match &inst.op {
+                        Op::CustomCall(spec) if spec.is_callback() => {
+                            custom_call::call_back(self, spec, inst, operands, &declared)
+                        }
+                        op => self.execute(op, operands, &declared, &inst.shape),
+                    });
                     value.map_err(|error| locate(error, inst))?
                 }
             };

@@ -2,8 +2,9 @@
 
 use super::expand::is_scalar_code;
 use crate::array::Shape;
-use crate::hlo::custom_call::{CustomCallKind, Foreign, classify};
-use crate::hlo::{Computation, CustomCallApi, CustomCallSpec, Diagnostic, Diagnostics, Grid, Inst, Module, Op};
+use crate::artifact::ffi_type;
+use crate::hlo::custom_call::{CustomCallKind, Foreign, Interface, classify, is_c_identifier};
+use crate::hlo::{Computation, CustomCallSpec, Diagnostic, Diagnostics, Grid, Inst, Module, Op};
 use crate::machine::Machine;
 
 /// Why an instruction cannot be compiled, and what to do about it.
@@ -52,10 +53,6 @@ fn check_custom_call(
     let kind = classify(spec).map_err(|why| Refusal(format!("`{target}`: {why}"), None))?;
     let fits = kind.check(module, spec, operands, result);
     match kind {
-        CustomCallKind::PythonCallback => refuse(
-            "calls back into Python, which compiled code cannot do",
-            Some("export the function without pure_callback, io_callback and debug.print"),
-        ),
         CustomCallKind::NonsymmetricEig => refuse(
             "is a non-symmetric eigensolver, which is not supported",
             Some("use eigh if the matrix is symmetric"),
@@ -70,25 +67,30 @@ fn check_custom_call(
             ),
         ),
         CustomCallKind::ManualSharding => Ok(()),
-        CustomCallKind::User if spec.api == CustomCallApi::TypedFfi => refuse(
-            "is unknown, and uses XLA's typed FFI",
-            Some(
-                "a function of your own must have the signature of API_VERSION_ORIGINAL or API_VERSION_STATUS_RETURNING",
-            ),
-        ),
-        CustomCallKind::User if !is_c_identifier(&spec.target) => {
-            refuse("is unknown, and cannot name a C function", None)
-        }
         CustomCallKind::User if !machine.skeletons.custom_calls => {
-            refuse("is unknown, and functions of your own can be called only on the CPU", None)
+            refuse("is unknown, and functions and FFI handlers of your own can be called only on the CPU", None)
+        }
+        CustomCallKind::User if !is_c_identifier(&spec.target) => refuse(
+            "is unknown, and cannot name a C function",
+            Some("if it is your own, name its function with --custom-call-symbol TARGET=SYMBOL"),
+        ),
+        CustomCallKind::User if spec.is_handler() => {
+            check_handler(spec, operands, result).or_else(|why| refuse(&format!("cannot be called: {why}"), None))
         }
         _ => fits.map_err(|why| Refusal(why, None)),
     }
 }
 
-fn is_c_identifier(name: &str) -> bool {
-    name.starts_with(|first: char| !first.is_ascii_digit())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+fn check_handler(spec: &CustomCallSpec, operands: &[&Shape], result: &Shape) -> Result<(), String> {
+    Interface::of(spec, operands, result)?;
+    crate::import::read_ffi_attributes(&spec.config)?;
+    if !spec.callees.is_empty() {
+        return Err("it has called_computations, which only XLA's own handlers can run".into());
+    }
+    match operands.iter().copied().chain([result]).flat_map(Shape::arrays).find(|array| ffi_type(array.ty).is_none()) {
+        Some(array) => Err(format!("a handler cannot be given {array}; convert it to a type of 8 bits or more")),
+        None => Ok(()),
+    }
 }
 
 fn check_callees(inst: &Inst, unscalar: &[Option<&Inst>]) -> Result<(), Refusal> {

@@ -49,7 +49,7 @@ mod steps;
 mod work;
 
 pub use report::{Buffer, MemoryReport};
-pub use work::{kernel_work, location, stored_arrays};
+pub use work::{kernel_work, stored_arrays};
 
 use crate::artifact::{KernelWork, Site, Slice, Space, Step};
 use crate::hlo::{FusionSpec, Grid, Module};

@@ -4,10 +4,8 @@
 //! work that a kernel repeats.
 
 use crate::array::{ArrayShape, Shape};
-use crate::artifact::{KernelOutput, KernelWork, Location, Site};
-use crate::hlo::{
-    BlockLoop, Computation, Contraction, FusionSpec, Inst, InstId, Module, Op, Origin, ops, updated_operands,
-};
+use crate::artifact::{KernelOutput, KernelWork, Site};
+use crate::hlo::{BlockLoop, Computation, Contraction, FusionSpec, Inst, InstId, Module, Op, ops, updated_operands};
 use std::collections::BTreeMap;
 
 /// How often a computation runs in one call of the model.
@@ -88,14 +86,9 @@ fn weight(inst: &Inst) -> u32 {
     }
 }
 
-/// As it is shown to users and kept in artifacts.
-pub fn location(origin: &Origin) -> Option<Location> {
-    origin.source_line.as_ref().map(|source| Location { file: source.file_name().into(), line: source.line })
-}
-
 fn named_after(inst: &Inst, flops: u64, bytes: u64) -> Site {
     let (instruction, source) = (inst.origin.name.clone(), inst.origin.op_name.clone());
-    let location = location(&inst.origin);
+    let location = inst.origin.location();
     Site { operation: inst.op.name().into(), instruction, source, location, flops, bytes }
 }
 

@@ -1,15 +1,36 @@
 //! What a running module exchanges with its host, apart from its parameters and results.
 
-use crate::array::{Array, ArrayShape, StoredArray};
-use anyhow::{Context, Result};
+use crate::array::{Abbreviated, Array, ArrayShape, Shape, StoredArray};
+use crate::artifact::{Callback, CallbackKind};
+use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
+use std::io::{self, Write};
 use std::sync::Arc;
 
-/// Serves a module's transfers while it runs, in place of queues. These must not panic.
+/// Serves a module's transfers and Python callbacks while it runs, in place of queues. These must not panic.
 pub trait Callbacks: fmt::Debug + Send + Sync {
     fn receive(&self, device: usize, channel: Option<i64>, shape: &ArrayShape) -> Result<Array>;
     fn send(&self, device: usize, channel: Option<i64>, array: Array) -> Result<()>;
+    /// `None` if it does not serve this callback.
+    fn call_back(
+        &self,
+        device: usize,
+        callback: &Callback,
+        operands: &[Array],
+        results: &[ArrayShape],
+    ) -> Result<Option<Vec<Array>>>;
+}
+
+/// What becomes of a `jax.debug.print` that nothing serves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Prints {
+    #[default]
+    Skip,
+    /// Its line and its values go to standard output. The module does not hold its format.
+    Show,
+    /// Every callback that may be a print is skipped.
+    Drop,
 }
 
 /// A channel is the id of a host `send` or `recv`, or `None` for the infeed and the outfeed.
@@ -20,6 +41,7 @@ pub struct HostIo {
     pub seed: u64,
     /// Devices that meet in a collective must have the same.
     pub launch_id: i32,
+    pub prints: Prints,
     callbacks: Option<Arc<dyn Callbacks>>,
     device: usize,
     incoming: BTreeMap<Option<i64>, VecDeque<StoredArray>>,
@@ -57,6 +79,33 @@ impl HostIo {
         }
         self.outgoing.entry(channel).or_default().push(array);
         Ok(())
+    }
+
+    /// Serves a Python callback, and gives arrays of exactly the shapes in `results`.
+    pub fn call_back(&self, callback: &Callback, operands: Vec<Array>, results: &[ArrayShape]) -> Result<Vec<Array>> {
+        let served = self.callbacks.as_ref().map(|host| host.call_back(self.device, callback, &operands, results));
+        if let Some(given) = served.transpose().with_context(|| format!("{callback} failed"))?.flatten() {
+            let wanted = Shape::Tuple(results.iter().cloned().map(Shape::from).collect());
+            let found = Shape::Tuple(given.iter().map(|array| array.shape().clone().into()).collect());
+            ensure!(found == wanted, "{callback} must give {wanted}, but the host gave {found}");
+            return Ok(given);
+        }
+        let may_print = results.is_empty() && callback.kind.may_print();
+        match self.prints {
+            Prints::Show if may_print && callback.kind == CallbackKind::DebugPrint => {
+                let place = match &callback.location {
+                    Some(location) => location.to_string().escape_debug().to_string(),
+                    None => format!("debug_print {}", callback.index),
+                };
+                let values = Vec::from_iter(operands.iter().map(|array| format!(" {}", Abbreviated(array))));
+                writeln!(io::stdout(), "{place}:{}", values.join(","))?;
+            }
+            Prints::Skip if may_print && callback.kind == CallbackKind::DebugPrint => {}
+            Prints::Drop if may_print => {}
+            _ if may_print => bail!("{}; --drop-prints leaves it out", callback.unserved()),
+            _ => bail!(callback.unserved()),
+        }
+        Ok(Vec::new())
     }
 
     /// How many arrays are still queued, for each channel that has any.
@@ -105,6 +154,10 @@ impl HostIo {
             }
         }
         Ok(())
+    }
+
+    pub fn without_prints(&self) -> Self {
+        Self { prints: Prints::Drop, ..self.clone() }
     }
 
     pub fn without_sent(&self) -> Self {

@@ -34,7 +34,7 @@ mod workers;
 pub use device_array::DeviceArray;
 pub use executable::{Executable, Execution};
 pub use execute_options::{CustomOption, ExecuteOptions};
-pub use host_io::{Callbacks, HostIo};
+pub use host_io::{Callbacks, HostIo, Prints};
 pub use load_options::LoadOptions;
 
 /// What checking tools fill memory with, so that a read before any write shows: a NaN in most float types, and no

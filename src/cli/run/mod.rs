@@ -98,6 +98,7 @@ impl Run {
         let world = model.find_devices(device_count, &self.devices, environment)?;
         let expectation = self.expect.read(&signature)?;
         let mut host = self.transfers.host()?;
+        host.prints = self.model.prints();
         let options = self.execute.resolve(signature.parameters.len())?;
         let calls = calls::Calls { options, count: self.execute.repeat };
         // Of all that is read, only an --input can be a state, which the results may replace.

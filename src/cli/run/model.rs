@@ -9,7 +9,7 @@ use crate::artifact::{Artifact, Compute, CpuManifest, Dimension, Input, Signatur
 use crate::cli::module::{ModuleFile, read_inputs};
 use crate::options::{CompileArguments, CompileOptions, Environment, MatmulPrecision, Target, spelling};
 use crate::runtime::collectives::World;
-use crate::runtime::{Executable, HostIo, LoadOptions};
+use crate::runtime::{Executable, HostIo, LoadOptions, Prints};
 use anyhow::{Result, ensure};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -104,6 +104,14 @@ impl ModelOptions {
         }
     }
 
+    pub fn prints(&self) -> Prints {
+        #[cfg(feature = "compiler")]
+        if self.import.drop_prints {
+            return Prints::Drop;
+        }
+        Prints::Show
+    }
+
     fn gives_only(&self, options: CompileOptions) -> bool {
         self.compile == CompileArguments { options, ..CompileArguments::default() }
     }
@@ -118,7 +126,8 @@ impl ModelOptions {
         );
         #[cfg(feature = "compiler")]
         ensure!(
-            crate::import::ImportOptions { dims: Vec::new(), ..self.import.clone() } == Default::default(),
+            crate::import::ImportOptions { dims: Vec::new(), drop_prints: false, ..self.import.clone() }
+                == Default::default(),
             "the options for reading a module have no effect on {name}, which is compiled already"
         );
         let artifact = Artifact::read(dir)?;
@@ -252,7 +261,7 @@ impl Model {
         measure: Option<Measure>,
     ) -> Result<Outcome> {
         calls.options.apply_to(host)?;
-        let timed_host = measure.map(|_| host.clone());
+        let timed_host = measure.map(|_| host.without_prints());
         match self {
             Self::Compiled(artifact, entry, load) => {
                 let sites = (measure == Some(Measure::Kernels)).then(|| sites_of(&artifact)).transpose()?;

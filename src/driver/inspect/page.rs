@@ -5,7 +5,7 @@ use super::memory::label;
 use super::summary::kernels_by_cost;
 use crate::hlo::listing::Listing;
 use crate::hlo::{self, Detail, FusionSpec, Module, Op};
-use crate::plan::{kernel_work, location, stored_arrays};
+use crate::plan::{kernel_work, stored_arrays};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
@@ -47,7 +47,7 @@ fn computations(module: &Module, kernels: &BTreeMap<&FusionSpec, usize>) -> Valu
                 "callees": Value::from_iter(line.callees()),
                 "text": hlo::print_line(line, computation, &listing, detail),
                 "source": line.inst.origin.op_name,
-                "location": location(&line.inst.origin),
+                "location": line.inst.origin.location(),
                 "kernelNumber": if let Op::Fusion(spec) = &line.inst.op { kernels.get(&**spec) } else { None },
                 "stored": stored_arrays(line.inst),
             })

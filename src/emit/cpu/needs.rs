@@ -1,7 +1,7 @@
 //! What a host program needs from outside itself.
 
 use super::support::Part;
-use crate::artifact::{Entry, Step};
+use crate::artifact::{Callee, Entry, Step};
 use crate::plan::Program;
 use crate::runtime::loader::is_system_symbol;
 use anyhow::{Result, ensure};
@@ -30,6 +30,14 @@ impl Needs {
                 Step::Copy { to, .. } if to.bytes >= PARALLEL_COPY_BYTES => parallel,
                 Step::Receive { .. } | Step::Send { .. } => &[Part::Transfer],
                 Step::StartExchange(_) | Step::EndExchange { .. } => &[Part::Exchange],
+                Step::HostCall(call) => match &call.callee {
+                    Callee::Callback(_) => &[Part::Callback],
+                    Callee::Handler(handler) => {
+                        check_symbol(&handler.symbol)?;
+                        needs.custom_calls.insert(handler.symbol.clone());
+                        &[Part::Ffi]
+                    }
+                },
                 Step::CustomCall(call) => {
                     check_symbol(&call.symbol)?;
                     needs.custom_calls.insert(call.symbol.clone());

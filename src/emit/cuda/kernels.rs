@@ -60,7 +60,7 @@ fn lower_alignments(steps: &[Step], launches: &mut [CudaKernel]) -> Result<()> {
                 branches.iter().try_for_each(|branch| lower_alignments(branch, launches))?
             }
             Step::Matmul(_) | Step::Copy { .. } | Step::Seed { .. } | Step::Receive { .. } | Step::Send { .. } => {}
-            Step::DeviceNumber { .. } | Step::StartExchange(_) | Step::EndExchange { .. } => {}
+            Step::DeviceNumber { .. } | Step::StartExchange(_) | Step::EndExchange { .. } | Step::HostCall(_) => {}
             Step::CustomCall(call) => {
                 bail!("the custom call {:?} is a function of the host, so it needs --target=cpu", call.symbol)
             }

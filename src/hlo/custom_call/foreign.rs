@@ -41,7 +41,16 @@ const FAMILIES: &[Foreign] = &[
         help: "compile the module as it was before optimisation, and export attention with implementation=\"xla\"",
     },
     Foreign {
-        targets: &["hip_lu_pivots_to_permutation", "hip_threefry2x32*", "hipblas_*", "hipdnn_rnn*", "hipsparse_*"],
+        targets: &[
+            "hip_cholesky_update*",
+            "hip_digamma_ffi",
+            "hip_lgamma_ffi",
+            "hip_lu_pivots_to_permutation",
+            "hip_threefry2x32*",
+            "hipblas_*",
+            "hipdnn_rnn*",
+            "hipsparse_*",
+        ],
         what: "a library kernel for an AMD GPU",
         help: FOR_OUR_TARGETS,
     },

@@ -1,6 +1,6 @@
 //! The operands and results that each known custom call must have, which HLO itself leaves open.
 
-use super::CustomCallKind;
+use super::{CustomCallKind, Interface};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::{CustomCallSpec, Module};
 
@@ -55,7 +55,13 @@ impl CustomCallKind {
             (Self::Seed, _) => given.is_empty() && declared == ArrayShape::scalar(ElementType::U64).into(),
             (Self::TopK | Self::ApproxTopK { .. } | Self::Lgamma | Self::Digamma, _) => false,
             (Self::PadToStatic | Self::SliceToDynamic, _) => false,
-            (Self::NonsymmetricEig | Self::PythonCallback | Self::UnknownLibrary | Self::User, _) => true,
+            // It was checked before passes changed its arrays.
+            _ if spec.interface.is_some() => true,
+            (Self::PythonCallback, _) => return Interface::of(spec, operands, result).map(drop),
+            (Self::User, _) if spec.shape_operands > 0 && !spec.is_handler() => {
+                return Err("only a callback or a handler of XLA's FFI can have shape_operands".into());
+            }
+            (Self::NonsymmetricEig | Self::UnknownLibrary | Self::User, _) => true,
         };
         if suits { Ok(()) } else { Err(format!("`{}` cannot make {result} of {}", spec.target, Shape::Tuple(given))) }
     }

@@ -8,7 +8,7 @@ use crate::import::literal::read_dense;
 use crate::import::syntax::quote;
 
 /// The most integers that one repeated value may stand for in an attribute.
-const REPEAT_LIMIT: usize = 1 << 23;
+pub const REPEAT_LIMIT: usize = 1 << 23;
 
 #[derive(Clone)]
 pub struct Constant {

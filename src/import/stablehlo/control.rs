@@ -215,6 +215,12 @@ impl<'r, 't> Site<'_, 'r, 't> {
             _ => target,
         };
         let spec = CustomCallSpec { target, api, config, has_side_effect, callees, aliases, ..CustomCallSpec::seed() };
+        // JAX puts a callback that must happen once on a mesh of one device, which it names after that device.
+        let mesh = self.attributes.take("sdy.sharding").filter(|_| spec.is_callback()).and_then(|text| {
+            let name = text.split_once('@')?.1.split(',').next()?;
+            name.strip_prefix("single_device_").or(name.strip_prefix("maximal_mesh_"))?.parse().ok()
+        });
+        self.scope.origin.sharding = mesh.map(crate::hlo::Sharding::Maximal).or(self.scope.origin.sharding.take());
         let sees_layouts = spec.callees.is_empty() && spec.sees_layouts();
         let op = Op::CustomCall(Box::new(spec));
 

@@ -49,6 +49,9 @@ mod tree;
 mod types;
 
 use super::ImportOptions;
+
+pub use ffi::read_ffi_attributes;
+
 use super::literal::skip_blanks;
 use super::raw::RawModule;
 use super::source::byte_order_mark;

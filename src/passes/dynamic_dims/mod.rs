@@ -3,6 +3,7 @@
 
 mod combining;
 mod edge;
+mod host_call;
 mod indexing;
 mod movement;
 mod reshape;
@@ -187,6 +188,9 @@ fn any_operation(
             let arguments = pack_all(b)?;
             let returned = b.push(op, &arguments, packed(result));
             SizedValue::unpack(b, returned, result)
+        }
+        Op::CustomCall(spec) if spec.interface.is_some() && shapes.iter().chain([result]).any(is_dynamic) => {
+            host_call::call(b, &spec, operands, result)
         }
         _ if is_outside => {
             let arguments = pack_all(b)?;

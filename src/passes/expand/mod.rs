@@ -135,11 +135,10 @@ fn custom_call(
         CustomCallKind::Lgamma => gamma::lgamma(b, operands[0]),
         CustomCallKind::Digamma => gamma::digamma(b, operands[0]),
         CustomCallKind::Linalg(call) => linalg::call(b, call.routine, operands, result),
-        CustomCallKind::Seed | CustomCallKind::User => return Ok(None),
+        CustomCallKind::Seed | CustomCallKind::User | CustomCallKind::PythonCallback => return Ok(None),
         CustomCallKind::PadToStatic
         | CustomCallKind::SliceToDynamic
         | CustomCallKind::NonsymmetricEig
-        | CustomCallKind::PythonCallback
         | CustomCallKind::UnknownLibrary => return Err(format!("the custom call {} has no expansion", spec.target)),
     }))
 }

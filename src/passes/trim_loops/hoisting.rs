@@ -55,7 +55,10 @@ impl Loop<'_> {
 
     /// An instruction with invariant operands, before the loop. `None` if it must stay.
     fn copy_out(&self, b: &mut Builder, inst: &Inst, operands: &[InstId]) -> Option<InstId> {
-        if self.effects.has(&inst.op) || matches!(inst.op, Op::Parameter(_) | Op::CustomCall(_) | Op::AfterAll) {
+        if self.effects.has(&inst.op)
+            || calls_out(b.module, &inst.op)
+            || matches!(inst.op, Op::Parameter(_) | Op::AfterAll)
+        {
             return None;
         }
         let trips = || trip_count(&self.condition, &self.body, |position| splat_value(b, self.initial[position]));
@@ -88,6 +91,12 @@ impl Loop<'_> {
         });
         b.apply(Op::Conditional(vec![entered, skipped]), &[selector, arrays, nothing])
     }
+}
+
+/// Even a call with no side effect can fail, so it must not run if the loop has no trip.
+fn calls_out(module: &Module, op: &Op) -> bool {
+    matches!(op, Op::CustomCall(_))
+        || op.callees().iter().any(|&callee| module[callee].insts.iter().any(|inst| calls_out(module, &inst.op)))
 }
 
 fn holds_loop(module: &Module, op: &Op) -> bool {

@@ -32,6 +32,10 @@ impl<'a> Frame<'a> {
                 call.operands.iter().for_each(|operand| flatten_into(operand, &mut reads));
                 flatten_into(&call.result, &mut writes);
             }
+            (Op::CustomCall(spec), Step::HostCall(call)) if spec.interface.is_some() => {
+                reads.extend(call.operands.iter().flatten().map(|array| array.slice).chain(call.sizes));
+                writes.extend(call.results.iter().flatten().map(|array| array.slice));
+            }
             _ => bail!("another step stands in its place"),
         }
         // A custom call is given an empty slice for each token, which is no array.

@@ -1,6 +1,7 @@
 //! The structs of `artifact/common.h`, and hooks that lead to a [`HostIo`] and a [`Communicator`].
 
-use crate::array::{ArrayShape, ElementType};
+use crate::array::{Array, ArrayShape, ElementType};
+use crate::artifact::{self, CallbackKind, Location};
 use crate::runtime::buffer;
 use crate::runtime::collectives::{Communicator, ExchangeStart};
 use crate::runtime::host_io::HostIo;
@@ -38,6 +39,27 @@ struct Exchange {
     received: *const u64,
 }
 
+#[repr(C)]
+struct Buffer {
+    ty: *const c_char,
+    rank: usize,
+    dims: *const i64,
+    bytes: usize,
+    data: *mut u8,
+}
+
+#[repr(C)]
+struct Callback {
+    index: u64,
+    kind: *const c_char,
+    file: *const c_char,
+    line: usize,
+    operand_count: usize,
+    result_count: usize,
+    operands: *const Buffer,
+    results: *const Buffer,
+}
+
 type Hook = unsafe extern "C" fn(*mut c_void, &Transfer, *mut u8) -> c_int;
 
 #[repr(C)]
@@ -55,6 +77,7 @@ pub struct Options {
     device: usize,
     start_exchange: unsafe extern "C" fn(*mut c_void, &Exchange) -> c_int,
     end_exchange: unsafe extern "C" fn(*mut c_void, u64) -> c_int,
+    callback: unsafe extern "C" fn(*mut c_void, &Callback) -> c_int,
 }
 
 /// The hooks' context.
@@ -82,6 +105,7 @@ impl Options {
             device: 0,
             start_exchange,
             end_exchange,
+            callback,
         }
     }
 
@@ -146,6 +170,36 @@ unsafe extern "C" fn custom_call_failed(context: *mut c_void, symbol: *const c_c
     unsafe {
         let [symbol, message] = [symbol, message].map(|text| CStr::from_ptr(text).to_string_lossy());
         with_host(context, |_| Err(anyhow!("the custom call {symbol} failed: {message}")));
+    }
+}
+
+unsafe extern "C" fn callback(context: *mut c_void, call: &Callback) -> c_int {
+    // SAFETY: the object passes the options' context, terminated strings, and lists and data of the lengths that it gives.
+    unsafe {
+        let text = |text| CStr::from_ptr(text).to_string_lossy();
+        let shape = |buffer: &Buffer| -> Result<ArrayShape> {
+            let ty = ElementType::from_name(&text(buffer.ty)).context("a callback has an unknown element type")?;
+            Ok(ArrayShape::new(ty, slice::from_raw_parts(buffer.dims, buffer.rank)))
+        };
+        let read = |buffer: &Buffer| {
+            buffer::decode(&shape(buffer)?, slice::from_raw_parts(buffer.data, buffer.bytes).to_vec())
+        };
+        let kind = CallbackKind::NAMED.into_iter().find(|kind| kind.name() == text(call.kind));
+        let callback = artifact::Callback {
+            index: call.index,
+            kind: kind.unwrap_or(CallbackKind::Callback),
+            location: (call.line > 0).then(|| Location { file: text(call.file).into(), line: call.line as u32 }),
+        };
+        let operands = slice::from_raw_parts(call.operands, call.operand_count);
+        let results = slice::from_raw_parts(call.results, call.result_count);
+        with_host(context, |Host { io, .. }| {
+            let operands: Vec<Array> = operands.iter().map(read).collect::<Result<_>>()?;
+            let shapes: Vec<ArrayShape> = results.iter().map(shape).collect::<Result<_>>()?;
+            for (array, result) in io.call_back(&callback, operands, &shapes)?.iter().zip(results) {
+                slice::from_raw_parts_mut(result.data, result.bytes).copy_from_slice(array.bytes());
+            }
+            Ok(())
+        })
     }
 }
 

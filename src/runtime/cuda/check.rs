@@ -1,7 +1,7 @@
 //! Proves, before anything runs, that a host program stays within its memory and writes only what it may.
 
 use crate::artifact::{
-    CUDA_ALIGNMENT, CudaKernel, CudaManifest, Exchange, Manifest, Matmul, Route, Signature, Slice, Space, Step,
+    CUDA_ALIGNMENT, Callee, CudaKernel, CudaManifest, Exchange, Manifest, Matmul, Route, Signature, Slice, Space, Step,
     Transfer,
 };
 use anyhow::{Context, Result, bail, ensure};
@@ -72,6 +72,19 @@ impl Checker<'_> {
             }
             Step::Send { channel: _, arrays } => {
                 arrays.iter().try_for_each(|array| self.read(&array.slice, transferred(array)?))
+            }
+            Step::HostCall(call) => {
+                ensure!(matches!(call.callee, Callee::Callback(_)), "a handler of XLA's FFI can only run on the CPU");
+                call.arrays().try_for_each(|array| transferred(array).map(drop))?;
+                call.operands
+                    .iter()
+                    .flatten()
+                    .try_for_each(|array| self.read(&array.slice, array.shape.byte_size() as u64))?;
+                call.results
+                    .iter()
+                    .flatten()
+                    .try_for_each(|array| self.write(&array.slice, array.shape.byte_size() as u64))?;
+                call.sizes.iter().try_for_each(|sizes| self.read(sizes, sizes.bytes))
             }
             Step::CustomCall(call) => bail!("the custom call {:?} can only run on the CPU", call.symbol),
         }

@@ -3,7 +3,8 @@
 use super::dispatch::Dispatch;
 use super::queue::CommandQueue;
 use super::replay::{Graphs, Sequence};
-use crate::artifact::{CudaManifest, Entry, Exchange, Manifest, Slice, Space, Step};
+use crate::array::ArrayShape;
+use crate::artifact::{Callee, CudaManifest, Entry, Exchange, HostCall, Manifest, Slice, Space, Step};
 use crate::runtime::backend::{Addresses, Backend, Selection};
 use crate::runtime::buffer;
 use crate::runtime::collectives::{Communicator, ExchangeStart};
@@ -246,7 +247,28 @@ impl<Q: CommandQueue> Call<'_, Q> {
                 let bytes = self.read(&transfer.slice, transfer.shape.buffer_size())?;
                 host.send(*channel, buffer::decode(&transfer.shape, bytes)?)
             }),
+            Step::HostCall(call) => self.call_back(call, host),
             Step::CustomCall(_) => unreachable!("the check refuses custom calls"),
         }
+    }
+
+    fn call_back(&self, call: &HostCall, host: &HostIo) -> Result<()> {
+        let Callee::Callback(callback) = &call.callee else { unreachable!("the check refuses handlers") };
+        let mut shapes = Vec::from_iter(call.arrays().map(|array| ArrayShape::new(array.shape.ty, &*array.shape.dims)));
+        if let Some(sizes) = &call.sizes {
+            let sizes = self.read(sizes, sizes.bytes as usize)?;
+            for (dim, &size) in shapes.iter_mut().flat_map(|shape| &mut shape.dims).zip(sizes.as_chunks().0) {
+                *dim = i64::from_le_bytes(size).clamp(0, *dim);
+            }
+        }
+        let results = shapes.split_off(call.operands.iter().flatten().count());
+        let operands = (call.operands.iter().flatten().zip(&shapes))
+            .map(|(operand, shape)| buffer::decode(shape, self.read(&operand.slice, shape.byte_size())?));
+        let given = host.call_back(callback, operands.collect::<Result<_>>()?, &results)?;
+        call.results
+            .iter()
+            .flatten()
+            .zip(given)
+            .try_for_each(|(result, array)| self.write(&result.slice, array.bytes()))
     }
 }

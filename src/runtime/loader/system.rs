@@ -6,10 +6,12 @@ use std::ffi::CString;
 
 const LIBC: &[&str] = &[
     "clock_gettime",
+    "free",
     "getpid",
     "memcpy",
     "memmove",
     "memset",
+    "posix_memalign",
     "pthread_create",
     "pthread_join",
     "pthread_self",

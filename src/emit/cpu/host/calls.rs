@@ -24,6 +24,12 @@ impl<'c> Host<'c, '_> {
         })
     }
 
+    /// Declares it with the type of `API_VERSION_ORIGINAL`. Any other is called by the support code.
+    pub(super) fn users_function(self, symbol: &str) -> FunctionValue<'c> {
+        let original = self.context.void_type().fn_type(&[self.pointer_type().into(); 2], false);
+        self.module.get_function(symbol).unwrap_or_else(|| self.module.add_function(symbol, original, None))
+    }
+
     fn kernel(self, number: usize) -> FunctionValue<'c> {
         let ty = kernel_type(self.module, &self.program.kernels[number].1, Convention::Cpu);
         self.declare(&kernel_symbol(self.program, number), ty)
@@ -90,7 +96,11 @@ impl<'c> Emitter<'c, '_> {
     }
 
     /// A table on the stack, of a pointer for each item.
-    fn table<T>(&self, items: &[T], pointer: impl Fn(&T) -> Result<PointerValue<'c>>) -> Result<PointerValue<'c>> {
+    pub(super) fn table<T>(
+        &self,
+        items: &[T],
+        pointer: impl Fn(&T) -> Result<PointerValue<'c>>,
+    ) -> Result<PointerValue<'c>> {
         let table = self.local_words(items.len())?;
         for (item, index) in items.iter().zip(0..) {
             let pointer = pointer(item)?;
@@ -152,11 +162,7 @@ impl<'c> Emitter<'c, '_> {
 
     pub(super) fn custom_call(&mut self, call: &CustomCall) -> Result<()> {
         let host = self.host;
-        let original = host.context.void_type().fn_type(&[host.pointer_type().into(); 2], false);
-        let function = host
-            .module
-            .get_function(&call.symbol)
-            .unwrap_or_else(|| host.module.add_function(&call.symbol, original, None));
+        let function = host.users_function(&call.symbol);
         let operands = self.table(&call.operands, |operand| self.argument(operand))?;
         let result = self.argument(&call.result)?;
         if !call.returns_status {

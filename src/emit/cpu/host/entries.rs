@@ -83,7 +83,7 @@ impl<'c> Host<'c, '_> {
             .finish()
     }
 
-    fn numbers(self, numbers: impl Iterator<Item = i64>) -> BasicValueEnum<'c> {
+    pub(super) fn numbers(self, numbers: impl Iterator<Item = i64>) -> BasicValueEnum<'c> {
         let words = Vec::from_iter(numbers.map(|number| self.word(number as u64)));
         self.constant(self.context.i64_type().const_array(&words))
     }

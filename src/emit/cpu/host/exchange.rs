@@ -16,9 +16,9 @@ pub struct RouteTables<'c> {
 }
 
 impl<'c> Host<'c, '_> {
-    /// The address of a constant C array of structs.
-    pub(super) fn array_of(self, records: impl Iterator<Item = StructValue<'c>>) -> BasicValueEnum<'c> {
-        self.constant(self.context.const_struct(&Vec::from_iter(records.map(BasicValueEnum::from)), false))
+    /// The address of a constant C array.
+    pub(super) fn array_of(self, items: impl Iterator<Item = impl Into<BasicValueEnum<'c>>>) -> BasicValueEnum<'c> {
+        self.constant(self.context.const_struct(&Vec::from_iter(items.map(Into::into)), false))
     }
 
     fn route_tables(self, route: &Route) -> RouteTables<'c> {

@@ -6,6 +6,7 @@
 mod calls;
 pub mod entries;
 mod exchange;
+mod host_call;
 pub mod inlined;
 mod record;
 
@@ -45,6 +46,7 @@ fn own_weight(step: &Step) -> usize {
         Step::Launch { args, .. } => 1 + args.len(),
         Step::Matmul(call) => 1 + call.slices.len(),
         Step::CustomCall(call) => 1 + call.operands.iter().chain([&call.result]).map(addresses).sum::<usize>(),
+        Step::HostCall(call) => 2 + call.operands.len() + call.results.len(),
         Step::Receive { arrays, .. } | Step::Send { arrays, .. } => arrays.len(),
         Step::DeviceNumber { .. } | Step::StartExchange(_) | Step::EndExchange { .. } => 2,
         Step::Copy { .. } | Step::Seed { .. } | Step::Repeat { .. } | Step::While { .. } | Step::Branch { .. } => 2,
@@ -295,6 +297,7 @@ impl<'c> Emitter<'c, '_> {
             Step::Receive { channel, arrays } => self.transfer("xla_aot_receive", *channel, arrays),
             Step::Send { channel, arrays } => self.transfer("xla_aot_send", *channel, arrays),
             Step::CustomCall(call) => self.custom_call(call),
+            Step::HostCall(call) => self.host_call(call),
             Step::Matmul(_) => unreachable!("only CUDA calls cuBLASLt"),
         }
     }

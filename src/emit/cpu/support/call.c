@@ -58,7 +58,7 @@ INTERNAL int xla_aot_enter(routine *routine, const int64_t *sizes, const void *c
   call.workspace = call.scratch + xla_aot_model.arena_bytes;
   call.seed = call.options.seed;
   call.device = call.options.device;
-  call.error = call.process = 0;
+  call.run_id = call.error = call.process = 0;
   call.callers_float_mode = xla_aot_enter_float_mode();
   routine(&call);
   xla_aot_restore_float_mode(call.callers_float_mode);

@@ -2,7 +2,7 @@
 // place that says so. No object holds this file: build.rs compiles it for each triple, and makes each constant a field
 // of the Rust struct `Layout`.
 
-#include "support.h"
+#include "host_call.h"
 
 #define NUMBER(name, value) const uint64_t name = value;
 // Its offset and its size.
@@ -55,3 +55,21 @@ EXCHANGE(routes) EXCHANGE(peers) EXCHANGE(locations) EXCHANGE(sent_count) EXCHAN
 #define FIXED(member) \
   const uint64_t exchange_##member[2] = {offsetof(struct exchange, fixed.member), sizeof(((xla_aot_exchange *)0)->member)};
 FIXED(name) FIXED(signature) FIXED(id) FIXED(channel) FIXED(overlaps) FIXED(is_split) FIXED(array_count) FIXED(part_bytes)
+
+#define HOST_ARRAY(member) MEMBER(host_array, struct host_array, member)
+NUMBER(sizeof_host_array, sizeof(struct host_array))
+HOST_ARRAY(type) HOST_ARRAY(ffi_type) HOST_ARRAY(element_bytes) HOST_ARRAY(rank) HOST_ARRAY(dims) HOST_ARRAY(alias)
+
+#define HOST_CALL(member) MEMBER(host_call, struct host_call, member)
+NUMBER(sizeof_host_call, sizeof(struct host_call))
+HOST_CALL(name) HOST_CALL(operand_count) HOST_CALL(result_count) HOST_CALL(arrays)
+HOST_CALL(index) HOST_CALL(line) HOST_CALL(file) HOST_CALL(unserved) HOST_CALL(handler) HOST_CALL(attributes)
+
+#define FFI(name, member) MEMBER(ffi_##name, struct ffi_##name, member)
+NUMBER(sizeof_ffi_string, sizeof(struct ffi_string)) FFI(string, bytes) FFI(string, length)
+NUMBER(sizeof_ffi_scalar, sizeof(struct ffi_scalar)) FFI(scalar, type) FFI(scalar, value)
+NUMBER(sizeof_ffi_array, sizeof(struct ffi_array)) FFI(array, type) FFI(array, count) FFI(array, values)
+NUMBER(sizeof_ffi_attributes, sizeof(struct ffi_attributes))
+FFI(attributes, size) FFI(attributes, count) FFI(attributes, kinds) FFI(attributes, names) FFI(attributes, values)
+NUMBER(ffi_kind_array, FFI_ARRAY) NUMBER(ffi_kind_dictionary, FFI_DICTIONARY)
+NUMBER(ffi_kind_scalar, FFI_SCALAR) NUMBER(ffi_kind_string, FFI_STRING) NUMBER(ffi_token_type, FFI_TOKEN_TYPE)

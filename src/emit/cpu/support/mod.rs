@@ -17,6 +17,8 @@ pub enum Part {
     Transfer,
     Exchange,
     Status,
+    Callback,
+    Ffi,
 }
 
 /// Where a member lies in its C struct.
@@ -36,6 +38,8 @@ pub struct Support {
     transfer: &'static [u8],
     exchange: &'static [u8],
     status: &'static [u8],
+    callback: &'static [u8],
+    ffi: &'static [u8],
     pub layout: Layout,
 }
 
@@ -60,6 +64,8 @@ impl Support {
             Part::Transfer => self.transfer,
             Part::Exchange => self.exchange,
             Part::Status => self.status,
+            Part::Callback => self.callback,
+            Part::Ffi => self.ffi,
         }
     }
 

@@ -24,6 +24,7 @@ struct call {
   uint64_t callers_float_mode;
   int error;
   int process;  // The process id, once the pool has needed it.
+  int64_t run_id;  // Once an FFI handler has asked for it.
 };
 
 // The generated code of a host program. This and each step that can fail return 0, or else set `call->error`.
