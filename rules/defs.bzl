@@ -28,7 +28,8 @@ def _compiler(configuration):
     )
 
 _COMPILE_ATTRIBUTES = {
-    "module": attr.label(doc = "The module to compile.", mandatory = True, allow_single_file = True),
+    "module": attr.label(doc = "The module to compile.", allow_single_file = True),
+    "modules": attr.label_list(doc = "In place of `module`: the entries of one model.", allow_files = True),
     "model_name": attr.string(doc = "The prefix of the C symbols. By default, the target's name."),
     "bind": attr.label_list(doc = "Weights to make constants of.", allow_files = True),
     "cpu": attr.string(doc = "As --cpu. Without it, code is for this machine and stays out of shared caches."),
@@ -38,8 +39,11 @@ _COMPILE_ATTRIBUTES = {
 }
 
 def _compile(ctx, target, folder, outputs):
+    if bool(ctx.attr.module) == bool(ctx.attr.modules):
+        fail("give either `module` or `modules`")
+    modules = ctx.files.module + ctx.files.modules
     args = ctx.actions.args()
-    args.add("compile", ctx.file.module)
+    args.add_all("compile", modules)
     args.add("--name", ctx.attr.model_name or ctx.label.name)
     args.add("--target", target)
     args.add("-o", folder)
@@ -52,7 +56,7 @@ def _compile(ctx, target, folder, outputs):
     ctx.actions.run(
         executable = ctx.executable.compiler,
         arguments = [args],
-        inputs = [ctx.file.module] + ctx.files.bind + ctx.files.data,
+        inputs = modules + ctx.files.bind + ctx.files.data,
         outputs = outputs,
         execution_requirements = {"no-cache": "", "no-remote": ""} if is_native else {},
         mnemonic = "XlaAotCompile",
@@ -65,7 +69,7 @@ def _object(ctx):
 
 _xla_aot_object = rule(implementation = _object, attrs = dict(_COMPILE_ATTRIBUTES, outs = attr.output_list()))
 
-def xla_aot_library(name, module, model_name = None, bind = [], cpu = None, flags = [], data = [], compiler = None, loader = False, **kwargs):
+def xla_aot_library(name, module = None, model_name = None, bind = [], cpu = None, flags = [], data = [], compiler = None, loader = False, modules = [], **kwargs):
     """A cc_library that holds a model for the CPU. Its header is MODEL_NAME.h.
 
     Args:
@@ -78,6 +82,7 @@ def xla_aot_library(name, module, model_name = None, bind = [], cpu = None, flag
       data: Further files that the flags name.
       compiler: The xla-aot to use.
       loader: Whether to add the header xla_aot_weights.h, as --emit=loader does.
+      modules: In place of `module`: the entries of one model.
       **kwargs: For cc_library, such as `visibility`, or `deps` that define custom calls.
     """
     model_name = model_name or name
@@ -87,6 +92,7 @@ def xla_aot_library(name, module, model_name = None, bind = [], cpu = None, flag
     _xla_aot_object(
         name = name + "_compile",
         module = module,
+        modules = modules,
         model_name = model_name,
         bind = bind,
         cpu = cpu,

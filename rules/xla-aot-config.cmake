@@ -1,12 +1,13 @@
 # Compiles models with xla-aot, for CMake 3.20 or later: `find_package(xla-aot CONFIG REQUIRED)`.
 #
-#   xla_aot_add_library(NAME MODULE file [BIND file...] [FLAGS flag...] [DEPENDS file...])
+#   xla_aot_add_library(NAME MODULE file... [BIND file...] [FLAGS flag...] [DEPENDS file...])
 #       A static library for the CPU, with the header NAME.h.
-#   xla_aot_add_artifact(NAME MODULE file [TARGET cpu|cuda] [BIND file...] [FLAGS flag...] [DEPENDS file...])
+#   xla_aot_add_artifact(NAME MODULE file... [TARGET cpu|cuda] [BIND file...] [FLAGS flag...] [DEPENDS file...])
 #       The folder NAME.aot in the current binary folder, to load at run time.
 #   xla_aot_add_test(NAME SUITES path... [FLAGS flag...])
 #       A test that runs `xla-aot test`.
 #
+# Several modules are the entries of one model.
 # MODULE, BIND and SUITES are relative to the current source folder. A file among FLAGS needs its absolute path, and
 # belongs in DEPENDS too if the build makes it.
 #
@@ -36,7 +37,7 @@ endif()
 
 # Sets `folder` in its caller. `files` are those of the artifact, besides its manifest, that other rules use.
 function(_xla_aot_compile name files)
-  cmake_parse_arguments(PARSE_ARGV 2 arg "" "MODULE;TARGET" "BIND;FLAGS;DEPENDS")
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "TARGET" "MODULE;BIND;FLAGS;DEPENDS")
   if(NOT arg_MODULE OR arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "${name} takes MODULE, and then any of TARGET, BIND, FLAGS and DEPENDS")
   endif()
@@ -45,7 +46,11 @@ function(_xla_aot_compile name files)
   elseif(files AND NOT arg_TARGET STREQUAL "cpu")
     message(FATAL_ERROR "${name} is a library, which is for the CPU; use xla_aot_add_artifact")
   endif()
-  cmake_path(ABSOLUTE_PATH arg_MODULE NORMALIZE)
+  set(modules)
+  foreach(module IN LISTS arg_MODULE)
+    cmake_path(ABSOLUTE_PATH module NORMALIZE)
+    list(APPEND modules "${module}")
+  endforeach()
   foreach(weights IN LISTS arg_BIND)
     cmake_path(ABSOLUTE_PATH weights NORMALIZE)
     list(APPEND arg_FLAGS "--bind=${weights}")
@@ -56,9 +61,9 @@ function(_xla_aot_compile name files)
   add_custom_command(
     OUTPUT "${folder}/manifest.json" ${files}
     COMMAND "${CMAKE_COMMAND}" -E env --unset=XLA_FLAGS --unset=XLA_RNG_BIT_GENERATOR
-            "${XLA_AOT_EXECUTABLE}" compile "${arg_MODULE}" --name "${name}" --target "${arg_TARGET}" ${arg_FLAGS}
+            "${XLA_AOT_EXECUTABLE}" compile ${modules} --name "${name}" --target "${arg_TARGET}" ${arg_FLAGS}
             -o "${folder}" --depfile "${folder}.d"
-    DEPENDS "${arg_MODULE}" ${arg_DEPENDS} xla_aot_compiler "${CMAKE_BINARY_DIR}/xla-aot.stamp"
+    DEPENDS ${modules} ${arg_DEPENDS} xla_aot_compiler "${CMAKE_BINARY_DIR}/xla-aot.stamp"
     DEPFILE "${folder}.d"
     COMMENT "Compiling the model ${name}"
     VERBATIM)

@@ -1,7 +1,7 @@
 # Compiles models with xla-aot, for GNU Make 4.3 or later. Describe the models, then include this file:
 #
 #     XLA_AOT_MODELS = mlp
-#     mlp_MODULE = mlp.hlo               # by default, NAME.hlo
+#     mlp_MODULE = mlp.hlo               # by default, NAME.hlo; several are the entries of one model
 #     mlp_FLAGS = --bind weights.npz     # for `xla-aot compile`
 #     mlp_TARGET = cpu                   # the default, or cuda
 #     include xla-aot.mk

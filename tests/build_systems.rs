@@ -110,6 +110,8 @@ fn make_builds_the_example() {
     example.check("make", "build/classify", "make test", flag);
     example.run("make -q");
     assert_eq!(example.compilations("rm build/mlp.aot/mlp.o && make -j4"), 1);
+    example
+        .run("cp mlp.hlo b.hlo && make 'mlp_MODULE=mlp.hlo b.hlo' build/mlp.aot/mlp.h && grep mlp_b_run build/*/mlp.h");
     example.run("make mlp_TARGET=cuda mlp_FLAGS= build/mlp.aot/manifest.json && test -f build/mlp.aot/mlp.sm_80.cubin");
 }
 
@@ -126,9 +128,10 @@ fn cmake_builds_the_example() {
         example.edit(
             "CMakeLists.txt",
             "enable_testing",
-            "xla_aot_add_artifact(gpu MODULE mlp.hlo TARGET cuda)\nenable_testing",
+            "xla_aot_add_artifact(gpu MODULE mlp.hlo b.hlo TARGET cuda)\nenable_testing",
         );
-        example.run("cmake --build build && test -f build/gpu.aot/gpu.sm_80.cubin");
+        example.run("cp mlp.hlo b.hlo && cmake --build build && test -f build/gpu.aot/gpu.sm_80.cubin");
+        example.run("grep '\"name\": \"b\"' build/gpu.aot/manifest.json");
     }
 }
 
@@ -182,7 +185,8 @@ fn bazel_builds_the_example() {
     // An action has no environment in which to find libdevice, which a sine needs.
     example.edit("mlp.hlo", " sine(", " negate(");
     let artifact = r#""xla_aot_test", "xla_aot_artifact")
-xla_aot_artifact(name = "gpu", module = "mlp.hlo", target = "cuda", flags = ["--emit=ptx"])"#;
+xla_aot_artifact(name = "gpu", modules = ["mlp.hlo", "b.hlo"], target = "cuda", flags = ["--emit=ptx"])"#;
     example.edit("BUILD.bazel", r#""xla_aot_test")"#, artifact);
-    example.run("bazel build :gpu && test -f bazel-bin/gpu.aot/gpu.sm_80.ptx");
+    example.run("cp mlp.hlo b.hlo && bazel build :gpu && test -f bazel-bin/gpu.aot/gpu.sm_80.ptx");
+    example.run("grep '\"name\": \"b\"' bazel-bin/gpu.aot/manifest.json");
 }

@@ -56,6 +56,21 @@ fn the_example_runs_on_the_cpu_and_in_the_emulator() {
     run(&["missing"]).fails(2, "missing");
 }
 
+#[test]
+fn it_launches_an_entry_with_sizes() {
+    let sandbox = Sandbox::with(&[("decay.hlo", &decay())]);
+    let square = [&testdata("entries/square.mlir"), "--name=decay", "--dim=b=1..3", "--dim=n=1..4", "--dim=m=1..4"];
+    for (target, arguments) in [(&[][..], &[][..]), (&["--target=cuda", "--emit=emulator"], &["--emulate"])] {
+        compile(&sandbox, &[&square[..], target].concat());
+        link(&sandbox, "tests/c/library_with_sizes.c", &["-lxla_aot"]);
+        assert_eq!(
+            Outcome::of(program(&sandbox).args(arguments)).succeeds(),
+            "the artifact has no entry \"cube\"; it has decay, square\nb=1..3 n=1..4 m=1..4 \n\
+            the dimension n is 5, but the model is compiled for n=1..4\nthe model has ranges, but `sizes` is null\n"
+        );
+    }
+}
+
 /// What a program printed, and what the mock driver noted.
 struct MockRun {
     stdout: String,

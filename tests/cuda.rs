@@ -204,6 +204,19 @@ fn on_mock(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) ->
 }
 
 #[test]
+fn the_driver_pads_arrays_and_sets_sizes_on_its_stream() {
+    let square = fs::read_to_string(testdata("entries/square.mlir")).unwrap();
+    let sandbox = with_mock_driver(&square, &["--dim=b=2..3", "--dim=n=2..4", "--dim=m=2..4"]);
+    for [b, n, m] in [[3, 4, 4], [2, 4, 4], [3, 3, 4], [2, 4, 3], [2, 2, 3]] {
+        let sizes = [format!("--dim=b={b}"), format!("--dim=n={n}"), format!("--dim=m={m}"), "--random-inputs".into()];
+        let sizes = sizes.each_ref().map(String::as_str);
+        sandbox.xla_aot(&[&["run", "m.hlo", "--interpret", "--output=y.npy"], &sizes[..]].concat()).succeeds();
+        let (outcome, log) = on_mock(&sandbox, &[&["run", "m.aot", "--expect=y.npy"], &sizes[..]].concat(), &[]);
+        assert_eq!((outcome.succeeds().as_str(), log.as_str()), ("", "cubin 80\nleaked 0\n"));
+    }
+}
+
+#[test]
 fn the_driver_gets_the_best_cubin_or_else_the_ptx() {
     let sandbox = with_mock_driver(DOUBLING, &["--arch=sm_90a,sm_80,sm_86"]);
     for (capability, loaded) in [("80", "cubin 80"), ("89", "cubin 86"), ("90", "cubin 90"), ("120", "ptx 86")] {

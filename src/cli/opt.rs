@@ -106,10 +106,16 @@ impl Opt {
         for source in sources {
             let file = ModuleFile::parse(source, path, &self.import.for_target(options.target), environment)?
                 .bind(&options.bind)?;
-            let printed = file.with(|module, name, watch| match self.passes.as_slice() {
-                [] => driver::reach_stage(module, stage, options, name, watch),
-                names => driver::apply_passes(module, names, options, watch).map(Printed::Module),
-            })?;
+            let printed = match self.passes.as_slice() {
+                [] if stage.is_module() => {
+                    file.with(|module, name, watch| driver::reach_stage(module.into(), stage, options, name, watch))
+                }
+                [] => ModuleFile::with_entries(vec![file], |mut entries, name, watch| {
+                    driver::reach_stage(entries.remove(0), stage, options, name, watch)
+                }),
+                names => file
+                    .with(|module, _, watch| driver::apply_passes(module, names, options, watch).map(Printed::Module)),
+            }?;
             pieces.push(match printed {
                 Printed::Module(module) => self.format.write(&module),
                 Printed::Text(text) => text.into_bytes(),

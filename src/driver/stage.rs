@@ -2,7 +2,7 @@
 
 use super::dump::{first_ptx, with_dumps};
 use super::inspect::{Inspection, buffer_assignment};
-use super::{Event, Watch, compile, evaluator, optimize, program};
+use super::{EntryModules, Event, Watch, compile_entries, evaluator, optimize, program};
 use crate::emit::cpu::CpuTarget;
 use crate::emit::{LlvmIr, cuda};
 use crate::hlo::Module;
@@ -58,9 +58,10 @@ impl Stage {
     }
 }
 
-/// `default_name` and `watch` are as for [`compile`].
+/// `default_name` and `watch` are as for [`compile_entries`]. With ranges, a stage that is HLO, or the buffers, shows
+/// the module for the whole of them, and any other stage the artifact with its variants.
 pub fn reach_stage(
-    module: Module,
+    entry: EntryModules,
     stage: Stage,
     options: &CompileOptions,
     default_name: &str,
@@ -68,24 +69,28 @@ pub fn reach_stage(
 ) -> Result<Printed> {
     let target = options.checked_target()?;
     ensure!(stage.exists_for(target), "the {} target has no stage {}", spelling(&target), spelling(&stage));
-    let artifact = |module| compile(module, options, default_name, watch);
+    let artifact = |entry| compile_entries(vec![entry], options, default_name, watch);
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Ok(Printed::Text(match stage {
-        Stage::Input => return Ok(Printed::Module(module)),
+        Stage::Input => return Ok(Printed::Module(entry.module)),
         Stage::Hlo => {
             let work = |[mut module]: [Module; 1], watch: Watch| {
                 optimize(slice::from_mut(&mut module), machine(options)?, options, watch)?;
                 Ok(Printed::Module(module))
             };
-            return with_dumps([module], options, watch, work, |_| None);
+            return with_dumps([entry.module], options, watch, work, |_| None);
         }
-        Stage::Html => Inspection::of_module(module.into(), options, default_name, watch)?.html(),
-        Stage::BufferAssignment => {
-            with_dumps([module], options, watch, |[module], watch| planned_memory(module, options, watch), |_| None)?
-        }
+        Stage::Html => Inspection::of_module(entry, options, default_name, watch)?.html(),
+        Stage::BufferAssignment => with_dumps(
+            [entry.module],
+            options,
+            watch,
+            |[module], watch| planned_memory(module, options, watch),
+            |_| None,
+        )?,
         Stage::LlvmBeforeOptimizations | Stage::Llvm => {
             let listing = LlvmIr::default();
-            compile(module, options, default_name, &|event| match event {
+            compile_entries(vec![entry], options, default_name, &|event| match event {
                 Event::Llvm(part) if part.is_optimized == (stage == Stage::Llvm) => listing.add(part),
                 _ => watch(event),
             })?;
@@ -94,14 +99,14 @@ pub fn reach_stage(
         Stage::Ptx => {
             // PTX alone needs no ptxas.
             let options = &CompileOptions { emit: vec![EmitKind::Ptx], ..options.clone() };
-            let artifact = compile(module, options, default_name, watch)?;
+            let artifact = compile_entries(vec![entry], options, default_name, watch)?;
             text(artifact.file(&first_ptx(&artifact, options)?)?)
         }
         Stage::Header => {
-            let artifact = artifact(module)?;
+            let artifact = artifact(entry)?;
             text(artifact.file(&format!("{}.h", artifact.manifest.name))?)
         }
-        Stage::Manifest => artifact(module)?.manifest_text()?,
+        Stage::Manifest => artifact(entry)?.manifest_text()?,
     }))
 }
 

@@ -238,3 +238,34 @@ static void run_copy(const void *work) {
 int cuMemcpyHtoDAsync_v2(uint64_t to, const void *from, size_t n, void *stream) { NOT_CAPTURING(); COPY(HOST(to), from); }
 int cuMemcpyDtoHAsync_v2(void *to, uint64_t from, size_t n, void *stream) { NOT_CAPTURING(); COPY(to, HOST(from)); }
 int cuMemcpyDtoDAsync_v2(uint64_t to, uint64_t from, size_t n, void *stream) { COPY(HOST(to), HOST(from)); }
+
+// CUDA_MEMCPY2D. Each side is a place in memory of some type, of which only the device's is mocked.
+struct side { size_t x, y; int type; const void *host; uint64_t device; void *array; size_t pitch; };
+struct rows { struct side from, to; size_t width, height; };
+enum { MEMORY_OF_DEVICE = 2 };
+
+static void run_rows(const void *work) {
+    const struct rows *rows = work;
+    for (size_t row = 0; row < rows->height; row++) {
+        memcpy(HOST(rows->to.device + row * rows->to.pitch), HOST(rows->from.device + row * rows->from.pitch), rows->width);
+    }
+}
+
+int cuMemcpy2DAsync_v2(const struct rows *rows, void *stream) {
+    for (const struct side *side = &rows->from; side; side = side == &rows->from ? &rows->to : NULL) {
+        REQUIRE(side->type == MEMORY_OF_DEVICE && !side->x && !side->y && side->pitch >= rows->width, INVALID_VALUE);
+    }
+    return mock_enqueue(stream, run_rows, rows, sizeof *rows);
+}
+
+struct words { uint32_t *to, value; size_t count; };
+
+static void run_words(const void *work) {
+    const struct words *words = work;
+    for (size_t word = 0; word < words->count; word++) words->to[word] = words->value;
+}
+
+int cuMemsetD32Async(uint64_t to, unsigned value, size_t count, void *stream) {
+    REQUIRE(to % sizeof value == 0, INVALID_VALUE);
+    return mock_enqueue(stream, run_words, &(struct words){HOST(to), value, count}, sizeof(struct words));
+}

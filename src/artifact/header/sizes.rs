@@ -68,7 +68,7 @@ impl Section<'_> {
         let (name, Some(ranges)) = (self.name, &self.entry.ranges) else { return Ok(()) };
         let members = members(ranges);
         for constraint in &ranges.constraints {
-            writeln!(f, "/* A call is refused where: {} */", formula(&constraint.message))?;
+            writeln!(f, "/* The sizes have a constraint, whose message is: {} */", formula(&constraint.message))?;
         }
         writeln!(f, "typedef struct {name}_sizes {{")?;
         for (member, dimension) in members.iter().zip(&ranges.dimensions) {
