@@ -13,13 +13,14 @@ use crate::import::syntax::{integer, quote};
 
 /// Reads `[#stablehlo.output_operand_alias<output_tuple_indices = [0], operand_index = 1, ...>, ...]`.
 pub fn aliases<'t>(file: &File<'t>, text: &'t str) -> Read<Vec<AliasPaths>> {
-    let path = |text| syntax::list(text)?.into_iter().map(integer).collect::<Result<Vec<i64>, String>>();
+    let position = |text| integer::<u32>(text).map(i64::from);
+    let path = |text| syntax::list(text)?.into_iter().map(position).collect::<Result<Vec<i64>, String>>();
     let alias = |text| {
         let mut alias = AliasPaths { result: Vec::new(), parameter: 0, within_parameter: Vec::new() };
         for (name, value) in syntax::fields(file.resolve(text))? {
             match name {
                 "output_tuple_indices" => alias.result = path(value)?,
-                "operand_index" => alias.parameter = integer(value)?,
+                "operand_index" => alias.parameter = position(value)?,
                 "operand_tuple_indices" => alias.within_parameter = path(value)?,
                 _ => return Err(format!("an alias has no field `{name}`").into()),
             }
