@@ -11,12 +11,24 @@ use std::fs;
 
 /// Writes f32 tensors of small whole numbers, so that sums of their products are exact in any order.
 fn write_weights(sandbox: &Sandbox, file: &str, tensors: &[(&str, &[usize])]) {
+    write_weights_as(sandbox, file, Dtype::F32, tensors);
+}
+
+/// The values are the same in every `dtype`.
+fn write_weights_as(sandbox: &Sandbox, file: &str, dtype: Dtype, tensors: &[(&str, &[usize])]) {
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut fill =
-        |dims: &[usize]| (0..dims.iter().product()).flat_map(|_| f32::from(rng.i8(-4..5)).to_le_bytes()).collect();
+    let encode = |value: i8| match dtype {
+        Dtype::BF16 => half::bf16::from(value).to_le_bytes().to_vec(),
+        Dtype::F16 => half::f16::from(value).to_le_bytes().to_vec(),
+        Dtype::F32 => f32::from(value).to_le_bytes().to_vec(),
+        Dtype::F64 => f64::from(value).to_le_bytes().to_vec(),
+        Dtype::I64 => i64::from(value).to_le_bytes().to_vec(),
+        _ => unreachable!("no test has {dtype}"),
+    };
+    let mut fill = |dims: &[usize]| (0..dims.iter().product()).flat_map(|_| encode(rng.i8(-4..5))).collect();
     let data: Vec<Vec<u8>> = tensors.iter().map(|(_, dims)| fill(dims)).collect();
     let views = (tensors.iter().zip(&data))
-        .map(|(&(name, dims), bytes)| (name, TensorView::new(Dtype::F32, dims.to_vec(), bytes).unwrap()));
+        .map(|(&(name, dims), bytes)| (name, TensorView::new(dtype, dims.to_vec(), bytes).unwrap()));
     fs::write(sandbox.path(file), safetensors::serialize(views, None).unwrap()).unwrap();
 }
 
@@ -213,4 +225,172 @@ fn only_jaxs_nameless_leading_arrays_count_as_hoisted() {
     compile(without_arguments.replace(r#", metadata={op_name="jit(<lambda>)/mul"}"#, "")).succeeds();
     compile(HOISTED.replace("parameter(0)", r#"parameter(0), metadata={op_name="w"}"#)).succeeds();
     compile(HOISTED.replace("jit__lambda", "by_hand")).succeeds();
+}
+
+/// Compiles the modules into one artifact for each target, with `weights` bound as `dtype`. Checks that it holds them
+/// once, and that each entry gives exactly what the interpreter does for f32 weights. Each module's other parameters
+/// are integers.
+fn check_stored_once(modules: &[String], weights: &[(&str, &[usize])], dtype: Dtype) {
+    let names = Vec::from_iter((0..modules.len()).map(|number| format!("e{number}")));
+    let files = Vec::from_iter(names.iter().map(|name| format!("{name}.hlo")));
+    let sandbox = Sandbox::with(&Vec::from_iter(files.iter().zip(modules).map(|(file, text)| (&**file, &**text))));
+    write_weights(&sandbox, "wide.safetensors", weights);
+    write_weights_as(&sandbox, "w.safetensors", dtype, weights);
+    for file in &files {
+        let output = format!("--output={file}.npz");
+        sandbox
+            .xla_aot(&["run", file, "--interpret", "--bind=wide.safetensors", "--random-inputs", &output])
+            .succeeds();
+    }
+    let size = |file: &str| fs::metadata(sandbox.path(file)).unwrap().len();
+    let targets = [("--target=cpu", "out/m.o", None), ("--target=cuda", "out/m.constants.bin", Some("--emulate"))];
+    for (target, stored, emulate) in targets {
+        let options = ["--bind=w.safetensors", "--name=m", "--output=out", target];
+        let compile = ["compile"].into_iter().chain(files.iter().map(String::as_str)).chain(options);
+        let emit = emulate.map(|_| "--emit=emulator");
+        sandbox.xla_aot(&Vec::from_iter(compile.chain(emit))).succeeds();
+        let (stored, weights) = (size(stored), size("w.safetensors"));
+        assert!(stored <= weights + weights / 10, "{target}: {stored} bytes for {weights} of weights");
+        for (name, file) in names.iter().zip(&files) {
+            let (entry, expect) = (format!("--entry={name}"), format!("--expect={file}.npz"));
+            let run = ["run", "out", "--random-inputs", "--rtol=0", "--atol=0", &expect];
+            let entry = (files.len() > 1).then_some(entry.as_str());
+            sandbox.xla_aot(&Vec::from_iter(run.into_iter().chain(entry).chain(emulate))).succeeds();
+        }
+    }
+}
+
+/// A language model whose logits come from its embedding. Tokens are spread over several panels of that.
+fn tied_model(tokens: usize) -> String {
+    format!(
+        "ENTRY main {{
+          table = f32[2003,96] parameter(0)
+          positions = f32[512,96] parameter(1)
+          up = f32[96,640] parameter(2)
+          down = f32[96,640] parameter(3)
+          small = s32[{tokens}] parameter(4)
+          stride = s32[] constant(667)
+          strides = s32[{tokens}] broadcast(stride), dimensions={{}}
+          tokens = s32[{tokens}] multiply(small, strides)
+          words = f32[{tokens},96] gather(table, tokens), offset_dims={{1}}, collapsed_slice_dims={{0}},
+            start_index_map={{0}}, index_vector_dim=1, slice_sizes={{1,96}}
+          places = f32[{tokens},96] slice(positions), slice={{[0:{tokens}], [0:96]}}
+          x = f32[{tokens},96] add(words, places)
+          wide = f32[{tokens},640] dot(x, up), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}
+          signs = f32[{tokens},640] sign(wide)
+          y = f32[{tokens},96] dot(signs, down), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+          ROOT logits = f32[{tokens},2003] dot(y, table), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+        }}"
+    )
+}
+
+const TIED_WEIGHTS: [(&str, &[usize]); 4] =
+    [("table", &[2003, 96]), ("positions", &[512, 96]), ("up", &[96, 640]), ("down", &[96, 640])];
+
+#[test]
+fn a_tied_embedding_is_stored_once() {
+    check_stored_once(&[tied_model(12)], &TIED_WEIGHTS, Dtype::F32);
+}
+
+#[test]
+fn prefill_and_decode_share_their_weights() {
+    check_stored_once(&[1, 2, 20].map(tied_model), &TIED_WEIGHTS, Dtype::F32);
+}
+
+#[test]
+fn entries_that_rearrange_a_weight_differently_share_it() {
+    let entry = |work: &str| {
+        format!(
+            "ENTRY main {{
+              w = f32[512,512] parameter(0)
+              x = s32[] parameter(1)
+              changed = {work}
+              scale = f32[] convert(x)
+              all = f32[512,512] broadcast(scale), dimensions={{}}
+              ROOT y = add(changed, all)
+            }}"
+        )
+    };
+    let entries = ["f32[512,512] transpose(w), dimensions={1,0}", "negate(w)", "copy(w)"].map(entry);
+    check_stored_once(&entries, &[("w", &[512, 512])], Dtype::F32);
+}
+
+/// One matrix is read before a loop, in it, and in a branch within it. A stack is transposed, and read a layer a trip.
+const LOOPED: &str = "
+multiply { given = (f32[8,384], f32[384,384]) parameter(0)
+  x = get-tuple-element(given), index=0
+  w = get-tuple-element(given), index=1
+  ROOT y = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0} }
+keep { ROOT x = f32[8,384] parameter(0) }
+condition { state = (s32[], f32[8,384], f32[384,384], f32[5,384,384]) parameter(0)
+  layer = get-tuple-element(state), index=0
+  layers = s32[] constant(5)
+  ROOT more = compare(layer, layers), direction=LT }
+body { state = (s32[], f32[8,384], f32[384,384], f32[5,384,384]) parameter(0)
+  layer = get-tuple-element(state), index=0
+  x = get-tuple-element(state), index=1
+  w = get-tuple-element(state), index=2
+  stack = get-tuple-element(state), index=3
+  zero = s32[] constant(0)
+  one = s32[] constant(1)
+  turned = f32[5,384,384] transpose(stack), dimensions={0,2,1}
+  slice = f32[1,384,384] dynamic-slice(turned, layer, zero, zero), dynamic_slice_sizes={1,384,384}
+  own = f32[384,384] reshape(slice)
+  a = dot(x, own), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  b = sign(a)
+  is_late = compare(layer, one), direction=GT
+  given = tuple(b, w)
+  c = f32[8,384] conditional(is_late, given, b), true_computation=multiply, false_computation=keep
+  d = sign(c)
+  e = dot(d, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  next = add(layer, one)
+  ROOT after = tuple(next, e, w, stack) }
+ENTRY main {
+  w = f32[384,384] parameter(0)
+  stack = f32[5,384,384] parameter(1)
+  whole = s32[8,384] parameter(2)
+  x = f32[8,384] convert(whole)
+  first = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}
+  zero = s32[] constant(0)
+  initial = tuple(zero, first, w, stack)
+  last = (s32[], f32[8,384], f32[384,384], f32[5,384,384]) while(initial), condition=condition, body=body
+  ROOT y = get-tuple-element(last), index=1
+}";
+
+const LOOPED_WEIGHTS: [(&str, &[usize]); 2] = [("w", &[384, 384]), ("stack", &[5, 384, 384])];
+
+#[test]
+fn a_weight_in_loops_and_branches_is_stored_once() {
+    check_stored_once(&[LOOPED.into()], &LOOPED_WEIGHTS, Dtype::F32);
+}
+
+#[test]
+fn narrow_checkpoints_stay_narrow() {
+    check_stored_once(&[1, 12].map(tied_model), &TIED_WEIGHTS, Dtype::BF16);
+    check_stored_once(&[LOOPED.into()], &LOOPED_WEIGHTS, Dtype::F16);
+}
+
+#[test]
+fn narrow_weights_are_not_widened_into_scratch_memory() {
+    let sandbox = Sandbox::with(&[("m.hlo", LOOPED)]);
+    write_weights_as(&sandbox, "w.safetensors", Dtype::BF16, &LOOPED_WEIGHTS);
+    for target in ["--target=cpu", "--target=cuda"] {
+        sandbox.xla_aot(&["compile", "m.hlo", "--bind=w.safetensors", target]).succeeds();
+        assert!(manifest(&sandbox, "m.aot")["scratch_bytes"].as_u64().unwrap() < 384 * 384 * 4, "{target}");
+    }
+}
+
+#[test]
+fn narrow_inputs_are_widened_and_wide_ones_get_advice() {
+    let sandbox = Sandbox::with(&[("step.hlo", STEP), ("count.hlo", "ENTRY main { ROOT n = s32[2] parameter(0) }")]);
+    let run = |dtype| {
+        write_weights_as(&sandbox, "w.safetensors", dtype, &[("pair.0", &[2]), ("pair.1", &[2]), ("state", &[2])]);
+        sandbox.xla_aot(&["run", "step.hlo", "--input=w.safetensors"])
+    };
+    let expected = run(Dtype::F32).succeeds();
+    assert_eq!(run(Dtype::BF16).succeeds(), expected);
+    assert_eq!(run(Dtype::F16).succeeds(), expected);
+    run(Dtype::F64).fails(2, "array = array.astype(np.float32)");
+    write_weights_as(&sandbox, "n.safetensors", Dtype::I64, &[("n", &[2])]);
+    sandbox.xla_aot(&["compile", "count.hlo", "--bind=n.safetensors"]).fails(2, "array = array.astype(np.int32)");
 }

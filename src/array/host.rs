@@ -56,6 +56,18 @@ impl Array {
         Self { shape, bytes: Arc::clone(&self.bytes) }
     }
 
+    /// An array of bf16 or f16, as f32. A checkpoint has billions of elements, so each value is decoded only once.
+    pub fn widened(&self) -> Self {
+        let mut known = vec![None; 1 << u16::BITS];
+        let widen = |&bytes: &[u8; 2]| {
+            let bits = u16::from_le_bytes(bytes);
+            let decode = || Scalar::from_bits(self.shape.ty, bits.into()).to_f64() as f32;
+            known[usize::from(bits)].get_or_insert_with(decode).to_le_bytes()
+        };
+        let elements: Vec<[u8; 4]> = self.bytes.as_chunks().0.iter().map(widen).collect();
+        Self::from_bytes(self.shape.with_type(ElementType::F32), elements.into_flattened())
+    }
+
     /// The slice at one position of the first dimension, without that dimension.
     pub fn row(&self, position: usize) -> Self {
         let shape = ArrayShape::new(self.shape.ty, &self.shape.dims[1..]);

@@ -6,6 +6,7 @@ mod devices;
 mod entry;
 mod folder;
 mod header;
+mod keys;
 mod manifest;
 mod matmul;
 mod program;

@@ -121,13 +121,6 @@ impl Parameter {
         let numbered = self.name.rsplit_once('.').filter(|(_, number)| number.parse::<u64>().is_ok());
         numbered.map_or(&self.name, |(stem, _)| stem)
     }
-
-    /// What a file is likely to call it. A checkpoint has `h.0.w` for JAX's `params['h'][0]['w']`.
-    pub fn short_name(&self) -> String {
-        let Some((_, path)) = self.name.split_once('[') else { return self.unnumbered_name().to_owned() };
-        let keys = path.split(['[', ']', '\'', '.']).filter(|key| !key.is_empty());
-        keys.collect::<Vec<_>>().join(".")
-    }
 }
 
 impl Signature {
@@ -156,7 +149,7 @@ impl Signature {
         arguments.iter().enumerate().try_for_each(|(index, argument)| self.check_argument(index, argument))
     }
 
-    /// The array that each parameter is given, if any.
+    /// The array that each parameter is given, if any. One for an f32 parameter may be [narrower](StoredArray::argument_for).
     pub fn assign(&self, inputs: &[Input]) -> Result<Vec<Option<Array>>> {
         let Placement { arrays, warnings } = self.place(inputs)?;
         warnings.iter().for_each(|warning| log::warn!("{warning}"));
@@ -199,14 +192,18 @@ impl Signature {
         let mut streams = Rng::with_seed(random_seed.unwrap_or_default());
         let filled = arguments.into_iter().zip(&self.parameters).map(|(argument, parameter)| {
             let mut stream = streams.fork();
-            argument.unwrap_or_else(|| random_array(&parameter.shape, &mut stream))
+            match argument {
+                Some(array) if array.shape().ty != parameter.shape.ty => array.widened(),
+                Some(array) => array,
+                None => random_array(&parameter.shape, &mut stream),
+            }
         });
         Ok(filled.collect())
     }
 
-    /// Each key that a file may use, with the parameters that it stands for. The C loader gets its keys from this too.
-    pub(super) fn parameters_by_key(&self) -> BTreeMap<String, Vec<usize>> {
-        by_key(self.parameters.iter().map(|parameter| vec![parameter.name.clone(), parameter.short_name()]))
+    /// Each key that a file may use, with the parameters that it stands for. Our C code gets its keys from this too.
+    pub fn parameters_by_key(&self) -> BTreeMap<String, Vec<usize>> {
+        by_key(self.parameters.iter().map(Parameter::keys))
     }
 
     fn place_by_name<'a>(&self, inputs: &'a [Input]) -> Result<Placement<'a>> {
@@ -233,8 +230,11 @@ impl Signature {
     }
 
     fn accept(&self, index: usize, array: &StoredArray, origin: &str) -> Result<Array> {
-        (array.value_of(&self.parameters[index].shape))
-            .with_context(|| format!("{} cannot take {array} from {origin}", self.describe(index)))
+        let shape = &self.parameters[index].shape;
+        array.argument_for(shape).with_context(|| {
+            let advice = array.narrowing_for(shape).map(|line| format!("; convert it before you save it: {line}"));
+            format!("{} cannot take {array} from {origin}{}", self.describe(index), advice.unwrap_or_default())
+        })
     }
 }
 
@@ -283,6 +283,22 @@ mod tests {
         let names = ["p['ln.bias']", "p['a'].scale", "p['h'][0]['w']"];
         assert_eq!(signature(&names).bind(&inputs, None).unwrap(), [2, 3, 1].map(number));
         assert!(refusal(&["p['w']", "q['w']"], &[input(&[], &[("w", 1)])]).contains("share that name"));
+    }
+
+    /// The names are those of Flax 0.12, for a state and for a whole model as the argument.
+    #[test]
+    fn a_key_may_leave_out_the_value_of_an_nnx_variable() {
+        let names = ["state['attn']['value']['kernel'].value", "model.layers[0].bias.value", "model.value.value"];
+        for [kernel, bias, value] in [
+            ["attn.value.kernel", "layers.0.bias", "value"],
+            ["attn.value.kernel.value", "layers.0.bias.value", "value.value"],
+            ["attn/value/kernel", "layers/0/bias", "value"],
+        ] {
+            let inputs = [input(&[], &[(value, 3), (bias, 2), (kernel, 1)])];
+            assert_eq!(signature(&names).bind(&inputs, None).unwrap(), [1, 2, 3].map(number));
+        }
+        assert!(refusal(&["p['a']['value']"], &[input(&[], &[("a", 1)])]).contains("name no parameter"));
+        assert!(refusal(&["x.1"], &[input(&[], &[("1", 1)])]).contains("name no parameter"));
     }
 
     #[test]

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use std::sync::Arc;
 
 /// `values` has an entry for each parameter of the module's `signature`. Those without a value keep their names and order.
+/// A value that is narrower than its parameter stays so, and is widened where it is read.
 pub fn bind(module: &mut Module, signature: &Signature, values: Vec<Option<Array>>) -> Result<()> {
     for (index, _) in values.iter().enumerate().filter(|(_, value)| value.is_some()) {
         let is_static = signature.parameters[index].shape.dynamic_dims.is_empty();
@@ -34,7 +35,10 @@ pub fn bind(module: &mut Module, signature: &Signature, values: Vec<Option<Array
                 let (value, parameter) = arrays.next().expect("an entry for each array");
                 b.origin = Arc::new(Origin { op_name: Some(parameter.name.clone()), ..Origin::clone(&b.origin) });
                 match value {
-                    Some(array) => b.constant(array),
+                    Some(array) => {
+                        let constant = b.constant(array);
+                        b.convert(constant, shape.array().ty)
+                    }
                     None => b.parameter(shape.clone()),
                 }
             };

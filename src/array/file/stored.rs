@@ -50,11 +50,38 @@ impl StoredArray {
         };
         // Compiled code counts on the spare bits of a byte being clear; files promise no such thing.
         if shape.ty == ElementType::Pred {
-            array.bytes_mut().iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            clean(&mut array, |byte| u8::from(byte != 0));
         } else if shape.ty.bits() < 8 {
-            array.bytes_mut().iter_mut().for_each(|byte| *byte &= (1 << shape.ty.bits()) - 1);
+            clean(&mut array, |byte| byte & ((1 << shape.ty.bits()) - 1));
         }
         shape.admits(array.shape()).then_some(array)
+    }
+
+    /// As [`Self::value_of`], except that bf16 and f16 serve for f32, as they do in checkpoints. They are left narrow.
+    pub fn argument_for(&self, shape: &ArrayShape) -> Option<Array> {
+        let narrower: &[ElementType] =
+            if shape.ty == ElementType::F32 { &[ElementType::Bf16, ElementType::F16] } else { &[] };
+        self.value_of(shape).or_else(|| narrower.iter().find_map(|&ty| self.value_of(&shape.with_type(ty))))
+    }
+
+    /// If it fails to be a value of `shape` only by having NumPy's default of 64 bits, the Python that narrows it.
+    pub fn narrowing_for(&self, shape: &ArrayShape) -> Option<String> {
+        let (wide, dtype) = match shape.ty {
+            ElementType::F32 => (&[ElementType::F64][..], "float32"),
+            ElementType::S32 => (&[ElementType::S64][..], "int32"),
+            ElementType::U32 => (&[ElementType::S64, ElementType::U64][..], "uint32"),
+            ElementType::C64 => (&[ElementType::C128][..], "complex64"),
+            _ => return None,
+        };
+        let is_wide = wide.iter().any(|&ty| self.value_of(&shape.with_type(ty)).is_some());
+        is_wide.then(|| format!("array = array.astype(np.{dtype})"))
+    }
+}
+
+/// Copies the array only if a byte changes, so that all the programs of an artifact share a clean one.
+fn clean(array: &mut Array, cleaned: impl Fn(u8) -> u8) {
+    if array.bytes().iter().any(|&byte| cleaned(byte) != byte) {
+        array.bytes_mut().iter_mut().for_each(|byte| *byte = cleaned(*byte));
     }
 }
 

@@ -67,15 +67,10 @@ static void give(const void **args, size_t index, const struct stored *array) {
 }
 
 static size_t parameter_named(const struct stored *array) {
-  for (int is_short = 0; is_short < 2; is_short++) {
-    size_t matches = 0, found = 0;
-    for (size_t index = 0; index < parameter_count; index++) {
-      if (strcmp(array->key, is_short ? parameters[index].short_name : parameters[index].name) != 0) continue;
-      matches++;
-      found = index;
-    }
-    if (matches == 1) return found;
-    if (matches) fail(BAD_INPUT, "%s has the key \"%s\", but several parameters share that name", array->file, array->key);
+  for (const struct key *key = keys; key->text; key++) {
+    if (strcmp(array->key, key->text) != 0) continue;
+    if (key->matches == 1) return key->parameter;
+    fail(BAD_INPUT, "%s has the key \"%s\", but several parameters share that name", array->file, array->key);
   }
   fail(BAD_INPUT, "%s has the key \"%s\", which names no parameter; --help lists them", array->file, array->key);
 }

@@ -10,14 +10,20 @@
 /* A parameter or a result. */
 struct port {
   const char *name;
-  const char *short_name; /* What a checkpoint calls it. */
-  const char *shape;      /* As HLO writes it. */
-  const char *dtype;      /* As NumPy writes it, such as "<f4". */
-  size_t bits;            /* Of an element's value: 1 for pred. */
+  const char *shape; /* As HLO writes it. */
+  const char *dtype; /* As NumPy writes it, such as "<f4". */
+  size_t bits;       /* Of an element's value: 1 for pred. */
   size_t rank;
   const int64_t *bounds;
   const char *dynamic; /* '1' for each dimension that may be below its bound, else '0'. */
   size_t buffer_bytes;
+};
+
+/* What a file may call a parameter. */
+struct key {
+  const char *text;
+  size_t parameter;
+  size_t matches; /* How many parameters have this key. */
 };
 
 /* An array as a file holds it. */
