@@ -1,9 +1,10 @@
-"""Downloads GPT-2, and writes gpt2.hlo, a link to its weights and vocabulary.bin into a folder."""
+"""Downloads GPT-2, and writes prefill.jax, decode.jax, a link to its weights and vocabulary.bin into a folder."""
 
 import json
 import sys
 from pathlib import Path
 
+import jax
 import model
 import numpy as np
 
@@ -18,14 +19,21 @@ def vocabulary() -> bytes:
     return b"".join(bytes([len(token), *(byte_of[c] for c in token)]) for token in sorted(ids, key=ids.get))
 
 
+def export(folder: Path, weights: model.Weights, cache: model.Cache) -> None:
+    context = cache[0][0].shape[1]
+    tokens = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n", constraints=[f"n <= {context}"]), np.int32)
+    scalar = jax.ShapeDtypeStruct((), np.int32)
+    (folder / "prefill.jax").write_bytes(jax.export.export(model.prefill)(weights, tokens, cache).serialize())
+    (folder / "decode.jax").write_bytes(jax.export.export(model.decode)(weights, scalar, scalar, cache).serialize())
+
+
 def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    lowered = model.step.lower(model.load_weights(), np.int32(0), np.int32(0), model.empty_cache())
     (folder / "vocabulary.bin").write_bytes(vocabulary())
     (folder / "model.safetensors").unlink(missing_ok=True)
     (folder / "model.safetensors").symlink_to(model.download("model.safetensors"))
-    (folder / "gpt2.hlo").write_text(lowered.as_text("hlo", debug_info=True))
+    export(folder, model.load_weights(), model.empty_cache())
 
 
 if __name__ == "__main__":

@@ -22,38 +22,49 @@ static double now(void) {
 int main(int argc, char **argv) {
   if (argc != 4) return fail("usage: generate VOCABULARY PROMPT COUNT");
   if (!load_vocabulary(argv[1])) return fail("cannot read the vocabulary");
-  const int cache_dims[] = gpt2_DIMS_OF_cache_0_0, context = cache_dims[1];
+  const int cache_dims[] = gpt2_decode_DIMS_OF_cache_0_0, context = cache_dims[1];
   int32_t *tokens = calloc(strlen(argv[2]) + context, sizeof *tokens);
   int known = encode(argv[2], tokens), count = atoi(argv[3]);
   if (known < 1 || count < 2 || count > context - known) {
     return fail("give a prompt and a count of 2 or more that fit in the cache together");
   }
 
-  int32_t position, following;
-  const void *args[gpt2_ARG_COUNT] = {[gpt2_INDEX_OF_position] = &position};
-  void *results[gpt2_RESULT_COUNT] = {&following};
-  /* The cache is donated: each array's own pointer is also its result, so that a step updates it in place. */
-  static _Alignas(64) float cache[gpt2_RESULT_COUNT - 1][gpt2_ELEMENTS_OF_cache_0_0];
-  for (int array = 0; array < gpt2_RESULT_COUNT - 1; array++) {
-    args[gpt2_INDEX_OF_cache_0_0 + array] = results[gpt2_RESULT_OF_cache_0_0 + array] = cache[array];
+  /* Both entries work on one cache. It is donated: each array is also its own result, and is updated in place. */
+  enum { CACHE_ARRAYS = gpt2_decode_RESULT_COUNT - 1 };
+  static _Alignas(64) float cache[CACHE_ARRAYS][gpt2_decode_ELEMENTS_OF_cache_0_0];
+  const void *prefill_args[gpt2_prefill_ARG_COUNT], *decode_args[gpt2_decode_ARG_COUNT];
+  void *prefill_results[gpt2_prefill_RESULT_COUNT], *decode_results[gpt2_decode_RESULT_COUNT];
+  for (int array = 0; array < CACHE_ARRAYS; array++) {
+    prefill_args[gpt2_prefill_INDEX_OF_cache_0_0 + array] = cache[array];
+    prefill_results[gpt2_prefill_RESULT_INDEX_OF_cache_0_0 + array] = cache[array];
+    decode_args[gpt2_decode_INDEX_OF_cache_0_0 + array] = cache[array];
+    decode_results[gpt2_decode_RESULT_INDEX_OF_cache_0_0 + array] = cache[array];
   }
   void *scratch = aligned_alloc(XLA_AOT_SCRATCH_ALIGNMENT, gpt2_scratch_bytes(NULL));
 
-  double seconds = 0;
-  print_token(tokens[0]);
-  for (position = 0; position < known + count - 1; position++) {
-    args[gpt2_INDEX_OF_token] = &tokens[position];
-    double start = now();
-    if (gpt2_run(args, results, scratch, NULL) != XLA_AOT_OK) return fail("the model failed");
-    /* The first call brings the weights into memory. */
-    if (position) seconds += now() - start;
-    if (position + 1 >= known) tokens[position + 1] = following;
+  const gpt2_prefill_sizes sizes = {.n = known};
+  prefill_args[gpt2_prefill_INDEX_OF_tokens] = tokens;
+  prefill_results[gpt2_prefill_RESULT_INDEX_OF_token] = &tokens[known];
+  double start = now();
+  int status = gpt2_prefill_run(&sizes, prefill_args, prefill_results, scratch, NULL);
+  if (status != XLA_AOT_OK) return fail(status == XLA_AOT_ERROR_SIZES ? "the prompt is too long" : "the prefill failed");
+  double prefilled = now();
+  for (int index = 0; index <= known; index++) print_token(tokens[index]);
+
+  for (int32_t position = known; position < known + count - 1; position++) {
+    decode_args[gpt2_decode_INDEX_OF_token] = &tokens[position];
+    decode_args[gpt2_decode_INDEX_OF_position] = &position;
+    decode_results[gpt2_decode_RESULT_INDEX_OF_token] = &tokens[position + 1];
+    if (gpt2_decode_run(decode_args, decode_results, scratch, NULL) != XLA_AOT_OK) return fail("decoding failed");
     print_token(tokens[position + 1]);
     fflush(stdout);
   }
+  double decoded = now();
+
   printf("\ntokens:");
   for (int index = 0; index < known + count; index++) printf(" %d", tokens[index]);
   printf("\n");
-  fprintf(stderr, "xla-aot: %.1f tokens a second\n", (known + count - 2) / seconds);
+  fprintf(stderr, "xla-aot: %.0f ms to load the weights and read %d tokens, then %.1f tokens a second\n",
+          (prefilled - start) * 1e3, known, (count - 1) / (decoded - prefilled));
   return 0;
 }

@@ -2,29 +2,33 @@
 
 import sys
 import time
+from collections.abc import Iterator
 
 import model
 import numpy as np
 from tokenizers import Tokenizer
 
 
+def generate(weights: model.Weights, cache: model.Cache, prompt: list[int], count: int) -> Iterator[int]:
+    step = model.prefill(weights, np.array(prompt, np.int32), cache)
+    yield int(step["token"])
+    for position in range(len(prompt), len(prompt) + count - 1):
+        step = model.decode(weights, step["token"], np.int32(position), step["cache"])
+        yield int(step["token"])
+
+
 def main() -> None:
     prompt, count = sys.argv[1], int(sys.argv[2])
     tokenizer = Tokenizer.from_file(model.download("tokenizer.json")).compile()
-    weights, cache = model.load_weights(), model.empty_cache()
-    tokens = tokenizer.encode(prompt).ids
-    known, seconds = len(tokens), 0.0
-    for position in range(known + count - 1):
-        start = time.perf_counter()
-        token, cache = model.step(weights, np.int32(tokens[position]), np.int32(position), cache)
-        following = int(token)
-        # The first call compiles.
-        seconds += time.perf_counter() - start if position else 0
-        if position + 1 >= known:
-            tokens.append(following)
+    tokens, times = tokenizer.encode(prompt).ids, []
+    for token in generate(model.load_weights(), model.empty_cache(), list(tokens), count):
+        tokens.append(token)
+        times.append(time.perf_counter())
     print(tokenizer.decode(tokens, skip_special_tokens=False))
     print("tokens:", *tokens)
-    print(f"JAX: {(len(tokens) - 2) / seconds:.1f} tokens a second", file=sys.stderr)
+    # The first call of each function compiles it.
+    if count > 2:
+        print(f"JAX: {(count - 2) / (times[-1] - times[1]):.1f} tokens a second", file=sys.stderr)
 
 
 if __name__ == "__main__":

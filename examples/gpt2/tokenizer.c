@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+/* The most tokens that there may be. Those that the file lacks are empty. */
 enum { VOCABULARY = 50257 };
 
 static struct {
@@ -20,7 +21,7 @@ int load_vocabulary(const char *path) {
     count++;
   }
   fclose(file);
-  return count == VOCABULARY;
+  return count >= 256; /* Each byte must have a token. */
 }
 
 void print_token(int32_t token) { fwrite(vocabulary[token].bytes, 1, vocabulary[token].length, stdout); }
