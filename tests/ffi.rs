@@ -69,7 +69,7 @@ fn handlers_run_as_they_do_in_jax() {
     for (form, name) in [("hlo", "printed.hlo"), ("pb", "printed.pb")] {
         sandbox.xla_aot(&["opt", "model.hlo", "--format", form, "-o", name]).succeeds();
     }
-    for module in ["model.hlo", "model.mlir", "model.pb", "printed.hlo", "printed.pb"] {
+    for module in ["model.hlo", "model.mlir", "model.mlirbc", "model.pb", "printed.hlo", "printed.pb"] {
         run(&[module, symbol, "--input=x.npy", "--expect=expected.npz"]).succeeds();
     }
     run(&["model.hlo", "--input=x.npy"]).fails(2, "--custom-call-symbol TARGET=SYMBOL");

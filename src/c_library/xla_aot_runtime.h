@@ -39,6 +39,8 @@ typedef struct xla_aot_launch_options {
      waiting for the GPU, unless the model must copy a value from or to the host while it runs. These do:
        - rng, for its seed;
        - a conditional, for its choice, and a while loop whose trip count is not known when compiling, on each trip;
+       - a jax.debug.print, which is then skipped (compile with --drop-prints), and any other Python callback, at which
+         the launch fails with its line;
        - an outfeed or a host send, after which the launch fails, since this library serves neither.
      Each such copy waits for all earlier work on the stream, so it cannot be captured in a CUDA graph. Other threads'
      launches of the same model wait meanwhile. Work after the last copy is still only queued.

@@ -2,6 +2,7 @@
 
 use super::{Reason, Sharding, Span};
 use crate::array::ArrayShape;
+use crate::artifact::Location;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -25,6 +26,13 @@ pub struct Origin {
     pub transferred: Vec<ArrayShape>,
     /// For a fusion, why each array of its result is stored. `fuse` fills it.
     pub stored_because: Vec<Reason>,
+}
+
+impl Origin {
+    /// Its source line, as it is shown to users and kept in artifacts.
+    pub fn location(&self) -> Option<Location> {
+        self.source_line.as_ref().map(|source| Location { file: source.file_name().into(), line: source.line })
+    }
 }
 
 /// A line of the program that was traced to make the module, which is usually in Python.

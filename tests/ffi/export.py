@@ -49,5 +49,7 @@ lowered = jax.jit(model).lower(x)
 Path("model.hlo").write_text(lowered.as_text("hlo"))
 Path("model.mlir").write_text(lowered.as_text())
 Path("model.pb").write_bytes(lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
+unchecked = [jax.export.DisabledSafetyCheck.custom_call(target) for target in SYMBOLS]
+Path("model.mlirbc").write_bytes(jax.export.export(jax.jit(model), disabled_checks=unchecked)(x).mlir_module_serialized)
 np.save("x.npy", x)
 np.savez("expected.npz", *lowered.compile()(x))

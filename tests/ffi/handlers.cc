@@ -1,10 +1,10 @@
 // Handlers of XLA's FFI, written against jaxlib's headers as for jax.ffi. export.py calls each.
 
-#include <atomic>
+#include <algorithm>
+#include <chrono>
 #include <cmath>
-#include <complex>
 #include <cstdint>
-#include <string>
+#include <string_view>
 #include <thread>
 
 #include "xla/ffi/api/ffi.h"

@@ -2,7 +2,7 @@
 
 use super::{CustomCallKind, classify};
 use crate::array::{ArrayShape, ElementType, Shape};
-use crate::artifact::{Callback, CallbackKind, Location};
+use crate::artifact::{Callback, CallbackKind};
 use crate::hlo::backend_config::Config;
 use crate::hlo::{CustomCallApi, CustomCallSpec, Origin};
 use std::collections::BTreeMap;
@@ -98,12 +98,5 @@ impl CustomCallSpec {
             None => CallbackKind::PureCallback,
         };
         Callback { index: self.callback_index().unwrap_or(0), kind, location: origin.location() }
-    }
-}
-
-impl Origin {
-    /// Its source line, as it is shown to users and kept in artifacts.
-    pub fn location(&self) -> Option<Location> {
-        self.source_line.as_ref().map(|source| Location { file: source.file_name().into(), line: source.line })
     }
 }

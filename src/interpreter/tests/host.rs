@@ -1,8 +1,11 @@
 use super::{assert_arrays, check, check_module, literal, module, run_with};
 use crate::array::{Array, ArrayShape, ElementType};
+use crate::artifact::Callback;
 use crate::hlo::{BinaryOp, Module, Op, RngDistribution};
 use crate::interpreter::{evaluate, run};
-use crate::runtime::HostIo;
+use crate::runtime::{Callbacks, HostIo};
+use anyhow::{Result, bail};
+use std::sync::Arc;
 
 fn failure(text: &str, arguments: &[&str]) -> String {
     run_with(text, arguments, &mut HostIo::default()).unwrap_err().to_string()
@@ -118,4 +121,32 @@ fn rng_has_the_right_moments() {
         assert!((average(&|x| (x - mean).powi(2)) / variance - 1.0).abs() < 0.1, "{ty} {distribution}");
     }
     assert!(draw_twice("bf16", 4000, "uniform", [2, 5], 0)[0].values().all(|x| (2.0..5.0).contains(&x.to_f64())));
+}
+
+/// Serves each callback with its operand's elements.
+#[derive(Debug)]
+struct Reshaper;
+
+impl Callbacks for Reshaper {
+    fn receive(&self, _: usize, _: Option<i64>, _: &ArrayShape) -> Result<Array> {
+        bail!("no transfer")
+    }
+
+    fn send(&self, _: usize, _: Option<i64>, _: Array) -> Result<()> {
+        bail!("no transfer")
+    }
+
+    fn call_back(&self, _: usize, _: &Callback, x: &[Array], results: &[ArrayShape]) -> Result<Option<Vec<Array>>> {
+        assert_arrays(x, &["f32[2,3] {{1, 2, 3}, {4, 5, 6}}"]);
+        Ok(Some(vec![x[0].viewed_as(results[0].clone())]))
+    }
+}
+
+#[test]
+fn a_callback_takes_and_gives_dynamic_arrays_at_their_real_sizes() {
+    let text = r#"x = f32[<=3,<=4] parameter(0)  sizes = s32[2] constant({3, 2})
+        ROOT y = f32[<=4,<=5] custom-call(x, sizes), custom_call_target="xla_ffi_python_cpu_callback",
+            api_version=API_VERSION_TYPED_FFI, backend_config={index = 0 : ui64}, shape_operands=1"#;
+    let given = run_with(text, &["f32[2,3] {{1, 2, 3}, {4, 5, 6}}"], &mut HostIo::served_by(Arc::new(Reshaper)));
+    assert_arrays(&given.unwrap(), &["f32[3,2] {{1, 2}, {3, 4}, {5, 6}}"]);
 }
