@@ -268,3 +268,42 @@ fn entries_for_several_devices_share_them() {
     }
     xla_aot(&sandbox, "compile add total.hlo").fails(2, "add is for 2 and total for 1");
 }
+
+#[test]
+fn an_executable_has_each_entry_and_takes_sizes_from_its_inputs() {
+    let sandbox = sandbox();
+    xla_aot(&sandbox, &format!("compile total.hlo step.mlir {RANGES} --emit exe")).succeeds();
+    // Saves an input.
+    let save = |file: &str, shape: &str| {
+        let identity = format!("HloModule m\nENTRY e {{ ROOT x = s32{shape} parameter(0) }}");
+        fs::write(sandbox.path("identity.hlo"), identity).unwrap();
+        xla_aot(&sandbox, &format!("run identity.hlo --interpret --random-inputs -o {file}")).succeeds();
+    };
+    let run = |entry: &str, inputs: &str| sandbox.shell(&format!("model.aot/model {entry} {inputs} -o y.npz"));
+    let inputs = "-i x.npy -i state.npy";
+    for (x, state, refusal) in [
+        ("[5,9,3]", "[5,6]", None),
+        ("[2,5,2]", "[2,4]", None),
+        ("[1,1,1]", "[1,2]", None),
+        ("[1,10,1]", "[1,2]", Some("the dimension n is 10, but the model is compiled for n=1..9")),
+        ("[4,1,1]", "[4,2]", Some("b <= n + 2")),
+        ("[2,5,2]", "[2,2]", Some("(state: s32[b,2*m], NumPy's <i4) cannot take <i4[2,2]")),
+        ("[2]", "[2,2]", Some("(x: s32[b,n,m], NumPy's <i4) cannot take <i4[2]")),
+    ] {
+        save("x.npy", x);
+        save("state.npy", state);
+        let outcome = run("--entry step", inputs);
+        if let Some(message) = refusal {
+            outcome.fails(2, message);
+            continue;
+        }
+        outcome.succeeds();
+        xla_aot(&sandbox, &format!("run step.mlir --interpret {inputs} --expect y.npz")).succeeds();
+    }
+    save("x.npy", "[3]");
+    run("--entry total", "-i x.npy").succeeds();
+    xla_aot(&sandbox, "run total.hlo --interpret -i x.npy --expect y.npz").succeeds();
+    run("", inputs).fails(2, "choose one with --entry");
+    run("--entry sum", inputs).fails(2, "no entry \"sum\"");
+    assert!(run("--help", "").succeeds().contains("entry step\nparameter 0 (x: s32[b,n,m])"));
+}

@@ -138,8 +138,8 @@ impl Ranges {
         let mut candidates = VecDeque::from([(start.clone(), 0)]);
         for _ in 0..MOST_TRIES {
             let Some((values, first)) = candidates.pop_front() else { break };
-            if self.check(bounded, &values).is_ok() {
-                return Ok(values);
+            if self.constraints.iter().all(|constraint| self.evaluate(&constraint.holds, &values) != 0) {
+                return self.check(bounded, &values).map(|()| values);
             }
             for at in (first..values.len()).filter(|&at| fixed[at].is_none() && values[at] > self.dimensions[at].least)
             {
@@ -177,12 +177,16 @@ impl Ranges {
             );
         }
         let bytes = |array| {
+            /// A product of sums doubles with each, so a damaged manifest could make it take for ever.
+            const MOST_LENGTH: usize = 1 << 16;
             let width = Size::from(shape_of(array).ty.bytes() as i64);
-            self.sizes_of(array).iter().fold(width, |bytes, size| bytes * size)
+            let times =
+                |bytes: Size, size: &Size| (bytes.length() * size.length() <= MOST_LENGTH).then(|| bytes * size);
+            self.sizes_of(array).iter().try_fold(width, times)
         };
         for (result, parameter) in bounded.results.iter().enumerate().filter_map(|(at, it)| Some((at, it.alias?))) {
             ensure!(
-                bytes(Space::Result(result)) == bytes(Space::Parameter(parameter)),
+                bytes(Space::Result(result)).is_some_and(|own| bytes(Space::Parameter(parameter)) == Some(own)),
                 "parameter {parameter} cannot be donated to result {result}, as their sizes may differ"
             );
         }

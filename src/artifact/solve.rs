@@ -1,7 +1,7 @@
 //! Finds the sizes of symbolic dimensions from the shapes of a call's arguments.
 
 use super::ranges::{is_symbolic, symbolic_shape};
-use super::{Factor, Parameter, Ranges, Signature, Size};
+use super::{Parameter, Ranges, Signature, Size};
 use crate::array::ArrayShape;
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
@@ -28,12 +28,14 @@ pub fn solve_sizes(arguments: &[SizedArgument], known: &mut BTreeMap<String, i64
         let count = open.len();
         for (argument, size, actual) in std::mem::take(&mut open) {
             let unknown = Vec::from_iter(size.dimensions().into_iter().filter(|&name| !known.contains_key(name)));
-            // With that value for the unknown dimension.
-            let value_at = |guess| size.evaluate(&|name| known.get(name).copied().unwrap_or(guess));
+            let value = |size: &Size| size.evaluate(&|name| known[name]);
             match unknown[..] {
-                [] => ensure!(value_at(0) == actual, "{}{}", argument.refusal(), values_in(size, known)),
-                [name] if is_linear_in(size, name) && value_at(1) != value_at(0) => {
-                    let (rest, slope) = (actual.saturating_sub(value_at(0)), value_at(1).saturating_sub(value_at(0)));
+                [] => ensure!(value(size) == actual, "{}{}", argument.refusal(), values_in(size, known)),
+                [name]
+                    if let Some([slope, offset]) = size.linear_in(name)
+                        && value(&slope) != 0 =>
+                {
+                    let (rest, slope) = (actual.saturating_sub(value(&offset)), value(&slope));
                     ensure!(
                         rest.checked_rem(slope) == Some(0) && rest / slope >= 0,
                         "{}, as no size of {name} makes {size} equal {actual}",
@@ -86,12 +88,17 @@ fn values_in(size: &Size, known: &BTreeMap<String, i64>) -> String {
     if values.is_empty() { String::new() } else { format!(", as {}", values.join(" and ")) }
 }
 
-fn is_linear_in(size: &Size, name: &str) -> bool {
-    let degree = |factor: &Factor| match factor {
-        Factor::Dimension(other) => usize::from(**other == *name),
-        Factor::Call(_, of) => 2 * usize::from(of.iter().any(|size| size.dimensions().contains(name))),
-    };
-    size.terms().all(|(_, factors)| factors.iter().map(degree).sum::<usize>() <= 1)
+impl Size {
+    /// `a` and `c`, if it is `a*name + c` and neither depends on that dimension.
+    pub fn linear_in(&self, name: &str) -> Option<[Size; 2]> {
+        let (dimension, mut parts) = (Size::dimension(name), [Size::from(0), Size::from(0)]);
+        for (coefficient, factors) in self.terms() {
+            let term = factors.iter().cloned().fold(Size::from(coefficient), |term, factor| term * factor);
+            let (part, term) = term.exact_quotient(&dimension).map_or((1, term), |slope| (0, slope));
+            parts[part] = &parts[part] + &term;
+        }
+        parts.iter().all(|part| !part.dimensions().contains(name)).then_some(parts)
+    }
 }
 
 #[cfg(test)]

@@ -4,8 +4,7 @@
 
 #include "runner.h"
 
-/* Written for each model: its header, MODEL(x) for the header's names, and the tables `parameters` and `results`. */
-#include "model-table.h"
+#include "model-header.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -15,7 +14,19 @@
 #include <string.h>
 #include <sys/stat.h>
 
-static const size_t parameter_count = MODEL(ARG_COUNT), result_count = MODEL(RESULT_COUNT);
+struct entry {
+  const char *name;
+  size_t parameter_count, result_count, dimension_count;
+  struct port *parameters, *results;
+  const struct key *keys;
+  /* With ranges: finds the sizes from each parameter's array, and gives the ports their real sizes. */
+  void (*measure)(const struct stored *const *given, int64_t *sizes);
+  int (*run)(const int64_t *sizes, const void *const *args, void *const *results, void *scratch,
+             const xla_aot_options *options);
+};
+
+/* The one that runs. */
+static const struct entry *entry;
 
 void fail(int status, const char *format, ...) {
   va_list arguments;
@@ -33,17 +44,61 @@ void *allocate(size_t bytes) {
   return memset(block, 0, bytes);
 }
 
+__attribute__((noreturn)) static void refuse(size_t index, const struct stored *array) {
+  const struct port *port = &entry->parameters[index];
+  char dims[24 * MAX_RANK] = "";
+  for (size_t axis = 0; axis < array->rank; axis++) {
+    sprintf(dims + strlen(dims), "%s%lld", axis ? "," : "", (long long)array->dims[axis]);
+  }
+  fail(BAD_INPUT, "parameter %zu (%s: %s, NumPy's %s) cannot take %s[%s] from %s", index, port->name, port->shape,
+       port->dtype, array->dtype, dims, array->file);
+}
+
+/* The size of a dimension, given that one of a parameter's is `slope` times it plus `offset`. */
+static inline int64_t solve(const struct stored *const *given, size_t index, size_t axis, int64_t slope, int64_t offset,
+                            const char *name, long long least, long long most) {
+  const struct stored *array = given[index];
+  if (array->rank != entry->parameters[index].rank || !slope || (array->dims[axis] - offset) % slope) refuse(index, array);
+  long long size = (array->dims[axis] - offset) / slope;
+  if (least <= size && size <= most) return size;
+  fail(BAD_INPUT, "the dimension %s is %lld, but the model is compiled for %s=%lld..%lld", name, size, name, least, most);
+}
+
+static inline void resize(struct port *port, const int64_t *dims) {
+  for (size_t axis = 0; axis < port->rank; axis++) {
+    if (dims[axis] < 0 || dims[axis] > port->bounds[axis]) fail(BAD_INPUT, "the model does not take these sizes");
+    if (port->bounds[axis]) port->buffer_bytes = port->buffer_bytes / port->bounds[axis] * dims[axis];
+    port->bounds[axis] = dims[axis];
+  }
+}
+
+/* Written for each model: MODEL(x) for the header's names, and the table `entries`, whose last row has no name. */
+#include "model-table.h"
+
+static const struct entry *entry_named(const char *name) {
+  if (!name && !entries[1].name) return entries;
+  if (!name) fail(BAD_INPUT, "the model has several entries; choose one with --entry, which --help lists");
+  for (const struct entry *each = entries; each->name; each++) {
+    if (strcmp(each->name, name) == 0) return each;
+  }
+  fail(BAD_INPUT, "the model has no entry \"%s\"; --help lists them", name);
+}
+
 static void print_help(const char *program) {
-  printf("Usage: %s [--input FILE]... --output FILE [--threads N] [--seed N]\n\n"
+  printf("Usage: %s [--input FILE]... --output FILE [--entry NAME] [--threads N] [--seed N]\n\n"
          "  -i, --input FILE   A .npy or a .npz. Arrays with a name go to that parameter, and the others fill the rest in order\n"
          "  -o, --output FILE  A .npz for arr_0, arr_1, ..., or a .npy for a single result\n"
+         "      --entry NAME   Which entry to run, if the model has several\n"
          "      --threads N    How many threads to use [default: one for each CPU in the affinity mask]\n"
          "      --seed N       The seed of the model's rng instructions [default: 0]\n\n",
          program);
-  for (size_t index = 0; index < parameter_count; index++) {
-    printf("parameter %zu (%s: %s)\n", index, parameters[index].name, parameters[index].shape);
+  for (const struct entry *each = entries; each->name; each++) {
+    if (entries[1].name) printf("%sentry %s\n", each > entries ? "\n" : "", each->name);
+    for (size_t index = 0; index < each->parameter_count; index++) {
+      printf("parameter %zu (%s: %s)\n", index, each->parameters[index].name, each->parameters[index].shape);
+    }
+    for (size_t index = 0; index < each->result_count; index++) printf("result %zu (%s)\n", index, each->results[index].shape);
   }
-  for (size_t index = 0; index < result_count; index++) printf("result %zu (%s)\n", index, results[index].shape);
 }
 
 static uint64_t parse_number(const char *option, const char *text) {
@@ -54,20 +109,15 @@ static uint64_t parse_number(const char *option, const char *text) {
   return number;
 }
 
-static void give(const void **args, size_t index, const struct stored *array) {
-  const struct port *port = &parameters[index];
-  if (args[index]) fail(BAD_INPUT, "%s gives parameter %zu (%s) a second time", array->file, index, port->name);
-  if ((args[index] = to_buffer(array, port))) return;
-  char dims[24 * MAX_RANK] = "";
-  for (size_t axis = 0; axis < array->rank; axis++) {
-    sprintf(dims + strlen(dims), "%s%lld", axis ? "," : "", (long long)array->dims[axis]);
+static void give(const struct stored **given, size_t index, const struct stored *array) {
+  if (given[index]) {
+    fail(BAD_INPUT, "%s gives parameter %zu (%s) a second time", array->file, index, entry->parameters[index].name);
   }
-  fail(BAD_INPUT, "parameter %zu (%s: %s, NumPy's %s) cannot take %s[%s] from %s", index, port->name, port->shape,
-       port->dtype, array->dtype, dims, array->file);
+  given[index] = array;
 }
 
 static size_t parameter_named(const struct stored *array) {
-  for (const struct key *key = keys; key->text; key++) {
+  for (const struct key *key = entry->keys; key->text; key++) {
     if (strcmp(array->key, key->text) != 0) continue;
     if (key->matches == 1) return key->parameter;
     fail(BAD_INPUT, "%s has the key \"%s\", but several parameters share that name", array->file, array->key);
@@ -75,33 +125,37 @@ static size_t parameter_named(const struct stored *array) {
   fail(BAD_INPUT, "%s has the key \"%s\", which names no parameter; --help lists them", array->file, array->key);
 }
 
-static void give_in_order(const void **args, const struct stored_list *file) {
+static void give_in_order(const struct stored **given, const struct stored_list *file) {
   size_t unnamed = 0, open = 0;
   for (size_t item = 0; item < file->count; item++) unnamed += !file->items[item].key;
   for (size_t position = 0; position < unnamed; position++) {
     const struct stored *array = file->items, *end = array + file->count;
     while (array < end && (array->key || array->position != position)) array++;
     if (array == end) fail(BAD_INPUT, "%s has no arr_%zu", file->items->file, position);
-    while (open < parameter_count && args[open]) open++;
-    if (open == parameter_count) fail(BAD_INPUT, "too many inputs: no parameter is left for %s", array->file);
-    give(args, open, array);
+    while (open < entry->parameter_count && given[open]) open++;
+    if (open == entry->parameter_count) fail(BAD_INPUT, "too many inputs: no parameter is left for %s", array->file);
+    give(given, open, array);
   }
 }
 
-static const void **bind_inputs(const struct stored_list *files, size_t count) {
-  const void **args = allocate(parameter_count * sizeof *args);
+/* The array for each parameter, or NULL. */
+static const struct stored **place_inputs(const struct stored_list *files, size_t count) {
+  const struct stored **given = allocate(entry->parameter_count * sizeof *given);
   for (size_t file = 0; file < count; file++) {
     for (size_t item = 0; item < files[file].count; item++) {
       const struct stored *array = &files[file].items[item];
-      if (array->key) give(args, parameter_named(array), array);
+      if (array->key) give(given, parameter_named(array), array);
     }
   }
-  for (size_t file = 0; file < count; file++) give_in_order(args, &files[file]);
-  for (size_t index = 0; index < parameter_count; index++) {
-    const struct port *port = &parameters[index];
-    if (!args[index]) fail(BAD_INPUT, "too few inputs: give parameter %zu (%s: %s) with --input", index, port->name, port->shape);
+  for (size_t file = 0; file < count; file++) give_in_order(given, &files[file]);
+  return given;
+}
+
+static void check_all_given(const struct stored *const *given) {
+  for (size_t index = 0; index < entry->parameter_count; index++) {
+    const struct port *port = &entry->parameters[index];
+    if (!given[index]) fail(BAD_INPUT, "too few inputs: give parameter %zu (%s: %s) with --input", index, port->name, port->shape);
   }
-  return args;
 }
 
 /* As with `xla-aot run`, the results may replace an input only if they are its next version. */
@@ -110,7 +164,7 @@ static void check_output(const char *output, const struct stored_list *file) {
   if (!file->count || stat(output, &to) || stat(file->items->file, &from)) return;
   if (to.st_dev != from.st_dev || to.st_ino != from.st_ino) return;
   for (const struct stored *array = file->items; array < file->items + file->count; array++) {
-    if (array->key || array->position >= result_count || !to_buffer(array, &results[array->position])) {
+    if (array->key || array->position >= entry->result_count || !to_buffer(array, &entry->results[array->position])) {
       fail(BAD_INPUT, "cannot write %s: that would overwrite %s, which this command reads", output, array->file);
     }
   }
@@ -120,15 +174,16 @@ int main(int argc, char **argv) {
   static const struct option known[] = {
       {"input", required_argument, NULL, 'i'}, {"output", required_argument, NULL, 'o'},
       {"threads", required_argument, NULL, 't'}, {"seed", required_argument, NULL, 's'},
-      {"help", no_argument, NULL, 'h'}, {NULL, 0, NULL, 0}};
+      {"entry", required_argument, NULL, 'e'}, {"help", no_argument, NULL, 'h'}, {NULL, 0, NULL, 0}};
   xla_aot_options options = XLA_AOT_DEFAULT_OPTIONS;
   struct stored_list *files = allocate(argc * sizeof *files);
   size_t file_count = 0;
-  const char *output = NULL;
+  const char *output = NULL, *entry_name = NULL;
   for (int option; (option = getopt_long(argc, argv, "i:o:h", known, NULL)) != -1;) {
     switch (option) {
       case 'i': read_arrays(optarg, &files[file_count++]); break;
       case 'o': output = optarg; break;
+      case 'e': entry_name = optarg; break;
       case 't': options.threads = parse_number("--threads", optarg); break;
       case 's': options.seed = parse_number("--seed", optarg); break;
       case 'h': print_help(argv[0]); return 0;
@@ -136,19 +191,28 @@ int main(int argc, char **argv) {
     }
   }
   if (optind < argc) fail(BAD_INPUT, "unexpected argument %s; give arrays with --input", argv[optind]);
+  entry = entry_named(entry_name);
   if (!output) fail(BAD_INPUT, "name a file for the results with --output");
-  if (has_suffix(output, ".npy") && result_count != 1) {
-    fail(BAD_INPUT, "a .npy holds one array, not %zu; name a .npz", result_count);
+  if (has_suffix(output, ".npy") && entry->result_count != 1) {
+    fail(BAD_INPUT, "a .npy holds one array, not %zu; name a .npz", entry->result_count);
   }
 
-  const void **args = bind_inputs(files, file_count);
+  const struct stored **given = place_inputs(files, file_count);
+  int64_t *sizes = allocate(entry->dimension_count * sizeof *sizes);
+  if (entry->dimension_count) check_all_given(given);
+  entry->measure(given, sizes);
+  const void **args = allocate(entry->parameter_count * sizeof *args);
+  for (size_t index = 0; index < entry->parameter_count; index++) {
+    if (given[index] && !(args[index] = to_buffer(given[index], &entry->parameters[index]))) refuse(index, given[index]);
+  }
+  check_all_given(given);
   for (size_t file = 0; file < file_count; file++) check_output(output, &files[file]);
-  void **buffers = allocate(result_count * sizeof *buffers);
-  for (size_t index = 0; index < result_count; index++) buffers[index] = allocate(results[index].buffer_bytes);
-  int status = MODEL(run)(args, buffers, allocate(MODEL(scratch_bytes)(&options)), &options);
+  void **buffers = allocate(entry->result_count * sizeof *buffers);
+  for (size_t index = 0; index < entry->result_count; index++) buffers[index] = allocate(entry->results[index].buffer_bytes);
+  int status = entry->run(sizes, args, buffers, allocate(MODEL(scratch_bytes)(&options)), &options);
   if (status == XLA_AOT_ERROR_CPU) fail(MACHINE_LACKS, "this CPU lacks instructions that the model was compiled for");
   if (status == XLA_AOT_ERROR_HOOK_MISSING) fail(BAD_INPUT, "the model exchanges arrays while it runs; use xla-aot run");
   if (status != XLA_AOT_OK) fail(BAD_INPUT, "the model failed with the error code %d", status);
-  write_arrays(output, results, buffers, result_count);
+  write_arrays(output, entry->results, buffers, entry->result_count);
   return 0;
 }

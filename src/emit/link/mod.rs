@@ -88,13 +88,10 @@ pub fn link(
             "--emit=exe has no definition of the custom call {}; link {object} into a program that has",
             cpu.custom_calls.join(", ")
         );
-        let [Entry { signature, ranges: None, .. }] = entries else {
-            anyhow::bail!("--emit=exe takes one module, without ranges; use xla-aot run, or link {object} yourself");
-        };
         RUNNER.iter().try_for_each(|(file, text)| folder.put(file, text.as_bytes()))?;
         // The hyphens keep these apart from any model's files.
         folder.put("model-header.h", &files[&format!("{name}.h")])?;
-        folder.put("model-table.h", table::source(name, signature)?.as_bytes())?;
+        folder.put("model-table.h", table::source(name, entries)?.as_bytes())?;
         files.insert(name.to_owned(), with_cc(name, &["-std=gnu99", "-O1", "main.c", "arrays.c"])?);
     }
     Ok(())

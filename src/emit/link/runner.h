@@ -14,7 +14,7 @@ struct port {
   const char *dtype; /* As NumPy writes it, such as "<f4". */
   size_t bits;       /* Of an element's value: 1 for pred. */
   size_t rank;
-  const int64_t *bounds;
+  int64_t *bounds; /* With ranges, these become the real sizes. */
   const char *dynamic; /* '1' for each dimension that may be below its bound, else '0'. */
   size_t buffer_bytes;
 };
