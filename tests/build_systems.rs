@@ -182,6 +182,10 @@ fn bazel_builds_the_example() {
     example.edit("mlp.test.toml", "reference = true", "");
     example.run(&format!("bazel run :golden -- --bless && grep ' sine(' golden/fused.hlo && {test}"));
 
+    example.edit("BUILD.bazel", "    bind =", "    loader = True,\n    bind =");
+    example.edit("main.c", "#include \"mlp.h\"", "#include \"mlp.h\"\n#include \"xla_aot_weights.h\"");
+    example.run("bazel build :classify");
+
     // An action has no environment in which to find libdevice, which a sine needs.
     example.edit("mlp.hlo", " sine(", " negate(");
     let artifact = r#""xla_aot_test", "xla_aot_artifact")

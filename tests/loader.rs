@@ -3,7 +3,7 @@
 
 mod common;
 
-use common::{Outcome, Sandbox};
+use common::{Outcome, Sandbox, testdata};
 use safetensors::{Dtype, tensor::TensorView};
 use std::fs;
 
@@ -193,6 +193,38 @@ fn every_f16_widens_to_the_f32_that_a_convert_gives() {
     sandbox.xla_aot(&["compile", "m.hlo", "--emit=loader"]).succeeds();
     Outcome::of(sandbox.command("cc").args("main.c -Im.aot m.aot/m.o -lm -lpthread".split(' '))).succeeds();
     Outcome::of(&mut sandbox.command("./a.out")).succeeds();
+}
+
+#[test]
+fn entries_share_a_file_but_get_no_array_with_ranges_or_an_ambiguous_name_from_it() {
+    let main = r#"#include "m.h"
+        #include "xla_aot_weights.h"
+        int main(int, char **argv) {
+          xla_aot_weights weights = XLA_AOT_NO_WEIGHTS;
+          const void *prefill[m_prefill_ARG_COUNT] = {}, *decode[m_decode_ARG_COUNT] = {}, *twins[2] = {};
+          if (xla_aot_weights_map(&weights, argv[1])) return 1;
+          if (xla_aot_weights_bind(&weights, m_prefill_arguments(), prefill)) puts(weights.error);
+          if (xla_aot_weights_bind(&weights, m_twins_arguments(), twins)) puts(weights.error);
+          for (int at = m_decode_INDEX_OF_token; at < m_decode_ARG_COUNT; at++) decode[at] = &weights;
+          if (xla_aot_weights_bind(&weights, m_decode_arguments(), decode)) return 2;
+          return memcmp(prefill, decode, m_decode_INDEX_OF_token * sizeof *decode) != 0;
+        }"#;
+    let twins = r#"ENTRY main {
+        a = f32[16] parameter(0), metadata={op_name="model.ln_f.bias.value"}
+        b = f32[16] parameter(1), metadata={op_name="other.ln_f.bias.value"}
+        ROOT sum = f32[16] add(a, b) }"#;
+    let sandbox = Sandbox::with(&[("main.cc", main), ("twins.hlo", twins)]);
+    let [prefill, decode, weights] =
+        ["prefill.jax", "decode.jax", "model.safetensors"].map(|file| testdata(&format!("gpt2/{file}")));
+    sandbox
+        .xla_aot(&["compile", &prefill, &decode, "twins.hlo", "--name=m", "--dim=n=1..2", "--emit=loader"])
+        .succeeds();
+    Outcome::of(sandbox.command("c++").args(["main.cc", "-Im.aot"])).succeeds();
+    assert_eq!(
+        Outcome::of(sandbox.command("./a.out").arg(weights)).succeeds(),
+        "the argument tokens (s32[2]) has sizes that vary, so set it first\n\
+        the tensor \"ln_f.bias\" could be the argument other.ln_f.bias.value (f32[16]) or model.ln_f.bias.value\n"
+    );
 }
 
 #[test]

@@ -117,3 +117,15 @@ fn a_saved_file_notices_that_names_have_moved() {
     run(&sandbox, "nameless.mlir", &["--output=plain.npz"]).succeeds();
     run(&sandbox, "swapped.mlir", &["--expect=plain.npz"]).succeeds();
 }
+
+#[test]
+fn a_blessed_golden_fails_after_a_renaming() {
+    let sandbox = sandbox();
+    let suite = "[[case]]\nname = 'm'\npin = 'results'\nmodule = 'm.mlir'\ninputs = ['f32[] 3']\ngolden = 'm.npz'";
+    fs::write(sandbox.path("m.test.toml"), suite).unwrap();
+    sandbox.xla_aot(&["test", ".", "--bless"]).succeeds();
+    sandbox.xla_aot(&["test", "."]).succeeds();
+    sandbox.edit("m.mlir", "'aux'", "'extra'");
+    let outcome = sandbox.xla_aot(&["test", "."]);
+    assert!(outcome.status == Some(1) && outcome.stdout.contains("but arr_0 of m.npz is"), "{outcome:#?}");
+}
