@@ -193,6 +193,11 @@ impl<'a> Contraction<'a> {
         Some(whole.operands.iter().map(part).collect())
     }
 
+    /// The dimensions of an operand that the depth's coordinates stand for.
+    pub fn contracted(&self, side: Operand) -> &[usize] {
+        &self.contracted[side]
+    }
+
     pub fn is_convolution(&self) -> bool {
         matches!(self.form, Form::Convolution(_))
     }

@@ -23,7 +23,6 @@ impl Op {
     pub fn slots(&mut self) -> Vec<Slot<'_>> {
         match self {
             Self::Iota { dim } => vec![required("iota_dimension", dim)],
-            Self::Size(size) => vec![required("value", &mut **size)],
             Self::Compare { direction, order } => {
                 vec![required("direction", direction), optional("type", ComparisonType(order))]
             }
@@ -161,6 +160,7 @@ impl Op {
                 ]
             }
             Self::Parameter(_)
+            | Self::Size(_)
             | Self::Constant(_)
             | Self::Unary(_)
             | Self::Binary(_)

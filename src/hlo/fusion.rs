@@ -1,12 +1,19 @@
 //! Fusions: the instructions that become kernels.
 
-use super::{ComputationId, Counters, Op, Operand, ops};
+use super::{ComputationId, Counters, Limits, Op, Operand, ops};
 
 /// Fusions with equal specs have the same kernels, so this is also the key of what lowering makes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FusionSpec {
     pub body: ComputationId,
     pub kind: FusionKind,
+    pub limits: Limits,
+}
+
+impl FusionSpec {
+    pub fn new(body: ComputationId, kind: FusionKind) -> Self {
+        Self { body, kind, limits: Limits::default() }
+    }
 }
 
 /// The skeleton that computes a fusion. The pass that makes the fusion decides it, and lowering only follows.

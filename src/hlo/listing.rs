@@ -150,6 +150,7 @@ fn attributes(mut op: Op, inst: &Inst, computation: &Computation) -> Vec<ListedA
         Op::DynamicSlice => {
             attributes.push(given("dynamic_slice_sizes", AttributeValue::Ints(inst.shape.array().dims.clone())))
         }
+        Op::Size(size) => return vec![given("backend_config", AttributeValue::Bytes(size.to_string().into()))],
         Op::Fusion(_) => attributes.push(given("kind", AttributeValue::Word("kLoop".into()))),
         _ => {}
     }

@@ -165,7 +165,7 @@ impl Op {
     }
 
     pub fn fusion(kind: FusionKind, body: ComputationId) -> Self {
-        Self::Fusion(Box::new(FusionSpec { body, kind }))
+        Self::Fusion(Box::new(FusionSpec::new(body, kind)))
     }
 
     /// Whether running it matters apart from its result. Callees are not looked into.

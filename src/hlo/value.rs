@@ -165,8 +165,6 @@ attribute!(usize, Int, |this| *this as i64, |value| in_range(value)?);
 attribute!(u32, Int, |this| (*this).into(), |value| in_range::<i32>(value).and(in_range(value))?);
 attribute!(Vec<usize>, Ints, |this| this.iter().map(|&dim| dim as i64).collect(), |dims| to_dims(&dims)?);
 attribute!(String, Bytes, |this| this.clone().into(), |bytes| String::from_utf8(bytes).map_err(|e| e.to_string())?);
-attribute!(crate::artifact::Size, Bytes, |this| this.to_string().into(), |bytes| String::from_utf8_lossy(&bytes)
-    .parse()?);
 attribute!(Precision, Words, |this| vec![this.name().into(); 2], |words| highest(&words)?);
 attribute!(Vec<listing::AliasPaths>, Aliases);
 words!(Direction, FftKind, MatrixTranspose, RngDistribution, RngAlgorithm, CustomCallApi);

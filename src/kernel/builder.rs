@@ -24,6 +24,8 @@ pub struct Builder {
     pub(super) scopes: Vec<Scope>,
     /// Where in the workspace the next local buffer starts.
     pub(super) locals_end: u64,
+    /// See [`Self::stop_unless`]: each condition, and how many statements come before it.
+    pub(super) guards: Vec<(Value, usize)>,
     scope_count: u32,
     homes: Vec<Home>,
     known: FxHashMap<(Node, Type), Value>,
@@ -42,11 +44,25 @@ impl Builder {
             workspace_bytes: 0,
         };
         let scopes = vec![Scope { id: 0, statements: Vec::new(), floor: 0 }];
-        Self { machine, kernel, scopes, locals_end: 0, scope_count: 1, homes: Vec::new(), known: FxHashMap::default() }
+        Self {
+            machine,
+            kernel,
+            scopes,
+            locals_end: 0,
+            guards: Vec::new(),
+            scope_count: 1,
+            homes: Vec::new(),
+            known: FxHashMap::default(),
+        }
     }
 
     pub fn finish(mut self) -> Kernel {
         self.kernel.body = self.close_scope(Vec::new());
+        for (condition, before) in self.guards.into_iter().rev() {
+            let then = Block { statements: self.kernel.body.statements.split_off(before), yields: Vec::new() };
+            let guarded = Statement::If { condition, then, otherwise: Block::default(), results: Vec::new() };
+            self.kernel.body.statements.push(guarded);
+        }
         self.kernel
     }
 

@@ -21,6 +21,14 @@ impl Builder {
         self.as_index(value, 0, count - 1)
     }
 
+    /// Ends the task or block here unless `condition` holds, which it must do for all of a block's threads or for none.
+    pub fn stop_unless(&mut self, condition: Value) {
+        debug_assert_eq!(self.depth(), 0);
+        if self.as_constant(condition) != Some(1) {
+            self.guards.push((condition, self.scopes[0].statements.len()));
+        }
+    }
+
     pub fn barrier(&mut self) {
         self.push(Statement::Barrier);
     }

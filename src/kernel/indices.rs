@@ -98,6 +98,24 @@ impl Builder {
         self.compare(Predicate::ULt, value, size.min(index.high() + 1))
     }
 
+    /// Whether `a < b`, as a constant where ranges decide it.
+    pub fn is_less(&mut self, a: &Expr, b: &Expr) -> Value {
+        if a.high() < b.low() || a.low() >= b.high() {
+            return self.boolean(a.high() < b.low());
+        }
+        let (a, b) = (self.index_value(a), self.index_value(b));
+        self.compare(Predicate::Lt, a, b)
+    }
+
+    /// An index that the caller knows to be in `0..size`, whatever its range says.
+    pub fn assume_within(&mut self, index: &Expr, size: i64) -> Expr {
+        if index.is_within(size) {
+            return index.clone();
+        }
+        let value = self.index_value(index);
+        self.as_index(value, 0, size - 1)
+    }
+
     pub fn index_min(&mut self, index: &Expr, limit: i64) -> Expr {
         if index.high() <= limit {
             return index.clone();

@@ -9,10 +9,12 @@
 //! ```
 //!
 //! `element/access` tells a skeleton how the operands lie in memory, and `summation` keeps long sums accurate.
+//! With sizes in ranges, `extent` tells it where its loops may stop.
 
 mod cpu;
 mod cuda;
 mod element;
+mod extent;
 mod math;
 mod product;
 mod schedule;
@@ -23,7 +25,7 @@ pub use cpu::{fusion_cycles, has_tile_of_width, panel_width};
 pub use schedule::Schedule;
 
 use crate::artifact::{Dimension, Gemm};
-use crate::hlo::{Computation, Dot, FusionKind, FusionSpec, Module, updated_operands};
+use crate::hlo::{Computation, Dot, FusionKind, FusionSpec, Limits, Module, updated_operands};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Processor};
 use crate::options::Flags;
@@ -72,6 +74,7 @@ pub struct Fusion<'a> {
     module: &'a Module,
     computation: &'a Computation,
     kind: &'a FusionKind,
+    limits: &'a Limits,
     machine: Machine,
     flags: &'a Flags,
     /// The symbolic dimensions whose sizes its kernels are given.
@@ -90,7 +93,15 @@ trait Backend {
 impl<'a> Fusion<'a> {
     pub fn new(module: &'a Module, spec: &'a FusionSpec, machine: Machine, flags: &'a Flags) -> Self {
         let dimensions = module.ranges.as_ref().map_or(&[][..], |ranges| &ranges.dimensions);
-        Self { module, computation: &module[spec.body], kind: &spec.kind, machine, flags, dimensions }
+        Self {
+            module,
+            computation: &module[spec.body],
+            kind: &spec.kind,
+            limits: &spec.limits,
+            machine,
+            flags,
+            dimensions,
+        }
     }
 
     fn backend(&self) -> &'static dyn Backend {

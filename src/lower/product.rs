@@ -11,12 +11,13 @@
 
 use super::element::access::Accesses;
 use super::element::{Elements, round_sum, zero};
+use super::extent::Extent;
 use super::summation::Blocks;
 use super::{Fusion, ceil_div, math};
 use crate::array::ElementType;
-use crate::hlo::indexing::GuardedIndex;
+use crate::hlo::indexing::{GuardedIndex, pick};
 use crate::hlo::{Contraction, Dot, InstId, Operand, Operands};
-use crate::index::{Expr, delinearize};
+use crate::index::{Expr, Var, delinearize};
 use crate::kernel::{Builder, Cast, Prim, Value};
 
 /// One side of the product: the operand that spans M, the rows, or the one that spans N, the columns.
@@ -131,6 +132,47 @@ impl<'a> Product<'a> {
     /// M or N.
     pub fn size(&self, side: Side) -> i64 {
         self.contraction.sizes().free(self.operand_on(side))
+    }
+
+    /// The batches, and the rows or columns of each operand, whose results are needed.
+    fn extents(&self) -> (Extent, Operands<Extent>) {
+        let (contraction, dims) = (&self.contraction, &self.contraction.result.dims);
+        let of_dims = Extent::of_each(dims, &self.fusion.limits.outputs);
+        // A coordinate of the product that is a dimension of the result has that dimension's variable.
+        let variables = Vec::from_iter(
+            dims.iter().zip(0..).map(|(&size, id)| Expr::from(Var { id, low: 0, high: size - 1, lanes: 1 })),
+        );
+        let merged = |index: &[Expr], sizes: &[i64]| {
+            let extent = |(at, &size): (&Expr, &i64)| match variables.iter().position(|variable| variable == at) {
+                Some(dim) if dims[dim] == size => of_dims[dim].clone(),
+                _ => Extent::new(size, Vec::new()),
+            };
+            Extent::merged(&Vec::from_iter(index.iter().zip(sizes).map(extent)))
+        };
+        let (batch, free) = contraction.split_result_index(&variables);
+        (merged(&batch, &contraction.batch), Operands::from_fn(|side| merged(&free[side], &contraction.free[side])))
+    }
+
+    pub fn needed_batches(&self) -> Extent {
+        self.extents().0
+    }
+
+    /// The rows or the columns whose results are needed.
+    pub fn needed(&self, side: Side) -> Extent {
+        self.extents().1[self.operand_on(side)].clone()
+    }
+
+    /// The steps of K that may change a sum.
+    pub fn needed_k(&self) -> KSplit<Extent> {
+        let (limits, k) = (self.fusion.limits.of(self.id), self.k_shape());
+        if limits.is_empty() {
+            return KSplit { outer: Extent::new(k.outer, Vec::new()), inner: Extent::new(k.inner, Vec::new()) };
+        }
+        // The limits are on the whole of the left operand, of which this product may have a part.
+        let whole = self.fusion.computation.array(self.fusion.computation[self.id].operands[0]);
+        let mut extents = pick(&Extent::of_each(&whole.dims, limits), self.contraction.contracted(Operand::Lhs));
+        let inner = extents.pop().expect("a contracted dimension");
+        KSplit { outer: Extent::merged(&extents), inner }
     }
 
     /// K, in factors: a [group](Self::grouped) of elements counts as one.

@@ -103,12 +103,16 @@ impl Blocks {
 
     /// The total of all steps. Each block starts from `empty`.
     pub fn fold(self, b: &mut Builder, empty: &[Value], merge: Merge, extend: Extend) -> Vec<Value> {
+        self.fold_first(b, &self.steps.into(), empty, merge, extend)
+    }
+
+    /// The total of the first `steps`. Blocks after those are `empty`, which must then be the identity.
+    fn fold_first(self, b: &mut Builder, steps: &Expr, empty: &[Value], merge: Merge, extend: Extend) -> Vec<Value> {
         if self.levels() == 0 {
-            return b
-                .fold(self.steps, empty, |b, step, partial| extend(b, std::slice::from_ref(&step), &step, partial));
+            return b.fold(steps, empty, |b, step, partial| extend(b, std::slice::from_ref(&step), &step, partial));
         }
         self.fold_blocks(b, empty, merge, |b, first| {
-            let count = b.index_min(&(Expr::from(self.steps) - &first), self.length);
+            let count = b.index_min(&(steps - &first), self.length);
             b.fold(count, empty, |b, taken, partial| {
                 let step = b.index_value(&(first + &taken));
                 let step = b.as_index(step, 0, self.steps - 1);
@@ -174,20 +178,21 @@ impl Blocks {
 
 /// The total over a nest of loops, each of whose innermost steps rounds `roundings` times. The loops are built as far
 /// in as blocks need, and `extend` gets the coordinates of those; it builds the loops within them itself.
+/// Each loop has as many trips as its count, which may be known only at run time.
 pub fn fold_nest(
     b: &mut Builder,
-    extents: &[i64],
+    counts: &[Expr],
     roundings: i64,
     empty: &[Value],
     merge: Merge,
     extend: Extend,
 ) -> Vec<Value> {
-    let within = extents[1..].iter().product::<i64>() * roundings;
+    let within = counts[1..].iter().map(Expr::high).product::<i64>() * roundings;
     if within <= LONGEST_CHAIN {
-        return Blocks::of(extents[0], within).fold(b, empty, merge, extend);
+        return Blocks::of(counts[0].high(), within).fold_first(b, &counts[0], empty, merge, extend);
     }
-    Blocks::of(extents[0], 1).fold(b, empty, merge, &mut |b, outer, taken, partial| {
-        let sum = fold_nest(b, &extents[1..], roundings, empty, merge, &mut |b, inner, taken, partial| {
+    Blocks::of(counts[0].high(), 1).fold_first(b, &counts[0], empty, merge, &mut |b, outer, taken, partial| {
+        let sum = fold_nest(b, &counts[1..], roundings, empty, merge, &mut |b, inner, taken, partial| {
             extend(b, &[outer, inner].concat(), taken, partial)
         });
         let (merged, is_first) = (merge(b, partial, &sum), b.is_within(taken, 1));

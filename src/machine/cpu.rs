@@ -90,6 +90,7 @@ const SKELETONS: Skeletons = Skeletons {
     matrix_vector: true,
     kept_rows: true,
     prepacked_operands: true,
+    exact_depth: true,
     library_gemm: false,
     fused_attention: false,
     // The L2 cache holds a block's scores and their exponentials.

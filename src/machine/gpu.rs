@@ -70,6 +70,7 @@ const SKELETONS: Skeletons = Skeletons {
     // A group of threads keeps its row in registers.
     kept_rows: false,
     prepacked_operands: false,
+    exact_depth: false,
     library_gemm: true,
     fused_attention: true,
     // Large enough that the launches of each block are not felt.

@@ -82,6 +82,9 @@ pub struct Skeletons {
     pub kept_rows: bool,
     /// Contractions that read an operand which was packed ahead of time.
     pub prepacked_operands: bool,
+    /// Tiled dots that read nothing past the [`Limits`](crate::hlo::Limits) on their terms, so that no kernel need store
+    /// the zeros there.
+    pub exact_depth: bool,
     /// Contractions by a library, to which the host passes addresses.
     pub library_gemm: bool,
     /// Attention whose scores stay in registers.

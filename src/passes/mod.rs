@@ -12,6 +12,7 @@ mod flatten_tuples;
 mod fold_weights;
 mod fusion;
 mod inline_calls;
+mod limit_work;
 mod local_updates;
 mod manager;
 mod merge_branch_operands;

@@ -12,6 +12,7 @@ mod long_reductions;
 mod loop_cost;
 mod pools;
 mod random;
+mod ranges;
 mod shrink;
 mod skeletons;
 mod tensor_cores;

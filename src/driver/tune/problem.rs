@@ -33,7 +33,16 @@ impl Problem {
     pub fn of(whole: &Module, spec: &FusionSpec, machine: Machine, flags: &Flags) -> Option<Self> {
         let schedules = Some(Fusion::new(whole, spec, machine, flags).schedules()).filter(|all| all.len() > 1)?;
         let mut module = Module::new("fusion");
-        let mut fusion = FusionSpec { body: copy_unnamed(whole, spec.body, &mut module), kind: spec.kind.clone() };
+        let mut fusion = FusionSpec::new(copy_unnamed(whole, spec.body, &mut module), spec.kind.clone());
+        // With sizes in ranges, it is timed at the bounds.
+        for inst in &mut module[fusion.body].insts {
+            if let (Op::Size(size), Some(ranges)) = (&inst.op, &whole.ranges) {
+                inst.op = Op::Constant(Array::scalar(
+                    inst.shape.array().ty,
+                    Scalar::Int(size.most(&ranges.dimensions).into()),
+                ));
+            }
+        }
         if let FusionKind::Contraction(ContractionFusion { counters: Some(counters), .. }) = &mut fusion.kind {
             // Timing repeats the first trip.
             counters.operands.iter_mut().flatten().for_each(|operand| operand.step = 0);
@@ -55,7 +64,7 @@ impl Problem {
 
     /// As a plain loop for each element, which shares no tiling with any schedule.
     pub fn lower_as_loops(&self, machine: Machine, flags: &Flags) -> Lowered {
-        let spec = FusionSpec { body: self.fusion.body, kind: FusionKind::Loop };
+        let spec = FusionSpec::new(self.fusion.body, FusionKind::Loop);
         Fusion::new(&self.module, &spec, machine, flags).lower(None)
     }
 

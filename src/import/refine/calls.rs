@@ -1,9 +1,11 @@
 //! Linear algebra, and the other custom calls, on arrays with padding.
 
-use super::padded::{Context, Padded};
-use crate::array::ElementType;
+use super::padded::{Context, Padded, Value};
+use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::linalg::Routine;
-use crate::hlo::{Direction, InstId};
+use crate::hlo::{CustomCallSpec, Direction, InstId, Op};
+use crate::import::normalise;
+use std::cell::RefCell;
 
 impl Context<'_, '_> {
     /// Matrices with the identity in their padding, so that they are regular, and factorise as their real parts do.
@@ -28,6 +30,36 @@ impl Context<'_, '_> {
             (_, 0) => self.with_identity(operand),
         };
         operands.iter().enumerate().map(neutral).collect()
+    }
+
+    /// A callback or a handler of XLA's FFI, which `remove-dynamic-dims` gives dense arrays. `like` has the sizes of the
+    /// result, and `bounds` is its shape.
+    pub fn host_call(
+        &mut self,
+        spec: &CustomCallSpec,
+        operands: &[Value],
+        like: &Value,
+        bounds: Option<Shape>,
+    ) -> Result<Value, String> {
+        let mut ids = Vec::new();
+        for operand in operands {
+            let bounded = operand
+                .map_arrays(&mut |array| Padded { id: self.bounded(array, &array.dynamic_dims()), ..array.clone() });
+            ids.push(self.pack(&bounded));
+        }
+        for array in like.arrays().into_iter().filter(|array| !array.dynamic_dims().is_empty()) {
+            let sizes = Vec::from_iter(array.sizes.iter().map(|size| self.scalar(size, ElementType::S32)));
+            ids.push(self.b.stack(&sizes));
+        }
+        let likes = RefCell::new(like.arrays().into_iter());
+        let shape = bounds.ok_or("the result's shape must be given")?.map_arrays(&|array| {
+            let dynamic_dims = likes.borrow_mut().next().expect("sizes for each array").dynamic_dims();
+            ArrayShape { dynamic_dims, ..array.clone() }.into()
+        });
+        let spec = CustomCallSpec { shape_operands: ids.len() - operands.len(), ..spec.clone() };
+        let result = normalise::add(&mut self.b, Op::CustomCall(Box::new(spec)), &ids, Some(&shape))?;
+        let result = self.unbounded(result);
+        Ok(self.unpack_like(result, like))
     }
 }
 

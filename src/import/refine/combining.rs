@@ -43,9 +43,7 @@ impl Context<'_, '_> {
         let ids: Vec<InstId> = operands.iter().map(|(operand, dims)| self.bounded(operand, dims)).collect();
         let hint = ty.map(|ty| Shape::from(ArrayShape::scalar(ty)));
         let result = self.b.try_apply(op, &ids, hint.as_ref())?;
-        let arrays = self.b[result].shape.arrays();
-        let dynamic = Vec::from_iter((0..64).filter(|dim| arrays.iter().any(|array| array.dynamic_dims.contains(dim))));
-        Ok(self.unbounded(result, &dynamic))
+        Ok(self.unbounded(result))
     }
 
     pub fn reduce(&mut self, op: Op, dims: &[usize], operands: &[Padded]) -> Result<Value, String> {

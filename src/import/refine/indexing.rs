@@ -7,6 +7,17 @@ use crate::hlo::formula::Formula;
 use crate::hlo::indexing::{other_dims, pick};
 use crate::hlo::{BinaryOp, Direction, GatherSpec, InstId, Op, PadDim, ScatterSpec, SliceIndexing, infer};
 
+fn known_start(start: &Padded) -> Option<Size> {
+    start.elements.as_ref()?.first().cloned()
+}
+
+/// Where the one window of a gather or a scatter starts along `dim`, if it has only one, and that follows from the sizes.
+fn known_index(indexing: &SliceIndexing, indices: &Padded, dim: usize) -> Option<Size> {
+    let is_one = |vector: &&[Size]| vector.len() == indexing.indexed_dims.len() && !vector.is_empty();
+    let vector = indices.elements.as_deref().filter(is_one)?;
+    Some(indexing.indexed_dims.iter().position(|&indexed| indexed == dim).map_or(0.into(), |at| vector[at].clone()))
+}
+
 impl Context<'_, '_> {
     /// Indices as signed integers that can hold any size. One too large for that stays out of range.
     fn widened(&mut self, indices: InstId) -> InstId {
@@ -23,12 +34,16 @@ impl Context<'_, '_> {
         operand.sizes.iter().zip(sizes).map(|(size, window)| self.domain.settle(&(size - window))).collect()
     }
 
-    /// The operand with enough padding for the bounds of a window of `sizes`, wherever that starts.
-    fn with_room(&mut self, operand: &Padded, sizes: &[Size]) -> InstId {
-        let room = self.last_starts(operand, sizes).into_iter().zip(sizes).zip(self.b.dims(operand.id));
-        let room = room.map(|((last, size), bound)| PadDim {
-            high: (self.domain.bound(&last) + self.domain.bound(size) - bound).max(0),
-            ..PadDim::default()
+    /// The operand with enough padding for the bounds of a window of `sizes`. That may start anywhere, except along the
+    /// dimensions whose start is `known`.
+    fn with_room(&mut self, operand: &Padded, sizes: &[Size], known: &dyn Fn(usize) -> Option<Size>) -> InstId {
+        let (bounds, domain) = (self.b.dims(operand.id), self.domain);
+        let room = self.last_starts(operand, sizes).into_iter().enumerate().map(|(dim, last)| {
+            let start = known(dim).map_or(last.clone(), |start| domain.min(&start, &last));
+            PadDim {
+                high: (domain.bound(&start) + domain.bound(&sizes[dim]) - bounds[dim]).max(0),
+                ..PadDim::default()
+            }
         });
         let room: Vec<PadDim> = room.collect();
         self.padded_by(operand.id, &room)
@@ -55,10 +70,10 @@ impl Context<'_, '_> {
     }
 
     pub fn dynamic_slice(&mut self, operand: &Padded, starts: &[Padded], sizes: &[Size]) -> Result<Padded, String> {
-        let starts = self.clamped_starts(operand, starts, sizes)?;
+        let clamped = self.clamped_starts(operand, starts, sizes)?;
         self.check_fits(operand, sizes)?;
-        let roomy = self.with_room(operand, sizes);
-        Ok(Padded::new(self.b.dynamic_slice(roomy, &starts, &self.domain.bounds(sizes)), sizes.to_vec()))
+        let roomy = self.with_room(operand, sizes, &|dim| known_start(&starts[dim]));
+        Ok(Padded::new(self.b.dynamic_slice(roomy, &clamped, &self.domain.bounds(sizes)), sizes.to_vec()))
     }
 
     fn check_fits(&self, operand: &Padded, sizes: &[Size]) -> Result<(), String> {
@@ -77,12 +92,12 @@ impl Context<'_, '_> {
         update: &Padded,
         starts: &[Padded],
     ) -> Result<Padded, String> {
-        let starts = self.clamped_starts(operand, starts, &update.sizes)?;
+        let (given, starts) = (starts, self.clamped_starts(operand, starts, &update.sizes)?);
         self.check_fits(operand, &update.sizes)?;
         if self.b.ty(operand.id) != self.b.ty(update.id) {
             return Err("the operand and the update must have one type".into());
         }
-        let (roomy, mut new) = (self.with_room(operand, &update.sizes), update.id);
+        let (roomy, mut new) = (self.with_room(operand, &update.sizes, &|dim| known_start(&given[dim])), update.id);
         // The update's padding must leave the real elements that it covers as they were.
         let partial = Vec::from_iter((0..starts.len()).filter(|&dim| update.sizes[dim] != operand.sizes[dim]));
         if let Some(valid) = self.validity(update, &partial) {
@@ -146,10 +161,19 @@ impl Context<'_, '_> {
             indexing: SliceIndexing { indices_are_sorted, ..indexing.clone() },
             slice_sizes: self.domain.bounds(sizes),
         };
-        let (op, roomy) = (Op::Gather(Box::new(spec)), self.with_room(operand, sizes));
+        let known = |dim| known_index(indexing, &indices, dim);
+        let (op, roomy) = (Op::Gather(Box::new(spec)), self.with_room(operand, sizes, &known));
         let mut gathered = self.b.try_apply(op.clone(), &[roomy, indices.id], None)?;
         let wide = self.widened(indices.id);
-        if let Some(lasts) = self.last_indices(indexing, operand, wide, sizes) {
+        let clamp =
+            |(dim, last): (usize, Size)| Some(self.domain.max(&self.domain.min(&known(dim)?, &last), &0.into()));
+        if let Some(starts) =
+            self.last_starts(operand, sizes).into_iter().enumerate().map(clamp).collect::<Option<Vec<_>>>()
+        {
+            // This is how JAX writes `x[:n]`.
+            let (slice, bounds) = (self.shifted(operand.id, &starts, sizes), self.b.dims(gathered));
+            gathered = self.b.reshape(slice.id, &bounds);
+        } else if let Some(lasts) = self.last_indices(indexing, operand, wide, sizes) {
             let clamped = self.b.binary(BinaryOp::Minimum, wide, lasts);
             gathered = self.b.apply(op, &[roomy, clamped]);
         }
@@ -183,7 +207,10 @@ impl Context<'_, '_> {
         for &(dim, place) in &window_dims {
             window[dim] = update_sizes.get(place).ok_or("the updates have too few dimensions")?.clone();
         }
-        let mut targets: Vec<InstId> = targets.iter().map(|target| self.with_room(target, &window)).collect();
+        let mut targets: Vec<InstId> = targets
+            .iter()
+            .map(|target| self.with_room(target, &window, &|dim| known_index(indexing, &indices, dim)))
+            .collect();
         let mut new: Vec<InstId> = updates.iter().map(|update| update.id).collect();
         let shapes = Vec::from_iter(targets.iter().chain([&indices.id]).chain(&new).map(|&id| &self.b[id].shape));
         infer::result_shape(self.b.module, &Op::Scatter(Box::new(spec.clone())), &shapes, None)?;

@@ -26,8 +26,6 @@ mod integers;
 mod movement;
 mod operations;
 mod padded;
-#[cfg(test)]
-mod tests;
 mod variants;
 
 pub use dimensions::{SymbolicParameter, parameters_of};

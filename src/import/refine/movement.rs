@@ -87,7 +87,7 @@ impl Context<'_, '_> {
         let moved = self.shifted(spread, &starts, &sizes);
         let (bounds, mut inside) = (self.b.dims(moved.id), Vec::new());
         for (dim, Spacing { low, high, .. }) in spacing.iter().enumerate() {
-            let is_end_open = self.domain.most(high) > 0 && self.domain.settle(&ends[dim]).as_constant().is_none();
+            let is_end_open = self.domain.most(high) > 0 && (operand.is_dynamic(dim) || !is_static(dim));
             for (direction, edge) in
                 [(!is_static(dim)).then_some((Direction::Ge, low)), is_end_open.then_some((Direction::Lt, &ends[dim]))]
                     .into_iter()

@@ -427,8 +427,11 @@ impl Refiner<'_> {
                 }
             }
             CustomCallKind::NonsymmetricEig | CustomCallKind::UnknownLibrary => on_dense(cx, op, values, expected),
-            CustomCallKind::PythonCallback
-            | CustomCallKind::User
+            CustomCallKind::PythonCallback => cx.host_call(spec, values, expected.like()?, expected.shape(cx)?),
+            CustomCallKind::User if spec.is_handler() => {
+                cx.host_call(spec, values, expected.like()?, expected.shape(cx)?)
+            }
+            CustomCallKind::User
             | CustomCallKind::ManualSharding
             | CustomCallKind::Seed
             | CustomCallKind::PadToStatic

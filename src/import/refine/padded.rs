@@ -289,11 +289,11 @@ impl Context<'_, '_> {
         })
     }
 
-    /// The inverse of [`Self::bounded`], for each array of such an operation's result. `dims` may list more than an array has.
-    pub fn unbounded(&mut self, id: InstId, dims: &[usize]) -> InstId {
+    /// The inverse of [`Self::bounded`], for each array of such an operation's result.
+    pub fn unbounded(&mut self, id: InstId) -> InstId {
         let shape = self.b[id].shape.clone();
         self.b.map_arrays(id, &shape, &mut |b, id, array| {
-            dims.iter().filter(|&&dim| dim < array.rank()).fold(id, |id, &dim| {
+            array.dynamic_dims.iter().fold(id, |id, &dim| {
                 let whole = b.int(ElementType::S32, array.dims[dim]);
                 b.push(Op::SetDimensionSize { dim }, &[id, whole], ArrayShape::new(array.ty, &array.dims[..]))
             })

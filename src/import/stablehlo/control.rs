@@ -229,7 +229,10 @@ impl<'r, 't> Site<'_, 'r, 't> {
                 syntax::list(text)?.into_iter().map(|order| dims(file, order)).collect::<Read<Vec<_>>>()
             })
         });
-        let action = match given?.zip(taken?).filter(|_| sees_layouts) {
+        let (given, taken) = (given?, taken?);
+        let is_row_major =
+            given.iter().chain(&taken).flatten().all(|order| order.iter().rev().copied().eq(0..order.len()));
+        let action = match given.zip(taken).filter(|_| sees_layouts && !is_row_major) {
             None => Action::Op(op),
             Some((given, taken)) => {
                 let given = pick(&given, &other_dims(given.len(), &shape_operands));

@@ -12,9 +12,10 @@
 
 use super::vectors::for_overlapping_vectors;
 use crate::array::{Array, ArrayShape};
-use crate::hlo::{BlockLoop, Computation, FusionSpec, Inst, InstId, Op, invariant_state};
-use crate::kernel::{BufferId, Builder, Cast, Kernel, Prim};
-use crate::lower::element::{Elements, store};
+use crate::artifact::Dimension;
+use crate::hlo::{BlockLoop, Computation, FusionSpec, Inst, InstId, Op, TRIP, invariant_state};
+use crate::kernel::{BufferId, Builder, Cast, Kernel, Predicate, Prim, Value};
+use crate::lower::element::{Elements, evaluate, store};
 use crate::lower::math::{self, memory_prim};
 use crate::lower::{Argument, Fusion, Lowered};
 use crate::machine::Machine;
@@ -29,6 +30,7 @@ pub fn blocks(fusion: Fusion) -> Lowered {
     let trip = b.index_value(&task);
     let trip = b.cast(Cast::Signed, trip, Prim::I32);
     b.store(counter, &0.into(), trip);
+    let (dimensions, sizes) = with_trip(fusion, &e, &mut b, block_loop.trips, trip);
     let mut state = vec![counter, e.output(0)];
     state.extend(block_loop.inputs.iter().map(|&input| e.whole_operand(input)));
 
@@ -36,8 +38,8 @@ pub fn blocks(fusion: Fusion) -> Lowered {
     let machine = Machine { has_threads: false, ..fusion.machine };
     let mut planner = Planner {
         b: &mut b,
-        fusion: Fusion { machine, ..fusion },
-        sizes: e.sizes(),
+        fusion: Fusion { machine, dimensions: &dimensions, ..fusion },
+        sizes,
         free: Vec::new(),
         workspace_bytes: 0,
     };
@@ -46,6 +48,36 @@ pub fn blocks(fusion: Fusion) -> Lowered {
     let workspace = b.local(Prim::I8, workspace_bytes as i64);
     emit(&mut b, steps, workspace);
     e.finish(b)
+}
+
+/// With sizes in ranges, the body's kernels have the number of the trip as one more symbolic dimension. Gives those
+/// dimensions and a buffer of their sizes, and ends a task whose block is all padding.
+fn with_trip(
+    fusion: Fusion,
+    e: &Elements,
+    b: &mut Builder,
+    trips: u64,
+    trip: Value,
+) -> (Vec<Dimension>, Option<BufferId>) {
+    let Some(given) = e.sizes() else { return (Vec::new(), None) };
+    let dimensions = [fusion.dimensions, &[Dimension { name: TRIP.into(), least: 0, most: trips as i64 - 1 }]].concat();
+    let values: Vec<Value> =
+        (0..fusion.dimensions.len() as i64).map(|at| b.load(given, &at.into())).chain([trip]).collect();
+    let value_of = |b: &mut Builder, name: &str| {
+        let position = dimensions.iter().position(|dimension| dimension.name == name).expect("a known dimension");
+        b.cast(Cast::Signed, values[position], Prim::I64)
+    };
+    let body = &fusion.module[BlockLoop::in_body(fusion.computation).expect("a loop over blocks").body];
+    if let Op::Fusion(update) = &body[body.outputs()[1]].op {
+        for limit in &update.limits.outputs {
+            let (zero, size) = (b.bits(Prim::I64, 0), evaluate(b, &limit.size, &value_of));
+            let is_needed = b.compare(Predicate::Lt, zero, size);
+            b.stop_unless(is_needed);
+        }
+    }
+    let sizes = b.local(Prim::I32, values.len() as i64);
+    values.iter().zip(0..).for_each(|(&value, at)| b.store(sizes, &at.into(), value));
+    (dimensions, Some(sizes))
 }
 
 /// What a task does. Steps are planned before any is built, since the kernels' workspace must suit the largest.
@@ -122,7 +154,8 @@ impl Planner<'_, '_> {
 
     /// Plans the launches of a fusion, and returns the buffers of its outputs.
     fn call(&mut self, inst: &Inst, spec: &FusionSpec, operands: &[BufferId], trip: &mut Trip) -> Vec<BufferId> {
-        let lowered = Fusion::new(self.fusion.module, spec, self.fusion.machine, self.fusion.flags).lower(None);
+        let Fusion { module, machine, flags, dimensions, .. } = self.fusion;
+        let lowered = Fusion { dimensions, ..Fusion::new(module, spec, machine, flags) }.lower(None);
         let mut outputs = operands[..lowered.updated].to_vec();
         outputs.extend(inst.shape.arrays()[lowered.updated..].iter().map(|shape| self.array(shape, trip)));
         let temporaries: Vec<BufferId> =

@@ -13,12 +13,13 @@
 
 use super::cycles;
 use super::scatter::partitioned_scatter;
-use super::tasks::{even_part, task_count};
+use super::tasks::{Share, task_count};
 use super::transposing::transposing;
 use super::vectors::register_lanes;
 use crate::index::{Expr, delinearize, vector_at};
 use crate::kernel::{Builder, Kernel, Node, vector_pieces};
 use crate::lower::element::Elements;
+use crate::lower::extent::Extent;
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};
 use std::ops::Range;
@@ -82,7 +83,11 @@ pub fn loops(loops: &Loops) -> Lowered {
 
     // Try scalar code, and vectors along each number of trailing dimensions.
     let scalar = Candidate::along(loops, rank..rank);
-    let mut best = vectorisable_dims().map(|dim| Candidate::along(loops, dim..rank)).fold(scalar, Candidate::quicker);
+    let has_gaps = |dim: &usize| Extent::merged(&loops.extents[*dim..]).has_gaps();
+    let mut best = vectorisable_dims()
+        .filter(|dim| !has_gaps(dim))
+        .map(|dim| Candidate::along(loops, dim..rank))
+        .fold(scalar, Candidate::quicker);
     let gathers = best.gathers();
     // If those vectors are poor, try each of the outer dimensions alone.
     if gathers || best.schedule.lanes < register_lanes(machine) {
@@ -154,13 +159,15 @@ fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
     let is_ordered = |dim: usize| loops.is_ordered[dim] && loops.dims[dim] > 1;
     let outer_dims = (0..loops.dims.len()).filter(|dim| !vector_dims.contains(dim));
     let mut levels =
-        Vec::from_iter(outer_dims.map(|dim| Level { trips: loops.dims[dim], is_ordered: is_ordered(dim) }));
+        Vec::from_iter(outer_dims.clone().map(|dim| Level { trips: loops.dims[dim], is_ordered: is_ordered(dim) }));
     let innermost = levels.len();
     levels.push(Level { trips: length / lanes, is_ordered: vector_dims.clone().any(is_ordered) });
 
     let parts = parts_of_levels(&levels, schedule.tasks);
     let own_part = delinearize(&b.tasks(parts.iter().product()), &parts);
-    let ranges = Vec::from_iter((0..levels.len()).map(|at| even_part(&own_part[at], parts[at], levels[at].trips)));
+    let mut needed = Vec::from_iter(outer_dims.map(|dim| loops.extents[dim].end(&e, &mut b)));
+    needed.push(Extent::merged(&loops.extents[vector_dims.clone()]).whole_chunks(&e, &mut b, lanes));
+    let ranges = Vec::from_iter((0..levels.len()).map(|at| Share::of(&mut b, &own_part[at], parts[at], &needed[at])));
 
     nest(&mut b, &ranges[..innermost], &mut Vec::new(), &mut |b, outer_index| {
         let mut body = |b: &mut Builder, position: Expr| {
@@ -168,8 +175,7 @@ fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
             let vector_index = delinearize(&position, &loops.dims[vector_dims.clone()]);
             loops.body(&mut e, b, &[before, &vector_index, after].concat());
         };
-        let vectors = &ranges[innermost];
-        b.for_range(&vectors.start, &vectors.end, |b, vector| body(b, vector_at(&vector, lanes)));
+        ranges[innermost].for_each(b, |b, vector| body(b, vector_at(&vector, lanes)));
         let remainder = length % lanes;
         for (start, lanes) in vector_pieces(remainder, register_lanes(&b.machine)) {
             let is_last_part = b.is_within(&(&own_part[innermost] - (parts[innermost] - 1)), 1);
@@ -180,9 +186,9 @@ fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
 }
 
 /// Builds a loop over each range, one within another. `index` holds the counters of the loops that are open.
-fn nest(b: &mut Builder, ranges: &[Range<Expr>], index: &mut Vec<Expr>, body: &mut dyn FnMut(&mut Builder, &[Expr])) {
+fn nest(b: &mut Builder, ranges: &[Share], index: &mut Vec<Expr>, body: &mut dyn FnMut(&mut Builder, &[Expr])) {
     let Some(range) = ranges.get(index.len()) else { return body(b, index) };
-    b.for_range(&range.start, &range.end, |b, counter| {
+    range.for_each(b, |b, counter| {
         index.push(counter);
         nest(b, ranges, index, body);
         index.pop();

@@ -1,7 +1,8 @@
 //! Divides a kernel's work into tasks.
 
 use crate::index::Expr;
-use crate::kernel::Builder;
+use crate::kernel::{Binary, Builder};
+use crate::lower::ceil_div;
 use crate::machine::Machine;
 use std::ops::Range;
 
@@ -16,6 +17,44 @@ pub fn task_count(machine: &Machine, cycles: f64) -> i64 {
 /// One of `parts` nearly equal parts of `0..size`.
 pub fn even_part(part: &Expr, parts: i64, size: i64) -> Range<Expr> {
     (part * size).floor_div(parts)..((part + 1) * size).floor_div(parts)
+}
+
+/// One of some nearly equal parts of a loop, whose trips may be known only at run time.
+pub enum Share {
+    Fixed(Range<Expr>),
+    /// The loop has at most `most` trips.
+    Varying {
+        start: Expr,
+        count: Expr,
+        most: i64,
+    },
+}
+
+impl Share {
+    pub fn of(b: &mut Builder, part: &Expr, parts: i64, trips: &Expr) -> Self {
+        if let Some(trips) = trips.as_constant() {
+            return Self::Fixed(even_part(part, parts, trips));
+        }
+        let (most, all) = (trips.high(), b.index_value(trips));
+        let [start, end] = [0, 1].map(|later| {
+            let part = b.index_value(&(part + later));
+            let scaled = b.mul(all, part);
+            b.binary(Binary::UDiv, scaled, parts)
+        });
+        let count = b.sub(end, start);
+        let start = if parts == 1 { 0.into() } else { b.as_index(start, 0, most - 1) };
+        Self::Varying { start, count: b.as_index(count, 0, ceil_div(most, parts)), most }
+    }
+
+    pub fn for_each(&self, b: &mut Builder, body: impl FnOnce(&mut Builder, Expr)) {
+        match self {
+            Self::Fixed(range) => b.for_range(&range.start, &range.end, body),
+            Self::Varying { start, count, most } => b.repeat(count, |b, trip| {
+                let trip = b.assume_within(&(start + trip), *most);
+                body(b, trip);
+            }),
+        }
+    }
 }
 
 /// Declares the kernel's tasks, at most one for each item, and returns the current task's part of `0..items`.

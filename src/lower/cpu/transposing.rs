@@ -21,6 +21,7 @@ use crate::hlo::Op;
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Value};
 use crate::lower::element::{Elements, OperandRead, OperandSource};
+use crate::lower::extent::Extent;
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};
 use std::ops::Range;
@@ -133,7 +134,10 @@ impl<'a> Transpose<'a> {
         b.for_range(&blocks.start, &blocks.end, |b, block| {
             let block = delinearize(&block, &grid);
             self.rows.for_tiles(b, &block, |b, row| {
-                self.columns.for_tiles(b, &block, |b, column| self.tile(&mut e, b, &block, &row, &column));
+                self.columns.for_tiles(b, &block, |b, column| {
+                    let is_needed = self.may_need(&e, b, &block, [&row, &column]);
+                    b.when_speculative(is_needed, |b| self.tile(&mut e, b, &block, &row, &column));
+                });
             });
         });
         let mut lowered = e.finish(b);
@@ -142,6 +146,18 @@ impl<'a> Transpose<'a> {
             lowered.may_share.clear();
         }
         lowered
+    }
+
+    /// False only if the tile that starts at this row and column is all padding.
+    fn may_need(&self, e: &Elements, b: &mut Builder, block: &[Expr], starts: [&Expr; 2]) -> Value {
+        let (axes, extents) = ([&self.rows, &self.columns], &self.loops.extents);
+        let others = (0..extents.len()).filter(|dim| axes.iter().all(|axis| !axis.dims.contains(dim)));
+        let along_axes = axes.iter().zip(starts).map(|(axis, start)| (axis.dims.clone(), start, axis.lanes));
+        let spans = others.map(|dim| (dim..dim + 1, &block[dim], 1)).chain(along_axes);
+        spans.fold(b.boolean(true), |all, (dims, start, length)| {
+            let needs = Extent::merged(&extents[dims]).may_need(e, b, start, length);
+            b.and(needs, all)
+        })
     }
 
     /// Computes and stores one tile.

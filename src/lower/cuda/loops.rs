@@ -13,13 +13,14 @@
 //!                 thread       0    |    1    |     2     | ...
 //! ```
 
-use super::grid::for_threads;
+use super::grid::{BLOCK_THREADS, for_threads};
 use super::vectorize::{build_vectorized, most_trailing_lanes};
 use super::{reduction, scatter, transposing};
 use crate::hlo::indexing::{assemble_index, pick};
 use crate::index::{delinearize, vector_at};
-use crate::lower::Lowered;
+use crate::lower::extent::Extent;
 use crate::lower::skeleton::Loops;
+use crate::lower::{Lowered, ceil_div};
 
 /// Lowers a loop fusion with the first skeleton that applies.
 pub fn loops(loops: &Loops) -> Lowered {
@@ -35,6 +36,10 @@ fn thread_per_vector(loops: &Loops) -> Lowered {
     let (ordered, parallel): (Vec<usize>, Vec<usize>) = (0..loops.dims.len()).partition(|&dim| loops.is_ordered[dim]);
     let (ordered_sizes, parallel_sizes) = (pick(&loops.dims, &ordered), pick(&loops.dims, &parallel));
     build_vectorized(loops.fusion, most_trailing_lanes(loops), |e, b, lanes| {
+        let block_elements = BLOCK_THREADS * lanes;
+        let block = b.tasks(ceil_div(parallel_sizes.iter().product(), block_elements));
+        let is_needed = Extent::merged(&loops.extents).may_need(e, b, &(block * block_elements), block_elements);
+        b.stop_unless(is_needed);
         for_threads(b, parallel_sizes.iter().product::<i64>() / lanes, |b, vector| {
             b.repeat(ordered_sizes.iter().product::<i64>(), |b, iteration| {
                 let elements = delinearize(&vector_at(&vector, lanes), &parallel_sizes);

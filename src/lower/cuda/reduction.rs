@@ -33,6 +33,7 @@ use super::thread_group::{GroupLayout, Span, ThreadGroup};
 use super::vectorize::{arrays_of, build_vectorized, most_body_copies, most_lanes, most_trailing_lanes};
 use crate::index::{Var, delinearize, vector_at};
 use crate::lower::element::access::ReductionAccess;
+use crate::lower::extent::Extent;
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};
 
@@ -82,7 +83,12 @@ fn row_reduction(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
         let segment_vectors = columns.min(LONGEST_SEGMENT.max(terms)) / column_lanes;
         let segments = ceil_div(row_vectors, segment_vectors);
 
-        let mut group = ThreadGroup::launch(b, GroupLayout { count: rows * segments, size, stride: 1 });
+        let layout = GroupLayout { count: rows * segments, size, stride: 1 };
+        let in_block = layout.block_threads() / size;
+        let first_row = (b.tasks(ceil_div(layout.count, in_block)) * in_block).floor_div(segments);
+        let is_needed = Extent::merged(&loops.extents[..row_dims]).may_need(e, b, &first_row, in_block);
+        b.stop_unless(is_needed);
+        let mut group = ThreadGroup::launch(b, layout);
         (group.lanes, group.unroll_limit) = (lanes, unroll_limit);
         e.share_reductions(group.clone());
         let row = delinearize(&group.index.floor_div(segments), row_sizes);

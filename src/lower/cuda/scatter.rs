@@ -138,7 +138,13 @@ fn sort_keys(scatter: Fusion, count: i64) -> Vec<Launch> {
     let comparator = b.computation("less", &pair, |b, pair| b.compare(Direction::Lt, pair[0], pair[1]));
     let sorted = b.apply(Op::Sort { dim: 0, stable: true, comparator }, &[keys]);
     let computation = b.finish("sort", sorted);
-    let fusion = Fusion { module: &module, computation: &computation, kind: &hlo::FusionKind::Sort, ..scatter };
+    let fusion = Fusion {
+        module: &module,
+        computation: &computation,
+        kind: &hlo::FusionKind::Sort,
+        limits: hlo::Limits::NONE,
+        ..scatter
+    };
     let mut launches = sort(&Sort::of(fusion)).launches;
     for argument in launches.iter_mut().flat_map(|launch| &mut launch.arguments) {
         *argument = match argument {

@@ -81,10 +81,16 @@ impl Partner {
     }
 }
 
+impl GroupLayout {
+    pub fn block_threads(&self) -> i64 {
+        ceil_power_of_two(self.count * self.size).clamp(WARP_SIZE, BLOCK_THREADS)
+    }
+}
+
 impl ThreadGroup {
     /// Sets the kernel's grid and block sizes, and returns the current thread's group.
     pub fn launch(b: &mut Builder, GroupLayout { count, size, stride }: GroupLayout) -> Self {
-        let block_threads = ceil_power_of_two(count * size).clamp(WARP_SIZE, BLOCK_THREADS);
+        let block_threads = GroupLayout { count, size, stride }.block_threads();
         let thread = b.threads(block_threads);
         let rank = b.index_value(&thread.floor_div(stride).modulo(size));
         let rank = b.as_index(rank, 0, size - 1);

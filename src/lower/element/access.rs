@@ -273,7 +273,7 @@ mod tests {
         // Text spells a kept row as a copy.
         let insts = module.computations.iter_mut().flat_map(|computation| &mut computation.insts);
         insts.filter(|inst| inst.op == Op::Copy).for_each(|inst| inst.op = Op::KeptRow);
-        let (spec, entry) = (FusionSpec { body: module.entry, kind: FusionKind::Loop }, module.entry());
+        let (spec, entry) = (FusionSpec::new(module.entry, FusionKind::Loop), module.entry());
         let mut accesses = Accesses::new(Fusion::new(&module, &spec, Machine::for_cpu(VectorUnit::AVX2), &flags));
         let index = accesses.any_index(&entry.array(entry.root).dims);
         accesses.follow(entry.root, &index);

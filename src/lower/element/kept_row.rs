@@ -12,6 +12,7 @@ use super::{Elements, load, store};
 use crate::hlo::InstId;
 use crate::index::{Expr, lanes_of, linearize, vector_at};
 use crate::kernel::{Builder, Value};
+use crate::lower::extent::Extent;
 use crate::lower::math::memory_prim;
 
 impl Elements<'_> {
@@ -27,13 +28,15 @@ impl Elements<'_> {
             _ => b.at_depth(b.index_depth(row), |b| {
                 let buffer = b.local(memory_prim(shape.ty), length * i64::from(rows));
                 let lanes = if rows > 1 { 1 } else { i64::from(b.machine.vector_bytes / 4) };
+                let extent = Extent::of_each(&shape.dims, self.fusion.limits.of(id)).pop().expect("a row");
+                let vectors = extent.whole_chunks(self, b, lanes);
                 let mut fill = |b: &mut Builder, column: Expr| {
                     let index = [row, std::slice::from_ref(&column)].concat();
                     let value = self.value(b, source, &index);
                     store(b, buffer, shape.ty, &offset(&column), value);
                     self.prefetch_next_row(b, source, &index);
                 };
-                b.repeat(length / lanes, |b, vector| fill(b, vector_at(&vector, lanes)));
+                b.repeat(vectors, |b, vector| fill(b, vector_at(&vector, lanes)));
                 if length % lanes > 0 {
                     fill(b, Expr::lane((length % lanes) as u32) + length / lanes * lanes);
                 }

@@ -27,6 +27,7 @@ pub use combiner::Combiner;
 pub use location::is_in_memory;
 pub use reduction::{Reduction, SharedReducer, round_sum, zero};
 pub use scalar::call;
+pub use sizes::evaluate;
 pub use source::{OperandRead, OperandSource};
 
 use super::{Fusion, Lowered, math};
@@ -209,9 +210,7 @@ impl<'a> Elements<'a> {
             Op::Gather(spec) => vec![self.gather(b, inst, spec, index)],
             Op::Pad(padding) => b.at_depth(depth(self, b), |b| self.pad(b, inst, padding, index)),
             Op::Concatenate { dim } => b.at_depth(depth(self, b), |b| self.concatenate(b, &inst.operands, *dim, index)),
-            Op::Reduce { dims, combiner } => {
-                b.at_depth(depth(self, b), |b| self.reduce(b, inst, dims, *combiner, index))
-            }
+            Op::Reduce { dims, combiner } => b.at_depth(depth(self, b), |b| self.reduce(b, id, dims, *combiner, index)),
             Op::ReduceWindow { window, combiner } => {
                 b.at_depth(depth(self, b), |b| self.reduce_window(b, inst, window, *combiner, index))
             }

@@ -8,9 +8,10 @@
 use super::{Combiner, Elements};
 use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
-use crate::hlo::{BinaryOp, ComputationId, Contraction, Inst, InstId, Operand, Operands, PlainCombiner};
+use crate::hlo::{BinaryOp, ComputationId, Contraction, InstId, Operand, Operands, PlainCombiner};
 use crate::index::{Expr, delinearize, lanes_of, linearize};
 use crate::kernel::{Builder, Value, vector_pieces};
+use crate::lower::extent::Extent;
 use crate::lower::math;
 use crate::lower::summation::{LONGEST_CHAIN, fold_nest};
 
@@ -41,6 +42,8 @@ type Term<'s, 'a> = &'s dyn Fn(&mut Elements<'a>, &mut Builder, &[Expr]) -> Vec<
 /// One result of a reduction, as its terms and the way to combine them.
 pub struct Reduction<'s, 'a> {
     pub extents: &'s [i64],
+    /// For each of the `extents`, the terms that may change the result.
+    pub needed: Vec<Extent>,
     pub initial: Vec<Value>,
     pub combiner: Combiner<'a>,
     pub step: Step<'s, 'a>,
@@ -61,11 +64,12 @@ impl<'a> Elements<'a> {
     pub(super) fn reduce(
         &mut self,
         b: &mut Builder,
-        inst: &Inst,
+        id: InstId,
         dims: &[usize],
         callee: ComputationId,
         index: &[Expr],
     ) -> Vec<Value> {
+        let inst = &self.fusion.computation[id];
         let (inputs, inits) = inst.operands.split_at(inst.operands.len() / 2);
         let (shape, combiner) = (self.fusion.computation.array(inputs[0]), Combiner::of(&self.fusion.module[callee]));
         let mut dims = dims.to_vec();
@@ -77,9 +81,10 @@ impl<'a> Elements<'a> {
             combiner.merge(b, partial, &term)
         };
         let initial = self.terms(b, combiner, inits, &[]);
+        let needed = pick(&Extent::of_each(&shape.dims, self.fusion.limits.of(id)), &dims);
         let result = self.reduce_terms(
             b,
-            &Reduction { extents: &pick(&shape.dims, &dims), initial, combiner, step: &step, term: &term },
+            &Reduction { extents: &pick(&shape.dims, &dims), needed, initial, combiner, step: &step, term: &term },
             index,
         );
         combiner.round(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
@@ -105,9 +110,21 @@ impl<'a> Elements<'a> {
         };
         let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| step(e, b, at, &initial);
         let combiner = Combiner::Plain(BinaryOp::Add, ty);
+        let needed = Extent::of_each(&contraction.shapes.lhs.dims, self.fusion.limits.of(id));
+        let needed = match contraction.is_convolution() {
+            true => Extent::of_each(&contraction.depth, &[]),
+            false => pick(&needed, contraction.contracted(Operand::Lhs)),
+        };
         let sum = self.reduce_terms(
             b,
-            &Reduction { extents: &contraction.depth, initial: initial.clone(), combiner, step: &step, term: &term },
+            &Reduction {
+                extents: &contraction.depth,
+                needed,
+                initial: initial.clone(),
+                combiner,
+                step: &step,
+                term: &term,
+            },
             index,
         );
         round_sum(b, &contraction, sum[0])
@@ -144,15 +161,16 @@ impl<'a> Elements<'a> {
     /// Each of the `lanes` goes through all the terms of its own result.
     pub(super) fn in_each_lane(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>, lanes: u32) -> Vec<Value> {
         let &Reduction { extents, combiner, .. } = reduction;
+        let counts = &Vec::from_iter(reduction.needed.iter().map(|extent| extent.end(self, b)));
         if extents.iter().product::<i64>() * combiner.roundings() <= LONGEST_CHAIN {
             let initial: Vec<Value> = reduction.initial.iter().map(|&value| b.splat(value, lanes)).collect();
-            return self.fold_in_order(b, extents, &initial, reduction.step);
+            return self.fold_in_order(b, counts, &initial, reduction.step);
         }
         let empty = self.empty_partial(b, reduction, lanes);
         let merge = |b: &mut Builder, earlier: &[Value], later: &[Value]| combiner.merge(b, earlier, later);
-        let total = fold_nest(b, extents, 1, &empty, &merge, &mut |b, outer, taken, partial| {
+        let total = fold_nest(b, counts, 1, &empty, &merge, &mut |b, outer, taken, partial| {
             let inner_extents = &extents[outer.len()..];
-            self.fold_in_order(b, inner_extents, partial, &|e, b, inner, partial| {
+            self.fold_in_order(b, &counts[outer.len()..], partial, &|e, b, inner, partial| {
                 let taken = taken + linearize(inner, inner_extents);
                 e.extend_partial(b, reduction, &[outer, inner].concat(), partial, (&taken, 1))
             })
@@ -160,28 +178,30 @@ impl<'a> Elements<'a> {
         combiner.merge(b, &reduction.initial, &total)
     }
 
-    /// Threads a state through `step` at each index within `extents`, in row-major order. Short loops are unrolled.
+    /// Threads a state through `step` at each index within `counts`, in row-major order. Short loops are unrolled, and
+    /// then go as far as the counts can be.
     pub(super) fn fold_in_order(
         &mut self,
         b: &mut Builder,
-        extents: &[i64],
+        counts: &[Expr],
         initial: &[Value],
         step: Step<'_, 'a>,
     ) -> Vec<Value> {
+        let extents = &Vec::from_iter(counts.iter().map(Expr::high));
         let count: i64 = extents.iter().product();
         if count <= self.unroll_budget.max(1) {
             let budget = self.unroll_budget;
-            self.unroll_budget /= count;
+            self.unroll_budget /= count.max(1);
             let last =
                 (0..count).fold(initial.to_vec(), |state, at| step(self, b, &delinearize(&at.into(), extents), &state));
             self.unroll_budget = budget;
             return last;
         }
-        b.fold(extents[0], initial, |b, outer, state| {
+        b.fold(&counts[0], initial, |b, outer, state| {
             let step = |e: &mut Self, b: &mut Builder, inner: &[Expr], state: &[Value]| {
                 step(e, b, &[std::slice::from_ref(&outer), inner].concat(), state)
             };
-            self.fold_in_order(b, &extents[1..], state, &step)
+            self.fold_in_order(b, &counts[1..], state, &step)
         })
     }
 
@@ -220,15 +240,18 @@ impl<'a> Elements<'a> {
         // remainders of all rows are taken last, so terms that must keep their order make a single row.
         let is_fair = |&dim: &usize| combiner.is_plain() && extents[dim..].iter().product::<i64>() >= 2 * register;
         let (outer, inner) = extents.split_at((0..extents.len()).rfind(is_fair).unwrap_or(0));
-        let [rows, length] = [outer, inner].map(|sizes| sizes.iter().product::<i64>());
+        let length: i64 = inner.iter().product();
         // Several registers hide the latency of the combiner.
         let fits = |&lanes: &i64| length >= 4 * lanes || (length >= 2 * lanes && length % lanes == 0);
         let lanes = [4 * register, 2 * register].into_iter().find(fits).unwrap_or(register.min(length));
         let mut merged: Option<Vec<Value>> = None;
         let rest = vector_pieces(length % lanes, register)
             .into_iter()
-            .map(|(start, width)| (length / lanes * lanes + start, width, 1));
-        for (start, lanes, vectors) in [(0, lanes, length / lanes)].into_iter().chain(rest) {
+            .map(|(start, width)| (length / lanes * lanes + start, width, 1.into()));
+        let (needed_rows, in_rows) = reduction.needed.split_at(outer.len());
+        let (rows, vectors) =
+            (Extent::merged(needed_rows).end(self, b), Extent::merged(in_rows).whole_chunks(self, b, lanes));
+        for (start, lanes, vectors) in [(0, lanes, vectors)].into_iter().chain(rest) {
             let width = lanes as u32;
             let empty = self.empty_partial(b, reduction, width);
             let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, width);
@@ -238,13 +261,19 @@ impl<'a> Elements<'a> {
                 self.extend_partial(b, reduction, &at, partial, (taken, width))
             };
             let roundings = combiner.roundings();
-            let partial =
-                fold_nest(b, &[rows, vectors], roundings, &empty, &merge, &mut |b, at, taken, partial| match at {
+            let partial = fold_nest(
+                b,
+                &[rows.clone(), vectors.clone()],
+                roundings,
+                &empty,
+                &merge,
+                &mut |b, at, taken, partial| match at {
                     [row, vector] => extend(b, [row, vector], taken, partial),
-                    _ => b.fold(vectors, partial, |b, vector, partial| {
+                    _ => b.fold(&vectors, partial, |b, vector, partial| {
                         extend(b, [&at[0], &vector], &(taken + &vector), partial)
                     }),
-                });
+                },
+            );
             let partial = combiner.merge_lanes(b, &partial, width);
             merged = Some(merged.map_or(partial.clone(), |earlier| combiner.merge(b, &earlier, &partial)));
         }

@@ -12,26 +12,22 @@ impl Elements<'_> {
 
     /// An `I64`, computed once at the start of the kernel.
     pub fn size_value(&self, b: &mut Builder, size: &Size) -> Value {
-        b.at_depth(0, |b| {
-            size.terms().fold(b.bits(Prim::I64, 0), |sum, (coefficient, factors)| {
-                let product = factors.iter().fold(b.bits(Prim::I64, coefficient as u64), |product, factor| {
-                    let factor = self.factor_value(b, factor);
-                    b.mul(factor, product)
-                });
-                b.add(product, sum)
-            })
-        })
+        let value_of = |b: &mut Builder, name: &str| {
+            let position = self.fusion.dimensions.iter().position(|dimension| dimension.name == name);
+            let (sizes, position) = self.sizes().zip(position).expect("one of the module's dimensions");
+            let size = b.load(sizes, &(position as i64).into());
+            b.cast(Cast::Signed, size, Prim::I64)
+        };
+        b.at_depth(0, |b| evaluate(b, size, &value_of))
     }
+}
 
-    fn factor_value(&self, b: &mut Builder, factor: &Factor) -> Value {
+/// A size as an `I64`, where `value_of` gives each dimension as one.
+pub fn evaluate(b: &mut Builder, size: &Size, value_of: &dyn Fn(&mut Builder, &str) -> Value) -> Value {
+    let of_factor = |b: &mut Builder, factor: &Factor| {
         let (function, [x, y]) = match factor {
-            Factor::Call(function, of) => (function, of.each_ref().map(|size| self.size_value(b, size))),
-            Factor::Dimension(name) => {
-                let position = self.fusion.dimensions.iter().position(|dimension| *dimension.name == **name);
-                let (sizes, position) = self.sizes().zip(position).expect("one of the module's dimensions");
-                let size = b.load(sizes, &(position as i64).into());
-                return b.cast(Cast::Signed, size, Prim::I64);
-            }
+            Factor::Dimension(name) => return value_of(b, name),
+            Factor::Call(function, of) => (function, of.each_ref().map(|size| evaluate(b, size, value_of))),
         };
         match function {
             Function::Min => b.binary(Binary::Min, x, y),
@@ -39,7 +35,14 @@ impl Elements<'_> {
             Function::FloorDiv => floor_divide(b, x, y)[0],
             Function::Mod => floor_divide(b, x, y)[1],
         }
-    }
+    };
+    size.terms().fold(b.bits(Prim::I64, 0), |sum, (coefficient, factors)| {
+        let product = factors.iter().fold(b.bits(Prim::I64, coefficient as u64), |product, factor| {
+            let factor = of_factor(b, factor);
+            b.mul(factor, product)
+        });
+        b.add(product, sum)
+    })
 }
 
 /// The quotient and the remainder, as [`Function`] defines them.

@@ -6,6 +6,7 @@ use crate::hlo::indexing::window_index;
 use crate::hlo::{ComputationId, Inst, WindowDim};
 use crate::index::{Expr, lanes_of};
 use crate::kernel::{Builder, Value};
+use crate::lower::extent::Extent;
 use crate::lower::summation::LONGEST_CHAIN;
 
 impl Elements<'_> {
@@ -38,7 +39,14 @@ impl Elements<'_> {
                     if inside { e.terms(b, combiner, inputs, &read.index) } else { initial.clone() }
                 })
             };
-        let reduction = Reduction { extents: &extents, initial: initial.clone(), combiner, step: &step, term: &term };
+        let reduction = Reduction {
+            extents: &extents,
+            needed: Extent::of_each(&extents, &[]),
+            initial: initial.clone(),
+            combiner,
+            step: &step,
+            term: &term,
+        };
         let result = if may_share_window(combiner, &extents) {
             self.reduce_terms(b, &reduction, index)
         } else {

@@ -8,17 +8,20 @@
 //! ```
 
 use crate::hlo::indexing::{assemble_index, other_dims, pick};
-use crate::hlo::{Inst, InstId, Op, ScatterSpec};
+use crate::hlo::{Inst, InstId, Limit, Op, ScatterSpec};
 use crate::index::{Expr, linearize, reshape};
 use crate::kernel::{Builder, Value};
 use crate::lower::Fusion;
 use crate::lower::element::access::Accesses;
 use crate::lower::element::{Elements, call, load, store};
+use crate::lower::extent::Extent;
 
 pub struct Loops<'a> {
     pub fusion: Fusion<'a>,
     /// The extent of each loop, the outermost first.
     pub dims: Vec<i64>,
+    /// For each loop, the trips that are needed.
+    pub extents: Vec<Extent>,
     /// For each dimension, whether its steps may touch the same memory, and so must run in order.
     pub is_ordered: Vec<bool>,
     /// Lanes may run along this dimension and those after it.
@@ -34,7 +37,9 @@ impl<'a> Loops<'a> {
             Op::DynamicUpdateSlice => &computation.array(root.operands[1]).dims,
             _ => &root.shape.arrays()[0].dims,
         };
-        Self { fusion, dims: dims.clone(), is_ordered: vec![false; dims.len()], first_vector_dim: 0 }
+        let dims = split_at_limits(dims, &fusion.limits.outputs);
+        let extents = Extent::of_each(&dims, &fusion.limits.outputs);
+        Self { fusion, is_ordered: vec![false; dims.len()], dims, extents, first_vector_dim: 0 }
     }
 
     /// The loops go through the windows, and then through the elements of each.
@@ -54,7 +59,7 @@ impl<'a> Loops<'a> {
             .chain(may_overlap)
             .map(|may_collide| may_collide && (windows_overlap || !spec.unique_indices))
             .collect();
-        Self { fusion, dims, is_ordered, first_vector_dim: index_dims.len() }
+        Self { fusion, extents: Extent::of_each(&dims, &[]), dims, is_ordered, first_vector_dim: index_dims.len() }
     }
 
     /// Computes and stores what belongs to one index of the loops, or to one in each lane.
@@ -88,7 +93,9 @@ impl<'a> Loops<'a> {
                 accesses.follow_all(updates, &index);
             }
             Op::DynamicUpdateSlice => {
-                accesses.offset_by_starts(&root.operands[2..], &root.shape.array().dims, &self.dims, index);
+                let part = &computation.array(root.operands[1]).dims;
+                let index = &reshape(index, &self.dims, part);
+                accesses.offset_by_starts(&root.operands[2..], &root.shape.array().dims, part, index);
                 accesses.follow(root.operands[1], index);
             }
             _ => computation.outputs().iter().for_each(|&output| {
@@ -136,6 +143,18 @@ impl<'a> Loops<'a> {
             }
         });
     }
+}
+
+/// Splits each dimension that is a merger of several with limits, so that each limit ends a loop.
+fn split_at_limits(dims: &[i64], limits: &[Limit]) -> Vec<i64> {
+    let mut dims = dims.to_vec();
+    for limit in limits {
+        if let Some((dim, own)) = limit.in_dim(&dims).filter(|(dim, own)| own.prefix(dims[*dim]).is_none()) {
+            let period = own.stride * own.count;
+            dims.splice(dim..=dim, [dims[dim] / period, period]);
+        }
+    }
+    dims
 }
 
 /// A scatter's indices and its updates.

@@ -70,7 +70,7 @@ impl<'a> Versions<'a> {
                 b.reshape(operand, &shape.dims)
             })
         });
-        self.made.entry(key).or_insert(FusionSpec { body, kind }).clone()
+        self.made.entry(key).or_insert(FusionSpec::new(body, kind)).clone()
     }
 
     /// The operand whose tiles can read `parameter` in place, if it lies in `layout`.

@@ -83,7 +83,7 @@ impl Gemm<'_, '_> {
         let initial_row: Vec<Value> = tile.vectors.iter().map(initial_sum).collect();
         // K is contiguous in a packed operand, so if both are packed, one loop serves for outer and inner.
         let are_packed = tiling.rows.source != Source::InPlace && tiling.columns.source != Source::InPlace;
-        let trips = if are_packed && tiling.block_k_shape.outer > 1 {
+        let trips = if are_packed && tiling.block_k_shape.outer > 1 && !block.inner.ends_early {
             KSplit { outer: 1.into(), inner: &block.outer.count * tiling.block_k_shape.inner }
         } else {
             KSplit { outer: block.outer.count.clone(), inner: block.inner.count.clone() }

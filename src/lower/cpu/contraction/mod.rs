@@ -38,6 +38,7 @@ pub use panels::{fusion_cycles, has_tile_of_width, panel_width};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{BufferId, Builder};
 use crate::lower::element::Elements;
+use crate::lower::extent::Extent;
 use crate::lower::product::{KSplit, Product, Side, add_sums};
 use crate::lower::summation::Blocks;
 use crate::lower::{Lowered, ceil_div};
@@ -61,13 +62,17 @@ struct Strip {
 /// The part of the result that a task computes.
 struct Task {
     batch: Expr,
+    /// Counts only the rows in `numbered_rows`.
     rows: Span,
     columns: Span,
+    /// With sizes in ranges, the needed rows may have padding between them, as when M is a batch of sequences. Leaving
+    /// that out of their numbers keeps every strip full.
+    numbered_rows: Extent,
 }
 
 impl Task {
     /// Declares the kernel's tasks, and returns the current one.
-    fn declare(b: &mut Builder, product: &Product, tiling: &Tiling) -> Self {
+    fn declare(e: &Elements, b: &mut Builder, product: &Product, tiling: &Tiling) -> Self {
         let (m, n) = (product.size(Side::M), product.size(Side::N));
         let (row_tasks, column_tasks) = (ceil_div(m, tiling.task_rows), ceil_div(n, tiling.task_columns));
         let task = b.tasks(product.batches() * row_tasks * column_tasks);
@@ -80,10 +85,19 @@ impl Task {
         } else {
             [batch, column_task, row_task] = coordinates([product.batches(), column_tasks, row_tasks]);
         }
+        let batches = product.needed_batches();
+        let needed_batches = batches.count(e, b);
+        let is_needed = b.is_less(&batch, &needed_batches);
+        b.stop_unless(is_needed);
+        // Rows that are read as vectors must stay neighbours.
+        let (needed_rows, is_vectorised) = (product.needed(Side::M), tiling.rows.source == Source::AlongFree);
+        let row_end = if is_vectorised { needed_rows.end(e, b) } else { needed_rows.count(e, b) };
+        let column_end = product.needed(Side::N).end(e, b);
         Self {
-            batch,
-            rows: Span::new(b, row_task * tiling.task_rows, tiling.task_rows, m),
-            columns: Span::new(b, column_task * tiling.task_columns, tiling.task_columns, n),
+            batch: batches.position(e, b, &batch),
+            rows: Span::of_task(b, &row_task, [tiling.task_rows, tiling.block_rows], m, &row_end),
+            columns: Span::of_task(b, &column_task, [tiling.task_columns, tiling.tile_columns], n, &column_end),
+            numbered_rows: if is_vectorised { Extent::new(m, Vec::new()) } else { needed_rows },
         }
     }
 }
@@ -110,7 +124,11 @@ impl<'a, 'f> Gemm<'a, 'f> {
     fn build(product: &Product<'f>, tiling: &Tiling) -> Lowered {
         log::debug!("{tiling:?}");
         let (e, mut b) = Elements::start(product.fusion);
-        let task = Task::declare(&mut b, product, tiling);
+        let task = Task::declare(&e, &mut b, product, tiling);
+        for span in [&task.rows, &task.columns].into_iter().filter(|span| span.ends_early) {
+            let has_work = b.is_less(&0.into(), &span.count);
+            b.stop_unless(has_work);
+        }
         let mut gemm = Gemm::new(e, &mut b, product, tiling, &task);
         b.repeat(tiling.k_block_count(product), |b, number| gemm.multiply_k_block(b, &number));
         gemm.e.finish(b)
@@ -138,11 +156,15 @@ impl<'a, 'f> Gemm<'a, 'f> {
     /// The body of the outermost loop: adds the products of one block of K to all of the task's sums.
     fn multiply_k_block(&mut self, b: &mut Builder, number: &Expr) {
         let (product, tiling, task) = (self.product, self.tiling, self.task);
-        let (m, k_blocks) = (product.size(Side::M), tiling.k_block_count(product));
-        let (start, k_shape) = (tiling.k_block_start(product, number), product.k_shape());
+        let (needed, k_blocks) = (product.needed_k(), tiling.k_block_count(product));
+        let start = tiling.k_block_start(product, number);
+        let mut span = |start, step, needed: Extent| {
+            let end = needed.end(&self.e, b);
+            Span::up_to(b, start, step, needed.total, &end)
+        };
         let block = KBlock {
-            outer: Span::new(b, start.outer, tiling.block_k_shape.outer, k_shape.outer),
-            inner: Span::new(b, start.inner, tiling.block_k_shape.inner, k_shape.inner),
+            outer: span(start.outer, tiling.block_k_shape.outer, needed.outer),
+            inner: span(start.inner, tiling.block_k_shape.inner, needed.inner),
         };
         let starts_sums = self.summation.starts_block(b, number);
         let is_last = b.is_within(&(number - (k_blocks - 1)), 1);
@@ -151,13 +173,13 @@ impl<'a, 'f> Gemm<'a, 'f> {
         let next = tiling.prefetches_next_block.then(|| self.block_after(number));
         b.repeat(task.rows.chunks(tiling.block_rows), |b, row_block| {
             let block_start = row_block * tiling.block_rows;
-            let block_rows = Span::new(b, &task.rows.start + &block_start, tiling.block_rows, m);
+            let block_rows = task.rows.part(b, &block_start, tiling.block_rows);
             self.pack_rows(b, &block_rows, &block);
             b.repeat(block_rows.chunks(tiling.tile_rows), |b, strip| {
                 let row_in_block = strip * tiling.tile_rows;
                 let row_in_task = &block_start + &row_in_block;
                 let strip = Strip {
-                    rows: Span::new(b, &block_rows.start + &row_in_block, tiling.tile_rows, m),
+                    rows: block_rows.part(b, &row_in_block, tiling.tile_rows),
                     number: row_in_task.floor_div(tiling.tile_rows),
                     row_in_block,
                     row_in_sums: if k_blocks == 1 { 0.into() } else { row_in_task },
@@ -198,9 +220,10 @@ impl<'a, 'f> Gemm<'a, 'f> {
     fn finish_strip(&mut self, b: &mut Builder, strip: &Strip) {
         let (task, totals) = (self.task, self.levels.last().copied().unwrap_or(self.sums));
         b.repeat(&strip.rows.count, |b, row| {
+            let m = task.numbered_rows.position(&self.e, b, &(&strip.rows.start + &row));
             task.columns.for_vectors(b, self.tiling.lanes, |b, column| {
                 let sum = b.load(totals, &self.sum_offset(strip, &row, &column));
-                let (m, n) = (&strip.rows.start + &row, &task.columns.start + column);
+                let n = &task.columns.start + column;
                 self.product.finish(&mut self.e, b, &task.batch, &m, &n, sum);
             });
         });

@@ -97,6 +97,7 @@ impl Gemm<'_, '_> {
     /// Computes factors from the operand itself. `free` counts from the start of the operand, and `k` from the block's.
     pub(super) fn read(&mut self, b: &mut Builder, side: Side, free: &Expr, block: &KBlock, k: KSplit<&Expr>) -> Value {
         let k = KSplit { outer: &(&block.outer.start + k.outer), inner: &(&block.inner.start + k.inner) };
+        let free = &if side == Side::M { self.task.numbered_rows.position(&self.e, b, free) } else { free.clone() };
         self.product.factor(&mut self.e, b, side, &self.task.batch, free, k)
     }
 

@@ -199,7 +199,8 @@ impl<'a> Tilings<'a> {
 
     /// Whether the columns' operand is large, takes much of the time to fetch, and has simple addresses.
     fn prefetches_next_block(&self) -> bool {
-        let (product, m) = (self.product, self.product.size(Side::M));
+        let (product, rows) = (self.product, self.product.needed(Side::M));
+        let m = (rows.total as f64 * rows.usual_fraction(product.fusion.dimensions)) as i64;
         let is_reluctant = self.is_skinny && m > MOST_SKINNY_ROWS_TO_PREFETCH_EAGERLY;
         let least_blocks = if is_reluctant { SKINNY_PREFETCH_FACTOR } else { 1 };
         self.operand_bytes(Side::N) >= least_blocks * most_packed_column_bytes(product.fusion.machine.cpu())

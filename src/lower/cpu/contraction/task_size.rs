@@ -18,12 +18,13 @@ const STREAM_START_VECTORS: f64 = 6.0;
 
 /// `smallest` has tasks of one block of rows and one panel. It is kept unless a size with `least_tasks` is quicker.
 pub fn with_best_task_size(smallest: Tiling, product: &Product, least_tasks: i64) -> Tiling {
-    let (mut best, mut least_cycles) = (smallest, elapsed_cycles(&smallest, product));
+    let row_fraction = product.needed(Side::M).usual_fraction(product.fusion.dimensions);
+    let (mut best, mut least_cycles) = (smallest, elapsed_cycles(&smallest, product, row_fraction));
     for task_columns in sizes_to_try(product.size(Side::N), smallest.tile_columns) {
         for task_rows in sizes_to_try(product.size(Side::M), smallest.block_rows) {
             let tiling = Tiling { task_rows, task_columns, ..smallest };
             if fits_caches(&tiling, product) && task_count(&tiling, product) >= least_tasks {
-                let cycles = elapsed_cycles(&tiling, product);
+                let cycles = elapsed_cycles(&tiling, product, row_fraction);
                 if cycles < least_cycles {
                     (best, least_cycles) = (tiling, cycles);
                 }
@@ -62,9 +63,9 @@ fn task_count(tiling: &Tiling, product: &Product) -> i64 {
 }
 
 /// The estimated cycles until the last task ends, as a weighted mean over the model's numbers of threads.
-fn elapsed_cycles(tiling: &Tiling, product: &Product) -> f64 {
+fn elapsed_cycles(tiling: &Tiling, product: &Product, row_fraction: f64) -> f64 {
     let (machine, cpu) = (&product.fusion.machine, product.fusion.machine.cpu());
-    let (tasks, cycles) = (task_count(tiling, product), task_cycles(tiling, product));
+    let (tasks, cycles) = (task_count(tiling, product), task_cycles(tiling, product, row_fraction));
     if !machine.has_threads {
         return tasks as f64 * cycles;
     }
@@ -72,11 +73,12 @@ fn elapsed_cycles(tiling: &Tiling, product: &Product) -> f64 {
     rounds * cycles + if tasks > 1 { cpu.dispatch_cycles } else { 0.0 }
 }
 
-/// The estimated cycles of one task.
-fn task_cycles(tiling: &Tiling, product: &Product) -> f64 {
+/// The estimated cycles of one task, when that fraction of the rows is needed.
+fn task_cycles(tiling: &Tiling, product: &Product, row_fraction: f64) -> f64 {
     let cpu = product.fusion.machine.cpu();
     let padded_m = ceil_div(product.size(Side::M), tiling.tile_rows) * tiling.tile_rows;
-    let (rows, vectors) = (tiling.task_rows.min(padded_m) as f64, (tiling.task_columns / tiling.lanes) as f64);
+    let rows = (tiling.task_rows.min(padded_m) as f64 * row_fraction).max(tiling.tile_rows as f64);
+    let vectors = (tiling.task_columns / tiling.lanes) as f64;
     let cycles_per_vector = |source| if source == Source::InPlace { IN_PLACE_CYCLES } else { PACKING_CYCLES };
     // Each of these is for one step of K.
     let multiplying = rows * vectors / cpu.fmas_per_cycle;

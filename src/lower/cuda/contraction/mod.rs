@@ -133,6 +133,15 @@ fn gemm<'a>(
 ) {
     let unit = MathUnit::of(product);
     let origin = launch_blocks(b, product, tiling);
+    let spans = [
+        (product.needed_batches(), &origin.batch, 1),
+        (product.needed(Side::M), &origin.m, tiling.block_m),
+        (product.needed(Side::N), &origin.n, tiling.block_n),
+    ];
+    for (extent, start, length) in spans {
+        let is_needed = extent.may_need(e, b, start, length);
+        b.stop_unless(is_needed);
+    }
     let thread = b.threads(tiling.threads());
     let loaders = Mn::from_fn(|side| TileLoader::of(product, side, unit));
     let shared = Mn::from_fn(|side| {

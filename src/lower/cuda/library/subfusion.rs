@@ -1,7 +1,7 @@
 //! Cuts the operations before and after a dot out of its fusion, and lowers them as loop fusions of their own.
 
 use crate::array::{ArrayShape, ElementType};
-use crate::hlo::{Builder, Computation, FusionKind, InstId, Module, Op};
+use crate::hlo::{Builder, Computation, FusionKind, InstId, Limits, Module, Op};
 use crate::lower::{Argument, Fusion, Lowered};
 use std::sync::Arc;
 
@@ -78,7 +78,8 @@ impl<'a> Subfusion<'a> {
     /// Appends its launches to the parent's, with its results going to `outputs`.
     pub fn add_to(self, lowered: &mut Lowered, outputs: &[Argument]) {
         let Lowered { mut launches, temporaries, may_share, .. } =
-            Fusion { computation: &self.computation, kind: &FusionKind::Loop, ..self.parent }.lower(None);
+            Fusion { computation: &self.computation, kind: &FusionKind::Loop, limits: Limits::NONE, ..self.parent }
+                .lower(None);
         for argument in launches.iter_mut().flat_map(|launch| &mut launch.arguments) {
             *argument = match *argument {
                 Argument::Operand(number) => self.operands[number],

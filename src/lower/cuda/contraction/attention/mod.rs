@@ -71,6 +71,12 @@ pub fn attention(fusion: Fusion) -> Lowered {
     let [batch, query_tile] = &delinearize(&b.tasks(grid.iter().product()), &grid)[..] else {
         unreachable!("two dimensions")
     };
+    for (extent, start, length) in
+        [(pv.needed_batches(), batch, 1), (pv.needed(Side::M), &(query_tile * block_queries), block_queries)]
+    {
+        let is_needed = extent.may_need(&e, &mut b, start, length);
+        b.stop_unless(is_needed);
+    }
     let thread = b.threads(warps * WARP_SIZE);
     let mut allocate = |loader: &TileLoader, side, shape, stages| {
         let tile = loader.allocate(&mut b, shape, stages);

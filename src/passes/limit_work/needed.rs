@@ -1,0 +1,107 @@
+//! The backward analysis: which elements of each array can reach a result.
+
+use super::dims::{links, to_operand};
+use super::known::Known;
+use crate::array::Shape;
+use crate::artifact::{Dimension, Function, Size};
+use crate::hlo::{Computation, Inst, InstId, Limit, Op, TernaryOp, ops};
+use std::ops::Range;
+
+/// The elements within all of the limits, or none at all.
+pub type Needed = Option<Vec<Limit>>;
+
+pub const ALL: Needed = Some(Vec::new());
+
+/// With one limit for each coordinate, and none that always holds.
+pub fn within(mut limits: Vec<Limit>, dimensions: &[Dimension]) -> Needed {
+    limits.retain(|limit| limit.size.least(dimensions) < limit.count);
+    limits.sort();
+    limits.dedup_by(|next, kept| {
+        let is_same =
+            (next.stride, next.count) == (kept.stride, kept.count) && (kept.count > 1 || next.size == kept.size);
+        if is_same {
+            kept.size = Size::call(Function::Min, kept.size.clone(), next.size.clone());
+        }
+        is_same
+    });
+    Some(limits)
+}
+
+/// Holds what either holds.
+pub fn unite(a: &Needed, b: &Needed) -> Needed {
+    let (Some(a), Some(b)) = (a, b) else { return a.clone().or(b.clone()) };
+    let looser = |limit: &Limit| {
+        if b.contains(limit) {
+            return Some(limit.clone());
+        }
+        let other =
+            b.iter().find(|other| (other.stride, other.count) == (limit.stride, limit.count) && limit.count > 1)?;
+        Some(Limit { size: Size::call(Function::Max, limit.size.clone(), other.size.clone()), ..limit.clone() })
+    };
+    Some(a.iter().filter_map(looser).collect())
+}
+
+/// For each array of each instruction, nothing so far, apart from the root's.
+pub fn table(computation: &Computation, result: &[Needed]) -> Vec<Vec<Needed>> {
+    let mut table = Vec::from_iter(computation.insts.iter().map(|inst| vec![None; inst.shape.arrays().len()]));
+    table[computation.root.index()] = result.to_vec();
+    table
+}
+
+pub fn add(table: &mut [Vec<Needed>], operands: &[InstId], needed: Vec<Vec<Needed>>) {
+    for (operand, needed) in operands.iter().zip(needed) {
+        table[operand.index()].iter_mut().zip(needed).for_each(|(so_far, more)| *so_far = unite(so_far, &more));
+    }
+}
+
+/// Which of its operand's arrays a `get-tuple-element` gives.
+pub fn element_range(computation: &Computation, inst: &Inst) -> Range<usize> {
+    let (Op::GetTupleElement(position), Shape::Tuple(elements)) = (&inst.op, &computation[inst.operands[0]].shape)
+    else {
+        unreachable!("an element of a tuple")
+    };
+    let start = elements[..*position].iter().map(|element| element.arrays().len()).sum();
+    start..start + inst.shape.arrays().len()
+}
+
+/// What an instruction needs of each array of each operand, to give what is needed of its `own`.
+pub fn of_operands(
+    computation: &Computation,
+    id: InstId,
+    known: &[Vec<Known>],
+    own: &[Needed],
+    dimensions: &[Dimension],
+) -> Vec<Vec<Needed>> {
+    let inst = &computation[id];
+    let counts = inst.operands.iter().map(|&operand| computation[operand].shape.arrays().len());
+    match &inst.op {
+        Op::Tuple => {
+            let mut own = own.iter().cloned();
+            counts.map(|count| own.by_ref().take(count).collect()).collect()
+        }
+        Op::GetTupleElement(_) => {
+            let mut arrays: Vec<Vec<Needed>> = counts.map(|count| vec![None; count]).collect();
+            arrays[0][element_range(computation, inst)].clone_from_slice(own);
+            arrays
+        }
+        Op::Reshape => vec![own.to_vec()],
+        ops!(InKernel) => {
+            let Some(limits) = own.iter().fold(None, |all, array| unite(&all, array)) else {
+                return vec![vec![None]; inst.operands.len()];
+            };
+            let of_operand = |(position, &operand): (usize, &InstId)| {
+                let (from, to) = (&inst.shape.arrays()[0].dims, &computation.array(operand).dims);
+                let mut read = match inst.op.is_elementwise() {
+                    true => limits.clone(),
+                    false => to_operand(&limits, &links(computation, id, position, known, dimensions), from, to),
+                };
+                if inst.op == Op::Ternary(TernaryOp::Select) && position == 1 {
+                    read.extend_from_slice(known[inst.operands[0].index()][0].nonzero_within());
+                }
+                vec![within(read, dimensions)]
+            };
+            inst.operands.iter().enumerate().map(of_operand).collect()
+        }
+        ops!(Plumbing | Fusion | ControlFlow | HostCall | Removed) => counts.map(|count| vec![ALL; count]).collect(),
+    }
+}

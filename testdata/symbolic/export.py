@@ -1,0 +1,201 @@
+"""Writes NAME.mlirbc for each program with symbolic dimensions, and NAME.npz with JAX's results for a few sizes.
+
+Usage: scripts/peer testdata/symbolic/export.py
+In NAME.npz, `K.in.I` and `K.out.I` are argument and result I for the K-th sizes.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import export, lax
+
+# For b=1..6 and n=4..21, which the tests compile; and for a large program, b=2..5 and n=20..400.
+SIZES = [(1, 4), (3, 9), (5, 18)]
+LARGE_SIZES = [(2, 21), (3, 67), (2, 131), (5, 259), (3, 397)]
+Program = Callable[..., Any]
+PROGRAMS: dict[str, tuple[Program, tuple[str, ...]]] = {}
+
+
+def program(*shapes: str) -> Callable[[Program], Program]:
+    """Registers a function of f32 arrays of these shapes, or of s32 arrays where a shape starts with `s32:`."""
+
+    def register(function: Program) -> Program:
+        PROGRAMS[function.__name__] = (function, shapes)
+        return function
+
+    return register
+
+
+@program("b, n, 3")
+def reductions(x):
+    both = jnp.argmax(x, 1), jnp.argmin(x.reshape(-1))
+    return x.sum(1), x.mean((0, 1)), x.max((1, 2)), x.var(0), (x / 2 + 1).prod(1), (x > -2).all(1), *both
+
+
+@program("b, n", "n, 2")
+def movement(x, y):
+    b, n = x.shape
+    joined = jnp.concatenate([x, x[:, :2], y.T[:1].repeat(b, 0), x[:, ::2]], 1)
+    padded = jnp.pad(x, ((1, b), (n // 2, 3)), constant_values=7), lax.pad(x, 1.0, ((0, 0, 1), (-1, -1, 2)))
+    return joined, *padded, x[::-1, ::-1], x[:, 1:-1], x[-1, -3:], jnp.roll(x, 3, 1), jnp.tile(y, (2, b))
+
+
+@program("b, n, 4", "2*b, 3")
+def reshapes(x, y):
+    b, n, _ = x.shape
+    rows = x.reshape(b * n, 4) * jnp.arange(b * n)[:, None]
+    return rows.reshape(n, b, 2, 2), x.reshape(b, -1), x.reshape(2, -1), x.T.reshape(4 * n, b), y.reshape(b, 6)
+
+
+@program("b, n", "s32: b", "s32: n")
+def indexing(x, rows, columns):
+    b, n = x.shape
+    sliced = lax.dynamic_slice(x, (0, rows[0]), (b, 3)), lax.dynamic_slice(x, (rows[0], columns[0]), (1, n - 2))
+    updated = [lax.dynamic_update_slice(x, part, (0, columns[1])) for part in (-x[:, :2], -x[:, : n // 2])]
+    taken = x[:, columns], x[rows, rows], jnp.take(x, columns, 1, mode="fill", fill_value=9)
+    windows = jax.vmap(lambda row, start: lax.dynamic_slice(row, (start,), (n - 1,)))(x, rows)
+    return *sliced, *updated, *taken, windows, jnp.take_along_axis(x, rows[:, None] % n, 1)
+
+
+@program("b, n", "s32: b", "s32: n")
+def scatters(x, rows, columns):
+    n = x.shape[1]
+    parts = x.at[:, : n - 2].set(1), x.at[:, 1 : n // 2 + 1].mul(x[:, : n // 2]), x.at[rows].add(x)
+    numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
+    windows = lax.scatter_add(x[0], rows[:, None], x[:, :3], numbers, mode="drop")
+    return *parts, windows, x.at[:, columns].add(x), jax.ops.segment_sum(x[0], columns, 5)
+
+
+@program("b, n")
+def orders(x):
+    top = *lax.top_k(x, 3), *lax.top_k(x, x.shape[1] - 1), *lax.approx_max_k(x, 2)
+    return jnp.sort(x), jnp.argsort(-x, 0), *top, jnp.cumsum(x, 1), lax.cummax(x, 0, reverse=True), jnp.median(x[:, :4], 1)
+
+
+@program("b, n, n + 1, 2", "3, 3, 2, 2")
+def convolutions(x, w):
+    def convolve(x, w, stride, padding):
+        return lax.conv_general_dilated(x, w, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
+
+    def network(x, w):
+        y = jnp.tanh(convolve(convolve(x, w, 2, "SAME"), w, 1, "SAME"))
+        y = lax.reduce_window(y, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
+        return convolve(y, w, 2, "SAME")
+
+    def loss(x, w):
+        return (convolve(x, w, 1, "SAME") ** 2).mean() + convolve(x, w, 1, "VALID").mean()
+
+    pooled = lax.reduce_window(x, 0.0, lax.add, (1, 3, 3, 1), (1, 3, 4, 1), "SAME")
+    whole = lax.reduce_window(x, 0.0, lax.add, (1, x.shape[1], 1, 1), (1, 1, 1, 1), "VALID")
+    dx, dw = jax.grad(loss, (0, 1))(x, w)
+    return network(x, w), pooled, whole, dx[:, -2:], dw
+
+
+@program("b, n, 4", "4, 4")
+def loops(x, w):
+    def step(state, row):
+        state = jnp.tanh(state @ w + row)
+        return state, state.sum(0)
+
+    def scanned(x):
+        return lax.scan(step, jnp.zeros((x.shape[0], 4)), x.swapaxes(0, 1))
+
+    halved = lax.while_loop(lambda y: jnp.abs(y).max() > 0.3, lambda y: y / 2, x)
+    chosen = lax.cond(x.sum() > 0, lambda: x.mean(1), lambda: x[:, -1])
+    return *scanned(x), jax.grad(lambda x: scanned(x)[1].sum())(x), halved, chosen
+
+
+@program("b, n, 8", "8, 8")
+def attention(x, w):
+    def attend(x, w):
+        q = (x @ w).reshape(*x.shape[:2], 2, 4) / 4
+        return jax.nn.dot_product_attention(q, q[..., ::-1], x.reshape(q.shape), is_causal=True)
+
+    return attend(x, w), jax.grad(lambda w: jnp.sin(attend(x, w)).mean())(w)
+
+
+@program("b, n")
+def randomness(x):
+    b, n = x.shape
+    key, fast = jax.random.key(3), jax.random.key(3, impl="rbg")
+    drawn = jax.random.normal(key, x.shape), jax.random.bits(fast, (n, 2)), jax.random.randint(key, (n, b), 0, n)
+    return *drawn, jax.random.categorical(key, x), jnp.eye(n, b), jnp.linspace(0, 1, 5) * (-(-n // 3) + (2 - n) % 4)
+
+
+@program("b, n, 3")
+def linear_algebra(x):
+    n = x.shape[1]
+    gram = x @ x.mT / 4 + jnp.eye(n)
+    q, r = jnp.linalg.qr(x)
+    solved = jnp.linalg.solve(gram, x), jnp.linalg.slogdet(gram)[1], jnp.linalg.cholesky(gram)[:, -1]
+    return *solved, q, r, jnp.linalg.eigvalsh(x.mT @ x), jnp.abs(jnp.fft.rfft(x))
+
+
+@program("b, b")
+def eigenvalues(x):
+    return jnp.linalg.eigvalsh(x + x.T)
+
+
+def expanded(x, width):
+    """A sequence of vectors for each row. Small arguments and results keep the files of large programs small."""
+    return jnp.sin(x[..., None] * jnp.arange(1, width + 1) * 3)
+
+
+def matrix(rows, columns):
+    return jnp.cos(jnp.arange(rows)[:, None] * 0.7 + jnp.arange(columns) ** 1.1) / rows
+
+
+@program("b, n")
+def large_encoder(x):
+    h, shape = expanded(x, 48), (*x.shape, 3, 16)
+    q, k, v = ((h @ matrix(48, 48 + shift)[:, shift:] * 4).reshape(shape) for shift in range(3))
+    weights = jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k), where=x[:, None, None] > -0.8)
+    h = h + jnp.einsum("bhqk,bkhd->bqhd", weights, v).reshape(h.shape)
+    h = (h - h.mean(-1, keepdims=True)) * lax.rsqrt(h.var(-1, keepdims=True))
+    flat = jnp.tanh(h.reshape(-1, 48) @ matrix(48, 70)) @ matrix(70, 40)
+    return (flat.reshape(*x.shape, 40) * h[..., :40]).sum(-1)
+
+
+@program("b, n")
+def large_products(x):
+    h = expanded(x, 35)
+    gram = jnp.einsum("bid,bjd->bij", h, jnp.cos(h))
+    turned = lax.optimization_barrier(jnp.tanh(gram).mT + x[:, None])
+    over_rows = jnp.einsum("bnd,bne->de", h, jnp.exp(h)) / x.size
+    columns_first = jnp.einsum("bin,bnd->bdi", turned, h) / x.shape[1]
+    image = lax.conv_general_dilated(h, matrix(105, 20).reshape(3, 35, 20), (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
+    return over_rows[::5], jnp.abs(columns_first).max(1), (gram * turned).mean((1, 2)), jnp.sin(image).sum(-1)
+
+
+def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:
+    function, shapes = PROGRAMS[name]
+    types = [np.int32 if shape.startswith("s32:") else np.float32 for shape in shapes]
+    shapes = tuple(shape.removeprefix("s32:") for shape in shapes)
+    scope = export.SymbolicScope(["n >= 4"] if any("n" in shape for shape in shapes) else [])
+    symbolic = [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), t) for s, t in zip(shapes, types)]
+    (folder / f"{name}.mlirbc").write_bytes(export.export(jax.jit(function))(*symbolic).mlir_module_serialized)
+
+    rng, arrays = np.random.default_rng(0), {}
+    for case, (b, n) in enumerate(sizes):
+        dims = [eval(f"({shape},)", {"b": b, "n": n}) for shape in shapes]
+        # Indices go out of range at both ends. No two floats are equal, so sorting has no ties.
+        drawn = [
+            rng.integers(-2, n + 3, d) if t == np.int32 else rng.permutation(np.prod(d)).reshape(d) / np.prod(d) * 2 - 1
+            for d, t in zip(dims, types)
+        ]
+        arguments = [array.astype(t) for array, t in zip(drawn, types)]
+        results = jax.tree.leaves(jax.jit(function)(*arguments))
+        arrays |= {f"{case}.in.{i}": array for i, array in enumerate(arguments)}
+        arrays |= {f"{case}.out.{i}": np.asarray(array) for i, array in enumerate(results)}
+    np.savez_compressed(folder / f"{name}.npz", **arrays)
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    for name in sys.argv[1:] or PROGRAMS:
+        write(name, Path(__file__).parent, LARGE_SIZES if name.startswith("large") else SIZES)
