@@ -30,7 +30,7 @@ fn a_failed_check_names_the_users_line() {
     }
     sandbox.xla_aot(&["compile", &module("checks.hlo"), "--emit=obj,exe"]).succeeds();
     sandbox.xla_aot(&["run", &module("checks.hlo"), "--input=f32[3] {1, 2, 3}", "--output=x.npy"]).succeeds();
-    sandbox.shell("checks.aot/checks --input x.npy --output y.npz").fails(2, "error code 9");
+    sandbox.shell("checks.aot/checks --input x.npy --output y.npz").fails(2, "the pure_callback at checks.py:5,");
 }
 
 #[test]

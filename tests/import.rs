@@ -89,7 +89,7 @@ fn a_custom_call_sees_the_layouts_that_it_asks_for() {
       y = f32[4,5]{0,1} custom-call(x), custom_call_target="f", operand_layout_constraints={f32[2,3]{0,1}}
     }"#;
     let printed = Sandbox::with(&[("m.hlo", module)]).xla_aot(&["opt", "m.hlo"]).succeeds();
-    for part in ["f32[3,2] transpose(", "f32[5,4] custom-call(", "f32[4,5] transpose("] {
+    for part in ["f32[3,2] transpose(", "f32[4,5] custom-call(", "f32[5,4] reshape(", "f32[4,5] transpose("] {
         assert!(printed.contains(part), "{printed}");
     }
 }

@@ -170,6 +170,11 @@ static void check_output(const char *output, const struct stored_list *file) {
   }
 }
 
+static void fail_at_callback(void *context, const char *kind, const char *message) {
+  (void)context, (void)kind;
+  fail(BAD_INPUT, "%s", message);
+}
+
 int main(int argc, char **argv) {
   static const struct option known[] = {
       {"input", required_argument, NULL, 'i'}, {"output", required_argument, NULL, 'o'},
@@ -209,6 +214,7 @@ int main(int argc, char **argv) {
   for (size_t file = 0; file < file_count; file++) check_output(output, &files[file]);
   void **buffers = allocate(entry->result_count * sizeof *buffers);
   for (size_t index = 0; index < entry->result_count; index++) buffers[index] = allocate(entry->results[index].buffer_bytes);
+  options.custom_call_failed = fail_at_callback;
   int status = entry->run(sizes, args, buffers, allocate(MODEL(scratch_bytes)(&options)), &options);
   if (status == XLA_AOT_ERROR_CPU) fail(MACHINE_LACKS, "this CPU lacks instructions that the model was compiled for");
   if (status == XLA_AOT_ERROR_HOOK_MISSING) fail(BAD_INPUT, "the model exchanges arrays while it runs; use xla-aot run");
