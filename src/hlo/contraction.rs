@@ -314,6 +314,11 @@ impl<'a> Contraction<'a> {
 
     /// The kind of tiles that would pay. With none, each element is a loop of its own, wherever it is used.
     pub fn tiles(&self) -> Option<Tiles> {
+        self.tiles_given(|_| false)
+    }
+
+    /// The same, where `is_prepacked` tells which operands will lie in panels, whatever their order is now.
+    pub fn tiles_given(&self, is_prepacked: impl Fn(InstId) -> bool) -> Option<Tiles> {
         // Guesses at the sizes below which packing costs more than tiles save.
         const LEAST_SIDE: i64 = 4;
         const LEAST_VECTOR: i64 = 16;
@@ -329,7 +334,8 @@ impl<'a> Contraction<'a> {
             return (batch == 1).then_some(Tiles::Matrices);
         }
         let matrix = if n > m { Operand::Rhs } else { Operand::Lhs };
-        (m.max(n) >= LEAST_VECTOR && !self.contracts_minor_dim(matrix)).then_some(Tiles::MatrixVector)
+        let is_across_memory = is_prepacked(self.operands[matrix]) || !self.contracts_minor_dim(matrix);
+        (m.max(n) >= LEAST_VECTOR && is_across_memory).then_some(Tiles::MatrixVector)
     }
 }
 

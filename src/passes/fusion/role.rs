@@ -33,9 +33,7 @@ impl Role {
             // A reduction of several arrays gives a tuple, of which no other element can be made.
             OpClass::Reduction if inst.shape.as_array().is_none() => Self::Root,
             OpClass::Reduction => Self::Reduction,
-            OpClass::Contraction if Contraction::of(computation, id).is_some_and(|it| machine.tiles(&it)) => {
-                Self::Tiled
-            }
+            OpClass::Contraction if is_tiled(computation, id, machine) => Self::Tiled,
             OpClass::Contraction => Self::Reduction,
             OpClass::Root => Self::Root,
             OpClass::Plumbing | OpClass::Fusion | OpClass::ControlFlow | OpClass::HostCall => Self::Outside,
@@ -44,4 +42,20 @@ impl Role {
             }
         }
     }
+}
+
+/// A few vectors times a weight are tiled whichever way the weight lies, since `prepack` will put it in panels. A loop
+/// would read it once for each vector, and in several passes over each panel if a larger product shares it.
+fn is_tiled(computation: &Computation, id: InstId, machine: &Machine) -> bool {
+    /// A smaller weight may stay in the L2 cache, where a loop for one vector measured quicker than tiles.
+    const LEAST_STREAMED_BYTES: usize = 2 << 20;
+    let Some(it) = Contraction::of(computation, id) else { return false };
+    let is_prepacked = |operand: InstId| {
+        let is_worth_it =
+            it.sizes().m.min(it.sizes().n) > 1 || computation.array(operand).byte_size() >= LEAST_STREAMED_BYTES;
+        is_worth_it && is_plain_weight(computation, operand)
+    };
+    // Products of small integers would have to shuffle their panels.
+    let prepacks = machine.skeletons.prepacked_operands && it.accumulator().is_float();
+    machine.tiles(&it) || (prepacks && it.tiles_given(is_prepacked).is_some())
 }

@@ -88,7 +88,6 @@ fn candidates(constant: &Constant, modules: &mut [Module], versions: &mut [Versi
         let one_copy = stored.iter().map(bytes).max().filter(|_| is_alone).unwrap_or(bytes(&None));
         let extra_bytes = stored.iter().map(bytes).sum::<usize>() - one_copy;
         let cycles: Vec<f64> = uses.iter().zip(&forms).map(|(it, form)| cycles(it, form)).collect();
-        log::debug!("{} as {stored:?}: {cycles:.0?} cycles", array.shape());
         Candidate { forms, cycles, extra_bytes }
     };
     distinct(all).into_iter().map(candidate).collect()

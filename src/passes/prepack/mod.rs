@@ -53,6 +53,9 @@ pub fn prepack(modules: &mut [Module], machine: &Machine, flags: &Flags) {
             let position = if it.panels.is_some() { 0 } else { operands.len() };
             operands.insert(position, Packed { parameter: it.parameter, layout, panels });
         }
+        let mut widths = Vec::from_iter(stored.keys().map(|layout| layout.width));
+        widths.sort_unstable();
+        log::debug!("{} is stored in panels of the widths {widths:?}", constant.array.shape());
     }
     for ((module, versions), packed) in modules.iter_mut().zip(&mut versions).zip(packed) {
         use_panels(module, versions, &packed);

@@ -34,6 +34,7 @@ fn constant_matrices_and_filters_are_stored_once_and_in_panels() {
     for (input, weights, operation) in [
         ("40,300", &[300, 210][..], "dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}"),
         ("128,1000", &[1000, 1000], "dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}"),
+        ("2,300", &[640, 300], "dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={1}"),
         ("40,300", &[7, 30, 300], "dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={2}"),
         ("1,14,14,32", &[3, 3, 32, 64], "convolution(x, w), window={size=3x3}, dim_labels=b01f_01io->b01f"),
     ] {
