@@ -3,9 +3,9 @@ use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::hlo::{MatrixDims, Module, Op, Reason};
 use crate::import::parse_text;
 use crate::options::Flags;
-use crate::passes::optimize;
 use crate::passes::rewrite::rewrite_computation;
 use crate::passes::tests::CPU;
+use crate::passes::{optimize, optimize_all};
 
 fn optimized(mut module: Module) -> Module {
     optimize(&mut module, &CPU, &Flags::default(), None, &|_| {}).unwrap();
@@ -68,4 +68,29 @@ fn a_layout_does_not_depend_on_how_its_operand_is_reshaped() {
     assert_eq!(layout(&[1, 6, 4, 1, 5], &[2, 3, 4], &[0, 1]), layout(&[6, 20], &[1], &[0]));
     assert_eq!(layout(&[2, 3, 20], &[2], &[0, 1]), layout(&[6, 20], &[1], &[0]));
     assert_ne!(layout(&[2, 3, 20], &[2], &[1, 0]), layout(&[6, 20], &[1], &[0]));
+}
+
+#[test]
+fn equal_constants_of_several_modules_get_the_same_panels() {
+    let module = |rows: i64| {
+        let text = format!(
+            "ENTRY main {{ x = f32[{rows},300] parameter(0) w = f32[300,768] parameter(1)
+               ROOT y = dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} }}"
+        );
+        let mut module = parse_text(&text).unwrap();
+        let entry = module.entry;
+        rewrite_computation(&mut module, entry, |b, inst, _| {
+            (inst.op == Op::Parameter(1)).then(|| b.constant(counting(&[300, 768])))
+        });
+        module
+    };
+    let stored = |module: &Module| {
+        let constants = module.entry().insts.iter().filter(|inst| matches!(inst.op, Op::Constant(_)));
+        Vec::from_iter(constants.map(|inst| inst.op.clone()))
+    };
+    let mut modules = [1, 120].map(module);
+    let [vector, matrix] = modules.clone().map(|module| stored(&optimized(module)));
+    assert!(vector != matrix, "alone, each has a form of its own");
+    optimize_all(&mut modules, &CPU, &Flags::default(), None, &|_, _| {}).unwrap();
+    assert!(modules.iter().all(|module| has_panels(module) && stored(module) == matrix));
 }
