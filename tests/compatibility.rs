@@ -14,12 +14,17 @@ use std::fs;
 const ARRAYS: [&str; 2] = ["--input=step.in.npz", "--expect=step.out.npz"];
 
 /// A copy of each version's folder.
-fn versions() -> impl Iterator<Item = Sandbox> {
+fn all_versions() -> impl Iterator<Item = Sandbox> {
     fs::read_dir(testdata("compatibility")).unwrap().map(|folder| {
         let sandbox = Sandbox::with(&[]);
         Outcome::of(sandbox.command("cp").arg("-R").arg(folder.unwrap().path().join(".")).arg(".")).succeeds();
         sandbox
     })
+}
+
+/// Those for one static module. Version 2 is only for several entries, or for ranges.
+fn versions() -> impl Iterator<Item = Sandbox> {
+    all_versions().filter(|version| version.path("step.hlo").exists())
 }
 
 fn manifest(sandbox: &Sandbox, artifact: &str) -> Value {
@@ -29,9 +34,27 @@ fn manifest(sandbox: &Sandbox, artifact: &str) -> Value {
 #[test]
 fn the_format_of_today_has_fixtures() {
     let sandbox = Sandbox::with(&[]);
-    sandbox.xla_aot(&["compile", &testdata("compatibility/1/step.hlo")]).succeeds();
-    let today = &manifest(&sandbox, "step.aot")["format_version"];
-    assert!(versions().any(|version| manifest(&version, ARCH)["format_version"] == *today), "{today}");
+    let step = testdata("compatibility/1/step.hlo");
+    for arguments in [&[&*step][..], &[&step, &testdata("entries/dense.mlir"), "--dim=rows=1..2"]] {
+        sandbox.xla_aot(&[&["compile", "--name=step"], arguments].concat()).succeeds();
+        let today = &manifest(&sandbox, "step.aot")["format_version"];
+        assert!(all_versions().any(|version| manifest(&version, ARCH)["format_version"] == *today), "{today}");
+    }
+}
+
+/// The entry `square` takes an s32[b,n,m], and `negate` an s32[2].
+#[test]
+fn artifacts_with_entries_and_ranges_run() {
+    let version = all_versions().find(|version| version.path("negate.hlo").exists()).unwrap();
+    // The emulator's kernels are x86-64 code.
+    for artifact in [&[ARCH][..], &["cuda", "--emulate"]].iter().take(if ARCH == "x86_64" { 2 } else { 1 }) {
+        for arguments in [
+            ["--entry=square", "--input=s32[2,1,2] {{{1,2}},{{3,4}}}", "--expect=s32[2,1,2] {{{1,4}},{{9,16}}}"],
+            ["--entry=negate", "--input=s32[2] {1,2}", "--expect=s32[2] {-1,-2}"],
+        ] {
+            version.xla_aot(&[&["run"], *artifact, &arguments].concat()).succeeds();
+        }
+    }
 }
 
 #[test]

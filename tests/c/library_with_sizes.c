@@ -29,7 +29,7 @@ int main(int argc, char **argv) {
     int64_t dims[3];
     size_t bytes;
     CHECK(!xla_aot_result_at(model, 0, sizes[call], dims, NULL) && !memcmp(dims, sizes[call], sizeof dims));
-    CHECK(!xla_aot_parameter_at(model, 0, sizes[call], NULL, &bytes) && bytes == 4u * dims[0] * dims[1] * dims[2]);
+    CHECK(!xla_aot_parameter_at(model, 0, sizes[call], NULL, &bytes) && (int64_t)bytes == 4 * dims[0] * dims[1] * dims[2]);
     for (int at = 0; at < 48; at++) values[at] = at + 2;
     CHECK(!xla_aot_allocate(model, bytes, &x) && !xla_aot_allocate(model, bytes, &y));
     options.sizes = sizes[call];
