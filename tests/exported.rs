@@ -18,6 +18,12 @@ fn gives_jaxs_results(module: &str, flags: &[&str]) {
     run(module, &[&["--expect", &results, "--rtol=1e-4"], flags].concat()).succeeds();
 }
 
+fn parameter_names(module: &str) -> Vec<String> {
+    let shown = Sandbox::with(&[]).xla_aot(&["inspect", &testdata(&format!("exported/{module}"))]).succeeds();
+    let parameters = shown.lines().skip_while(|line| *line != "Parameters").skip(2).take_while(|line| !line.is_empty());
+    parameters.map(|line| line.split_whitespace().last().unwrap().into()).collect()
+}
+
 #[test]
 fn an_export_takes_every_argument_of_its_function() {
     gives_jaxs_results("layer.jaxexp", &[]);
@@ -25,11 +31,15 @@ fn an_export_takes_every_argument_of_its_function() {
     // It is for the CPU alone.
     gives_jaxs_results("layer.jaxexp", &["--target=cuda", "--emulate", "--matmul-precision=highest"]);
 
-    let shown = Sandbox::with(&[]).xla_aot(&["inspect", &testdata("exported/layer.jaxexp")]).succeeds();
-    let parameters = shown.lines().skip_while(|line| *line != "Parameters").skip(2).take_while(|line| !line.is_empty());
-    let names: Vec<&str> = parameters.map(|line| line.split_whitespace().last().unwrap()).collect();
-    assert_eq!(names, ["params['spare']", "params['w']", "args[1].count", "args[1].key", "x", "scale"]);
-    assert!(shown.contains("result['totals'][1]"), "{shown}");
+    let names = ["params['spare']", "params['w']", "args[1].count", "args[1].key", "x", "scale"];
+    assert_eq!(parameter_names("layer.jaxexp"), names);
+}
+
+#[test]
+fn the_tokens_of_ordered_effects_are_not_arguments() {
+    gives_jaxs_results("ordered.jaxexp", &[]);
+    gives_jaxs_results("ordered.jaxexp", &["--interpret"]);
+    assert_eq!(parameter_names("ordered.jaxexp"), ["args[0]", "x"]);
 }
 
 #[test]

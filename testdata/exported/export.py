@@ -5,6 +5,7 @@ pairs/NAME.VERSION.mlirbc is bytecode of that version of StableHLO, and pairs/NA
 """
 
 import collections
+import dataclasses
 import io
 import os
 from collections.abc import Callable
@@ -17,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import export
+from jax._src import core, effects
 from jax.interpreters import mlir
 from jax.sharding import PartitionSpec as P
 from jaxlib import _jax
@@ -63,6 +65,28 @@ def marked(x: Any) -> Any:
     return jax.lax.platform_dependent(x, cpu=lambda x: x + 1, default=lambda x: x * 10)
 
 
+@dataclasses.dataclass(frozen=True)
+class Ordered(effects.Effect):
+    """JAX's own ordered effects are callbacks, which it does not serialise."""
+
+
+def pass_token(context: Any, x: Any) -> list[Any]:
+    context.set_tokens_out(context.tokens_in)
+    return [x]
+
+
+effects.ordered_effects.add_type(Ordered)
+effects.lowerable_effects.add_type(Ordered)
+effectful = core.Primitive("effectful")
+effectful.def_impl(lambda x: x)
+effectful.def_effectful_abstract_eval(lambda x: (x, {Ordered()}))
+mlir.register_lowering(effectful, pass_token)
+
+
+def ordered(spare: Any, x: Any) -> Any:
+    return effectful.bind(x) + 1
+
+
 def save_pair(name: str, module: ir.Module, versions: list[str], text: str = "") -> None:
     for version in versions:
         bytecode = _jax.mlir.serialize_portable_artifact(module, version, True)
@@ -100,6 +124,7 @@ for name, exported in {
 }.items():
     (here / f"{name}.mlirbc").write_bytes(exported.mlir_module_serialized)
     (here / f"{name}.mlir").write_text(exported.mlir_module())
+save("ordered", ordered, normal(1), normal(2), platforms=("cuda", "cpu"))
 
 (here / "pairs").mkdir(exist_ok=True)
 module = jax.jit(classic).lower(normal(1, 2, 9), normal(3, 2, 3), np.arange(3, dtype=np.int32)).compiler_ir()

@@ -4,8 +4,9 @@ use super::syntax::quoted;
 use bumpalo::Bump;
 use std::cell::Cell;
 
-/// How much text each byte of a file may stand for. Real modules stay below 40.
-const GROWTH_LIMIT: usize = 128;
+/// How much text each byte of a file may stand for. An operation takes ten bytes or so, and its text can take a
+/// thousand, with its attributes, its types and its location.
+const GROWTH_LIMIT: usize = 256;
 
 /// How much any file may stand for.
 const ALLOWANCE: usize = 16 << 20;

@@ -130,6 +130,15 @@ fn what_is_newer_is_named() {
 }
 
 #[test]
+fn results_without_names_get_those_of_the_export() {
+    let printed = |edits: &[(&[u8], &[u8])]| {
+        print(&parse(&Source::new("file", edited("layer.jaxexp", edits)), &ImportOptions::default()).unwrap())
+    };
+    assert!(printed(&[]).contains("result['totals'][1]"));
+    assert_eq!(printed(&[(b"jax.result_info", b"jax.result_none")]), printed(&[]));
+}
+
+#[test]
 fn a_fault_names_its_operation_and_line() {
     // The first is found by the verifier, and the second while translating.
     let message = refusal(edited("pairs/classic.0.9.0.mlirbc", &[(b"\0add_v1", b"\0abs_v1")]));
@@ -202,7 +211,7 @@ fn a_small_file_cannot_take_much_stack_or_memory() {
     };
     let (array, call) = ([0, 2], [10]);
     refuses(module_with(&chain(&array, 3), 3, 2), "expected a function");
-    refuses(module_with(&chain(&array, 50), 3, 2), "more than 128 times its size");
+    refuses(module_with(&chain(&array, 50), 3, 2), "more than 256 times its size");
     refuses(module_with(&chain(&array, 50_000), 3, 2), "nested more than 64 deep");
     refuses(module_with(&[vec![0, 1, 3]], 3, 2), "nested more than 64 deep");
     refuses(module_with(&chain(&call, 50_000), 0, 3), "expected a function");
