@@ -7,7 +7,7 @@ use crate::options::{FlagSettings, Flags};
 use crate::runtime::loader::Image;
 use crate::{driver, runtime};
 
-/// HLO text, StableHLO text or a proto. What is accepted must be valid, and must print as something that is accepted.
+/// A module in any form. What is accepted must be valid, and must print as something that is accepted.
 pub fn module(bytes: &[u8]) -> bool {
     let parse =
         |source: &Source| import::parse(source, &ImportOptions { only_verifies: true, ..ImportOptions::default() });

@@ -35,7 +35,8 @@ pub struct Module {
 }
 
 impl Module {
-    /// Reads HLO text, StableHLO text, or a binary `HloModuleProto` or `HloProto`.
+    /// Reads HLO text, a binary `HloModuleProto` or `HloProto`, StableHLO as text or bytecode, or a file of `jax.export`.
+    /// Of an export for several platforms it takes the code for `cpu`, or else for `cuda`.
     pub fn parse(contents: impl Into<Vec<u8>>) -> Result<Self> {
         Self::from_source(Source::new("<module>", contents.into()), &ImportOptions::default())
     }

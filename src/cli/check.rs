@@ -15,7 +15,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Check {
-    /// HLO text, binary protos or StableHLO text; `-` is standard input
+    /// HLO text, binary protos, StableHLO or files of jax.export; `-` is standard input
     #[arg(required = true, value_name = "MODULE")]
     modules: Vec<PathBuf>,
 

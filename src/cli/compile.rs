@@ -23,7 +23,7 @@ const EXAMPLES: &str = "Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_long_help = EXAMPLES)]
 pub struct Compile {
-    /// HLO text, a binary proto or StableHLO text; `-` is standard input
+    /// HLO text, a binary proto, StableHLO or a file of jax.export; `-` is standard input
     #[arg(required_unless_present = "module_file", value_name = "MODULE")]
     modules: Vec<PathBuf>,
 

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 /// Run passes on a module, or print a stage of its compilation
 #[derive(Debug, clap::Args)]
 pub struct Opt {
-    /// HLO text, a binary proto or StableHLO text; `-` is standard input
+    /// HLO text, a binary proto, StableHLO or a file of jax.export; `-` is standard input
     #[arg(required_unless_present_any = ["list_passes", "list_stages"])]
     module: Option<PathBuf>,
 
