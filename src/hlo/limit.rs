@@ -1,6 +1,6 @@
 //! Limits: which elements of a padded array matter, in a module whose sizes are in ranges.
 
-use super::InstId;
+use super::{Computation, InstId, Op, TernaryOp};
 use crate::array::row_major_strides;
 use crate::artifact::{Function, Size};
 use std::collections::BTreeMap;
@@ -64,8 +64,8 @@ pub fn limits_by_dim(limits: &[Limit], dims: &[i64]) -> Vec<Vec<Limit>> {
     by_dim
 }
 
-/// What the kernels of a fusion may skip, as `limit-work` finds it. They are as right if they skip nothing, apart from
-/// [`Skeletons::exact_depth`](crate::machine::Skeletons::exact_depth).
+/// What the kernels of a fusion may skip, as `limit-work` finds it. Kernels may skip less, except as
+/// [`Self::are_masks_for`] and a machine's `exact_depth` say.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Limits {
     /// Elements of the outputs, or of the update that is written, are needed only within all of these.
@@ -77,6 +77,13 @@ pub struct Limits {
 
 impl Limits {
     pub const NONE: &Self = &Self { outputs: Vec::new(), inner: BTreeMap::new() };
+
+    /// Whether the kernel of a `reduce` of these inputs must mask their terms by its limits. It may go somewhat past
+    /// them, which is harmless where the masks are in the kernel. Otherwise an earlier kernel has applied the masks, and
+    /// that one should be free to stop at the limits too.
+    pub fn are_masks_for(computation: &Computation, inputs: &[InstId]) -> bool {
+        inputs.iter().any(|&input| computation[input].op != Op::Ternary(TernaryOp::Select))
+    }
 
     pub fn of(&self, id: InstId) -> &[Limit] {
         self.inner.get(&id).map_or(&[], Vec::as_slice)

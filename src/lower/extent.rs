@@ -3,7 +3,7 @@
 use super::element::Elements;
 use crate::hlo::{Limit, limits_by_dim};
 use crate::index::Expr;
-use crate::kernel::{Binary, Builder, Value};
+use crate::kernel::{Binary, Builder, Cast, Predicate, Value};
 
 /// The positions `0..total` along one or several dimensions, of which only those within `limits` are needed.
 #[derive(Clone, Debug)]
@@ -36,10 +36,6 @@ impl Extent {
             let moved = outer.limits.into_iter().map(|limit| Limit { stride: limit.stride * inner.total, ..limit });
             Self { total: outer.total * inner.total, limits: moved.chain(inner.limits.clone()).collect() }
         })
-    }
-
-    pub fn is_limited(&self) -> bool {
-        !self.limits.is_empty()
     }
 
     /// Whether some positions that are not needed come before others that are.
@@ -114,4 +110,12 @@ impl Extent {
             b.and(needs, so_far)
         })
     }
+}
+
+/// Whether the position in each lane is within a limit.
+pub fn is_within(e: &Elements, b: &mut Builder, limit: &Limit, position: &Expr) -> Value {
+    let (coordinate, size) =
+        (b.narrow_index_value(&position.floor_div(limit.stride).modulo(limit.count)), Extent::size(e, b, limit));
+    let size = b.cast(Cast::Signed, size, b.prim(coordinate));
+    b.compare(Predicate::Lt, coordinate, size)
 }

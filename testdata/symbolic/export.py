@@ -158,7 +158,7 @@ def large_encoder(x):
     h = h + jnp.einsum("bhqk,bkhd->bqhd", weights, v).reshape(h.shape)
     h = (h - h.mean(-1, keepdims=True)) * lax.rsqrt(h.var(-1, keepdims=True))
     flat = jnp.tanh(h.reshape(-1, 48) @ matrix(48, 70)) @ matrix(70, 40)
-    return (flat.reshape(*x.shape, 40) * h[..., :40]).sum(-1)
+    return (flat.reshape(*x.shape, 40) * h[..., :40]).sum(-1), jnp.tanh(h @ matrix(48, 33)).mean(1)
 
 
 @program("b, n")

@@ -158,7 +158,7 @@ fn sizes_that_cannot_be_compiled_are_refused_with_the_cause() {
         ("reductions", "b=2 n=1..3", "constraint n >= 4"),
         ("reductions", "b=0 n=4", "Expected value >= 1 for dimension variable 'b'"),
         ("eigenvalues", "b=1..65", "for each size of b, of which there may be 64, but are 65"),
-        ("reshapes", "b=1..100000 n=4..100000", "the limit for a range is 2147483647"),
+        ("reshapes", "b=1..100000 n=4..100000", "without overflow"),
     ] {
         let message = refusal(name, dims).message;
         assert!(message.contains(cause), "{message}");

@@ -73,7 +73,10 @@ impl Context<'_, '_> {
         let padded = self.spaced(size, window.rest.base_dilation - 1) + &window.low + &window.high;
         let room = padded - self.spaced(&window.size, window.rest.window_dilation - 1);
         let count = Size::call(Function::FloorDiv, room, window.rest.stride.into()) + 1;
-        self.domain.settle(&self.domain.max(&count, &0.into()))
+        let count = self.domain.max(&count, &0.into());
+        // With "SAME" padding it is this, as JAX writes it, which keeps the sizes of deeper layers short.
+        let same = -&Size::call(Function::FloorDiv, -size, window.rest.stride.into());
+        self.domain.settle(if self.domain.are_equal(&count, &same) { &same } else { &count })
     }
 
     /// A static window of `size` with `low` padding, and with as much at the end as makes `count` windows over `bound`.

@@ -47,6 +47,11 @@ impl Domain {
         sizes.iter().map(|size| self.settle(size)).collect()
     }
 
+    /// Whether two sizes have the same value throughout, however they are written.
+    pub fn are_equal(&self, a: &Size, b: &Size) -> bool {
+        self.settle(&(a - b)) == 0.into()
+    }
+
     pub fn max(&self, a: &Size, b: &Size) -> Size {
         match (self.least(&(a - b)), self.most(&(a - b))) {
             (0.., _) => a.clone(),

@@ -1,10 +1,11 @@
 //! Operations that move elements, by distances that depend on the sizes.
 
 use super::padded::{Context, Padded};
-use crate::array::{ElementType, row_major_strides};
+use crate::array::ElementType;
 use crate::artifact::{Function, Size};
 use crate::hlo::formula::Formula;
-use crate::hlo::{Direction, InstId, Op, PadDim, SliceDim};
+use crate::hlo::{Direction, GatherSpec, InstId, Op, PadDim, SliceDim, SliceIndexing};
+use std::ops::Range;
 
 /// How much padding goes before, between and after the elements along one dimension.
 #[derive(Clone)]
@@ -147,7 +148,7 @@ impl Context<'_, '_> {
         while done < sizes.len() || !rest.is_empty() {
             let mut ends = (1..=rest.len()).flat_map(|taken| (done + 1..=sizes.len()).map(move |end| (taken, end)));
             let (taken, end) = ends
-                .find(|&(taken, end)| product(&rest[..taken]) == product(&sizes[done..end]))
+                .find(|&(taken, end)| self.domain.are_equal(&product(&rest[..taken]), &product(&sizes[done..end])))
                 .unwrap_or((rest.len(), sizes.len()));
             value = self.reshape_run(&value, done..done + taken, &sizes[done..end]);
             (done, rest) = (end, &rest[taken..]);
@@ -155,7 +156,7 @@ impl Context<'_, '_> {
         Ok(value)
     }
 
-    fn reshape_run(&mut self, operand: &Padded, run: std::ops::Range<usize>, to: &[Size]) -> Padded {
+    fn reshape_run(&mut self, operand: &Padded, run: Range<usize>, to: &[Size]) -> Padded {
         let (from, domain) = (&operand.sizes[run.clone()], self.domain);
         let around = |middle: &[Size]| [&operand.sizes[..run.start], middle, &operand.sizes[run.end..]].concat();
         let flat = |sizes: &[Size]| domain.bounds(sizes).iter().product::<i64>();
@@ -168,11 +169,7 @@ impl Context<'_, '_> {
         };
 
         let id = if !is_padded_last(from) || !is_padded_last(to) {
-            // Zeros in the padding tell `limit-work` that the gather needs none of it.
-            let zeroed = self.zeroed(operand, &Vec::from_iter(run.clone()));
-            let (rows, sources) =
-                (self.b.reshape(zeroed, &domain.bounds(&as_rows(from))), self.source_rows(from, to, row));
-            self.b.take(rows, run.start, sources)
+            self.gather_rows(operand, run.clone(), to, row)
         } else if flat(from) != flat(to) {
             let rows = self.b.reshape(operand.id, &domain.bounds(&as_rows(from)));
             self.fit(rows, &as_rows(to)).id
@@ -182,17 +179,18 @@ impl Context<'_, '_> {
         Padded::new(self.b.reshape(id, &domain.bounds(&around(to))), around(to))
     }
 
-    /// For each row of the padded array of sizes `to`, the row of that of sizes `from` with the same elements.
-    fn source_rows(&mut self, from: &[Size], to: &[Size], row: i64) -> InstId {
+    /// Takes for each row of a padded array of sizes `to` the row with the same elements in the operand's `run`.
+    fn gather_rows(&mut self, operand: &Padded, run: Range<usize>, to: &[Size], row: i64) -> InstId {
         let in_rows = |sizes: &[Size]| {
             let dynamic = sizes.iter().rposition(|size| size.as_constant().is_none()).map_or(0, |last| last + 1);
             let rows = self.domain.bounds(&sizes[dynamic..]).iter().product::<i64>() / row;
-            [&sizes[..dynamic], &[rows.into()]].concat()
+            [&sizes[..dynamic], &[rows.into()][..usize::from(rows > 1 || dynamic == 0)]].concat()
         };
-        let (from, to) = (in_rows(from), in_rows(to));
+        let (from, to) = (in_rows(&operand.sizes[run.clone()]), in_rows(to));
         let (from_bounds, bounds) = (self.domain.bounds(&from), self.domain.bounds(&to));
-        let is_long = [&from_bounds, &bounds].iter().any(|bounds| bounds.iter().product::<i64>() > i32::MAX.into());
+        let is_long = bounds.iter().product::<i64>() > i32::MAX.into();
         let ty = if is_long { ElementType::S64 } else { ElementType::S32 };
+        let lasts: Vec<InstId> = from.iter().map(|size| self.scalar(&(size.clone() - 1), ty)).collect();
         let [from, to] = [from, to].map(|sizes| Vec::from_iter(sizes.iter().map(|size| self.scalar(size, ty))));
         let positions: Vec<InstId> = (0..bounds.len()).map(|dim| self.b.iota(ty, &bounds, dim)).collect();
 
@@ -200,13 +198,29 @@ impl Context<'_, '_> {
         let dense = positions.iter().zip(to).skip(1);
         let mut number = dense
             .fold(formula.term(positions[0]), |number, (&at, size)| number * formula.term(size) + formula.term(at));
-        let mut source = number.filled(0.0);
-        let strides = row_major_strides(&from_bounds);
-        for (&size, &stride) in from.iter().zip(&strides).skip(1).rev() {
+        let mut coordinates = Vec::new();
+        for (dim, (&size, &last)) in from.iter().zip(&lasts).enumerate().rev() {
             let size = formula.term(size).max(1);
-            (source, number) = (source + number % size * stride as u64, number / size);
+            // The minimum changes no real row. It shows `limit-work` that the operand's padding is not read.
+            coordinates.insert(0, if dim == 0 { number } else { number % size }.min(formula.term(last)).id);
+            number = number / size;
         }
-        let source = (source + number * strides[0] as u64).id;
-        self.b.reshape(source, &[bounds.iter().product()])
+        let indices = self.b.stack(&coordinates);
+
+        let own = self.b.dims(operand.id);
+        let (before, after) = (&own[..run.start], &own[run.end..]);
+        let rows = self.b.reshape(operand.id, &[before, &from_bounds, &[row], after].concat());
+        let indexed_dims = Vec::from_iter(run.start..run.start + from.len());
+        let indexing = SliceIndexing {
+            window_dims: (0..run.start).chain((run.start + bounds.len()..).take(1 + after.len())).collect(),
+            collapsed_dims: indexed_dims.clone(),
+            indexed_dims,
+            operand_batch_dims: Vec::new(),
+            indices_batch_dims: Vec::new(),
+            index_vector_dim: bounds.len(),
+            indices_are_sorted: false,
+        };
+        let slice_sizes = [before, &vec![1; from.len()], &[row], after].concat();
+        self.b.apply(Op::Gather(Box::new(GatherSpec { indexing, slice_sizes })), &[rows, indices])
     }
 }

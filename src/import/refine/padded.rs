@@ -32,7 +32,10 @@ impl Padded {
 
     /// The values of an operand that gives sizes, and has `count` of them if that is known.
     pub fn known(&self, what: &str, count: Option<usize>) -> Result<Vec<Size>, String> {
-        let elements = self.elements.as_ref().ok_or_else(|| format!("{what} must follow from constants and sizes"))?;
+        let elements = self
+            .elements
+            .as_ref()
+            .ok_or_else(|| format!("{what} must follow from constants and sizes, without overflow"))?;
         match count {
             Some(count) if count != elements.len() => {
                 Err(format!("{what} must be {count} numbers, not {}", elements.len()))

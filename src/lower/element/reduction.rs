@@ -8,10 +8,10 @@
 use super::{Combiner, Elements};
 use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
-use crate::hlo::{BinaryOp, ComputationId, Contraction, InstId, Operand, Operands, PlainCombiner};
+use crate::hlo::{BinaryOp, ComputationId, Contraction, InstId, Limits, Operand, Operands, PlainCombiner};
 use crate::index::{Expr, delinearize, lanes_of, linearize};
 use crate::kernel::{Builder, Value, vector_pieces};
-use crate::lower::extent::Extent;
+use crate::lower::extent::{Extent, is_within};
 use crate::lower::math;
 use crate::lower::summation::{LONGEST_CHAIN, fold_nest};
 
@@ -74,14 +74,22 @@ impl<'a> Elements<'a> {
         let (shape, combiner) = (self.fusion.computation.array(inputs[0]), Combiner::of(&self.fusion.module[callee]));
         let mut dims = dims.to_vec();
         dims.sort_unstable();
-        let term =
-            |e: &mut Self, b: &mut Builder, at: &[Expr]| e.terms(b, combiner, inputs, &reduced_index(&dims, index, at));
+        let limits = self.fusion.limits.of(id);
+        let masks = if Limits::are_masks_for(self.fusion.computation, inputs) { limits } else { &[] };
+        let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| {
+            let index = reduced_index(&dims, index, at);
+            masks.iter().fold(e.terms(b, combiner, inputs, &index), |terms, limit| {
+                let (is_within, initial) =
+                    (is_within(e, b, limit, &linearize(&index, &shape.dims)), e.terms(b, combiner, inits, &[]));
+                b.select_all(is_within, &terms, &initial)
+            })
+        };
         let step = |e: &mut Self, b: &mut Builder, at: &[Expr], partial: &[Value]| {
             let term = term(e, b, at);
             combiner.merge(b, partial, &term)
         };
         let initial = self.terms(b, combiner, inits, &[]);
-        let needed = pick(&Extent::of_each(&shape.dims, self.fusion.limits.of(id)), &dims);
+        let needed = pick(&Extent::of_each(&shape.dims, limits), &dims);
         let result = self.reduce_terms(
             b,
             &Reduction { extents: &pick(&shape.dims, &dims), needed, initial, combiner, step: &step, term: &term },

@@ -121,7 +121,13 @@ pub fn links(
             let sliced = other_dims(operand.len(), &indexing.operand_batch_dims).into_iter().filter_map(|dim| {
                 let place = window_dims.iter().position(|&it| it == dim).map(|at| indexing.window_dims[at]);
                 let last = if indexing.indexed_dims.contains(&dim) { operand[dim] - spec.slice_sizes[dim] } else { 0 };
-                Link::started(place, dim, start(1), last, dimensions)
+                let start = match (start(1), indexing.indexed_dims.iter().position(|&indexed| indexed == dim)) {
+                    (Known::Components(parts), Some(at)) if indexing.index_vector_dim + 1 == dims_of(1).len() => {
+                        &parts[at]
+                    }
+                    (all, _) => all,
+                };
+                Link::started(place, dim, start, last, dimensions)
             });
             listed.filter_map(batched).map(Link::same).chain(sliced).collect()
         }

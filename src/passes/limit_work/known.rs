@@ -5,8 +5,8 @@ use super::needed::{self, Needed};
 use crate::array::{Array, ElementType, Scalar};
 use crate::artifact::{Dimension, Function, Size};
 use crate::hlo::{
-    BinaryOp, Computation, Contraction, Direction, FusionKind, Inst, InstId, Limit, Module, Op, Operand, TernaryOp,
-    limits_by_dim, ops,
+    BinaryOp, Computation, Contraction, Direction, FusionKind, Inst, InstId, Limit, Limits, Module, Op, Operand,
+    TernaryOp, limits_by_dim, ops,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -18,6 +18,8 @@ pub enum Known {
     Uniform(Size),
     /// No element is more than this integer.
     AtMost(Size),
+    /// Index vectors along the last dimension, with what is known of each component.
+    Components(Vec<Known>),
     /// Each element is its coordinate less the limit's size, as an iota's is. So it is negative just within the limit.
     Position(Limit),
     /// Every element that is not within all of the limits is this scalar.
@@ -95,7 +97,13 @@ fn of_array(computation: &Computation, id: InstId, known: &[Vec<Known>], dimensi
         (Op::Iota { dim }, _) => {
             fits(shape.dims[*dim].into()).map(|_| Known::Position(Limit::along(&shape.dims, *dim, 0.into())))
         }
+        (Op::Reshape, [Known::Components(parts)]) if shape.dims.last() != Some(&(parts.len() as i64)) => None,
         (Op::Reshape | Op::KeptRow, [same]) => Some(Known::clone(same)),
+        (Op::Concatenate { dim }, parts) if dim + 1 == shape.rank() && shape.dims[*dim] == parts.len() as i64 => {
+            let are_single = inst.operands.iter().all(|&part| computation.array(part).dims[*dim] == 1);
+            let bound = |part: &&Known| part.at_most().map_or(Known::Nothing, |(most, _)| Known::AtMost(most));
+            are_single.then(|| Known::Components(parts.iter().map(bound).collect()))
+        }
         (ops!(View) | Op::DynamicSlice, [operand, ..]) => {
             let (links, from) =
                 (links(computation, id, 0, known, dimensions), &computation.array(inst.operands[0]).dims);
@@ -103,6 +111,7 @@ fn of_array(computation: &Computation, id: InstId, known: &[Vec<Known>], dimensi
             match operand {
                 Known::Position(limit) => moved(limit).map(Known::Position),
                 Known::Masked(limits, fill) => masked(limits.iter().filter_map(moved).collect(), fill),
+                Known::Components(_) => None,
                 everywhere => Some(Known::clone(everywhere)),
             }
         }
@@ -144,16 +153,25 @@ fn arithmetic(op: BinaryOp, a: Size, b: Size, dimensions: &[Dimension]) -> Optio
     Some(Size::call(function, a, b))
 }
 
-/// The limits outside which each term of a `reduce` is its initial value, which HLO takes to be the identity.
-pub fn reduced_terms(computation: &Computation, inst: &Inst, known: &[Vec<Known>]) -> Vec<Limit> {
+/// The limits outside which each term of a `reduce` is its initial value, which HLO takes to be the identity. If the
+/// kernel masks the terms itself, what it has `needed` of each operand is narrowed to them.
+pub fn reduced_terms(
+    computation: &Computation,
+    inst: &Inst,
+    known: &[Vec<Known>],
+    needed: &mut [Vec<Needed>],
+) -> Vec<Limit> {
     let (inputs, inits) = inst.operands.split_at(inst.operands.len() / 2);
     let counted =
         inputs.iter().zip(inits).map(|(input, init)| match (&known[input.index()][0], &known[init.index()][0]) {
-            (Known::Masked(limits, fill), Known::Constant(init)) if fill == init => Some(limits.clone()),
+            (Known::Masked(limits, fill), Known::Constant(init)) if fill.get(0) == init.get(0) => Some(limits.clone()),
             _ => needed::ALL,
         });
     let limits = counted.fold(None, |all, own| needed::unite(&all, &own)).unwrap_or_default();
-    limits.into_iter().filter(|limit| limit.in_or_before_dim(&computation.array(inputs[0]).dims).is_some()).collect()
+    for input in needed[..inputs.len()].iter_mut().filter(|_| Limits::are_masks_for(computation, inputs)) {
+        input[0].iter_mut().for_each(|needed| needed.extend(limits.clone()));
+    }
+    limits
 }
 
 /// The limits on the first and the last contracted dimension of a dot's left operand, outside which both operands are

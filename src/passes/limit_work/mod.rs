@@ -115,10 +115,13 @@ impl Limiter<'_> {
             let mut of_operands = needed::of_operands(body, id, &known, &own, dimensions);
             let inner = match &inst.op {
                 Op::KeptRow => own[0].clone().unwrap_or_default(),
-                Op::Reduce { .. } => known::reduced_terms(body, inst, &known),
+                Op::Reduce { .. } => known::reduced_terms(body, inst, &known, &mut of_operands),
                 Op::Dot(_) => known::summed_terms(body, id, &known, stops_exactly.then_some(&mut of_operands)),
                 _ => Vec::new(),
             };
+            for needed in of_operands.iter_mut().flatten() {
+                *needed = needed.take().and_then(|limits| needed::within(limits, dimensions));
+            }
             limits.inner.extend((!inner.is_empty()).then_some((id, inner)));
             if id == body.root {
                 let written = match inst.op {

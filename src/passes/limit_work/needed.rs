@@ -4,7 +4,7 @@ use super::dims::{links, to_operand};
 use super::known::Known;
 use crate::array::Shape;
 use crate::artifact::{Dimension, Function, Size};
-use crate::hlo::{Computation, Inst, InstId, Limit, Op, TernaryOp, ops};
+use crate::hlo::{Computation, Inst, InstId, Limit, Op, TRIP, TernaryOp, ops};
 use std::ops::Range;
 
 /// The elements within all of the limits, or none at all.
@@ -14,7 +14,11 @@ pub const ALL: Needed = Some(Vec::new());
 
 /// With one limit for each coordinate, and none that always holds.
 pub fn within(mut limits: Vec<Limit>, dimensions: &[Dimension]) -> Needed {
-    limits.retain(|limit| limit.size.least(dimensions) < limit.count);
+    // The last trip for the least sizes nearly always tells, and far sooner than a search.
+    let smallest = |name: &str| {
+        dimensions.iter().find(|it| it.name == name).map_or(0, |it| if name == TRIP { it.most } else { it.least })
+    };
+    limits.retain(|Limit { count, size, .. }| size.evaluate(&smallest) < *count || size.least(dimensions) < *count);
     limits.sort();
     limits.dedup_by(|next, kept| {
         let is_same =
@@ -84,14 +88,13 @@ pub fn of_operands(
             arrays[0][element_range(computation, inst)].clone_from_slice(own);
             arrays
         }
-        Op::Reshape => vec![own.to_vec()],
         ops!(InKernel) => {
             let Some(limits) = own.iter().fold(None, |all, array| unite(&all, array)) else {
                 return vec![vec![None]; inst.operands.len()];
             };
             let of_operand = |(position, &operand): (usize, &InstId)| {
                 let (from, to) = (&inst.shape.arrays()[0].dims, &computation.array(operand).dims);
-                let mut read = match inst.op.is_elementwise() {
+                let mut read = match inst.op.is_elementwise() || inst.op == Op::Reshape {
                     true => limits.clone(),
                     false => to_operand(&limits, &links(computation, id, position, known, dimensions), from, to),
                 };
@@ -102,6 +105,8 @@ pub fn of_operands(
             };
             inst.operands.iter().enumerate().map(of_operand).collect()
         }
-        ops!(Plumbing | Fusion | ControlFlow | HostCall | Removed) => counts.map(|count| vec![ALL; count]).collect(),
+        Op::Parameter(_) | Op::Constant(_) | Op::AfterAll | ops!(Fusion | ControlFlow | HostCall | Removed) => {
+            counts.map(|count| vec![ALL; count]).collect()
+        }
     }
 }
