@@ -84,10 +84,13 @@ fn of_array(computation: &Computation, id: InstId, known: &[Vec<Known>], dimensi
     let operands: Vec<&Known> = inst.operands.iter().map(|operand| &known[operand.index()][0]).collect();
     // An integer that might wrap round is not known.
     let fits = |size: Size| {
-        let (least, most) = shape.ty.is_integer().then(|| shape.ty.integer_range())?;
+        let (least, most) =
+            (shape.ty.is_integer() && size.length() <= needed::MOST_LENGTH).then(|| shape.ty.integer_range())?;
         (least <= size.least(dimensions).into() && i128::from(size.most(dimensions)) <= most).then_some(size)
     };
-    let masked = |limits: Vec<Limit>, fill: &Array| (!limits.is_empty()).then(|| Known::Masked(limits, fill.clone()));
+    let masked = |limits: Vec<Limit>, fill: &Array| {
+        Some(Known::Masked(needed::within(limits, dimensions).filter(|limits| !limits.is_empty())?, fill.clone()))
+    };
     let zero = || Array::scalar(shape.ty, Scalar::Int(0));
     match (&inst.op, &operands[..]) {
         (Op::Constant(array), _) if array.element_count() == 1 => {
@@ -160,6 +163,7 @@ pub fn reduced_terms(
     inst: &Inst,
     known: &[Vec<Known>],
     needed: &mut [Vec<Needed>],
+    dimensions: &[Dimension],
 ) -> Vec<Limit> {
     let (inputs, inits) = inst.operands.split_at(inst.operands.len() / 2);
     let counted =
@@ -167,7 +171,7 @@ pub fn reduced_terms(
             (Known::Masked(limits, fill), Known::Constant(init)) if fill.get(0) == init.get(0) => Some(limits.clone()),
             _ => needed::ALL,
         });
-    let limits = counted.fold(None, |all, own| needed::unite(&all, &own)).unwrap_or_default();
+    let limits = counted.fold(None, |all, own| needed::unite(&all, &own, dimensions)).unwrap_or_default();
     for input in needed[..inputs.len()].iter_mut().filter(|_| Limits::are_masks_for(computation, inputs)) {
         input[0].iter_mut().for_each(|needed| needed.extend(limits.clone()));
     }

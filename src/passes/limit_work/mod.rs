@@ -81,7 +81,7 @@ impl Limiter<'_> {
                 ops!(Fusion | ControlFlow) => self.callees(inst, &given, &own),
                 _ => needed::of_operands(&computation, id, &known, &own, &self.dimensions),
             };
-            needed::add(&mut needed, &computation[id].operands, of_operands);
+            needed::add(&mut needed, &computation[id].operands, of_operands, &self.dimensions);
         }
         let parameters = computation.parameters.iter().map(|id| needed[id.index()].clone()).collect();
         self.done.entry(key).or_insert((self.module.add(computation), parameters)).clone()
@@ -115,7 +115,7 @@ impl Limiter<'_> {
             let mut of_operands = needed::of_operands(body, id, &known, &own, dimensions);
             let inner = match &inst.op {
                 Op::KeptRow => own[0].clone().unwrap_or_default(),
-                Op::Reduce { .. } => known::reduced_terms(body, inst, &known, &mut of_operands),
+                Op::Reduce { .. } => known::reduced_terms(body, inst, &known, &mut of_operands, dimensions),
                 Op::Dot(_) => known::summed_terms(body, id, &known, stops_exactly.then_some(&mut of_operands)),
                 _ => Vec::new(),
             };
@@ -127,11 +127,11 @@ impl Limiter<'_> {
                 let written = match inst.op {
                     Op::DynamicUpdateSlice => of_operands[1][0].clone(),
                     Op::Scatter(_) => needed::ALL,
-                    _ => own.iter().fold(None, |all, output| unite(&all, output)),
+                    _ => own.iter().fold(None, |all, output| unite(&all, output, dimensions)),
                 };
                 limits.outputs = written.unwrap_or_default();
             }
-            needed::add(&mut needed, &inst.operands, of_operands);
+            needed::add(&mut needed, &inst.operands, of_operands, dimensions);
         }
         log::info!("limit-work: {} needs {limits}", body[body.root].origin.name.escape_debug());
         spec.limits = limits;
@@ -150,10 +150,11 @@ impl Limiter<'_> {
         let known = [initial.iter().zip(is_invariant).map(kept).collect()];
         let tested;
         (*condition, tested) = self.limit(*condition, &known, &[needed::ALL]);
-        let mut state: Vec<Needed> = own.iter().zip(&tested[0]).map(|(after, tested)| unite(after, tested)).collect();
+        let mut state: Vec<Needed> =
+            own.iter().zip(&tested[0]).map(|(after, tested)| unite(after, tested, &self.dimensions)).collect();
         for trip in 1.. {
             let (limited, read) = self.limit(*body, &known, &state);
-            let grown = |(before, read): (&Needed, &Needed)| match unite(before, read) {
+            let grown = |(before, read): (&Needed, &Needed)| match unite(before, read, &self.dimensions) {
                 more if more != *before && trip >= MOST_TRIPS => needed::ALL,
                 more => more,
             };
@@ -188,7 +189,7 @@ impl Limiter<'_> {
         for (&number, read) in numbers.iter().zip(&read[0][2..]) {
             let for_all_trips = |limit: &&Limit| !limit.size.dimensions().contains(TRIP);
             let read = read.as_ref().map(|limits| limits.iter().filter(for_all_trips).cloned().collect());
-            needed[number][0] = unite(&needed[number][0], &read);
+            needed[number][0] = unite(&needed[number][0], &read, &self.dimensions);
         }
         for inst in &mut fused.insts {
             if let Op::While { body, .. } = &mut inst.op {

@@ -12,8 +12,22 @@ pub type Needed = Option<Vec<Limit>>;
 
 pub const ALL: Needed = Some(Vec::new());
 
+/// A limit with more terms and factors is dropped. Each operation could double them.
+pub const MOST_LENGTH: usize = 60;
+
+/// The least or the greatest of two sizes, which is one of them if the ranges decide it.
+fn extreme(function: Function, a: &Size, b: &Size, dimensions: &[Dimension]) -> Size {
+    let excess = if function == Function::Max { a - b } else { b - a };
+    match (excess.least(dimensions), excess.most(dimensions)) {
+        (0.., _) => a.clone(),
+        (_, ..=0) => b.clone(),
+        _ => Size::call(function, a.clone(), b.clone()),
+    }
+}
+
 /// With one limit for each coordinate, and none that always holds.
 pub fn within(mut limits: Vec<Limit>, dimensions: &[Dimension]) -> Needed {
+    limits.retain(|limit| limit.size.length() <= MOST_LENGTH);
     // The last trip for the least sizes nearly always tells, and far sooner than a search.
     let smallest = |name: &str| {
         dimensions.iter().find(|it| it.name == name).map_or(0, |it| if name == TRIP { it.most } else { it.least })
@@ -24,7 +38,7 @@ pub fn within(mut limits: Vec<Limit>, dimensions: &[Dimension]) -> Needed {
         let is_same =
             (next.stride, next.count) == (kept.stride, kept.count) && (kept.count > 1 || next.size == kept.size);
         if is_same {
-            kept.size = Size::call(Function::Min, kept.size.clone(), next.size.clone());
+            kept.size = extreme(Function::Min, &kept.size, &next.size, dimensions);
         }
         is_same
     });
@@ -32,7 +46,7 @@ pub fn within(mut limits: Vec<Limit>, dimensions: &[Dimension]) -> Needed {
 }
 
 /// Holds what either holds.
-pub fn unite(a: &Needed, b: &Needed) -> Needed {
+pub fn unite(a: &Needed, b: &Needed, dimensions: &[Dimension]) -> Needed {
     let (Some(a), Some(b)) = (a, b) else { return a.clone().or(b.clone()) };
     let looser = |limit: &Limit| {
         if b.contains(limit) {
@@ -40,9 +54,9 @@ pub fn unite(a: &Needed, b: &Needed) -> Needed {
         }
         let other =
             b.iter().find(|other| (other.stride, other.count) == (limit.stride, limit.count) && limit.count > 1)?;
-        Some(Limit { size: Size::call(Function::Max, limit.size.clone(), other.size.clone()), ..limit.clone() })
+        Some(Limit { size: extreme(Function::Max, &limit.size, &other.size, dimensions), ..limit.clone() })
     };
-    Some(a.iter().filter_map(looser).collect())
+    within(a.iter().filter_map(looser).collect(), dimensions)
 }
 
 /// For each array of each instruction, nothing so far, apart from the root's.
@@ -52,9 +66,12 @@ pub fn table(computation: &Computation, result: &[Needed]) -> Vec<Vec<Needed>> {
     table
 }
 
-pub fn add(table: &mut [Vec<Needed>], operands: &[InstId], needed: Vec<Vec<Needed>>) {
+pub fn add(table: &mut [Vec<Needed>], operands: &[InstId], needed: Vec<Vec<Needed>>, dimensions: &[Dimension]) {
     for (operand, needed) in operands.iter().zip(needed) {
-        table[operand.index()].iter_mut().zip(needed).for_each(|(so_far, more)| *so_far = unite(so_far, &more));
+        table[operand.index()]
+            .iter_mut()
+            .zip(needed)
+            .for_each(|(so_far, more)| *so_far = unite(so_far, &more, dimensions));
     }
 }
 
@@ -89,7 +106,7 @@ pub fn of_operands(
             arrays
         }
         ops!(InKernel) => {
-            let Some(limits) = own.iter().fold(None, |all, array| unite(&all, array)) else {
+            let Some(limits) = own.iter().fold(None, |all, array| unite(&all, array, dimensions)) else {
                 return vec![vec![None]; inst.operands.len()];
             };
             let of_operand = |(position, &operand): (usize, &InstId)| {

@@ -142,6 +142,9 @@ impl Gemm<'_, '_> {
         if self.tiling.rows.source != Source::InPlace {
             return self.load_packed(b, Side::M, &(&strip.row_in_block + row), k);
         }
+        if let Some(position) = strip.positions.get(row as usize) {
+            return self.read(b, Side::M, position, block, k);
+        }
         // The last strip may reach past the end of the operand. It then reads the last row again.
         let last_row = strip.rows.total - 1;
         let may_be_past_end = row > last_row % self.tiling.tile_rows;

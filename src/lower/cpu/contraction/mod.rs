@@ -36,7 +36,7 @@ pub use choice::{Choice, choices, contraction};
 pub use panels::{fusion_cycles, has_tile_of_width, panel_width};
 
 use crate::index::{Expr, delinearize};
-use crate::kernel::{BufferId, Builder};
+use crate::kernel::{BufferId, Builder, Prim};
 use crate::lower::element::Elements;
 use crate::lower::extent::Extent;
 use crate::lower::product::{KSplit, Product, Side, add_sums};
@@ -51,6 +51,8 @@ type KBlock = KSplit<Span>;
 /// The rows of one register tile.
 struct Strip {
     rows: Span,
+    /// Where each of its rows is along M, if they are read in place and are not neighbours.
+    positions: Vec<Expr>,
     /// Its number among the task's strips.
     number: Expr,
     /// The number of its first row within the packed block.
@@ -118,6 +120,8 @@ struct Gemm<'a, 'f> {
     levels: Vec<BufferId>,
     /// If the rows have a [bias](Product::row_bias), each column's initial sum in this block of K, which cancels it.
     corrections: Option<BufferId>,
+    /// Holds [`Strip::positions`], if strips have those.
+    row_positions: Option<BufferId>,
 }
 
 impl<'a, 'f> Gemm<'a, 'f> {
@@ -150,6 +154,8 @@ impl<'a, 'f> Gemm<'a, 'f> {
             summation,
             levels: (0..summation.levels()).map(|_| b.local(prim, sums_len)).collect(),
             corrections: product.row_bias().map(|_| b.local(prim, tiling.task_columns)),
+            row_positions: (tiling.rows.source == Source::InPlace && task.numbered_rows.has_gaps())
+                .then(|| b.local(Prim::I64, tiling.tile_rows)),
         }
     }
 
@@ -178,8 +184,10 @@ impl<'a, 'f> Gemm<'a, 'f> {
             b.repeat(block_rows.chunks(tiling.tile_rows), |b, strip| {
                 let row_in_block = strip * tiling.tile_rows;
                 let row_in_task = &block_start + &row_in_block;
+                let rows = block_rows.part(b, &row_in_block, tiling.tile_rows);
                 let strip = Strip {
-                    rows: block_rows.part(b, &row_in_block, tiling.tile_rows),
+                    positions: self.locate_rows(b, &rows),
+                    rows,
                     number: row_in_task.floor_div(tiling.tile_rows),
                     row_in_block,
                     row_in_sums: if k_blocks == 1 { 0.into() } else { row_in_task },
@@ -189,6 +197,21 @@ impl<'a, 'f> Gemm<'a, 'f> {
                 b.when(is_last, |b| self.finish_strip(b, &strip));
             });
         });
+    }
+
+    /// See [`Strip::positions`]. They pass through memory, or LLVM would compute them again in the microkernel's loop.
+    fn locate_rows(&self, b: &mut Builder, rows: &Span) -> Vec<Expr> {
+        let Some(table) = self.row_positions else { return Vec::new() };
+        b.repeat(self.tiling.tile_rows, |b, row| {
+            let position = self.task.numbered_rows.position(&self.e, b, &(&rows.start + &row));
+            let position = b.index_value(&position);
+            b.store(table, &row, position);
+        });
+        let load = |row: i64| {
+            let position = b.load(table, &row.into());
+            b.as_index(position, 0, rows.total - 1)
+        };
+        (0..self.tiling.tile_rows).map(load).collect()
     }
 
     /// The offset in `sums`, or in one of `levels`, for a row of a strip and a column of the task.

@@ -58,10 +58,11 @@ impl Gemm<'_, '_> {
 
     fn pack_rows_along_k(&mut self, b: &mut Builder, rows: &Span, block: &KBlock) {
         b.repeat(&rows.count, |b, row| {
+            let position = self.task.numbered_rows.position(&self.e, b, &(&rows.start + &row));
             b.repeat(&block.outer.count, |b, outer| {
                 block.inner.for_vectors(b, self.tiling.lanes, |b, inner| {
                     let k = KSplit { outer: &outer, inner: &inner };
-                    let factors = self.read(b, Side::M, &(&rows.start + &row), block, k);
+                    let factors = self.read(b, Side::M, &position, block, k);
                     self.store_packed(b, Side::M, &row, k, factors);
                 });
             });
@@ -97,7 +98,6 @@ impl Gemm<'_, '_> {
     /// Computes factors from the operand itself. `free` counts from the start of the operand, and `k` from the block's.
     pub(super) fn read(&mut self, b: &mut Builder, side: Side, free: &Expr, block: &KBlock, k: KSplit<&Expr>) -> Value {
         let k = KSplit { outer: &(&block.outer.start + k.outer), inner: &(&block.inner.start + k.inner) };
-        let free = &if side == Side::M { self.task.numbered_rows.position(&self.e, b, free) } else { free.clone() };
         self.product.factor(&mut self.e, b, side, &self.task.batch, free, k)
     }
 
