@@ -76,7 +76,9 @@ impl Module {
 
     /// Has the C function `symbol` serve the custom calls of that target, such as a handler those of a `jax.ffi` name.
     pub fn with_custom_call_symbol(mut self, target: &str, symbol: &str) -> Self {
-        import::rename_targets(&mut self.hlo, &[(target.into(), symbol.into())]);
+        // Variants are read from the source again. There the last symbol for a target counts, and here the first.
+        self.options.custom_call_symbol.insert(0, (target.into(), symbol.into()));
+        import::rename_targets(&mut self.hlo, &self.options.custom_call_symbol[..1]);
         self
     }
 

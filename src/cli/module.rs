@@ -7,7 +7,7 @@ use super::saving::Saving;
 use crate::array::Array;
 use crate::artifact::{Artifact, Input, Ranges, Signature};
 use crate::driver::{EntryModules, Event, Watch};
-use crate::hlo::{Diagnostics, InModule, Module};
+use crate::hlo::{Diagnostics, InModule, Module, Op};
 use crate::import::{self, ImportOptions, Source};
 use crate::options::{CompileOptions, Environment};
 use crate::runtime::HostIo;
@@ -36,6 +36,15 @@ fn locate(source: &Source, error: Error) -> Error {
     }
 }
 
+fn warn_of_unused_symbols(files: &[ModuleFile], options: &ImportOptions) {
+    let insts = files.iter().flat_map(|file| &file.module.computations).flat_map(|computation| &computation.insts);
+    for (target, symbol) in &options.custom_call_symbol {
+        if !insts.clone().any(|inst| matches!(&inst.op, Op::CustomCall(spec) if spec.target == *symbol)) {
+            log::warn!("--custom-call-symbol gives {symbol} for {target:?}, but no custom call uses it");
+        }
+    }
+}
+
 /// The files of `--bind`.
 pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<Input>> {
     let spinner = Spinner::start();
@@ -47,11 +56,14 @@ impl ModuleFile {
         Ok(Self::read_all(&[path.to_owned()], options, environment)?.remove(0))
     }
 
-    /// A `--dim` may be for only some of them.
+    /// A `--dim` or a `--custom-call-symbol` may be for only some of them.
     pub fn read_all(paths: &[PathBuf], options: &ImportOptions, environment: &Environment) -> Result<Vec<Self>> {
         let sources: Vec<Source> = paths.iter().map(|path| Source::read(path)).collect::<Result<_>>()?;
         driver::check_dimensions(&sources, options)?;
-        sources.into_iter().zip(paths).map(|(source, path)| Self::parse(source, path, options, environment)).collect()
+        let import = |(source, path): (_, &PathBuf)| Self::import(source, path, options, environment, |_, _| Ok(false));
+        let files: Vec<Self> = sources.into_iter().zip(paths).map(import).collect::<Result<_>>()?;
+        warn_of_unused_symbols(&files, options);
+        Ok(files)
     }
 
     /// `source` is what `path` holds, or a piece of it.
@@ -61,6 +73,18 @@ impl ModuleFile {
 
     /// If the import fails, `mend` may change the options for a second try, and says whether it has.
     pub fn parse_or(
+        source: Source,
+        path: &Path,
+        options: &ImportOptions,
+        environment: &Environment,
+        mend: impl FnOnce(&Source, &mut ImportOptions) -> Result<bool>,
+    ) -> Result<Self> {
+        let file = Self::import(source, path, options, environment, mend)?;
+        warn_of_unused_symbols(std::slice::from_ref(&file), options);
+        Ok(file)
+    }
+
+    fn import(
         source: Source,
         path: &Path,
         options: &ImportOptions,

@@ -3,7 +3,7 @@
 use super::ImportOptions;
 use crate::array::{ElementType, Shape};
 use crate::hlo::*;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
 pub fn prepare(module: &mut Module, options: &ImportOptions) {
@@ -37,17 +37,12 @@ fn callback(inst: &Inst) -> Option<&CustomCallSpec> {
 }
 
 pub fn rename_targets(module: &mut Module, symbols: &[(String, String)]) {
-    let mut used = FxHashSet::default();
     for inst in module.computations.iter_mut().flat_map(|computation| &mut computation.insts) {
         if let Op::CustomCall(spec) = &mut inst.op
-            && let Some((target, symbol)) = symbols.iter().rfind(|(target, _)| *target == spec.target)
+            && let Some((_, symbol)) = symbols.iter().rfind(|(target, _)| *target == spec.target)
         {
-            used.insert(target);
             spec.target.clone_from(symbol);
         }
-    }
-    for (target, _) in symbols.iter().filter(|(target, _)| !used.contains(target)) {
-        log::warn!("--custom-call-symbol names {target:?}, but the module {} has no such custom call", module.name);
     }
 }
 
