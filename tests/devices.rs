@@ -120,7 +120,7 @@ fn an_artifact_takes_stacked_arrays_and_can_be_timed() {
         .fails(2, "mesh has 4 devices");
 }
 
-/// JAX wrote the modules and their results, in `testdata/sharded/export.py`.
+/// JAX wrote the modules and their results, in `testdata/sharded/export_sharded.py`.
 fn sharded(name: &str) -> [String; 4] {
     let file = |end: &str| testdata(&format!("sharded/{name}.{end}"));
     ["run".into(), file("hlo"), format!("--input={}", file("in.npz")), format!("--expect={}", file("out.npz"))]

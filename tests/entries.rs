@@ -1,4 +1,4 @@
-//! Artifacts with several entries, and entries that take sizes in ranges. `testdata/entries/export.py` has the models.
+//! Artifacts with several entries, and entries that take sizes in ranges. `testdata/entries/export_entries.py` has the models.
 #![cfg(feature = "compiler")]
 
 mod common;

@@ -61,7 +61,7 @@ fn handlers_run_as_they_do_in_jax() {
     let headers = tool(PEER, &["-c", "import jax; print(jax.ffi.include_dir())"]);
     tool("c++", &["-std=c++17", "-fPIC", "-isystem", headers.trim(), "-c", &source("handlers.cc")]);
     tool("c++", &["-shared", "handlers.o", "-o", "handlers.so"]);
-    tool(PEER, &[&source("export.py")]);
+    tool(PEER, &[&source("export_calls.py")]);
 
     let run =
         |arguments: &[&str]| sandbox.xla_aot(&[&["run", "--custom-call-library=handlers.so"], arguments].concat());
@@ -107,4 +107,24 @@ fn what_no_handler_can_be_given_is_refused() {
     {
         refused(calling(target, None, "f32[]", ""), &[], "not supported");
     }
+}
+
+const SYMBOLIC: &str = r#"func.func @main(%x: tensor<?xf32>, %y: tensor<2xf32>) -> (tensor<?xf32>, tensor<2xf32>) {
+  %0 = stablehlo.custom_call @"my.target"(%y) {api_version = 4 : i32, backend_config = {}} : (tensor<2xf32>) -> tensor<2xf32>
+  return %x, %0 : tensor<?xf32>, tensor<2xf32>
+}"#;
+
+#[test]
+fn a_symbol_serves_every_variant_and_need_be_for_only_one_entry() {
+    let sandbox = Sandbox::with(&[("m.mlir", SYMBOLIC), ("other.hlo", "ENTRY main { x = f32[] parameter(0) }")]);
+    let flags = ["--dim=arg0_0=1..64", "--custom-call-symbol=my.target=Mine", "--custom-call-symbol=typo=Spare"];
+    let outcome = sandbox.xla_aot(&[&["compile", "m.mlir", "other.hlo"], &flags[..]].concat());
+    let warnings = Vec::from_iter(outcome.stderr.lines().filter(|line| line.starts_with("warning")));
+    assert_eq!(warnings, [r#"warning: --custom-call-symbol gives Spare for "typo", but no custom call uses it"#]);
+
+    let module = xla_aot::Module::parse_with_sizes(SYMBOLIC, &[("arg0_0", 1..=64)]).unwrap();
+    let artifact =
+        module.with_custom_call_symbol("my.target", "Mine").compile(&xla_aot::CompileOptions::cpu()).unwrap();
+    artifact.write(sandbox.path("rust.aot")).unwrap();
+    assert!(std::fs::read_to_string(sandbox.path("rust.aot/manifest.json")).unwrap().contains(r#""Mine""#));
 }

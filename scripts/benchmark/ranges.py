@@ -53,7 +53,7 @@ def encoder(params: dict, tokens: jax.Array, mask: jax.Array, *, layers: int, he
         return scaled * params[f"{layer}.scale{number}"] + params[f"{layer}.shift{number}"]
 
     x = params["tokens"][tokens] + params["positions"][: tokens.shape[1]]
-    for layer in range(layers):  # noqa: B007
+    for layer in range(layers):
         q, k, v = (dense(x, name).reshape(*tokens.shape, -1, head) for name in ("query", "key", "value"))
         scores = jnp.where(mask[:, None, None] > 0, jnp.einsum("bqhd,bkhd->bhqk", q, k) * head**-0.5, -1e9)
         attended = jnp.einsum("bhqk,bkhd->bqhd", jax.nn.softmax(scores), v).reshape(x.shape)
@@ -129,7 +129,9 @@ def main() -> int:
 
     mean, weight_bytes = statistics.geometric_mean(ratios), sum(array.nbytes for array in params.values())
     print(f"\nWith ranges a call takes {mean:.2f} times as long in the geometric mean, and at worst {max(ratios):.2f}.")
-    print(f"Compiling takes {ranged.seconds:.1f} s, and the artifact is {ranged.bytes / weight_bytes:.3f} times the weights.")
+    print(
+        f"Compiling takes {ranged.seconds:.1f} s, and the artifact is {ranged.bytes / weight_bytes:.3f} times the weights."
+    )
     is_quick = max(ratios) <= args.max_worst and mean <= args.max_mean and ranged.seconds < args.max_compile
     return 0 if is_right and is_quick else 1
 

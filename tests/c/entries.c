@@ -1,4 +1,4 @@
-/* Calls the entries of one object: step, at many sizes, and the static total. testdata/entries/export.py defines step. */
+/* Calls the entries of one object: step, at many sizes, and the static total. testdata/entries/export_entries.py defines step. */
 
 #define _DEFAULT_SOURCE
 #include "both.h"

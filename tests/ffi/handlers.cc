@@ -1,4 +1,4 @@
-// Handlers of XLA's FFI, written against jaxlib's headers as for jax.ffi. export.py calls each.
+// Handlers of XLA's FFI, written against jaxlib's headers as for jax.ffi. export_calls.py calls each.
 
 #include <algorithm>
 #include <chrono>

@@ -1,5 +1,5 @@
 //! Programs with symbolic dimensions must give JAX's results, for one size and for ranges.
-//! `testdata/symbolic/export.py` has the programs.
+//! `testdata/symbolic/export_symbolic.py` has the programs.
 
 use super::differential::{BackEnd, back_ends, in_emulator, on_cpu};
 use super::in_repository;

@@ -1,4 +1,7 @@
-"""Writes the modules in this folder, with their inputs and JAX's results. Usage: scripts/peer testdata/sharded/export.py"""
+"""Writes the modules in this folder, with their inputs and JAX's results.
+
+Usage: scripts/peer testdata/sharded/export_sharded.py
+"""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -1,6 +1,6 @@
 """Writes NAME.mlirbc for each program with symbolic dimensions, and NAME.npz with JAX's results for a few sizes.
 
-Usage: scripts/peer testdata/symbolic/export.py
+Usage: scripts/peer testdata/symbolic/export_symbolic.py
 In NAME.npz, `K.in.I` and `K.out.I` are argument and result I for the K-th sizes.
 """
 
@@ -12,11 +12,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import export, lax
+from jax import Array, export, lax
 
 # For b=1..6 and n=4..21, which the tests compile; and for a large program, b=2..5 and n=20..400.
 SIZES = [(1, 4), (3, 9), (5, 18)]
 LARGE_SIZES = [(2, 21), (3, 67), (2, 131), (5, 259), (3, 397)]
+Arrays = tuple[Array, ...]
 Program = Callable[..., Any]
 PROGRAMS: dict[str, tuple[Program, tuple[str, ...]]] = {}
 
@@ -32,13 +33,13 @@ def program(*shapes: str) -> Callable[[Program], Program]:
 
 
 @program("b, n, 3")
-def reductions(x):
+def reductions(x: Array) -> Arrays:
     both = jnp.argmax(x, 1), jnp.argmin(x.reshape(-1))
     return x.sum(1), x.mean((0, 1)), x.max((1, 2)), x.var(0), (x / 2 + 1).prod(1), (x > -2).all(1), *both
 
 
 @program("b, n", "n, 2")
-def movement(x, y):
+def movement(x: Array, y: Array) -> Arrays:
     b, n = x.shape
     joined = jnp.concatenate([x, x[:, :2], y.T[:1].repeat(b, 0), x[:, ::2]], 1)
     padded = jnp.pad(x, ((1, b), (n // 2, 3)), constant_values=7), lax.pad(x, 1.0, ((0, 0, 1), (-1, -1, 2)))
@@ -46,14 +47,14 @@ def movement(x, y):
 
 
 @program("b, n, 4", "2*b, 3")
-def reshapes(x, y):
+def reshapes(x: Array, y: Array) -> Arrays:
     b, n, _ = x.shape
     rows = x.reshape(b * n, 4) * jnp.arange(b * n)[:, None]
     return rows.reshape(n, b, 2, 2), x.reshape(b, -1), x.reshape(2, -1), x.T.reshape(4 * n, b), y.reshape(b, 6)
 
 
 @program("b, n", "s32: b", "s32: n")
-def indexing(x, rows, columns):
+def indexing(x: Array, rows: Array, columns: Array) -> Arrays:
     b, n = x.shape
     sliced = lax.dynamic_slice(x, (0, rows[0]), (b, 3)), lax.dynamic_slice(x, (rows[0], columns[0]), (1, n - 2))
     updated = [lax.dynamic_update_slice(x, part, (0, columns[1])) for part in (-x[:, :2], -x[:, : n // 2])]
@@ -63,7 +64,7 @@ def indexing(x, rows, columns):
 
 
 @program("b, n", "s32: b", "s32: n")
-def scatters(x, rows, columns):
+def scatters(x: Array, rows: Array, columns: Array) -> Arrays:
     n = x.shape[1]
     parts = x.at[:, : n - 2].set(1), x.at[:, 1 : n // 2 + 1].mul(x[:, : n // 2]), x.at[rows].add(x)
     numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
@@ -72,22 +73,29 @@ def scatters(x, rows, columns):
 
 
 @program("b, n")
-def orders(x):
+def orders(x: Array) -> Arrays:
     top = *lax.top_k(x, 3), *lax.top_k(x, x.shape[1] - 1), *lax.approx_max_k(x, 2)
-    return jnp.sort(x), jnp.argsort(-x, 0), *top, jnp.cumsum(x, 1), lax.cummax(x, 0, reverse=True), jnp.median(x[:, :4], 1)
+    return (
+        jnp.sort(x),
+        jnp.argsort(-x, 0),
+        *top,
+        jnp.cumsum(x, 1),
+        lax.cummax(x, 0, reverse=True),
+        jnp.median(x[:, :4], 1),
+    )
 
 
 @program("b, n, n + 1, 2", "3, 3, 2, 2")
-def convolutions(x, w):
-    def convolve(x, w, stride, padding):
+def convolutions(x: Array, w: Array) -> Arrays:
+    def convolve(x: Array, w: Array, stride: int, padding: str) -> Array:
         return lax.conv_general_dilated(x, w, (stride, stride), padding, dimension_numbers=("NHWC", "HWIO", "NHWC"))
 
-    def network(x, w):
+    def network(x: Array, w: Array) -> Array:
         y = jnp.tanh(convolve(convolve(x, w, 2, "SAME"), w, 1, "SAME"))
         y = lax.reduce_window(y, -jnp.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID")
         return convolve(y, w, 2, "SAME")
 
-    def loss(x, w):
+    def loss(x: Array, w: Array) -> Array:
         return (convolve(x, w, 1, "SAME") ** 2).mean() + convolve(x, w, 1, "VALID").mean()
 
     pooled = lax.reduce_window(x, 0.0, lax.add, (1, 3, 3, 1), (1, 3, 4, 1), "SAME")
@@ -97,12 +105,12 @@ def convolutions(x, w):
 
 
 @program("b, n, 4", "4, 4")
-def loops(x, w):
-    def step(state, row):
+def loops(x: Array, w: Array) -> Arrays:
+    def step(state: Array, row: Array) -> Arrays:
         state = jnp.tanh(state @ w + row)
         return state, state.sum(0)
 
-    def scanned(x):
+    def scanned(x: Array) -> Arrays:
         return lax.scan(step, jnp.zeros((x.shape[0], 4)), x.swapaxes(0, 1))
 
     halved = lax.while_loop(lambda y: jnp.abs(y).max() > 0.3, lambda y: y / 2, x)
@@ -111,8 +119,8 @@ def loops(x, w):
 
 
 @program("b, n, 8", "8, 8")
-def attention(x, w):
-    def attend(x, w):
+def attention(x: Array, w: Array) -> Arrays:
+    def attend(x: Array, w: Array) -> Array:
         q = (x @ w).reshape(*x.shape[:2], 2, 4) / 4
         return jax.nn.dot_product_attention(q, q[..., ::-1], x.reshape(q.shape), is_causal=True)
 
@@ -120,7 +128,7 @@ def attention(x, w):
 
 
 @program("b, n")
-def randomness(x):
+def randomness(x: Array) -> Arrays:
     b, n = x.shape
     key, fast = jax.random.key(3), jax.random.key(3, impl="rbg")
     drawn = jax.random.normal(key, x.shape), jax.random.bits(fast, (n, 2)), jax.random.randint(key, (n, b), 0, n)
@@ -128,7 +136,7 @@ def randomness(x):
 
 
 @program("b, n, 3")
-def linear_algebra(x):
+def linear_algebra(x: Array) -> Arrays:
     n = x.shape[1]
     gram = x @ x.mT / 4 + jnp.eye(n)
     q, r = jnp.linalg.qr(x)
@@ -137,21 +145,21 @@ def linear_algebra(x):
 
 
 @program("b, b")
-def eigenvalues(x):
+def eigenvalues(x: Array) -> Array:
     return jnp.linalg.eigvalsh(x + x.T)
 
 
-def expanded(x, width):
+def expanded(x: Array, width: int) -> Array:
     """A sequence of vectors for each row. Small arguments and results keep the files of large programs small."""
     return jnp.sin(x[..., None] * jnp.arange(1, width + 1) * 3)
 
 
-def matrix(rows, columns):
+def matrix(rows: int, columns: int) -> Array:
     return jnp.cos(jnp.arange(rows)[:, None] * 0.7 + jnp.arange(columns) ** 1.1) / rows
 
 
 @program("b, n")
-def large_encoder(x):
+def large_encoder(x: Array) -> Arrays:
     h, shape = expanded(x, 48), (*x.shape, 3, 16)
     q, k, v = ((h @ matrix(48, 48 + shift)[:, shift:] * 4).reshape(shape) for shift in range(3))
     weights = jax.nn.softmax(jnp.einsum("bqhd,bkhd->bhqk", q, k), where=x[:, None, None] > -0.8)
@@ -162,13 +170,15 @@ def large_encoder(x):
 
 
 @program("b, n")
-def large_products(x):
+def large_products(x: Array) -> Arrays:
     h = expanded(x, 35)
     gram = jnp.einsum("bid,bjd->bij", h, jnp.cos(h))
     turned = lax.optimization_barrier(jnp.tanh(gram).mT + x[:, None])
     over_rows = jnp.einsum("bnd,bne->de", h, jnp.exp(h)) / x.size
     columns_first = jnp.einsum("bin,bnd->bdi", turned, h) / x.shape[1]
-    image = lax.conv_general_dilated(h, matrix(105, 20).reshape(3, 35, 20), (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC"))
+    image = lax.conv_general_dilated(
+        h, matrix(105, 20).reshape(3, 35, 20), (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC")
+    )
     return over_rows[::5], jnp.abs(columns_first).max(1), (gram * turned).mean((1, 2)), jnp.sin(image).sum(-1)
 
 
@@ -180,7 +190,8 @@ def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:
     symbolic = [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), t) for s, t in zip(shapes, types)]
     (folder / f"{name}.mlirbc").write_bytes(export.export(jax.jit(function))(*symbolic).mlir_module_serialized)
 
-    rng, arrays = np.random.default_rng(0), {}
+    rng = np.random.default_rng(0)
+    arrays: dict[str, np.ndarray] = {}
     for case, (b, n) in enumerate(sizes):
         dims = [eval(f"({shape},)", {"b": b, "n": n}) for shape in shapes]
         # Indices go out of range at both ends. No two floats are equal, so sorting has no ties.

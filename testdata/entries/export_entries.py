@@ -1,4 +1,4 @@
-"Writes modules with symbolic dimensions. Usage: scripts/peer testdata/entries/export.py"
+"Writes modules with symbolic dimensions. Usage: scripts/peer testdata/entries/export_entries.py"
 
 import pathlib
 from collections.abc import Callable
