@@ -7,7 +7,7 @@
 //! |---|---|
 //! | Values that a `while`, `if` or `case` uses from outside | More state or operands |
 //! | `composite` | A call of its decomposition |
-//! | `dynamic_*`, `real_dynamic_slice` | The static operation, with the sizes of the result's type |
+//! | `dynamic_*`, `real_dynamic_slice`, a `?` without bounds | Static operations and sizes, as `import/refine/` finds them |
 //! | `?` with `#stablehlo.bounds` | A bounded dynamic dimension |
 //! | `!quant.uniform`, for a tensor or an axis | The stored integers |
 //! | `async_start` and `async_done` | One synchronous operation |
