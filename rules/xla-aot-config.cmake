@@ -62,7 +62,7 @@ function(_xla_aot_compile name files)
     OUTPUT "${folder}/manifest.json" ${files}
     COMMAND "${CMAKE_COMMAND}" -E env --unset=XLA_FLAGS --unset=XLA_RNG_BIT_GENERATOR
             "${XLA_AOT_EXECUTABLE}" compile ${modules} --name "${name}" --target "${arg_TARGET}" ${arg_FLAGS}
-            -o "${folder}" --depfile "${folder}.d"
+            -o "${folder}" --depfile "${folder}.d" --depfile-target "${folder}/manifest.json"
     DEPENDS ${modules} ${arg_DEPENDS} xla_aot_compiler "${CMAKE_BINARY_DIR}/xla-aot.stamp"
     DEPFILE "${folder}.d"
     COMMENT "Compiling the model ${name}"

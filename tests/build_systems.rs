@@ -132,6 +132,8 @@ fn cmake_builds_the_example() {
         );
         example.run("cp mlp.hlo b.hlo && cmake --build build && test -f build/gpu.aot/gpu.sm_80.cubin");
         example.run("grep '\"name\": \"b\"' build/gpu.aot/manifest.json");
+        // The artifact has files that the rule does not declare.
+        assert_eq!(example.compilations("cmake --build build"), 0);
     }
 }
 

@@ -31,7 +31,7 @@ fn an_export_takes_every_argument_of_its_function() {
     // It is for the CPU alone.
     gives_jaxs_results("layer.jaxexp", &["--target=cuda", "--emulate", "--matmul-precision=highest"]);
 
-    let names = ["params['spare']", "params['w']", "args[1].count", "args[1].key", "x", "scale"];
+    let names = ["params['spare']", "params['w']", "arg1.count", "arg1.key", "x", "scale"];
     assert_eq!(parameter_names("layer.jaxexp"), names);
 }
 
@@ -39,7 +39,7 @@ fn an_export_takes_every_argument_of_its_function() {
 fn the_tokens_of_ordered_effects_are_not_arguments() {
     gives_jaxs_results("ordered.jaxexp", &[]);
     gives_jaxs_results("ordered.jaxexp", &["--interpret"]);
-    assert_eq!(parameter_names("ordered.jaxexp"), ["args[0]", "x"]);
+    assert_eq!(parameter_names("ordered.jaxexp"), ["arg0", "x"]);
 }
 
 #[test]
@@ -51,6 +51,21 @@ fn the_targets_platform_is_taken_in_every_form() {
         assert!(printed.trim_end().ends_with("f32[] 2"), "{printed}");
     }
     gives_jaxs_results("marked.jaxexp", &[]);
+}
+
+#[test]
+fn an_export_that_another_calls_numbers_its_platforms_in_its_own_way() {
+    gives_jaxs_results("nested.jaxexp", &[]);
+    gives_jaxs_results("nested_in_one.jaxexp", &[]);
+    assert!(run("nested.jaxexp", &["--target=cuda", "--emulate"]).succeeds().contains("s32[] 21"));
+}
+
+#[test]
+fn the_library_takes_the_platform_that_it_compiles_for() {
+    let module = xla_aot::Module::read(testdata("exported/marked.jaxexp")).unwrap();
+    module.compile(&xla_aot::CompileOptions::cpu()).unwrap();
+    let refusal = module.compile(&xla_aot::CompileOptions::cuda()).unwrap_err().to_string();
+    assert!(refusal.contains("but not for `cuda`"), "{refusal}");
 }
 
 #[test]

@@ -36,7 +36,8 @@ pub struct Module {
 
 impl Module {
     /// Reads HLO text, a binary `HloModuleProto` or `HloProto`, StableHLO as text or bytecode, or a file of `jax.export`.
-    /// Of an export for several platforms it takes the code for `cpu`, or else for `cuda`.
+    /// Of an export for several platforms, [`compile`](Self::compile) takes its target's code. The other methods take that
+    /// for `cpu`, or else for `cuda`.
     pub fn parse(contents: impl Into<Vec<u8>>) -> Result<Self> {
         Self::from_source(Source::new("<module>", contents.into()), &ImportOptions::default())
     }
@@ -76,7 +77,7 @@ impl Module {
 
     /// Has the C function `symbol` serve the custom calls of that target, such as a handler those of a `jax.ffi` name.
     pub fn with_custom_call_symbol(mut self, target: &str, symbol: &str) -> Self {
-        // Variants are read from the source again. There the last symbol for a target counts, and here the first.
+        // The source may be read again. There the last symbol for a target counts, and here the first.
         self.options.custom_call_symbol.insert(0, (target.into(), symbol.into()));
         import::rename_targets(&mut self.hlo, &self.options.custom_call_symbol[..1]);
         self
@@ -132,7 +133,8 @@ impl Module {
         for (name, value) in &options.flags {
             resolved.flags.set(name, Some(value)).map_err(Error::of)?;
         }
-        let modules = entries.iter().map(|(name, module)| module.as_entry(name)).collect::<Result<_>>()?;
+        let modules =
+            entries.iter().map(|(name, module)| module.as_entry(name, resolved.target)).collect::<Result<_>>()?;
         let artifact = panics_as_internal(|| driver::compile_to_keep(modules, &resolved, default_name, &|_| {}));
         artifact.map(Artifact::of).map_err(|error| match (entries, InModule::of(&error)) {
             ([(_, module)], _) => module.locate(error),
@@ -141,12 +143,17 @@ impl Module {
         })
     }
 
-    fn as_entry(&self, name: &str) -> Result<EntryModules> {
-        let variants = match self.source.as_ref().filter(|_| self.hlo.ranges.is_some()) {
-            Some(source) => import::variants(source, &self.options).map_err(|faults| in_place(source, &faults))?,
-            None => Vec::new(),
-        };
-        Ok(EntryModules { name: name.into(), module: self.hlo.clone(), variants })
+    fn as_entry(&self, name: &str, target: Option<Target>) -> Result<EntryModules> {
+        let (mut module, mut variants) = (self.hlo.clone(), Vec::new());
+        // Only StableHLO has platforms and ranges, for which it is read again.
+        if let Some(source) = self.source.as_ref().filter(|source| source.is_stablehlo()) {
+            let (options, locate) = (self.options.for_target(target), |faults| in_place(source, &faults));
+            module = import::parse(source, &options).map_err(locate)?;
+            if module.ranges.is_some() {
+                variants = import::variants(source, &options).map_err(locate)?;
+            }
+        }
+        Ok(EntryModules { name: name.into(), module, variants })
     }
 
     fn locate(&self, error: anyhow::Error) -> Error {

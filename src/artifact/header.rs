@@ -137,7 +137,10 @@ impl Section<'_> {
             writeln!(f, "\n/* results[{index}]: {}{full_name} */", self.shape(array, &result.shape))?;
             self.array(f, array, &result.shape)?;
             if let Some(short_name) = result.short_name() {
-                let label = distinct_label(&short_name, "result", index, &mut taken);
+                // Keys in other scripts must not all come out alike, and be told apart only by position.
+                let spell = |c: char| if c.is_ascii() { c.into() } else { c.escape_unicode().to_string() };
+                let label =
+                    distinct_label(&String::from_iter(short_name.chars().map(spell)), "result", index, &mut taken);
                 self.by_label(f, array, index, &label)?;
             }
             if let Some(parameter) = result.alias {

@@ -2,9 +2,24 @@
 
 use super::Parameter;
 
-/// `h`, `0` and `w`, for `['h'][0].w`.
-fn steps(path: &str) -> Vec<&str> {
-    path.split(['[', ']', '\'', '.']).filter(|step| !step.is_empty()).collect()
+/// `h`, `0` and `w`, for `['h'][0].w`. A key is written as Python's `repr` writes it, and its dots are steps too.
+pub(super) fn steps(path: &str) -> Vec<String> {
+    let (mut dotted, mut letters, mut quote) = (String::new(), path.chars(), None);
+    while let Some(letter) = letters.next() {
+        match (letter, quote) {
+            ('\\', Some(_)) => dotted.extend(letters.next().map(|escaped| match escaped {
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                other => other,
+            })),
+            ('\'' | '"', None) => quote = Some(letter),
+            _ if quote == Some(letter) => quote = None,
+            ('[' | ']', None) => dotted.push('.'),
+            _ => dotted.push(letter),
+        }
+    }
+    dotted.split('.').filter(|step| !step.is_empty()).map(Into::into).collect()
 }
 
 impl Parameter {
@@ -22,5 +37,13 @@ impl Parameter {
             keys.extend([path.join("."), variable.join("."), variable.join("/")]);
         }
         keys
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_key_may_hold_what_python_escapes() {
+        assert_eq!(super::steps(r#"p["c'd"]['a\nb\\']['x[0]'][1].w"#), ["p", "c'd", "a\nb\\", "x[0]", "1", "w"]);
     }
 }

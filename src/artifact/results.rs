@@ -1,5 +1,6 @@
 //! The names of a model's results, and matching expected arrays to them.
 
+use super::keys::steps;
 use super::signature::by_key;
 use super::{Input, Output, Signature};
 use crate::array::StoredArray;
@@ -9,7 +10,7 @@ impl Output {
     pub fn short_name(&self) -> Option<String> {
         let name = self.name.as_deref()?;
         let path = name.strip_prefix("result").filter(|path| path.starts_with(['[', '.'])).unwrap_or(name);
-        Some(path.split(['[', ']', '\'', '.']).filter(|key| !key.is_empty()).collect::<Vec<_>>().join("."))
+        Some(steps(path).join("."))
     }
 
     /// The name, if it says more than the position does. JAX's `result` and `result[1]` do not.

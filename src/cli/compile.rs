@@ -12,7 +12,7 @@ use std::path::PathBuf;
 const EXAMPLES: &str = "Examples:
   xla-aot compile model.hlo
   xla-aot compile model.hlo --bind weights.safetensors --cpu x86-64-v3 --emit static-lib
-  xla-aot compile encoder.jaxexport --dim b=1..16 --dim n=8..512
+  xla-aot compile encoder.jax --dim b=1..16 --dim n=8..512
   xla-aot compile prefill.hlo decode.hlo --name gpt --bind weights.safetensors
   xla-aot compile model.hlo --target cuda --arch sm_80,sm_90a -o model-cuda.aot
   xla-aot compile model.hlo @release.args --depfile model.d";
@@ -39,6 +39,10 @@ pub struct Compile {
     #[arg(long, value_name = "FILE")]
     depfile: Option<PathBuf>,
 
+    /// The only target of that rule, for Ninja, which refuses any that it does not know [default: the artifact's files]
+    #[arg(long, value_name = "FILE", requires = "depfile")]
+    depfile_target: Option<PathBuf>,
+
     #[command(flatten)]
     import: ImportOptions,
 
@@ -61,7 +65,8 @@ impl Compile {
         let Some(path) = &self.depfile else { return artifact.write(&dir) };
 
         files::record(&std::env::current_exe().context("cannot find this program's own file")?);
-        let targets: Vec<PathBuf> = artifact.file_names().map(|name| dir.join(name)).collect();
+        let all = || artifact.file_names().map(|name| dir.join(name)).collect();
+        let targets = self.depfile_target.map_or_else(all, |target| vec![target]);
         artifact.write_with(&dir, Some((path, &depfile::text(&targets, &files::recorded())?)))
     }
 }

@@ -195,7 +195,7 @@ fn finish(
 ) -> Result<Module, Diagnostics> {
     let mut module = resolve::resolve(raw, refine::Sizes { options: &options.dims, within })?;
     hoisted::mark_nameless(&mut module);
-    let is_proto = matches!(&source.contents, Contents::Binary(bytes) if Form::of_binary(bytes).is_none());
+    let is_proto = matches!(source.contents, Contents::Binary(_)) && !source.is_stablehlo();
     if is_proto && !options.only_verifies {
         check_counts_are_given(&module, options)?;
     }

@@ -66,6 +66,13 @@ impl Source {
         Self { name: name.into(), contents }
     }
 
+    pub fn is_stablehlo(&self) -> bool {
+        match &self.contents {
+            Contents::Text(text) => super::stablehlo::is_text(text),
+            Contents::Binary(bytes) => Form::of_binary(bytes).is_some(),
+        }
+    }
+
     /// The pieces between separators. Blank lines go before each, so that faults keep their line numbers.
     pub fn split(self) -> Vec<Self> {
         let Contents::Text(text) = &self.contents else { return vec![self] };

@@ -145,3 +145,12 @@ with mlir.make_ir_context():
     plain = io.BytesIO()
     ir.Module.parse("func.func @main() { return }").operation.write_bytecode(plain)
     (here / "not_portable.mlirbc").write_bytes(plain.getvalue())
+
+
+def branches(x: Any) -> Any:
+    return jax.lax.platform_dependent(x, cpu=lambda x: x + 10, cuda=lambda x: x + 20, tpu=lambda x: x + 30)
+
+
+inner = export.export(jax.jit(branches), platforms=("tpu", "cuda", "cpu"))(np.int32(1))
+save("nested", lambda x: inner.call(x), np.int32(1), platforms=("cpu", "cuda"))
+save("nested_in_one", lambda x: inner.call(x), np.int32(1), platforms=("cpu",))

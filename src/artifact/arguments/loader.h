@@ -18,7 +18,8 @@
    A tensor is used where it lies, unless it is misaligned, is f16 or bf16 for an f32 argument, or is pred or f4.
    Those are converted into memory of their own, once.
 
-   xla_aot_weights_unmap frees it all. Call it after a failure too. */
+   xla_aot_weights_unmap frees it all. Call it after a failure too. The arguments that were bound then dangle, so to load
+   other weights, start again from args with only your inputs set. */
 
 #ifndef XLA_AOT_WEIGHTS_H
 #define XLA_AOT_WEIGHTS_H
@@ -311,7 +312,11 @@ static inline int xla_aot_open_(xla_aot_weights *weights, struct xla_aot_mapping
     fault = "it is too large for this machine";
   } else {
     /* Writable, so that a donated argument can be updated in place. Only the pages that are written are copied. */
-    void *bytes = mmap(NULL, file->length, PROT_READ | PROT_WRITE, MAP_PRIVATE, descriptor, 0);
+    int flags = MAP_PRIVATE;
+#ifdef MAP_NORESERVE
+    flags |= MAP_NORESERVE; /* Or the file could not be larger than memory. */
+#endif
+    void *bytes = mmap(NULL, file->length, PROT_READ | PROT_WRITE, flags, descriptor, 0);
     if (bytes == MAP_FAILED) fault = strerror(errno);
     else file->bytes = (unsigned char *)bytes;
   }

@@ -23,8 +23,8 @@ fn decode_module(bytes: &[u8]) -> Result<ModuleProto, Diagnostic> {
     let has_code = |module: &ModuleProto| !module.computations.is_empty();
     let wrapped = HloProto::decode(bytes).ok().and_then(|wrapper| wrapper.module).filter(has_code);
     wrapped.or_else(|| ModuleProto::decode(bytes).ok().filter(has_code)).ok_or_else(|| {
-        Diagnostic::new(None, "this is neither HLO text nor a whole HloModuleProto or HloProto")
-            .help("text must be UTF-8, and a proto must be neither compressed nor cut short")
+        Diagnostic::new(None, "this is neither HLO text nor StableHLO, a file of jax.export or a whole HLO proto")
+            .help("text must be UTF-8, a proto must be neither compressed nor cut short, and each file of weights needs its own --bind")
     })
 }
 

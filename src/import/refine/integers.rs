@@ -99,7 +99,7 @@ fn less(domain: &Domain, a: &Size, b: &Size) -> Size {
     domain.settle(&domain.min(&domain.max(&(b - a), &0.into()), &1.into()))
 }
 
-fn differ(domain: &Domain, a: &Size, b: &Size) -> Size {
+pub fn differ(domain: &Domain, a: &Size, b: &Size) -> Size {
     domain.settle(&(less(domain, a, b) + less(domain, b, a)))
 }
 
@@ -114,8 +114,11 @@ fn sign(domain: &Domain, a: &Size) -> Size {
 fn divide(domain: &Domain, a: &Size, b: &Size) -> Option<(Size, Size)> {
     let zero = &Size::from(0);
     (differ(domain, b, zero) == 1.into()).then_some(())?;
-    let [floor, modulus] =
-        [Function::FloorDiv, Function::Mod].map(|of| domain.settle(&Size::call(of, a.clone(), b.clone())));
+    let floor = domain.settle(&Size::call(Function::FloorDiv, a.clone(), b.clone()));
+    let modulus = domain.settle(&match floor.as_constant() {
+        Some(times) => a - &(b.clone() * times),
+        None => Size::call(Function::Mod, a.clone(), b.clone()),
+    });
     let signs_differ = differ(domain, &less(domain, a, zero), &less(domain, b, zero));
     let rounds_up = domain.settle(&(signs_differ * differ(domain, &modulus, zero)));
     let (quotient, remainder) = (domain.settle(&(&floor + &rounds_up)), domain.settle(&(&modulus - &(b * &rounds_up))));

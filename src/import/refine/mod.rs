@@ -81,6 +81,8 @@ pub fn refine(raw: &RawModule, module: &mut Module, Sizes { options, within }: S
         cx.b.parameter(ArrayShape::new(ElementType::S32, [ranged.len() as i64]));
     }
     let result = refiner.inline(&mut cx, raw.entry, &arguments)?;
+    let result =
+        refiner.like_donors(&mut cx, result, &arguments).map_err(|why| Diagnostic::new(raw.aliases_span, why))?;
     let root = cx.pack(&result);
     let entry = cx.b.finish(&raw.computations[raw.entry.index()].name, root);
     module.entry = module.add(entry);
@@ -169,6 +171,30 @@ impl<'r> Refiner<'r> {
         }
         (cx.b.origin, self.depth) = (caller, self.depth - 1);
         Ok(values.swap_remove(computation.root))
+    }
+
+    /// Gives each result that is aliased with a parameter the sizes of that. JAX knows them to be equal, though the module
+    /// may compute them in a way that hides it. Where we cannot prove it, each call checks.
+    fn like_donors(&mut self, cx: &mut Context, mut result: Value, arguments: &[Value]) -> Result<Value, String> {
+        for alias in &self.raw.aliases {
+            let (Some(Value::Array(donor)), Some(array)) =
+                (arguments.get(alias.parameter as usize), result.array_at(&alias.result))
+            else {
+                continue;
+            };
+            let conformed = cx.conform(array, &donor.sizes);
+            for (own, given) in array.sizes.iter().zip(&conformed.sizes) {
+                let holds = Size::from(1) - integers::differ(cx.domain, own, given);
+                self.assert(
+                    cx.domain,
+                    holds,
+                    "a result of size {0} cannot replace a parameter of size {1}",
+                    &[own.clone(), given.clone()],
+                )?;
+            }
+            *array = conformed;
+        }
+        Ok(result)
     }
 
     /// Records a shape assertion, unless it holds for all the sizes. `message` has `{0}` for the first of `shown`.

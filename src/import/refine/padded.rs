@@ -88,6 +88,15 @@ impl Value {
         self.arrays().iter().any(|array| !array.dynamic_dims().is_empty())
     }
 
+    /// `path` has a position in each of the nested tuples.
+    pub fn array_at(&mut self, path: &[i64]) -> Option<&mut Padded> {
+        match (self, path) {
+            (Self::Array(array), []) => Some(array),
+            (Self::Tuple(elements), [position, rest @ ..]) => elements.get_mut(*position as usize)?.array_at(rest),
+            _ => None,
+        }
+    }
+
     pub fn into_array(self) -> Result<Padded, String> {
         if let Self::Array(array) = self { Ok(array) } else { Err("an operand must be an array".into()) }
     }

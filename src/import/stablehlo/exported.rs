@@ -50,7 +50,7 @@ pub struct Exported<'t> {
 }
 
 pub struct ExportedArgument<'t> {
-    /// The Python argument that holds the array, such as `args[0]` or `kwargs['x']`.
+    /// The Python argument that holds the array, by its keyword or as in `arg0`. The file has no better name.
     pub root: &'t str,
     /// The way from there to the array, such as `['w']`.
     pub path: &'t str,
@@ -148,9 +148,10 @@ impl<'t> Reader<'_, 't> {
 
     fn arguments(&mut self, root: Table<'t>) -> Result<Vec<ExportedArgument<'t>>, String> {
         let (tree, mut arguments) = (self.required::<Child>(root, IN_TREE)?, Vec::new());
-        for (group, name) in self.list::<Child>(tree, CHILDREN)?.into_iter().zip(["args", "kwargs"]) {
+        for (group, stem) in self.list::<Child>(tree, CHILDREN)?.into_iter().zip(["arg", ""]) {
             for (step, argument) in self.children(group)? {
-                let (root, mut paths) = (self.texts.keep(format!("{name}{step}"))?, Vec::new());
+                let name = format!("{stem}{}", step.trim_matches(['[', '\'', ']']));
+                let (root, mut paths) = (self.texts.keep(name)?, Vec::new());
                 self.leaves(argument, "", 0, &mut paths)?;
                 arguments.extend(paths.into_iter().map(|path| ExportedArgument { root, path, dropped: None }));
             }

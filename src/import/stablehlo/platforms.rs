@@ -3,6 +3,8 @@
 //! Such a module's functions take the platform's index, and switch on it with `case`. The index becomes a constant,
 //! each such `case` becomes the operations of its branch, and functions that only other branches call are dropped. So
 //! nothing that is another platform's is ever translated.
+//!
+//! An export that another calls numbers its platforms in its own way, so each function gets the index from its caller.
 
 use super::constants::split_type;
 use super::signature::find_function;
@@ -30,6 +32,10 @@ fn is_index(argument: &Argument) -> bool {
     argument.attributes.iter().any(|&(name, value)| name == "jax.global_constant" && symbol(value) == "_platform_index")
 }
 
+fn takes_index(function: &Operation) -> bool {
+    function.regions.first().and_then(|body| body.arguments.first()).is_some_and(is_index)
+}
+
 fn is_users_choice(primitive: &str) -> bool {
     primitive.starts_with("cond") || primitive.starts_with("platform_index")
 }
@@ -52,10 +58,11 @@ pub fn select<'t>(
     texts: &'t Texts,
 ) -> Result<(), Diagnostic> {
     let fault = |why: String| Diagnostic::new(None, why);
-    let main = find_function(members, "main").map(|main| &members[main].regions[0]);
-    let has_index = main.and_then(|main| main.arguments.first()).is_some_and(is_index);
+    let main = find_function(members, "main");
+    let has_index = main.is_some_and(|main| takes_index(&members[main]));
     let index = match (options.platform_index, platforms) {
-        (None | Some(0), _) if !has_index => return Ok(()),
+        (None | Some(0), _) if main.is_none() || !members.iter().any(takes_index) => return Ok(()),
+        (None | Some(0), _) if !has_index => 0,
         (Some(_), _) if !has_index => return Err(fault("--platform-index must be below 1 for this module".into())),
         (Some(index), _) => index,
         (None, Some(platforms)) => listed_index(platforms, options)?,
@@ -157,26 +164,49 @@ fn specialise<'t>(
     index: usize,
     texts: &'t Texts,
 ) -> Result<Switches, String> {
-    let mut folder =
-        Folder { file, texts, index: index as i64, scopes: Vec::new(), renamed: 0, switches: Switches::default() };
-    for body in members.iter_mut().flat_map(|member| &mut member.regions) {
-        folder.fold_region(body, &[])?;
+    let (scopes, calls, switches) = Default::default();
+    let mut folder = Folder { file, texts, index: index as i64, scopes, calls, renamed: 0, switches };
+    let (main, positions) = (find_function(members, "main").expect("an entry"), positions(members));
+    let (mut pending, mut folded) = (vec![(main, Known::Index)], FxHashMap::default());
+    while let Some((next, passed)) = pending.pop() {
+        let index = if takes_index(&members[next]) { passed } else { Known::Nothing };
+        match folded.insert(next, folder.number(index)) {
+            None => members[next].regions.iter_mut().try_for_each(|body| folder.fold_region(body, &[index]))?,
+            Some(earlier) if earlier == folder.number(index) => {}
+            Some(_) => return Err("a function is called with the indices of different platforms".into()),
+        }
+        pending.extend(folder.calls.drain(..).filter_map(|(name, passed)| Some((*positions.get(&name)?, passed))));
     }
-    let main = find_function(members, "main").expect("a function that takes the index");
-    let body = &mut members[main].regions[0];
-    let Argument { name, ty, .. } = body.arguments.remove(0);
-    let attributes = vec![("value", texts.keep(format!("dense<{index}>"))?)];
-    let (results, result_types) = (vec![(name, 1)], vec![ty]);
-    body.operations
-        .insert(0, Operation { name: "stablehlo.constant", results, attributes, result_types, ..Operation::default() });
+    if takes_index(&members[main]) {
+        let body = &mut members[main].regions[0];
+        let Argument { name, ty, .. } = body.arguments.remove(0);
+        let attributes = vec![("value", texts.keep(format!("dense<{index}>"))?)];
+        let (results, result_types) = (vec![(name, 1)], vec![ty]);
+        let constant =
+            Operation { name: "stablehlo.constant", results, attributes, result_types, ..Operation::default() };
+        body.operations.insert(0, constant);
+    }
     drop_uncalled(file, members, main);
     Ok(folder.switches)
 }
 
+fn positions(members: &[Operation]) -> FxHashMap<String, usize> {
+    let name = |(position, member): (usize, &Operation)| Some((symbol(member.attribute("sym_name")?), position));
+    members.iter().enumerate().filter_map(name).collect()
+}
+
+/// The functions and other members that an operation's attributes name.
+fn symbols_in<'t>(file: &File<'t>, operation: &Operation<'t>) -> Vec<String> {
+    let names = operation.attributes.iter().map(|attribute| file.resolve(attribute.1)).flat_map(|value| {
+        let is_list = value.starts_with('[') && value.contains('@');
+        if is_list { syntax::list(value).unwrap_or_default() } else { vec![value] }
+    });
+    names.filter(|name| name.starts_with('@')).map(symbol).collect()
+}
+
 /// Keeps the function at `main`, those that it reaches, and the members that are not functions.
 pub fn drop_uncalled<'t>(file: &File<'t>, members: &mut Vec<Operation<'t>>, main: usize) {
-    let name = |(position, member): (usize, &Operation)| Some((symbol(member.attribute("sym_name")?), position));
-    let positions: FxHashMap<String, usize> = members.iter().enumerate().filter_map(name).collect();
+    let positions = positions(members);
     let mut is_kept: Vec<bool> = members.iter().map(|member| !member.is("func")).collect();
     let mut pending = vec![main];
     while let Some(next) = pending.pop() {
@@ -184,12 +214,7 @@ pub fn drop_uncalled<'t>(file: &File<'t>, members: &mut Vec<Operation<'t>>, main
             continue;
         }
         visit(&members[next..=next], &mut |operation| {
-            for value in operation.attributes.iter().map(|attribute| file.resolve(attribute.1)) {
-                let is_list = value.starts_with('[') && value.contains('@');
-                let names = if is_list { syntax::list(value).unwrap_or_default() } else { vec![value] };
-                let symbols = names.into_iter().filter(|name| name.starts_with('@'));
-                pending.extend(symbols.filter_map(|name| positions.get(&symbol(name))));
-            }
+            pending.extend(symbols_in(file, operation).iter().filter_map(|name| positions.get(name)));
         });
     }
     let mut is_kept = is_kept.into_iter();
@@ -227,6 +252,8 @@ struct Folder<'f, 't> {
     index: i64,
     /// For each region around the operation, outermost first.
     scopes: Vec<FxHashMap<&'t str, Binding<'t>>>,
+    /// The callees of the operations that stay, each with the first operand as an index.
+    calls: Vec<(String, Known)>,
     renamed: usize,
     switches: Switches,
 }
@@ -261,11 +288,10 @@ impl<'t> Folder<'_, 't> {
     }
 
     /// `given` are the values of the region's first arguments, where the operation passes them on unchanged.
-    fn fold_region(&mut self, region: &mut Region<'t>, given: &[Value<'t>]) -> Result<(), String> {
+    fn fold_region(&mut self, region: &mut Region<'t>, given: &[Known]) -> Result<(), String> {
         self.scopes.push(FxHashMap::default());
         for (position, argument) in region.arguments.iter().enumerate() {
-            let passed = given.get(position).map_or(Known::Nothing, |value| value.known);
-            let known = if is_index(argument) { Known::Index } else { passed };
+            let known = given.get(position).copied().unwrap_or(Known::Nothing);
             self.bind(argument.name, Binding::Results(Value { name: argument.name, known }));
         }
         for operation in std::mem::take(&mut region.operations) {
@@ -302,8 +328,14 @@ impl<'t> Folder<'_, 't> {
         }
 
         operation.operands = operands.iter().map(|operand| operand.name).collect();
-        let given = if operation.name == "sdy.manual_computation" { &operands[..] } else { &[] };
-        operation.regions.iter_mut().try_for_each(|region| self.fold_region(region, given))?;
+        let first = match operands.first().map_or(Known::Nothing, |operand| operand.known) {
+            Known::Constant(number) => Known::Derived(number),
+            known => known,
+        };
+        self.calls.extend(symbols_in(self.file, &operation).into_iter().map(|callee| (callee, first)));
+        let passed = operands.iter().filter(|_| operation.name == "sdy.manual_computation");
+        let given = Vec::from_iter(passed.map(|operand| operand.known));
+        operation.regions.iter_mut().try_for_each(|region| self.fold_region(region, &given))?;
         let known = self.evaluate(&operation, &operands).unwrap_or(Known::Nothing);
         for (name, _) in &mut operation.results {
             let written = *name;
