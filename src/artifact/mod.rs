@@ -30,7 +30,7 @@ pub use matmul::{Compute, Gemm, Matmul, Matrix};
 pub use program::*;
 pub use ranges::{Constraint, Dimension, Ranges, is_symbolic, symbolic_shape};
 pub use signature::{Input, Output, Parameter, Signature};
-pub use size::{Factor, Function, Size};
+pub use size::{Factor, Function, Size, gcd};
 pub use slice::{CUDA_ALIGNMENT, Slice, Space};
 pub use solve::{SizedArgument, solve_sizes};
 pub use variant::{Padded, Variant};

@@ -70,8 +70,8 @@ pub fn limits_by_dim(limits: &[Limit], dims: &[i64]) -> Vec<Vec<Limit>> {
 pub struct Limits {
     /// Elements of the outputs, or of the update that is written, are needed only within all of these.
     pub outputs: Vec<Limit>,
-    /// For a kept row, the same of its elements. For a reduction or a dot, the terms beyond these positions of its first
-    /// operand change nothing.
+    /// For a kept row, the same of its elements. For a reduction, the terms beyond these positions of its first operand
+    /// change nothing, and for a contraction those beyond these positions of its depth.
     pub inner: BTreeMap<InstId, Vec<Limit>>,
 }
 

@@ -137,6 +137,8 @@ pub enum Dynamic {
     Convolution(Box<ConvSpec>),
     /// A `reduce-window`, which takes last the window's sizes, strides, base dilations, window dilations and padding.
     ReduceWindow(Op),
+    /// An integer from round a combiner, which must not use it. JAX passes the dimensions to every call, even there.
+    Outside,
     /// Takes the operand and k.
     TopK,
     /// Takes a condition on the sizes, and the values for `{0}`, `{1}` and so on in this message.

@@ -1,6 +1,7 @@
 //! Division and remainder by constants, folded as far as ranges allow.
 
 use super::{Atom, Expr};
+use crate::artifact::gcd;
 use std::rc::Rc;
 
 impl Expr {
@@ -76,8 +77,4 @@ impl Expr {
         }
         self
     }
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }

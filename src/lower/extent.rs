@@ -30,12 +30,32 @@ impl Extent {
         dims.iter().zip(limits_by_dim(limits, dims)).map(|(&total, limits)| Self::new(total, limits)).collect()
     }
 
+    /// Of the rows of an array, which run along `dim`.
+    pub fn of_rows(dims: &[i64], dim: usize, limits: &[Limit]) -> Self {
+        let mut extents = Self::of_each(dims, limits);
+        extents.remove(dim);
+        Self::merged(&extents)
+    }
+
     /// Of several dimensions together, in row-major order.
     pub fn merged<'e>(extents: impl IntoIterator<Item = &'e Self>) -> Self {
         extents.into_iter().fold(Self::new(1, Vec::new()), |outer, inner| {
             let moved = outer.limits.into_iter().map(|limit| Limit { stride: limit.stride * inner.total, ..limit });
             Self { total: outer.total * inner.total, limits: moved.chain(inner.limits.clone()).collect() }
         })
+    }
+
+    /// The same positions as several dimensions, none of which has gaps.
+    pub fn without_gaps(&self) -> Vec<Self> {
+        let (mut parts, mut total, mut limits) = (Vec::new(), self.total, &self.limits[..]);
+        while let Some(gap) = limits.iter().position(|limit| limit.prefix(total).is_none()) {
+            let period = limits[gap].stride * limits[gap].count;
+            let outer = limits[..gap].iter().map(|limit| Limit { stride: limit.stride / period, ..limit.clone() });
+            parts.push(Self { total: total / period, limits: outer.collect() });
+            (total, limits) = (period, &limits[gap..]);
+        }
+        parts.push(Self { total, limits: limits.to_vec() });
+        parts
     }
 
     /// Whether some positions that are not needed come before others that are.

@@ -15,7 +15,7 @@ use super::extent::Extent;
 use super::summation::Blocks;
 use super::{Fusion, ceil_div, math};
 use crate::array::ElementType;
-use crate::hlo::indexing::{GuardedIndex, pick};
+use crate::hlo::indexing::GuardedIndex;
 use crate::hlo::{Contraction, Dot, InstId, Operand, Operands};
 use crate::index::{Expr, Var, delinearize};
 use crate::kernel::{Builder, Cast, Prim, Value};
@@ -164,14 +164,9 @@ impl<'a> Product<'a> {
 
     /// The steps of K that may change a sum.
     pub fn needed_k(&self) -> KSplit<Extent> {
-        let (limits, k) = (self.fusion.limits.of(self.id), self.k_shape());
-        if limits.is_empty() {
-            return KSplit { outer: Extent::new(k.outer, Vec::new()), inner: Extent::new(k.inner, Vec::new()) };
-        }
-        // The limits are on the whole of the left operand, of which this product may have a part.
-        let whole = self.fusion.computation.array(self.fusion.computation[self.id].operands[0]);
-        let mut extents = pick(&Extent::of_each(&whole.dims, limits), self.contraction.contracted(Operand::Lhs));
-        let inner = extents.pop().expect("a contracted dimension");
+        let mut extents = Extent::of_each(&self.contraction.depth, self.fusion.limits.of(self.id));
+        let elements = extents.pop().expect("a contracted dimension");
+        let inner = if self.group == 1 { elements } else { Extent::new(self.k_shape().inner, Vec::new()) };
         KSplit { outer: Extent::merged(&extents), inner }
     }
 

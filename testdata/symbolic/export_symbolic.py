@@ -149,6 +149,13 @@ def eigenvalues(x: Array) -> Array:
     return jnp.linalg.eigvalsh(x + x.T)
 
 
+@program("b, n")
+def combiners(x: Array) -> Arrays:
+    """JAX passes the dimensions to the functions that these call."""
+    greater = lax.reduce_window(x, -9.0, lambda a, b: jnp.where(a > b, a, b), (1, 2), (1, 1), "SAME")
+    return greater, lax.reduce(x, 0.0, jnp.hypot, (0, 1))
+
+
 def expanded(x: Array, width: int) -> Array:
     """A sequence of vectors for each row. Small arguments and results keep the files of large programs small."""
     return jnp.sin(x[..., None] * jnp.arange(1, width + 1) * 3)
@@ -180,6 +187,34 @@ def large_products(x: Array) -> Arrays:
         h, matrix(105, 20).reshape(3, 35, 20), (2,), "SAME", dimension_numbers=("NWC", "WIO", "NWC")
     )
     return over_rows[::5], jnp.abs(columns_first).max(1), (gram * turned).mean((1, 2)), jnp.sin(image).sum(-1)
+
+
+@program("b, n")
+def large_gradients(x: Array) -> Arrays:
+    """The first sums with a scatter, and the second with a window as large as the image."""
+
+    def embedded(table: Array) -> Array:
+        return jnp.sin(table[(x * 12 + 12.0001).astype(np.int32)] @ matrix(40, 36) * 40).mean()
+
+    def convolved(kernel: Array, stride: int) -> Array:
+        image = expanded(expanded(x, 5), 8)
+        numbers = ("NHWC", "HWIO", "NHWC")
+        return jnp.sin(
+            lax.conv_general_dilated(image, kernel, (1, stride), [(1, 1)] * 2, dimension_numbers=numbers)
+        ).mean()
+
+    kernel = matrix(72, 12).reshape(3, 3, 8, 12) * 20
+    filters = (jax.grad(convolved)(kernel, stride)[:, :, ::4] * 100 for stride in (1, 2))
+    return jax.grad(embedded)(matrix(24, 40) * 24)[:, ::8] * 100, *filters, expanded(x, 9).mean((0, 1))
+
+
+@program("b, n")
+def large_orders(x: Array) -> Arrays:
+    order, rows = x.shape[1] // 6 + 1, expanded(x, 8)
+    square = rows[:, :order] @ rows[:, :order].mT / 8 + jnp.eye(order)
+    solved = jnp.linalg.solve(square, rows[:, :order, :1]), jnp.linalg.cholesky(square)[:, -1]
+    lines = jnp.cumsum(x, 1), jnp.cumsum(rows, 1)[..., 0], jnp.abs(jnp.fft.rfft(rows)).sum(-1)
+    return jnp.argsort(x), jnp.sort(rows)[..., 2], *lax.top_k(x, 3), *lines, *solved
 
 
 def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:

@@ -4,6 +4,9 @@ mod notation;
 mod range;
 #[cfg(test)]
 mod tests;
+mod tighten;
+
+pub use tighten::gcd;
 
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};

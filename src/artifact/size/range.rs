@@ -7,8 +7,11 @@ use std::collections::BinaryHeap;
 /// After examining this many boxes, the search settles for a bound that may not be attained.
 const BOX_LIMIT: usize = 1 << 14;
 
+/// So many of the first boxes get their own form of the size, which is slow to find.
+const TIGHTENED_BOXES: usize = 256;
+
 /// The least and the most.
-type Interval = (i64, i64);
+pub(super) type Interval = (i64, i64);
 
 fn spanned(values: [i64; 4]) -> Interval {
     values.into_iter().fold((i64::MAX, i64::MIN), |(least, most), value| (least.min(value), most.max(value)))
@@ -23,7 +26,7 @@ fn magnitude((least, most): Interval) -> i64 {
 }
 
 impl Function {
-    fn interval(self, a: Interval, b: Interval) -> Interval {
+    pub(super) fn interval(self, a: Interval, b: Interval) -> Interval {
         let may_divide_by_zero = b.0 <= 0 && 0 <= b.1;
         let quotient = at_corners(a, b, |a, b| Self::FloorDiv.of(a, b));
         match self {
@@ -38,7 +41,7 @@ impl Function {
 
 impl Size {
     /// Holds every value, and is exact where each dimension has one size.
-    fn interval(&self, of_dimension: &dyn Fn(&str) -> Interval) -> Interval {
+    pub(super) fn interval(&self, of_dimension: &dyn Fn(&str) -> Interval) -> Interval {
         let of_factor = |factor: &Factor| match factor {
             Factor::Dimension(name) => of_dimension(name),
             Factor::Call(function, of) => function.interval(of[0].interval(of_dimension), of[1].interval(of_dimension)),
@@ -55,10 +58,15 @@ impl Size {
         let used = self.dimensions();
         let dimensions: Vec<&Dimension> = dimensions.iter().filter(|given| used.contains(&*given.name)).collect();
         let position = |name: &str| dimensions.iter().position(|given| given.name == name).expect("a known dimension");
-        let bounded = |ranges: Vec<Interval>| (self.interval(&|name| ranges[position(name)]).1, ranges);
-        let mut boxes = BinaryHeap::from([bounded(dimensions.iter().map(|given| (given.least, given.most)).collect())]);
+        let bounded = |size: &Size, ranges: Vec<Interval>, tightens: bool| {
+            let of_dimension = |name: &str| ranges[position(name)];
+            let size = if tightens { size.tightened(&of_dimension) } else { size.clone() };
+            (size.interval(&of_dimension).1, ranges, size)
+        };
+        let whole = dimensions.iter().map(|given| (given.least, given.most)).collect();
+        let mut boxes = BinaryHeap::from([bounded(self, whole, true)]);
         for examined in 0.. {
-            let (bound, ranges) = boxes.pop().expect("a box that holds the greatest value");
+            let (bound, ranges, size) = boxes.pop().expect("a box that holds the greatest value");
             let corners =
                 [self.evaluate(&|name| ranges[position(name)].0), self.evaluate(&|name| ranges[position(name)].1)];
             let widest = (0..ranges.len()).max_by_key(|&at| ranges[at].1 - ranges[at].0);
@@ -69,7 +77,7 @@ impl Size {
             for half in [(least, least.midpoint(most)), (least.midpoint(most) + 1, most)] {
                 let mut ranges = ranges.clone();
                 ranges[widest] = half;
-                boxes.push(bounded(ranges));
+                boxes.push(bounded(&size, ranges, examined < TIGHTENED_BOXES));
             }
         }
         unreachable!("the search has a limit")

@@ -55,11 +55,25 @@ fn ranges_are_those_of_all_the_values() {
     let dimensions =
         [("b", 1, 9), ("n", 4, 21)].map(|(name, least, most)| Dimension { name: name.into(), least, most });
     let mut rng = fastrand::Rng::with_seed(1);
-    for _ in 0..500 {
+    for _ in 0..2000 {
         let size = random(&mut rng, 3);
         let points = (1..=9).flat_map(|b| (4..=21).map(move |n| (b, n)));
         let values: Vec<i64> = points.map(|(b, n)| size.evaluate(&|name| if name == "b" { b } else { n })).collect();
         let found = (size.least(&dimensions), size.most(&dimensions));
         assert_eq!(found, (*values.iter().min().unwrap(), *values.iter().max().unwrap()), "{size}");
+    }
+}
+
+#[test]
+fn wide_ranges_are_not_searched_size_by_size() {
+    let dimensions = ["b", "n"].map(|name| Dimension { name: name.into(), least: 1, most: 1_000_000 });
+    for (text, least, most) in [
+        ("n - 2*floordiv(n, 2)", 0, 1),
+        ("max(-2*floordiv(-n, 2) - n + 1, 0)", 1, 2),
+        ("-8*floordiv(-b*n, 8) - b*n", 0, 7),
+        ("n - 320*floordiv(floordiv(n, 160), 2)", 0, 319),
+        ("min(n - mod(-3, n), 9)", 1, 3),
+    ] {
+        assert_eq!((size(text).least(&dimensions), size(text).most(&dimensions)), (least, most), "{text}");
     }
 }

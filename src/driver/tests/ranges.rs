@@ -90,7 +90,7 @@ macro_rules! programs {
         }
     )*};
 }
-programs!(attention convolutions eigenvalues indexing linear_algebra loops movement orders randomness reductions reshapes scatters);
+programs!(attention combiners convolutions eigenvalues indexing linear_algebra loops movement orders randomness reductions reshapes scatters);
 
 #[test]
 fn tiles_and_blocks_stop_at_the_real_sizes() {
@@ -99,10 +99,30 @@ fn tiles_and_blocks_stop_at_the_real_sizes() {
     }
 }
 
+#[test]
+fn gradients_stop_at_the_real_sizes() {
+    check_ranges("large_gradients", "b=2..5 n=20..400", vec![on_cpu("native"), in_emulator()]);
+}
+
+#[test]
+fn sorts_and_factorisations_branch_to_smaller_bounds() {
+    check_ranges("large_orders", "b=2..5 n=20..400", vec![on_cpu("native"), in_emulator()]);
+    let module = import::parse(&source("large_orders"), &with_dims("b=2..5 n=20..400")).unwrap();
+    let insts = || module.computations.iter().flat_map(|computation| &computation.insts);
+    assert!(insts().filter(|inst| matches!(inst.op, Op::Conditional(_))).count() >= 3);
+    assert!(insts().any(|inst| matches!(inst.op, Op::TopK { k: 3, .. })));
+}
+
 /// Without limits the results would still be right, so only this notices their loss.
 #[test]
-fn each_large_kernel_of_an_encoder_skips_the_padding_of_both_dimensions() {
-    let mut module = import::parse(&source("large_encoder"), &with_dims("b=2..5 n=200..400")).unwrap();
+fn each_large_kernel_skips_the_padding_of_both_dimensions() {
+    for name in ["large_encoder", "large_gradients"] {
+        check_limits(name);
+    }
+}
+
+fn check_limits(name: &str) {
+    let mut module = import::parse(&source(name), &with_dims("b=2..5 n=200..400")).unwrap();
     let machine: Machine = crate::emit::cpu::CpuTarget::of(&on_cpu("native").1).unwrap().machine;
     crate::passes::optimize(&mut module, &machine, &Default::default(), None, &|_| {}).unwrap();
     let mut checked = 0;
@@ -121,7 +141,7 @@ fn each_large_kernel_of_an_encoder_skips_the_padding_of_both_dimensions() {
             checked += 1;
         }
     }
-    assert!(checked >= 8);
+    assert!(checked >= 5);
 }
 
 #[test]

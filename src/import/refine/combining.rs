@@ -1,11 +1,13 @@
 //! Operations that combine many elements into one, from which the padding must be kept.
 
+use super::cases::SORTING;
 use super::movement::Spacing;
 use super::padded::{Context, Padded, Value};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::artifact::{Function, Size};
 use crate::hlo::indexing::{other_dims, pick};
-use crate::hlo::{ComputationId, ConvSpec, DotSpec, InstId, Op, WindowDim};
+use crate::hlo::{CompareOrder, ComputationId, ConvSpec, Direction, DotSpec, InstId, Op, WindowDim};
+use std::rc::Rc;
 
 /// One dimension of a window, whose size and padding may depend on the dimensions.
 #[derive(Clone)]
@@ -238,9 +240,57 @@ impl Context<'_, '_> {
         Ok(self.fit(convolved, &sizes))
     }
 
+    pub fn sort(&mut self, op: &Op, dim: usize, operands: &[Padded]) -> Result<Value, String> {
+        let (sizes, dims) = (&operands[0].sizes, [dim]);
+        let operands = Vec::from_iter(operands.iter().map(|operand| self.conform(operand, sizes)));
+        let sorted =
+            self.apply_bounded(op.clone(), &Vec::from_iter(operands.iter().map(|it| (it, &dims[..]))), None)?;
+        Ok(self.fit_all(sorted, &mut |_| sizes.clone()))
+    }
+
+    /// JAX exports a `top_k` of symbolic shape as a sort of the values and their positions, and slices. If `op` is such
+    /// a sort, this notes that in its results.
+    pub fn note_ranking(&self, op: &Op, operands: &[Padded], sorted: &mut Value) {
+        let (&Op::Sort { dim, stable: true, comparator }, [values, positions], Value::Tuple(results)) =
+            (op, operands, sorted)
+        else {
+            return;
+        };
+        let comparator = &self.b.module[comparator];
+        let test = &comparator[comparator.root];
+        let Op::Compare { direction: Direction::Gt, order } = test.op else { return };
+        let is_ranking = (order == CompareOrder::Total || self.b.ty(values.id).is_integer())
+            && test.operands[..] == comparator.parameters[..2]
+            && dim + 1 == values.sizes.len()
+            && self.b[positions.id].op == Op::Iota { dim }
+            && self.b.ty(positions.id) == ElementType::S32;
+        for (result, position) in results.iter_mut().zip(0..).filter(|_| is_ranking) {
+            if let Value::Array(array) = result {
+                array.ranking = Some((Rc::new(values.clone()), position));
+            }
+        }
+    }
+
+    /// An array with the same first `k` elements in each row as `array`, and no more if that is cheaper.
+    pub fn leaders(&mut self, array: Padded, k: Option<&Size>) -> Result<Padded, String> {
+        let k = k.and_then(Size::as_constant).filter(|&k| 0 < k && k < *self.b.dims(array.id).last().expect("a row"));
+        let Some(((values, position), k)) = array.ranking.clone().zip(k) else { return Ok(array) };
+        Ok(self.top_k(&values, &k.into(), true)?.arrays()[position].clone())
+    }
+
     pub fn top_k(&mut self, operand: &Padded, k: &Size, largest: bool) -> Result<Value, String> {
         let last = operand.sizes.len().checked_sub(1).ok_or("the operand cannot be a scalar")?;
-        let found = self.apply_bounded(Op::TopK { k: self.domain.most(k), largest }, &[(operand, &[last])], None)?;
-        Ok(self.fit_all(found, &mut |_| [&operand.sizes[..last], std::slice::from_ref(k)].concat()))
+        if self.domain.least(&(k - &operand.sizes[last])) > 0 {
+            return Err(format!("k is {k}, but a row has only {} elements", operand.sizes[last]));
+        }
+        let like = Value::from(Padded::new(operand.id, [&operand.sizes[..last], std::slice::from_ref(k)].concat()));
+        let build = |cx: &mut Context, operands: &[Value], like: &Value| {
+            let (operand, sizes) = (operands[0].arrays()[0], &like.arrays()[0].sizes);
+            let k = cx.domain.most(k).min(cx.b.dims(operand.id)[last]);
+            let found = cx.apply_bounded(Op::TopK { k, largest }, &[(operand, &[last])], None)?;
+            Ok(cx.fit_all(found, &mut |_| sizes.clone()))
+        };
+        let arrays = (&[operand.clone().into()][..], &Value::Tuple(vec![like.clone(), like]));
+        self.near_bounds(&operand.sizes[last..], &SORTING, &[], arrays, &build)
     }
 }

@@ -58,9 +58,14 @@ impl Refiner<'_> {
             let parameter = inner.b.parameter(declared(inst).clone());
             arguments.push(inner.unpack(parameter));
         }
+        let first = self.outside.len();
         let result = self.inline(&mut inner, id, &arguments).map_err(Fault::Placed)?;
         let root = inner.pack(&result);
         let computation = inner.b.finish(&self.raw.computations[id.index()].name, root);
+        let is_read = |value| value == root || computation.insts.iter().any(|inst| inst.operands.contains(&value));
+        if self.outside.drain(first..).any(is_read) {
+            return Err("its computation uses a value from outside that is not a constant".into());
+        }
         Ok(*self.callees.entry(id).or_insert(cx.b.module.add(computation)))
     }
 

@@ -27,6 +27,12 @@ impl Refiner<'_> {
         expected: Expected,
     ) -> Result<Value, String> {
         Ok(match dynamic {
+            Dynamic::Outside => {
+                let ty = expected.ty()?;
+                let stand_in = cx.b.int(ty, 0);
+                self.outside.push(stand_in);
+                cx.unpack(stand_in)
+            }
             Dynamic::Shaped { .. } => unreachable!("its sizes have been taken"),
             Dynamic::Assertion(message) => {
                 let known =
@@ -44,7 +50,10 @@ impl Refiner<'_> {
                     return Err("a stride must be positive".into());
                 }
                 match (starts.known("the starts", rank), limits.known("the limits", rank)) {
-                    (Ok(starts), Ok(limits)) => cx.slice(&operand, &starts, &limits, &strides),
+                    (Ok(starts), Ok(limits)) => {
+                        let operand = cx.leaders(operand, limits.last())?;
+                        cx.slice(&operand, &starts, &limits, &strides)
+                    }
                     _ => {
                         let spans = match expected.sizes() {
                             Ok(sizes) => {

@@ -95,7 +95,7 @@ fn arithmetic(domain: &Domain, op: &Op, is_pred: bool, operands: &[Size]) -> Opt
     })
 }
 
-fn less(domain: &Domain, a: &Size, b: &Size) -> Size {
+pub fn less(domain: &Domain, a: &Size, b: &Size) -> Size {
     domain.settle(&domain.min(&domain.max(&(b - a), &0.into()), &1.into()))
 }
 

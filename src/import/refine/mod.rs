@@ -36,7 +36,7 @@ pub use variants::sub_ranges;
 use super::raw::{Action, RawInst, RawModule};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::artifact::{Constraint, Dimension, Ranges, Size};
-use crate::hlo::{Builder, ComputationId, Diagnostic, MOST_CALL_DEPTH, MOST_INSTRUCTIONS, Module, Op, Origin};
+use crate::hlo::{Builder, ComputationId, Diagnostic, InstId, MOST_CALL_DEPTH, MOST_INSTRUCTIONS, Module, Op, Origin};
 use domain::Domain;
 use padded::{Context, Padded, Value};
 use rustc_hash::FxHashMap;
@@ -64,7 +64,14 @@ pub fn refine(raw: &RawModule, module: &mut Module, Sizes { options, within }: S
     let parameters = parameters_of(raw)?;
     let (all, ranged) = dimensions::choose(&parameters, options, within)?;
     let domain = Domain::new(all);
-    let mut refiner = Refiner { raw, constraints: Vec::new(), callees: FxHashMap::default(), count: 0, depth: 0 };
+    let mut refiner = Refiner {
+        raw,
+        constraints: Vec::new(),
+        callees: FxHashMap::default(),
+        outside: Vec::new(),
+        count: 0,
+        depth: 0,
+    };
     let mut cx = Context { b: Builder::new(module), domain: &domain };
 
     let (mut arguments, mut sizes) = (Vec::new(), parameters.into_iter().map(|parameter| parameter.sizes));
@@ -111,6 +118,8 @@ struct Refiner<'r> {
     constraints: Vec<Constraint>,
     /// The combiners and comparators so far, by their numbers in `raw`.
     callees: FxHashMap<ComputationId, ComputationId>,
+    /// The stand-ins for [`Dynamic::Outside`](super::raw::Dynamic::Outside) in the combiners that are being built.
+    outside: Vec<InstId>,
     /// The instructions so far, and the calls that are open.
     count: u64,
     depth: u32,

@@ -2,6 +2,7 @@
 
 use super::padded::{Context, Padded};
 use crate::array::ElementType;
+use crate::artifact::gcd;
 use crate::artifact::{Function, Size};
 use crate::hlo::formula::Formula;
 use crate::hlo::{Direction, GatherSpec, InstId, Op, PadDim, SliceDim, SliceIndexing};
@@ -23,10 +24,6 @@ impl From<&PadDim> for Spacing {
 
 fn product(sizes: &[Size]) -> Size {
     sizes.iter().fold(1.into(), |product, size| product * size)
-}
-
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl Context<'_, '_> {

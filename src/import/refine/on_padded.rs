@@ -2,16 +2,22 @@
 
 use super::Refiner;
 use super::calls::needs_exact_matrices;
+use super::cases::{FACTORISING, SORTING};
 use super::combining::Window;
 use super::movement::Spacing;
 use super::operations::{Expected, add, arrays, conformed, exactly, on_dense};
 use super::padded::{Context, Padded, Value};
 use crate::array::UNKNOWN_SIZE;
-use crate::artifact::Size;
+use crate::artifact::{Size, is_symbolic};
 use crate::hlo::custom_call::{CustomCallKind, classify};
-use crate::hlo::indexing::{other_dims, pick};
+use crate::hlo::indexing::pick;
 use crate::hlo::linalg::Routine;
 use crate::hlo::{CustomCallSpec, Op, ops};
+
+/// The numbers of rows and columns of a batch of matrices.
+fn orders(matrices: &Padded) -> &[Size] {
+    &matrices.sizes[matrices.sizes.len().saturating_sub(2)..]
+}
 
 impl Refiner<'_> {
     pub(super) fn on_padded(
@@ -40,6 +46,15 @@ impl Refiner<'_> {
         let first = operands.first().ok_or("there are too few operands")?;
         let sizes_of = |dims: &[i64]| Vec::from_iter(dims.iter().map(|&size| Size::from(size)));
         let all_dims = Vec::from_iter(0..first.sizes.len());
+        let factorise = |cx: &mut Context, routine, like: &Padded| {
+            let build = |cx: &mut Context, operands: &[Value], like: &Value| {
+                let ids = cx.linalg_operands(routine, &arrays(operands)?);
+                let result = add(cx, op, &ids, None, None)?;
+                Ok(cx.unpack_like(result, like))
+            };
+            let like = Padded::new(like.id, like.sizes.clone()).into();
+            cx.near_bounds(orders(first), &FACTORISING, &self.constraints, (values, &like), &build)
+        };
         let array = match op {
             ops!(Elementwise) | Op::Map(_) | Op::BitcastConvert | Op::BatchNormInference(_) => {
                 let (ids, mut sizes) = conformed(cx, &operands);
@@ -82,11 +97,12 @@ impl Refiner<'_> {
             Op::ReduceWindow { window, combiner } => {
                 return cx.reduce_window(*combiner, window.iter().map(Window::from).collect(), &operands);
             }
-            Op::Sort { dim, .. } => {
-                let operands = Vec::from_iter(operands.iter().map(|operand| cx.conform(operand, &first.sizes)));
-                let sides = Vec::from_iter(operands.iter().map(|operand| (operand, std::slice::from_ref(dim))));
-                let sorted = cx.apply_bounded(op.clone(), &sides, None)?;
-                return Ok(cx.fit_all(sorted, &mut |_| first.sizes.clone()));
+            Op::Sort { dim, .. } if *dim < first.sizes.len() => {
+                let sorted =
+                    Vec::from_iter(operands.iter().map(|_| Value::from(Padded::new(first.id, first.sizes.clone()))));
+                let like = if let [only] = &sorted[..] { only.clone() } else { Value::Tuple(sorted) };
+                let build = |cx: &mut Context, operands: &[Value], _: &Value| cx.sort(op, *dim, &arrays(operands)?);
+                return cx.near_bounds(&first.sizes[*dim..=*dim], &SORTING, &self.constraints, (values, &like), &build);
             }
             Op::TopK { k, largest } => return cx.top_k(first, &(*k).into(), *largest),
             Op::SelectAndScatter { .. } | Op::BatchNormTraining(_) | Op::BatchNormGrad(_) => {
@@ -101,17 +117,13 @@ impl Refiner<'_> {
                 let (result, batch) = (add(cx, op, &[first.id], None, None)?, first.sizes.len() - lengths.len());
                 Padded::new(result, [&first.sizes[..batch], &sizes_of(&cx.b.dims(result)[batch..])].concat())
             }
-            Op::Cholesky { lower } => {
-                let ids = cx.linalg_operands(Routine::Cholesky { lower: *lower }, &operands);
-                Padded::new(add(cx, op, &ids, None, None)?, first.sizes.clone())
-            }
+            Op::Cholesky { lower } => return factorise(cx, Routine::Cholesky { lower: *lower }, first),
             Op::TriangularSolve(spec) => {
-                let ids = cx.linalg_operands(Routine::TriangularSolve(*spec), &operands);
-                Padded::new(add(cx, op, &ids, None, None)?, operands[1].sizes.clone())
+                return factorise(cx, Routine::TriangularSolve(*spec), &exactly::<2>(values)?[1]);
             }
             Op::Rng(_) => return on_dense(cx, op, values, expected),
             Op::RngBitGenerator(_) => return exact(cx, expected.like()?),
-            Op::Pad(_) | Op::DynamicUpdateSlice => return Err("the operands do not suit it".into()),
+            Op::Pad(_) | Op::DynamicUpdateSlice | Op::Sort { .. } => return Err("the operands do not suit it".into()),
             Op::Iota { .. }
             | Op::Copy
             | Op::KeptRow
@@ -170,12 +182,13 @@ impl Refiner<'_> {
                     let result = add(cx, op, &ids, shape, None)?;
                     Ok(cx.unpack_like(result, like))
                 };
-                let matrices = arrays(values)?.pop().ok_or("there are too few operands")?.sizes;
-                let orders =
-                    pick(&matrices, &other_dims(matrices.len(), &Vec::from_iter(0..matrices.len().saturating_sub(2))));
-                match needs_exact_matrices(call.routine) && orders.iter().any(|size| size.as_constant().is_none()) {
-                    true => cx.for_each_size(&orders, &self.constraints, (values, expected.like()?), &build),
-                    false => build(cx, values, expected.like()?),
+                let (operands, arrays) = (arrays(values)?, (values, expected.like()?));
+                let (Some(first), Some(last)) = (operands.first(), operands.last()) else {
+                    return Err("there are too few operands".into());
+                };
+                match needs_exact_matrices(call.routine) && is_symbolic(orders(last)) {
+                    true => cx.for_each_size(orders(last), &self.constraints, arrays, &build),
+                    false => cx.near_bounds(orders(first), &FACTORISING, &self.constraints, arrays, &build),
                 }
             }
             CustomCallKind::NonsymmetricEig | CustomCallKind::UnknownLibrary => on_dense(cx, op, values, expected),

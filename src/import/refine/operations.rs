@@ -133,7 +133,9 @@ impl Refiner<'_> {
             }
             _ => unreachable!("only HLO has the other actions, and it has no unknown sizes"),
         };
-        if let (Value::Array(array), Ok(operands)) = (&mut result, arrays(operands)) {
+        let Ok(operands) = arrays(operands) else { return Ok(result) };
+        cx.note_ranking(&op, &operands, &mut result);
+        if let Value::Array(array) = &mut result {
             array.elements = integers::elements(cx, array, &op, &Vec::from_iter(&operands));
             if let (Op::Binary(BinaryOp::Add), [a, b]) = (&op, &operands[..]) {
                 array.excess =

@@ -15,11 +15,13 @@ pub struct Padded {
     pub elements: Option<Rc<[Size]>>,
     /// For integers that are data: another array, and how much greater than its elements these are.
     pub excess: Option<(InstId, Rc<[Size]>)>,
+    /// For rows in descending order: the array whose `topk` they start with, and which of its results that is.
+    pub ranking: Option<(Rc<Padded>, usize)>,
 }
 
 impl Padded {
     pub fn new(id: InstId, sizes: Vec<Size>) -> Self {
-        Self { id, sizes, elements: None, excess: None }
+        Self { id, sizes, elements: None, excess: None, ranking: None }
     }
 
     pub fn is_dynamic(&self, dim: usize) -> bool {
@@ -129,7 +131,7 @@ impl Context<'_, '_> {
     /// The value of an instruction whose nesting, sizes and known elements are those of `like`.
     pub fn unpack_like(&mut self, id: InstId, like: &Value) -> Value {
         match like {
-            Value::Array(array) => Padded { id, excess: None, ..array.clone() }.into(),
+            Value::Array(array) => Padded { id, excess: None, ranking: None, ..array.clone() }.into(),
             Value::Tuple(likes) => Value::Tuple(
                 self.b.elements(id).into_iter().zip(likes).map(|(id, like)| self.unpack_like(id, like)).collect(),
             ),

@@ -95,8 +95,13 @@ impl<'r, 't> Site<'_, 'r, 't> {
         let (region, mut inner) = (self.region(position)?, self.inner_scope());
         self.reader.take_parameters(region, &mut inner)?;
         let mut captures = self.captures(std::slice::from_ref(region));
-        captures.retain(|(_, values)| values.iter().all(|value| value.constant.is_some()));
-        capture(&mut inner, &captures, &[]);
+        let may_be_size =
+            |value: &SsaValue| value.ty.shape.as_array().is_some_and(|it| it.rank() == 0 && it.ty.is_integer());
+        captures.retain(|(_, values)| values.iter().all(|value| value.constant.is_some() || may_be_size(value)));
+        let stand_in =
+            |value: &SsaValue| inner.push(Action::Dynamic(Dynamic::Outside), &[], Some(value.ty.shape.clone()));
+        let stand_ins = Vec::from_iter(handed(&captures).map(stand_in));
+        capture(&mut inner, &captures, &stand_ins);
         let results = self.reader.read_region(region, &mut inner)?;
         let root = inner.one_or_tuple(&results);
         Ok(self.reader.add_computation("region", inner, root))

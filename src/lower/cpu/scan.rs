@@ -17,12 +17,13 @@
 //!     for each vector of the strip               output = totals[vector] = combine(totals[vector], input)
 //! ```
 
-use super::tasks::{even_part, split_among_tasks, task_count};
+use super::tasks::{OwnRows, even_part, task_count};
 use super::vectors::{overlapping_start, register_lanes};
 use crate::array::ElementType;
 use crate::index::{Expr, vector_at};
 use crate::kernel::{BufferId, Builder, Prim, Value};
 use crate::lower::element::{Elements, load, store};
+use crate::lower::extent::Extent;
 use crate::lower::math::memory_prim;
 use crate::lower::skeleton::Scan;
 use crate::lower::{Lowered, ceil_div};
@@ -46,13 +47,21 @@ pub fn scan(scan: &Scan) -> Lowered {
 }
 
 impl Scan<'_> {
+    /// The outer indices that are needed, and the steps along each line. A reversed scan starts in the padding.
+    fn needed(&self) -> (Extent, Extent) {
+        let extents = Extent::of_each(self.dims, &self.fusion.limits.outputs);
+        let (outer, line) = (&extents[..self.outer_dims.len()], &extents[self.outer_dims.len()]);
+        (Extent::merged(outer), if self.reverse { Extent::new(self.length, Vec::new()) } else { line.clone() })
+    }
+
     /// Each vector is scanned on its own first, so only one operation for each waits for the vector before.
     fn along_rows(&self, e: &mut Elements, b: &mut Builder, tasks: i64) {
         let lanes = register_lanes(&b.machine).min(self.length);
-        let rows = split_among_tasks(b, tasks, self.outer_dims.iter().product());
+        let (outer, line) = self.needed();
+        let (rows, needed_vectors) = (OwnRows::declare(e, b, tasks, outer), line.whole_chunks(e, b, lanes));
         let (initial, vectors) = (e.terms(b, self.combiner, self.inits, &[]), self.length / lanes);
         let blocks = self.blocks(vectors);
-        b.for_range(&rows.start, &rows.end, |b, row| {
+        rows.for_each(e, b, |e, b, row| {
             // Stores the results for the `lanes` elements that follow the first `done`, whose total is `before`.
             // Returns the total of those lanes alone, in every lane.
             let mut scan_vector = |b: &mut Builder, done: Expr, lanes: i64, before: &[Value]| {
@@ -66,7 +75,7 @@ impl Scan<'_> {
                 shuffle_all(b, &scanned, &vec![last_lane; lanes as usize])
             };
             let initial: Vec<Value> = initial.iter().map(|&value| b.splat(value, lanes as u32)).collect();
-            let state = b.fold(vectors, &blocks.running_state(&initial), |b, vector, state| {
+            let state = b.fold(&needed_vectors, &blocks.running_state(&initial), |b, vector, state| {
                 let total = scan_vector(b, &vector * lanes, lanes, self.total(state));
                 self.advance(b, blocks, &vector, state, &total)
             });
@@ -103,7 +112,9 @@ impl Scan<'_> {
         let (outer, lanes): (i64, i64) = (self.outer_dims.iter().product(), register_lanes(&b.machine).min(columns));
         let vectors = ceil_div(columns, lanes);
         let strips = (tasks / outer).min(vectors / LEAST_STRIP_VECTORS).max(vectors / MOST_STRIP_VECTORS).max(1);
-        let own_strips = split_among_tasks(b, tasks, outer * strips);
+        let (needed_outer, line) = self.needed();
+        let needed_strips = Extent::merged(&[needed_outer, Extent::new(strips, Vec::new())]);
+        let (own_strips, steps) = (OwnRows::declare(e, b, tasks, needed_strips), line.end(e, b));
         let blocks = self.blocks(self.length);
         let initial = blocks.running_state(&e.terms(b, self.combiner, self.inits, &[]));
 
@@ -114,11 +125,11 @@ impl Scan<'_> {
         let store_state = |b: &mut Builder, slot: &Expr, state: &[Value]| {
             states.iter().zip(state).for_each(|(&(buffer, ty), &value)| store(b, buffer, ty, slot, value));
         };
-        b.for_range(&own_strips.start, &own_strips.end, |b, number| {
+        own_strips.for_each(e, b, |e, b, number| {
             let (outer_index, strip) = (number.floor_div(strips), even_part(&number.modulo(strips), strips, vectors));
             let slot = |vector: &Expr| vector_at(&(vector - &strip.start), lanes);
             b.for_range(&strip.start, &strip.end, |b, vector| store_state(b, &slot(&vector), &initial));
-            b.repeat(self.length, |b, step| {
+            b.repeat(&steps, |b, step| {
                 let position = if self.reverse { Expr::from(self.length - 1) - &step } else { step.clone() };
                 b.for_range(&strip.start, &strip.end, |b, vector| {
                     let column = overlapping_start(b, &vector, lanes, columns) + Expr::lane(lanes as u32);

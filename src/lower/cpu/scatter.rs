@@ -18,9 +18,10 @@ use crate::hlo::Op;
 use crate::hlo::indexing::{assemble_index, other_dims};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Cast, Predicate, Prim, vector_pieces};
+use crate::lower::Lowered;
 use crate::lower::element::Elements;
+use crate::lower::extent::Extent;
 use crate::lower::skeleton::{Loops, scatter_inputs};
-use crate::lower::{Lowered, ceil_div};
 
 /// Every task reads the index of every window, so a window must have this many vectors for each task. A guess.
 const LEAST_VECTORS_PER_TASK: i64 = 4;
@@ -60,7 +61,8 @@ pub fn partitioned_scatter(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
     let own_rows = even_part(&b.tasks(tasks), tasks, rows);
     let list = b.local(Prim::I64, BATCH);
     let (first_row, row_count) = (b.index_value(&own_rows.start), b.index_value(&(own_rows.end - &own_rows.start)));
-    b.repeat(ceil_div(windows, BATCH), |b, batch| {
+    let needed = Extent::merged(&loops.extents[..index_dims.len()]).end(&e, &mut b);
+    b.repeat((needed + (BATCH - 1)).floor_div(BATCH), |b, batch| {
         let (end, zero) = (b.index_min(&((&batch + 1) * BATCH), windows), b.bits(Prim::I64, 0));
         let listed = b.fold_range(&(batch * BATCH), &end, &[zero], |b, window, listed| {
             // Every window is stored, but only the task's own lengthen the list. A branch here could not be predicted.

@@ -3,6 +3,8 @@
 use crate::index::Expr;
 use crate::kernel::{Binary, Builder};
 use crate::lower::ceil_div;
+use crate::lower::element::Elements;
+use crate::lower::extent::Extent;
 use crate::machine::Machine;
 use std::ops::Range;
 
@@ -61,4 +63,31 @@ impl Share {
 pub fn split_among_tasks(b: &mut Builder, most_tasks: i64, items: i64) -> Range<Expr> {
     let tasks = most_tasks.min(items);
     even_part(&b.tasks(tasks), tasks, items)
+}
+
+/// The current task's part of the rows that are needed.
+pub struct OwnRows {
+    share: Share,
+    rows: Extent,
+}
+
+impl OwnRows {
+    /// Declares the kernel's tasks, at most one for each row.
+    pub fn declare(e: &Elements, b: &mut Builder, most_tasks: i64, rows: Extent) -> Self {
+        let tasks = most_tasks.min(rows.total);
+        let (task, count) = (b.tasks(tasks), rows.count(e, b));
+        Self { share: Share::of(b, &task, tasks, &count), rows }
+    }
+
+    pub fn for_each<'a>(
+        &self,
+        e: &mut Elements<'a>,
+        b: &mut Builder,
+        body: impl FnOnce(&mut Elements<'a>, &mut Builder, Expr),
+    ) {
+        self.share.for_each(b, |b, number| {
+            let row = self.rows.position(e, b, &number);
+            body(e, b, row);
+        });
+    }
 }

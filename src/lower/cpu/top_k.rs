@@ -14,12 +14,13 @@
 //!     find the minimum of the winner's column again
 //! ```
 
-use super::tasks::{split_among_tasks, task_count};
+use super::tasks::{OwnRows, task_count};
 use super::vectors::{for_overlapping_vectors, register_lanes};
 use crate::hlo::{CompareOrder, LONGEST_SELECTION, Op};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Cast, Predicate, Prim, Value};
 use crate::lower::element::{Elements, store};
+use crate::lower::extent::Extent;
 use crate::lower::{Fusion, Lowered, ceil_div, math};
 
 /// A bit of an f64's exponent, which is set to keep an item from being a denormal.
@@ -43,14 +44,15 @@ pub fn top_k(fusion: Fusion) -> Lowered {
     let (mut e, mut b) = Elements::start(fusion);
     let (values_output, positions_output) = (e.output(0), e.output(1));
     let (items, minima) = (b.local(Prim::F64, height * columns), b.local(Prim::F64, columns));
-    let own_rows = split_among_tasks(&mut b, task_count(&fusion.machine, (rows * row_cycles) as f64), rows);
+    let needed = Extent::of_rows(&root.shape.arrays()[0].dims, row_dims.len(), &fusion.limits.outputs);
+    let own_rows = OwnRows::declare(&e, &mut b, task_count(&fusion.machine, (rows * row_cycles) as f64), needed);
     let infinity = b.float(Prim::F64, f64::INFINITY);
     b.for_range(&length.into(), &(height * columns).into(), |b, padding| b.store(items, &padding, infinity));
     let update_minimum = |b: &mut Builder, column: &Expr| {
         let least = minimum_over(b, height, column.lanes(), |b, level| b.load(items, &(level * columns + column)));
         b.store(minima, column, least);
     };
-    b.for_range(&own_rows.start, &own_rows.end, |b, row| {
+    own_rows.for_each(&mut e, &mut b, |e, b, row| {
         let index = |position: &Expr| [delinearize(&row, row_dims), vec![position.clone()]].concat();
         for_overlapping_vectors(b, length, |b, position| {
             let value = e.value(b, operand, &index(&position));

@@ -38,10 +38,12 @@ fn thread_per_vector(loops: &Loops) -> Lowered {
     build_vectorized(loops.fusion, most_trailing_lanes(loops), |e, b, lanes| {
         let block_elements = BLOCK_THREADS * lanes;
         let block = b.tasks(ceil_div(parallel_sizes.iter().product(), block_elements));
-        let is_needed = Extent::merged(&loops.extents).may_need(e, b, &(block * block_elements), block_elements);
+        let is_needed =
+            Extent::merged(&pick(&loops.extents, &parallel)).may_need(e, b, &(block * block_elements), block_elements);
         b.stop_unless(is_needed);
+        let iterations = Extent::merged(&pick(&loops.extents, &ordered)).end(e, b);
         for_threads(b, parallel_sizes.iter().product::<i64>() / lanes, |b, vector| {
-            b.repeat(ordered_sizes.iter().product::<i64>(), |b, iteration| {
+            b.repeat(&iterations, |b, iteration| {
                 let elements = delinearize(&vector_at(&vector, lanes), &parallel_sizes);
                 let parts = [(&parallel, elements), (&ordered, delinearize(&iteration, &ordered_sizes))];
                 loops.body(e, b, &assemble_index(loops.dims.len(), parts));

@@ -76,8 +76,12 @@ impl<'a> Elements<'a> {
         dims.sort_unstable();
         let limits = self.fusion.limits.of(id);
         let masks = if Limits::are_masks_for(self.fusion.computation, inputs) { limits } else { &[] };
-        let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| {
-            let index = reduced_index(&dims, index, at);
+        // Each reduced dimension is one loop, or several if there is padding between its terms.
+        let loops = Vec::from_iter(pick(&Extent::of_each(&shape.dims, limits), &dims).iter().map(Extent::without_gaps));
+        let totals = |extents: &[Extent]| Vec::from_iter(extents.iter().map(|extent| extent.total));
+        let term = |e: &mut Self, b: &mut Builder, mut at: &[Expr]| {
+            let coordinate = |own: &Vec<Extent>| linearize(at.split_off(..own.len()).expect("counters"), &totals(own));
+            let index = reduced_index(&dims, index, &Vec::from_iter(loops.iter().map(coordinate)));
             masks.iter().fold(e.terms(b, combiner, inputs, &index), |terms, limit| {
                 let (is_within, initial) =
                     (is_within(e, b, limit, &linearize(&index, &shape.dims)), e.terms(b, combiner, inits, &[]));
@@ -89,10 +93,10 @@ impl<'a> Elements<'a> {
             combiner.merge(b, partial, &term)
         };
         let initial = self.terms(b, combiner, inits, &[]);
-        let needed = pick(&Extent::of_each(&shape.dims, limits), &dims);
+        let needed = loops.concat();
         let result = self.reduce_terms(
             b,
-            &Reduction { extents: &pick(&shape.dims, &dims), needed, initial, combiner, step: &step, term: &term },
+            &Reduction { extents: &totals(&needed), needed, initial, combiner, step: &step, term: &term },
             index,
         );
         combiner.round(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
@@ -118,11 +122,7 @@ impl<'a> Elements<'a> {
         };
         let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| step(e, b, at, &initial);
         let combiner = Combiner::Plain(BinaryOp::Add, ty);
-        let needed = Extent::of_each(&contraction.shapes.lhs.dims, self.fusion.limits.of(id));
-        let needed = match contraction.is_convolution() {
-            true => Extent::of_each(&contraction.depth, &[]),
-            false => pick(&needed, contraction.contracted(Operand::Lhs)),
-        };
+        let needed = Extent::of_each(&contraction.depth, self.fusion.limits.of(id));
         let sum = self.reduce_terms(
             b,
             &Reduction {

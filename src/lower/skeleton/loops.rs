@@ -51,7 +51,9 @@ impl<'a> Loops<'a> {
         let may_repeat = index_dims.iter().map(|dim| !indexing.indices_batch_dims.contains(dim));
         let may_overlap =
             indexing.operand_window_dims(operand.rank()).into_iter().map(|dim| indexing.indexed_dims.contains(&dim));
-        let dims = pick(&updates.dims, &scatter_order(spec, updates.rank()));
+        let order = scatter_order(spec, updates.rank());
+        let (dims, extents) =
+            (pick(&updates.dims, &order), pick(&Extent::of_each(&updates.dims, &fusion.limits.outputs), &order));
         // Distinct starts can still give windows that overlap.
         let windows_overlap =
             may_overlap.clone().zip(&dims[index_dims.len()..]).any(|(indexed, &size)| indexed && size > 1);
@@ -59,7 +61,7 @@ impl<'a> Loops<'a> {
             .chain(may_overlap)
             .map(|may_collide| may_collide && (windows_overlap || !spec.unique_indices))
             .collect();
-        Self { fusion, extents: Extent::of_each(&dims, &[]), dims, is_ordered, first_vector_dim: index_dims.len() }
+        Self { fusion, extents, dims, is_ordered, first_vector_dim: index_dims.len() }
     }
 
     /// Computes and stores what belongs to one index of the loops, or to one in each lane.

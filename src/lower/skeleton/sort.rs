@@ -7,6 +7,7 @@ use crate::index::{Expr, delinearize, linearize};
 use crate::kernel::{BufferId, Builder, Predicate, Value};
 use crate::lower::Fusion;
 use crate::lower::element::{Elements, call, load, store};
+use crate::lower::extent::Extent;
 
 /// One of the two sorted runs that a merge takes from.
 #[derive(Clone, Copy)]
@@ -38,6 +39,10 @@ impl<'a> Sort<'a> {
         let (types, dims) = (arrays.iter().map(|shape| shape.ty).collect(), &arrays[0].dims);
         let rows = arrays[0].element_count() / dims[dim];
         Self { fusion, types, rows, length: dims[dim], root, dims, dim, comparator: &fusion.module[comparator] }
+    }
+
+    pub fn needed_rows(&self) -> Extent {
+        Extent::of_rows(self.dims, self.dim, &self.fusion.limits.outputs)
     }
 
     fn index(&self, row: &Expr, position: &Expr) -> Vec<Expr> {

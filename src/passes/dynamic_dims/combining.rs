@@ -94,8 +94,10 @@ pub fn sort(
         flagged = b.computation(&inner.name, &shapes, |b, parameters| {
             let (elements, flags) = parameters.split_at(parameters.len() - 2);
             let precedes = b.inline(&inner, elements);
-            let formula = Formula::new(b);
-            (formula.term(flags[0]) & (!formula.term(flags[1]) | formula.term(precedes))).id
+            // In the form of a first key, so that a sort by keys stays one.
+            let [is_first, is_tied] = [Direction::Gt, Direction::Eq].map(|it| b.compare(it, flags[0], flags[1]));
+            let on_tie = b.binary(BinaryOp::And, is_tied, precedes);
+            b.binary(BinaryOp::Or, is_first, on_tie)
         });
     }
     let sorted = b.apply(Op::Sort { dim, stable, comparator: flagged }, &data);

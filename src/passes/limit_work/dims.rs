@@ -21,7 +21,7 @@ impl Link {
         Self { result_dim: Some(result_dim), operand_dim, scale: 1, offset: offset.into(), is_shift: true }
     }
 
-    fn same((result_dim, operand_dim): (usize, usize)) -> Self {
+    pub fn same((result_dim, operand_dim): (usize, usize)) -> Self {
         Self::shift(result_dim, operand_dim, 0)
     }
 
@@ -132,6 +132,12 @@ pub fn links(
             listed.filter_map(batched).map(Link::same).chain(sliced).collect()
         }
         Op::Scatter(_) if position < inst.operands.len() / 2 => all_but(&[]).collect(),
+        Op::Scatter(spec) if position > inst.operands.len() / 2 => {
+            let indexing = &spec.indexing;
+            let windows = indexing.operand_window_dims(result.len()).into_iter().zip(indexing.window_dims.clone());
+            windows.filter(|(dim, _)| !indexing.indexed_dims.contains(dim)).map(Link::same).collect()
+        }
+        Op::Dft(_) if position == 0 => [(1, 1), (3, 2), (4, 4)].into_iter().map(Link::same).collect(),
         Op::Reduce { dims, .. } => other_dims(operand.len(), dims).into_iter().enumerate().map(Link::same).collect(),
         Op::ReduceWindow { window, .. } => {
             window.iter().enumerate().filter_map(|(dim, it)| Link::window(dim, dim, it)).collect()

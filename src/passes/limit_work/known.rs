@@ -1,12 +1,13 @@
 //! The forward analysis: what is known of each array, which comes down to where masks leave a constant.
 
-use super::dims::{links, to_result};
+use super::dims::{Link, links, to_operand, to_result};
 use super::needed::{self, Needed};
 use crate::array::{Array, ElementType, Scalar};
 use crate::artifact::{Dimension, Function, Size};
+use crate::hlo::indexing::other_dims;
 use crate::hlo::{
     BinaryOp, Computation, Contraction, Direction, FusionKind, Inst, InstId, Limit, Limits, Module, Op, Operand,
-    TernaryOp, limits_by_dim, ops,
+    Operands, TernaryOp, limits_by_dim, ops,
 };
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -69,7 +70,9 @@ pub fn of_computation(
                 let body = &module[spec.body];
                 of_computation(module, body, &Vec::from_iter(given()), dimensions).swap_remove(body.root.index())
             }
-            Op::Constant(_) | ops!(Elementwise | View | Indexing) => {
+            Op::Constant(_) | Op::Reduce { .. } | ops!(Elementwise | View | Indexing)
+                if inst.shape.as_array().is_some() =>
+            {
                 vec![of_array(computation, id, &known, dimensions).unwrap_or(Known::Nothing)]
             }
             _ => vec![Known::Nothing; inst.shape.arrays().len()],
@@ -117,6 +120,13 @@ fn of_array(computation: &Computation, id: InstId, known: &[Vec<Known>], dimensi
                 Known::Components(_) => None,
                 everywhere => Some(Known::clone(everywhere)),
             }
+        }
+        (Op::Reduce { dims, .. }, [Known::Masked(limits, fill), Known::Constant(init)])
+            if fill.get(0) == init.get(0) =>
+        {
+            let from = &computation.array(inst.operands[0]).dims;
+            let kept = other_dims(from.len(), dims).into_iter().zip(0..).map(Link::same);
+            masked(to_operand(limits, &Vec::from_iter(kept), from, &shape.dims), init)
         }
         (Op::Convert, [operand]) => match operand {
             Known::Masked(..) if shape.ty != ElementType::F8E8M0Fnu => {
@@ -178,32 +188,47 @@ pub fn reduced_terms(
     limits
 }
 
-/// The limits on the first and the last contracted dimension of a dot's left operand, outside which both operands are
-/// zero. If the kernel stops exactly there, `needed` is what the dot needs of its operands, and is narrowed to them.
+/// The limits on a contraction's depth outside which its terms are zero. If the kernel stops exactly there, `needed` is
+/// what the contraction needs of its operands, and is narrowed to them.
 pub fn summed_terms(
     computation: &Computation,
     id: InstId,
     known: &[Vec<Known>],
-    needed: Option<&mut Vec<Vec<Needed>>>,
+    mut needed: Option<&mut Vec<Vec<Needed>>>,
 ) -> Vec<Limit> {
-    let contraction = Contraction::of(computation, id).expect("a dot");
+    let contraction = Contraction::of(computation, id).expect("a contraction");
     let (depth, shapes) = (&contraction.depth, contraction.shapes);
     let by_dim = Operand::BOTH
         .map(|side| limits_by_dim(known[contraction.operands[side].index()][0].nonzero_within(), &shapes[side].dims));
-    let ends = (0..depth.len()).filter(|&at| at + 1 == depth.len() || depth[..at].iter().all(|&size| size == 1));
-    let sizes = ends.filter(|_| contraction.accumulator().is_float()).filter_map(|at| {
-        let size = |side: Operand| {
-            by_dim[side as usize][contraction.contracted(side)[at]].iter().find_map(|limit| limit.prefix(depth[at]))
+    let limit = |at: usize| {
+        let dims = Operands::from_fn(|side| contraction.contracted(side)[at]);
+        let nonzero =
+            |side: Operand| by_dim[side as usize][dims[side]].iter().find_map(|limit| limit.prefix(depth[at]));
+        // How many steps count, and how far they read in the left operand.
+        let (steps, reach) = match &computation[id].op {
+            Op::Convolution(spec) if let Some(axis) = spec.input.spatial.iter().position(|&dim| dim == dims.lhs) => {
+                let (window, taps) = (&spec.window[axis], nonzero(Operand::Rhs)?);
+                (!window.reversed).then_some(())?;
+                let last_start =
+                    (contraction.result.dims[spec.output.spatial[axis]] - 1) * window.stride - window.pad_low;
+                let reach = (taps.clone() - 1) * window.window_dilation + last_start + 1;
+                (taps, (window.base_dilation == 1).then_some(reach))
+            }
+            _ => {
+                let steps = Size::call(Function::Max, nonzero(Operand::Lhs)?, nonzero(Operand::Rhs)?);
+                // A convolution's groups each have their own features.
+                (shapes.lhs.dims[dims.lhs] == depth[at]).then_some(())?;
+                (steps.clone(), Some(steps))
+            }
         };
-        Some((at, Size::call(Function::Max, size(Operand::Lhs)?, size(Operand::Rhs)?)))
-    });
-    let sizes: Vec<(usize, Size)> = sizes.collect();
-    let limits = |side: Operand| sizes.iter().map(move |(at, size)| (side, *at, size.clone()));
-    let limit = |(side, at, size): (Operand, usize, Size)| {
-        Limit::along(&shapes[side].dims, contraction.contracted(side)[at], size)
+        for (operand, side) in needed.iter_mut().flat_map(|needed| needed.iter_mut()).zip(Operand::BOTH) {
+            let read = if side == Operand::Lhs { reach.clone() } else { Some(steps.clone()) };
+            let limit = read.map(|read| Limit::along(&shapes[side].dims, dims[side], read));
+            operand[0].iter_mut().for_each(|needed| needed.extend(limit.clone()));
+        }
+        Some(Limit::along(depth, at, steps))
     };
-    for (operand, side) in needed.into_iter().flatten().zip(Operand::BOTH) {
-        operand[0].iter_mut().for_each(|needed| needed.extend(limits(side).map(limit)));
-    }
-    limits(Operand::Lhs).map(limit).collect()
+    // Integers are taken in groups, which may reach past a limit.
+    let is_exact = |&at: &usize| contraction.accumulator().is_float() || at + 1 < depth.len();
+    (0..depth.len()).filter(is_exact).filter(|&at| depth[at] > 1).filter_map(limit).collect()
 }

@@ -21,7 +21,7 @@ mod needed;
 use super::share_computations::share_computations;
 use crate::artifact::Dimension;
 use crate::hlo::{
-    BlockLoop, Computation, ComputationId, FusionKind, FusionSpec, Inst, Limit, Limits, Module, Op, TRIP,
+    BlockLoop, Computation, ComputationId, Dot, FusionKind, FusionSpec, Inst, Limit, Limits, Module, Op, TRIP,
     invariant_state, ops,
 };
 use crate::machine::Machine;
@@ -109,14 +109,17 @@ impl Limiter<'_> {
         let (body, dimensions) = (&self.module[spec.body], &self.dimensions);
         let known = known::of_computation(self.module, body, given, dimensions);
         let (mut needed, mut limits) = (needed::table(body, own), Limits::default());
-        let stops_exactly = matches!(spec.kind, FusionKind::Contraction(_)) && self.machine.skeletons.exact_depth;
+        let is_exact = matches!(spec.kind, FusionKind::Contraction(_)) && self.machine.skeletons.exact_depth;
+        let stops_exactly = Dot::first_in(body).map(|dot| dot.id).filter(|_| is_exact);
         for (id, inst) in body.iter().rev() {
             let own = needed[id.index()].clone();
             let mut of_operands = needed::of_operands(body, id, &known, &own, dimensions);
             let inner = match &inst.op {
                 Op::KeptRow => own[0].clone().unwrap_or_default(),
                 Op::Reduce { .. } => known::reduced_terms(body, inst, &known, &mut of_operands, dimensions),
-                Op::Dot(_) => known::summed_terms(body, id, &known, stops_exactly.then_some(&mut of_operands)),
+                Op::Dot(_) | Op::Convolution(_) => {
+                    known::summed_terms(body, id, &known, (stops_exactly == Some(id)).then_some(&mut of_operands))
+                }
                 _ => Vec::new(),
             };
             for needed in of_operands.iter_mut().flatten() {
@@ -126,7 +129,10 @@ impl Limiter<'_> {
             if id == body.root {
                 let written = match inst.op {
                     Op::DynamicUpdateSlice => of_operands[1][0].clone(),
-                    Op::Scatter(_) => needed::ALL,
+                    Op::Scatter(_) => {
+                        let updates = &of_operands[of_operands.len() / 2 + 1..];
+                        updates.iter().fold(None, |all, update| unite(&all, &update[0], dimensions))
+                    }
                     _ => own.iter().fold(None, |all, output| unite(&all, output, dimensions)),
                 };
                 limits.outputs = written.unwrap_or_default();

@@ -1,10 +1,11 @@
 //! The backward analysis: which elements of each array can reach a result.
 
-use super::dims::{links, to_operand};
+use super::dims::{Link, links, to_operand};
 use super::known::Known;
 use crate::array::Shape;
 use crate::artifact::{Dimension, Function, Size};
-use crate::hlo::{Computation, Inst, InstId, Limit, Op, TRIP, TernaryOp, ops};
+use crate::hlo::indexing::other_dims;
+use crate::hlo::{Computation, Inst, InstId, Limit, Op, ScatterSpec, TRIP, TernaryOp, ops};
 use std::ops::Range;
 
 /// The elements within all of the limits, or none at all.
@@ -118,6 +119,12 @@ pub fn of_operands(
                 if inst.op == Op::Ternary(TernaryOp::Select) && position == 1 {
                     read.extend_from_slice(known[inst.operands[0].index()][0].nonzero_within());
                 }
+                if let Op::Scatter(spec) = &inst.op
+                    && position > inst.operands.len() / 2
+                {
+                    let indices = inst.operands[inst.operands.len() / 2];
+                    read.extend(kept_updates(spec, &known[indices.index()][0], &computation.array(indices).dims, to));
+                }
                 vec![within(read, dimensions)]
             };
             inst.operands.iter().enumerate().map(of_operand).collect()
@@ -126,4 +133,15 @@ pub fn of_operands(
             counts.map(|count| vec![ALL; count]).collect()
         }
     }
+}
+
+/// The limits on a scatter's updates outside which its indices are negative, and so drop them.
+fn kept_updates(spec: &ScatterSpec, indices: &Known, index_dims: &[i64], update_dims: &[i64]) -> Vec<Limit> {
+    let Known::Masked(limits, fill) = indices else { return Vec::new() };
+    if spec.indexing.indexed_dims.is_empty() || fill.get(0).as_int().is_none_or(|index| index >= 0) {
+        return Vec::new();
+    }
+    let listing = other_dims(index_dims.len(), &[spec.indexing.index_vector_dim]).into_iter();
+    let pairs = listing.zip(other_dims(update_dims.len(), &spec.indexing.window_dims));
+    to_operand(limits, &Vec::from_iter(pairs.map(Link::same)), index_dims, update_dims)
 }

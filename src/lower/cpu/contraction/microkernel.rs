@@ -41,8 +41,10 @@ impl Gemm<'_, '_> {
             let pieces = vector_pieces(width, tiling.lanes).into_iter();
             let vectors = Vec::from_iter(pieces.map(|(start, lanes)| &first_column + start + Expr::lane(lanes as u32)));
             let tile = RegisterTile { strip, vectors: &vectors, block };
-            let sums = self.microkernel(b, tile, next);
-            self.add_to_sums(b, tile, &sums, starts_sums);
+            self.unless_padding(b, Side::N, &(&columns.start + &first_column), width, |gemm, b| {
+                let sums = gemm.microkernel(b, tile, next);
+                gemm.add_to_sums(b, tile, &sums, starts_sums);
+            });
         };
         let width = tiling.tile_columns;
         if tiling.columns.source == Source::InPlace {

@@ -164,13 +164,11 @@ impl<'a, 'f> Gemm<'a, 'f> {
         let (product, tiling, task) = (self.product, self.tiling, self.task);
         let (needed, k_blocks) = (product.needed_k(), tiling.k_block_count(product));
         let start = tiling.k_block_start(product, number);
-        let mut span = |start, step, needed: Extent| {
-            let end = needed.end(&self.e, b);
-            Span::up_to(b, start, step, needed.total, &end)
-        };
+        // Like the rows, the outer steps are numbered without the padding between them.
+        let ends = KSplit { outer: needed.outer.count(&self.e, b), inner: needed.inner.end(&self.e, b) };
         let block = KBlock {
-            outer: span(start.outer, tiling.block_k_shape.outer, needed.outer),
-            inner: span(start.inner, tiling.block_k_shape.inner, needed.inner),
+            outer: Span::up_to(b, start.outer, tiling.block_k_shape.outer, needed.outer.total, &ends.outer),
+            inner: Span::up_to(b, start.inner, tiling.block_k_shape.inner, needed.inner.total, &ends.inner),
         };
         let starts_sums = self.summation.starts_block(b, number);
         let is_last = b.is_within(&(number - (k_blocks - 1)), 1);
@@ -180,23 +178,43 @@ impl<'a, 'f> Gemm<'a, 'f> {
         b.repeat(task.rows.chunks(tiling.block_rows), |b, row_block| {
             let block_start = row_block * tiling.block_rows;
             let block_rows = task.rows.part(b, &block_start, tiling.block_rows);
-            self.pack_rows(b, &block_rows, &block);
-            b.repeat(block_rows.chunks(tiling.tile_rows), |b, strip| {
-                let row_in_block = strip * tiling.tile_rows;
-                let row_in_task = &block_start + &row_in_block;
-                let rows = block_rows.part(b, &row_in_block, tiling.tile_rows);
-                let strip = Strip {
-                    positions: self.locate_rows(b, &rows),
-                    rows,
-                    number: row_in_task.floor_div(tiling.tile_rows),
-                    row_in_block,
-                    row_in_sums: if k_blocks == 1 { 0.into() } else { row_in_task },
-                };
-                self.multiply_strip(b, &strip, &block, starts_sums, next.as_ref());
-                self.carry_strip(b, &strip, number);
-                b.when(is_last, |b| self.finish_strip(b, &strip));
+            self.unless_padding(b, Side::M, &block_rows.start, tiling.block_rows, |gemm, b| {
+                gemm.pack_rows(b, &block_rows, &block);
+                b.repeat(block_rows.chunks(tiling.tile_rows), |b, strip| {
+                    let row_in_block = strip * tiling.tile_rows;
+                    let row_in_task = &block_start + &row_in_block;
+                    let rows = block_rows.part(b, &row_in_block, tiling.tile_rows);
+                    let strip = Strip {
+                        positions: gemm.locate_rows(b, &rows),
+                        rows,
+                        number: row_in_task.floor_div(tiling.tile_rows),
+                        row_in_block,
+                        row_in_sums: if k_blocks == 1 { 0.into() } else { row_in_task },
+                    };
+                    gemm.multiply_strip(b, &strip, &block, starts_sums, next.as_ref());
+                    gemm.carry_strip(b, &strip, number);
+                    b.when(is_last, |b| gemm.finish_strip(b, &strip));
+                });
             });
         });
+    }
+
+    /// Skips `body` if so many rows or columns from `start` lie in the padding between needed ones. Only those that are
+    /// read as vectors have such gaps in their numbers.
+    fn unless_padding(
+        &mut self,
+        b: &mut Builder,
+        side: Side,
+        start: &Expr,
+        length: i64,
+        body: impl FnOnce(&mut Self, &mut Builder),
+    ) {
+        let needed = self.product.needed(side);
+        if !needed.has_gaps() || side == Side::M && self.task.numbered_rows.has_gaps() {
+            return body(self, b);
+        }
+        let is_needed = needed.may_need(&self.e, b, start, length);
+        b.when(is_needed, |b| body(self, b));
     }
 
     /// See [`Strip::positions`]. They pass through memory, or LLVM would compute them again in the microkernel's loop.
@@ -245,9 +263,11 @@ impl<'a, 'f> Gemm<'a, 'f> {
         b.repeat(&strip.rows.count, |b, row| {
             let m = task.numbered_rows.position(&self.e, b, &(&strip.rows.start + &row));
             task.columns.for_vectors(b, self.tiling.lanes, |b, column| {
-                let sum = b.load(totals, &self.sum_offset(strip, &row, &column));
-                let n = &task.columns.start + column;
-                self.product.finish(&mut self.e, b, &task.batch, &m, &n, sum);
+                let n = &task.columns.start + &column;
+                self.unless_padding(b, Side::N, &n.split_lanes().1, n.lanes().into(), |gemm, b| {
+                    let sum = b.load(totals, &gemm.sum_offset(strip, &row, &column));
+                    gemm.product.finish(&mut gemm.e, b, &task.batch, &m, &n, sum);
+                });
             });
         });
     }

@@ -43,14 +43,16 @@ impl Gemm<'_, '_> {
             b.repeat(&block.inner.count, |b, inner| {
                 let k = KSplit { outer: &outer, inner: &inner };
                 free.for_chunks(b, chunk_width, |b, first, width| {
-                    if tiling.reading(side).prefetches_while_packing {
-                        self.prefetch_ahead(b, side, &(&free.start + &first), width, block, k);
-                    }
-                    for start in (0..width).step_by(lanes as usize) {
-                        let vector = &first + start + Expr::lane(lanes.min(width - start) as u32);
-                        let factors = self.read(b, side, &(&free.start + &vector), block, k);
-                        self.store_packed(b, side, &vector, k, factors);
-                    }
+                    self.unless_padding(b, side, &(&free.start + &first), width, |gemm, b| {
+                        if tiling.reading(side).prefetches_while_packing {
+                            gemm.prefetch_ahead(b, side, &(&free.start + &first), width, block, k);
+                        }
+                        for start in (0..width).step_by(lanes as usize) {
+                            let vector = &first + start + Expr::lane(lanes.min(width - start) as u32);
+                            let factors = gemm.read(b, side, &(&free.start + &vector), block, k);
+                            gemm.store_packed(b, side, &vector, k, factors);
+                        }
+                    });
                 });
             });
         });
@@ -74,22 +76,24 @@ impl Gemm<'_, '_> {
         let lanes = self.tiling.lanes;
         b.repeat(columns.chunks(lanes), |b, chunk| {
             let first_column = chunk * lanes;
-            b.repeat(&block.outer.count, |b, outer| {
-                block.inner.for_chunks(b, lanes, |b, first_inner, steps| {
-                    let all_steps = KSplit { outer: &outer, inner: &(&first_inner + Expr::lane(steps as u32)) };
-                    // At the edges of the operand, the tile is filled up with repeats.
-                    let read_column = |column: i64| {
-                        let column = b.index_min(&(&columns.start + &first_column + column), columns.total - 1);
-                        let vector = self.read(b, Side::N, &column, block, all_steps);
-                        let vector = b.splat(vector, steps as u32);
-                        b.shuffle(vector, vector, (0..lanes as u32).map(|lane| lane % steps as u32))
-                    };
-                    let tile: Vec<Value> = (0..lanes).map(read_column).collect();
-                    let all_columns = &first_column + Expr::lane(lanes as u32);
-                    for (vector, step) in b.transpose(tile).into_iter().zip(0..steps) {
-                        let k = KSplit { outer: &outer, inner: &(&first_inner + step) };
-                        self.store_packed(b, Side::N, &all_columns, k, vector);
-                    }
+            self.unless_padding(b, Side::N, &(&columns.start + &first_column), lanes, |gemm, b| {
+                b.repeat(&block.outer.count, |b, outer| {
+                    block.inner.for_chunks(b, lanes, |b, first_inner, steps| {
+                        let all_steps = KSplit { outer: &outer, inner: &(&first_inner + Expr::lane(steps as u32)) };
+                        // At the edges of the operand, the tile is filled up with repeats.
+                        let read_column = |column: i64| {
+                            let column = b.index_min(&(&columns.start + &first_column + column), columns.total - 1);
+                            let vector = gemm.read(b, Side::N, &column, block, all_steps);
+                            let vector = b.splat(vector, steps as u32);
+                            b.shuffle(vector, vector, (0..lanes as u32).map(|lane| lane % steps as u32))
+                        };
+                        let tile: Vec<Value> = (0..lanes).map(read_column).collect();
+                        let all_columns = &first_column + Expr::lane(lanes as u32);
+                        for (vector, step) in b.transpose(tile).into_iter().zip(0..steps) {
+                            let k = KSplit { outer: &outer, inner: &(&first_inner + step) };
+                            gemm.store_packed(b, Side::N, &all_columns, k, vector);
+                        }
+                    });
                 });
             });
         });
@@ -97,7 +101,8 @@ impl Gemm<'_, '_> {
 
     /// Computes factors from the operand itself. `free` counts from the start of the operand, and `k` from the block's.
     pub(super) fn read(&mut self, b: &mut Builder, side: Side, free: &Expr, block: &KBlock, k: KSplit<&Expr>) -> Value {
-        let k = KSplit { outer: &(&block.outer.start + k.outer), inner: &(&block.inner.start + k.inner) };
+        let outer = self.product.needed_k().outer.position(&self.e, b, &(&block.outer.start + k.outer));
+        let k = KSplit { outer: &outer, inner: &(&block.inner.start + k.inner) };
         self.product.factor(&mut self.e, b, side, &self.task.batch, free, k)
     }
 

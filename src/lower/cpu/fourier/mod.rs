@@ -21,10 +21,12 @@ mod lines;
 
 use super::tasks::{split_among_tasks, task_count};
 use super::vectors::overlapping_start;
+use crate::hlo::indexing::pick;
 use crate::hlo::{FftKind, InstId, Op};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Binary, Builder, Prim, Value};
 use crate::lower::element::Elements;
+use crate::lower::extent::Extent;
 use crate::lower::math::memory_prim;
 use crate::lower::{Fusion, Lowered, ceil_div};
 use bluestein::Bluestein;
@@ -89,12 +91,17 @@ pub fn fourier(fusion: Fusion) -> Lowered {
     let mut fourier =
         Fourier { e, kind, prim, operand, operand_dims, result_dims, length, roots, points, bluestein, lanes };
     let own_groups = split_among_tasks(&mut b, task_count(&fusion.machine, (groups * group_cycles) as f64), groups);
+    let needed = pick(&Extent::of_each(result_dims, &fusion.limits.outputs), &[1, 3, 4]);
     let reversal = DigitReversal::tabulate(&mut b, butterfly_length);
     b.for_range(&own_groups.start, &own_groups.end, |b, number| {
         // The last group may overlap the one before, and then stores the same bits again.
         let mut first = delinearize(&number, &group_dims);
         first[axis] = overlapping_start(b, &first[axis], lanes, line_dims[axis]);
-        fourier.transform_group(b, &Group { first, axis }, reversal);
+        let is_needed = (0..line_dims.len()).fold(b.boolean(true), |so_far, at| {
+            let needs = needed[at].may_need(&fourier.e, b, &first[at], if at == axis { lanes } else { 1 });
+            b.and(needs, so_far)
+        });
+        b.when(is_needed, |b| fourier.transform_group(b, &Group { first, axis }, reversal));
     });
     fourier.e.finish(b)
 }

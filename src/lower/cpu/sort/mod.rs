@@ -24,7 +24,7 @@ mod parallel_radix;
 mod radix;
 mod ranks;
 
-use super::tasks::{split_among_tasks, task_count};
+use super::tasks::{OwnRows, task_count};
 use super::vectors::for_overlapping_vectors;
 use crate::lower::Lowered;
 use crate::lower::element::Elements;
@@ -42,10 +42,9 @@ pub fn sort(sort: &Sort) -> Lowered {
     let tasks = task_count(&sort.fusion.machine, sort.rows as f64 * rank_cycles.min(radix_cycles));
 
     let (mut e, mut b) = Elements::start(sort.fusion);
-    let rows = split_among_tasks(&mut b, tasks, sort.rows);
-    b.for_range(&rows.start, &rows.end, |b, row| {
-        let order = order_row(&mut e, b, sort, &keys, &row);
-        for_overlapping_vectors(b, sort.length, |b, slot| store_in_order(&mut e, b, sort, &order, &row, &slot));
+    OwnRows::declare(&e, &mut b, tasks, sort.needed_rows()).for_each(&mut e, &mut b, |e, b, row| {
+        let order = order_row(e, b, sort, &keys, &row);
+        for_overlapping_vectors(b, sort.length, |b, slot| store_in_order(e, b, sort, &order, &row, &slot));
     });
     e.finish(b)
 }
