@@ -65,7 +65,7 @@ pub fn limits_by_dim(limits: &[Limit], dims: &[i64]) -> Vec<Vec<Limit>> {
 }
 
 /// What the kernels of a fusion may skip, as `limit-work` finds it. Kernels may skip less, except as
-/// [`Self::are_masks_for`] and a machine's `exact_depth` say.
+/// [`Self::are_masks_for`] and a machine's `exact_depth` say, and a convolution never takes a tap beyond them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Limits {
     /// Elements of the outputs, or of the update that is written, are needed only within all of these.

@@ -1,7 +1,8 @@
 //! How far the loops over padded dimensions must go in a call: the [`Limit`]s of `limit-work`, as indices.
 
+use super::Fusion;
 use super::element::Elements;
-use crate::hlo::{Limit, limits_by_dim};
+use crate::hlo::{Dot, Limit, limits_by_dim};
 use crate::index::Expr;
 use crate::kernel::{Binary, Builder, Cast, Predicate, Value};
 
@@ -85,6 +86,15 @@ impl Extent {
         b.clamp_index(&end, self.total + 1)
     }
 
+    pub fn has_limits(&self) -> bool {
+        !self.limits.is_empty()
+    }
+
+    /// A guard for [`Elements::guarded`], which holds for the positions before [`Self::end`].
+    pub fn guard(&self, e: &Elements, b: &mut Builder, position: &Expr) -> (Expr, i64) {
+        (self.end(e, b) - position - 1, self.total)
+    }
+
     /// How many chunks of `width` hold all that is needed, of the `total / width` whole ones.
     pub fn whole_chunks(&self, e: &Elements, b: &mut Builder, width: i64) -> Expr {
         let chunks = (self.end(e, b) + (width - 1)).floor_div(width);
@@ -130,6 +140,13 @@ impl Extent {
             b.and(needs, so_far)
         })
     }
+}
+
+/// For a convolution whose filter has padding, the coordinates of a term that must be within their extents. A tap in that
+/// padding is zero, but may lie over a real NaN. `depth` has all of the term's coordinates.
+pub fn limited_taps(fusion: &Fusion, Dot { id, contraction }: &Dot, depth: &[Expr]) -> Vec<(Extent, Expr)> {
+    let extents = Extent::of_each(&contraction.depth, fusion.limits.of(*id)).into_iter().zip(depth.iter().cloned());
+    extents.filter(|(extent, _)| contraction.is_convolution() && extent.has_limits()).collect()
 }
 
 /// Whether the position in each lane is within a limit.

@@ -79,6 +79,6 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         joint("prepack", |modules| prepack::prepack(modules, machine, flags))
             .only_if(machine.skeletons.prepacked_operands),
         optional("note-counters", note_counters::note_counters).only_if(machine.skeletons.library_gemm),
-        optional("limit-work", |module| limit_work::limit_work(module, machine)),
+        needed("limit-work", |module| limit_work::limit_work(module, machine)),
     ]
 }

@@ -149,6 +149,22 @@ def eigenvalues(x: Array) -> Array:
     return jnp.linalg.eigvalsh(x + x.T)
 
 
+@program("24, n", "b, n + 30, 8", "n, 8, 16")
+def traps(tall: Array, x: Array, kernel: Array) -> Arrays:
+    """Padding must not become a pivot, nor a tap that picks up a NaN."""
+    x, numbers = x.at[:, 25].set(jnp.nan), ("NWC", "WIO", "NWC")
+    pairs = (x, kernel), (x[..., :1], kernel[:, :1, :1])
+    filtered = (lax.conv_general_dilated(*pair, (1,), "VALID", dimension_numbers=numbers)[..., 0] for pair in pairs)
+    return *lax.linalg.lu(tall), *filtered
+
+
+@program("b, n")
+def remainders(x: Array) -> Arrays:
+    b, n = x.shape
+    halved = lax.reduce_window(x, 0.0, lax.add, (1, 3), (1, 2), "SAME")
+    return jnp.pad(x, ((0, 0), (0, -(-n // 8) * 8 - n))), jnp.pad(x.ravel(), (0, -b * n % 8)), jnp.roll(x, 1), halved
+
+
 @program("b, n")
 def combiners(x: Array) -> Arrays:
     """JAX passes the dimensions to the functions that these call."""
@@ -221,7 +237,8 @@ def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:
     function, shapes = PROGRAMS[name]
     types = [np.int32 if shape.startswith("s32:") else np.float32 for shape in shapes]
     shapes = tuple(shape.removeprefix("s32:") for shape in shapes)
-    scope = export.SymbolicScope(["n >= 4"] if any("n" in shape for shape in shapes) else [])
+    constraints = ["n >= 4"] if any("n" in shape for shape in shapes) else []
+    scope = export.SymbolicScope(constraints + (["n <= 24"] if function is traps else []))
     symbolic = [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), t) for s, t in zip(shapes, types)]
     (folder / f"{name}.mlirbc").write_bytes(export.export(jax.jit(function))(*symbolic).mlir_module_serialized)
 

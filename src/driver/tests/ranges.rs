@@ -90,7 +90,7 @@ macro_rules! programs {
         }
     )*};
 }
-programs!(attention combiners convolutions eigenvalues indexing linear_algebra loops movement orders randomness reductions reshapes scatters);
+programs!(attention combiners convolutions eigenvalues indexing linear_algebra loops movement orders randomness reductions remainders reshapes scatters traps);
 
 #[test]
 fn tiles_and_blocks_stop_at_the_real_sizes() {
@@ -142,6 +142,11 @@ fn check_limits(name: &str) {
         }
     }
     assert!(checked >= 5);
+}
+
+#[test]
+fn ranges_may_be_wide() {
+    check_ranges("remainders", "b=1..6 n=4..300000", vec![on_cpu("native")]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use super::padded::{Context, Padded, Value};
 use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::linalg::Routine;
-use crate::hlo::{CustomCallSpec, Direction, InstId, Op};
+use crate::hlo::{BinaryOp, CustomCallSpec, Direction, InstId, Op};
 use crate::import::normalise;
 use std::cell::RefCell;
 
@@ -13,7 +13,15 @@ impl Context<'_, '_> {
         let (all, shape) = (matrices.dynamic_dims(), self.b.array(matrices.id).clone());
         let Some(valid) = self.validity(matrices, &all).filter(|_| shape.rank() >= 2) else { return matrices.id };
         let [rows, columns] = [2, 1].map(|back| self.b.iota(ElementType::S32, &shape.dims, shape.rank() - back));
-        let diagonal = self.b.compare(Direction::Eq, rows, columns);
+        let mut diagonal = self.b.compare(Direction::Eq, rows, columns);
+        // A 1 in a real row could become a pivot, and swap rows of the real columns.
+        if let [.., height, width] = &matrices.sizes[..]
+            && height != width
+        {
+            let height = self.scalar(height, ElementType::S32);
+            let is_below = self.b.compare(Direction::Ge, rows, height);
+            diagonal = self.b.binary(BinaryOp::And, diagonal, is_below);
+        }
         let identity = self.b.convert(diagonal, shape.ty);
         self.b.select(valid, matrices.id, identity)
     }

@@ -75,7 +75,7 @@ fn arithmetic(domain: &Domain, op: &Op, is_pred: bool, operands: &[Size]) -> Opt
         (Op::Binary(BinaryOp::Maximum), [a, b]) => domain.max(a, b),
         (Op::Binary(BinaryOp::Minimum), [a, b]) => domain.min(a, b),
         (Op::Binary(BinaryOp::And), [a, b]) if is_pred => a * b,
-        (Op::Binary(BinaryOp::Or), [a, b]) if is_pred => a + b - a * b,
+        (Op::Binary(BinaryOp::Or), [a, b]) if is_pred => domain.max(a, b),
         (Op::Binary(BinaryOp::Divide), [a, b]) => divide(domain, a, b)?.0,
         (Op::Binary(BinaryOp::Remainder), [a, b]) => divide(domain, a, b)?.1,
         (Op::Compare { direction, .. }, [a, b]) => match direction {
@@ -100,7 +100,7 @@ pub fn less(domain: &Domain, a: &Size, b: &Size) -> Size {
 }
 
 pub fn differ(domain: &Domain, a: &Size, b: &Size) -> Size {
-    domain.settle(&(less(domain, a, b) + less(domain, b, a)))
+    domain.settle(&domain.max(&less(domain, a, b), &less(domain, b, a)))
 }
 
 fn sign(domain: &Domain, a: &Size) -> Size {

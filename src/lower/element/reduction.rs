@@ -8,10 +8,10 @@
 use super::{Combiner, Elements};
 use crate::array::{ElementType, Scalar};
 use crate::hlo::indexing::{pick, reduced_index};
-use crate::hlo::{BinaryOp, ComputationId, Contraction, InstId, Limits, Operand, Operands, PlainCombiner};
+use crate::hlo::{BinaryOp, ComputationId, Contraction, Dot, InstId, Limits, Operand, Operands, PlainCombiner};
 use crate::index::{Expr, delinearize, lanes_of, linearize};
 use crate::kernel::{Builder, Value, vector_pieces};
-use crate::lower::extent::{Extent, is_within};
+use crate::lower::extent::{Extent, is_within, limited_taps};
 use crate::lower::math;
 use crate::lower::summation::{LONGEST_CHAIN, fold_nest};
 
@@ -103,12 +103,14 @@ impl<'a> Elements<'a> {
     }
 
     pub(super) fn sum_of_products(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Value {
-        let contraction = Contraction::of(self.fusion.computation, id).expect("a dot or convolution");
+        let dot = Dot::of(self.fusion.computation, id).expect("a dot or convolution");
+        let contraction = dot.contraction.clone();
         let ((batch, free), ty) = (contraction.split_result_index(index), contraction.accumulator());
         let initial = vec![zero(b, ty)];
         let step = |e: &mut Self, b: &mut Builder, at: &[Expr], sum: &[Value]| {
-            let Operands { lhs, rhs } =
+            let Operands { mut lhs, rhs } =
                 Operands::from_fn(|side| contraction.operand_index(side, &batch, &free[side], at));
+            lhs.guards.extend(limited_taps(&e.fusion, &dot, at).iter().map(|(extent, tap)| extent.guard(e, b, tap)));
             e.guarded(b, &lhs.guards, |e, b, inside| {
                 if !inside {
                     return sum.to_vec();

@@ -1,8 +1,8 @@
 //! Finds the padding that each kernel may skip, in a module whose sizes are in ranges, so that its work follows the real
 //! sizes of a call and not their bounds.
 //!
-//! Such a module is static HLO that masks its padding, and is right as it stands. This pass only adds [`Limits`] to its
-//! fusions, by two analyses:
+//! Such a module is static HLO that masks its padding. It is right as it stands, except that the zeros which pad a filter
+//! would pick up a NaN. This pass only adds [`Limits`] to its fusions, by two analyses:
 //!
 //! ```text
 //! known    forward     m = compare(iota, size(n)), LT       false from n on

@@ -6,14 +6,15 @@
 use super::axes::OperandAxes;
 use super::math_unit::{MathUnit, before_widening};
 use super::shared_tile::{Layout, SharedTile, TileCoordinates, TilePosition, TileShape};
-use crate::hlo::InstId;
 use crate::hlo::indexing::GuardedIndex;
-use crate::index::{Expr, lanes_of, vector_at};
+use crate::hlo::{Dot, InstId};
+use crate::index::{Expr, delinearize, lanes_of, vector_at};
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::cuda::grid::power_of_two_dividing;
 use crate::lower::cuda::vectorize::{GlobalLoad, WIDEST_ACCESS_BYTES, is_aligned_vector, loads_are_vectorized};
 use crate::lower::element::access::{Accesses, Load};
 use crate::lower::element::{Elements, is_in_memory, zero};
+use crate::lower::extent::{Extent, limited_taps};
 use crate::lower::product::{Product, Side};
 use crate::lower::{Fusion, math};
 
@@ -34,6 +35,8 @@ pub struct TileLoader<'a> {
     unit: MathUnit,
     sizes: OperandAxes<i64>,
     index: Box<IndexMap<'a>>,
+    /// The product, if this is its left operand.
+    as_input_of: Option<Dot<'a>>,
     /// Whether it is contiguous along K, and not along M or N.
     pub is_k_major: bool,
     /// The elements that a thread loads at once.
@@ -81,7 +84,9 @@ impl<'a> TileLoader<'a> {
     ) -> Self {
         let (fusion, index) = (product.fusion, Box::new(index));
         let operand = before_widening(fusion.computation, product.operand(side));
-        let mut loader = Self { fusion, operand, unit, sizes, index, is_k_major: true, lanes: 1, is_async: false };
+        let as_input_of = Some(product.dot()).filter(|dot| dot.contraction.operands.lhs == product.operand(side));
+        let mut loader =
+            Self { fusion, operand, unit, sizes, index, as_input_of, is_k_major: true, lanes: 1, is_async: false };
         loader.is_k_major = loader.is_contiguous_along_k();
         let line_length = if loader.is_k_major { sizes.k } else { sizes.free };
         let most_lanes = power_of_two_dividing(line_length, WIDEST_ACCESS_BYTES / unit.factor_bytes());
@@ -90,6 +95,12 @@ impl<'a> TileLoader<'a> {
             .find_map(|lanes| Some((lanes, loader.vectorized_loads(lanes)?)))
             .expect("one lane is always a vector");
         Self { lanes, is_async: loader.can_copy_async(lanes, &loads), ..loader }
+    }
+
+    /// See [`limited_taps`].
+    fn limited_taps(&self, k: &Expr) -> Vec<(Extent, Expr)> {
+        let convolution = self.as_input_of.as_ref().filter(|dot| dot.contraction.is_convolution());
+        convolution.map_or(Vec::new(), |dot| limited_taps(&self.fusion, dot, &delinearize(k, &dot.contraction.depth)))
     }
 
     /// Judged by the largest array that the operand is computed from.
@@ -110,12 +121,13 @@ impl<'a> TileLoader<'a> {
         let vectors = OperandAxes { free: self.sizes.free / free_lanes, k: self.sizes.k / k_lanes, ..self.sizes };
         let mut accesses = Accesses::new(self.fusion);
         let OperandAxes { batch, free, k } = any_index(&mut accesses, vectors);
-        let read = (self.index)(&OperandAxes { batch, free: vector_at(&free, free_lanes), k: vector_at(&k, k_lanes) });
+        let at = OperandAxes { batch, free: vector_at(&free, free_lanes), k: vector_at(&k, k_lanes) };
+        let (read, taps) = ((self.index)(&at), self.limited_taps(&at.k).into_iter().map(|(_, tap)| tap));
         accesses.follow(self.operand, &read.index);
         let as_global =
             |load: &Load| GlobalLoad { array_elements: load.shape.element_count(), offset: load.offset.clone() };
         let loads = Vec::from_iter(accesses.loads.iter().map(as_global));
-        let guards = Vec::from_iter(read.guards.into_iter().map(|(guard, _)| guard));
+        let guards = Vec::from_iter(read.guards.into_iter().map(|(guard, _)| guard).chain(taps));
         (lanes_of(&guards) == 1 && loads_are_vectorized(&loads)).then_some(accesses.loads)
     }
 
@@ -184,6 +196,7 @@ impl<'a> TileLoader<'a> {
         let TileCoordinates { free, k } = tile.layout.coordinates(&position);
         let at = OperandAxes { batch: origin.batch.clone(), free: &origin.free + free, k: &origin.k + k };
         let mut read = (self.index)(&at);
+        read.guards.extend(self.limited_taps(&at.k).iter().map(|(extent, tap)| extent.guard(e, b, tap)));
         read.guards.extend([(at.free, self.sizes.free), (at.k, self.sizes.k)]);
         let target = tile.offset(&request.stage, &position);
         if let Some((buffer, source)) = self.is_async.then(|| e.location(b, self.operand, &read.index)).flatten()
