@@ -38,6 +38,11 @@ pub fn tile_attention(module: &mut Module, machine: &Machine) {
         (scores.byte_size() as i64 > least_bytes && scores.element_count() >= 2 * result.element_count())
             .then_some(())?;
         let attention = &Attention::ending_at(module, computation, last.id)?;
+        // A narrow feed-forward layer has this form too. With ranges its blocks would be part empty, and every variant
+        // would lose its prepacked weights.
+        let is_feed_forward =
+            attention.softmax.is_none() && scores.element_count() < DWARFING_RATIO * result.element_count();
+        (module.ranges.is_none() || !is_feed_forward).then_some(())?;
         let tiler = Tiler { module, computation, users, attention, last: &last.contraction, scores };
         let region = match blocks {
             AttentionBlocks::Tasks { bytes } => tiler.as_tasks(bytes),
