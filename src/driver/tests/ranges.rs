@@ -179,7 +179,7 @@ fn sizes_that_cannot_be_compiled_are_refused_with_the_cause() {
     assert_eq!(missing.message, "the module has symbolic dimensions with no size: n");
     assert!(missing.help.unwrap().contains("`--dim n=N`"));
     for (name, dims, cause) in [
-        ("reductions", "b=2 n=3", "fails for b=2, n=3: Input shapes do not match the symbolic shape constraint n >= 4"),
+        ("reductions", "b=2 n=3", "not take b=2, n=3: Input shapes do not match the symbolic shape constraint n >= 4"),
         ("reductions", "b=2 n=1..3", "constraint n >= 4"),
         ("reductions", "b=0 n=4", "Expected value >= 1 for dimension variable 'b'"),
         ("eigenvalues", "b=1..65", "for each size of b, of which there may be 64, but are 65"),

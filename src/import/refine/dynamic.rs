@@ -33,15 +33,7 @@ impl Refiner<'_> {
                 self.outside.push(stand_in);
                 cx.unpack(stand_in)
             }
-            Dynamic::Shaped { .. } => unreachable!("its sizes have been taken"),
-            Dynamic::Assertion(message) => {
-                let known =
-                    arrays(operands)?.into_iter().map(|operand| Ok(operand.known("each operand", Some(1))?.remove(0)));
-                let known = known.collect::<Result<Vec<Size>, String>>()?;
-                let (holds, shown) = known.split_first().ok_or("there are too few operands")?;
-                self.assert(cx.domain, holds.clone(), message, shown)?;
-                Value::Tuple(Vec::new())
-            }
+            Dynamic::Shaped { .. } | Dynamic::Assertion(_) => unreachable!("`instruction` takes these"),
             Dynamic::Slice => {
                 let [operand, starts, limits, strides] = exactly(operands)?;
                 let rank = Some(operand.sizes.len());

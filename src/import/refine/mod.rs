@@ -88,8 +88,7 @@ pub fn refine(raw: &RawModule, module: &mut Module, Sizes { options, within }: S
         cx.b.parameter(ArrayShape::new(ElementType::S32, [ranged.len() as i64]));
     }
     let result = refiner.inline(&mut cx, raw.entry, &arguments)?;
-    let result =
-        refiner.like_donors(&mut cx, result, &arguments).map_err(|why| Diagnostic::new(raw.aliases_span, why))?;
+    let result = refiner.like_donors(&mut cx, result, &arguments)?;
     let root = cx.pack(&result);
     let entry = cx.b.finish(&raw.computations[raw.entry.index()].name, root);
     module.entry = module.add(entry);
@@ -184,7 +183,7 @@ impl<'r> Refiner<'r> {
 
     /// Gives each result that is aliased with a parameter the sizes of that. JAX knows them to be equal, though the module
     /// may compute them in a way that hides it. Where we cannot prove it, each call checks.
-    fn like_donors(&mut self, cx: &mut Context, mut result: Value, arguments: &[Value]) -> Result<Value, String> {
+    fn like_donors(&mut self, cx: &mut Context, mut result: Value, arguments: &[Value]) -> Result<Value, Diagnostic> {
         for alias in &self.raw.aliases {
             let (Some(Value::Array(donor)), Some(array)) =
                 (arguments.get(alias.parameter as usize), result.array_at(&alias.result))
@@ -207,13 +206,13 @@ impl<'r> Refiner<'r> {
     }
 
     /// Records a shape assertion, unless it holds for all the sizes. `message` has `{0}` for the first of `shown`.
-    fn assert(&mut self, domain: &Domain, holds: Size, message: &str, shown: &[Size]) -> Result<(), String> {
+    fn assert(&mut self, domain: &Domain, holds: Size, message: &str, shown: &[Size]) -> Result<(), Diagnostic> {
         let filled = |message: String, (number, size): (usize, &Size)| {
             message.replace(&format!("{{{number}}}"), &size.to_string())
         };
         let message = shown.iter().enumerate().fold(dimensions::without_specification(message).to_owned(), filled);
         match holds.as_constant() {
-            Some(0) => return Err(format!("it fails for {domain}: {message}")),
+            Some(0) => return Err(Diagnostic::new(None, format!("the module does not take {domain}: {message}"))),
             None if self.constraints.iter().all(|earlier| earlier.holds != holds) => {
                 self.constraints.push(Constraint { holds, message });
             }

@@ -71,6 +71,14 @@ impl Refiner<'_> {
                 return self.while_loop(cx, [*condition, *body], &operands);
             }
             Action::Op(Op::Conditional(branches)) => return self.conditional(cx, branches, &operands),
+            Action::Dynamic(Dynamic::Assertion(message)) => {
+                let known =
+                    arrays(&operands)?.into_iter().map(|operand| Ok(operand.known("each operand", Some(1))?.remove(0)));
+                let known = known.collect::<Result<Vec<Size>, String>>()?;
+                let (holds, shown) = known.split_first().ok_or("there are too few operands")?;
+                self.assert(cx.domain, holds.clone(), message, shown).map_err(Fault::Placed)?;
+                return Ok(Value::Tuple(Vec::new()));
+            }
             Action::Dynamic(Dynamic::Shaped { inner, shape_operands }) => {
                 let shapes = take_shapes(&mut operands, shape_operands)?;
                 like = Some(like.map_or_else(|| given_sizes(declared, shapes), Ok)?);
