@@ -243,7 +243,7 @@ def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:
     (folder / f"{name}.mlirbc").write_bytes(export.export(jax.jit(function))(*symbolic).mlir_module_serialized)
 
     rng = np.random.default_rng(0)
-    arrays: dict[str, np.ndarray] = {}
+    arrays: dict[str, Any] = {}
     for case, (b, n) in enumerate(sizes):
         dims = [eval(f"({shape},)", {"b": b, "n": n}) for shape in shapes]
         # Indices go out of range at both ends. No two floats are equal, so sorting has no ties.
