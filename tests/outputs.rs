@@ -200,7 +200,7 @@ fn bash_completes_commands_and_options() {
     let script = r#"eval "$("$0" completions bash)"
         function=$(complete -p xla-aot | sed 's/.*-F \([^ ]*\).*/\1/')
         COMP_WORDS=(xla-aot compile --depf) COMP_CWORD=2; $function xla-aot --depf compile; echo "${COMPREPLY[@]}""#;
-    assert_eq!(run(&Sandbox::with(&[]), "bash", &["-c", script, BINARY]).succeeds(), "--depfile\n");
+    assert_eq!(run(&Sandbox::with(&[]), "bash", &["-c", script, BINARY]).succeeds(), "--depfile --depfile-target\n");
 }
 
 #[test]
