@@ -166,6 +166,12 @@ def remainders(x: Array) -> Arrays:
 
 
 @program("b, n")
+def donation(x: Array) -> Array:
+    """The module computes the result's sizes in a way that hides their being the argument's."""
+    return jnp.roll(x, (3, 1), (0, 1))
+
+
+@program("b, n")
 def combiners(x: Array) -> Arrays:
     """JAX passes the dimensions to the functions that these call."""
     greater = lax.reduce_window(x, -9.0, lambda a, b: jnp.where(a > b, a, b), (1, 2), (1, 1), "SAME")
@@ -240,7 +246,8 @@ def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:
     constraints = ["n >= 4"] if any("n" in shape for shape in shapes) else []
     scope = export.SymbolicScope(constraints + (["n <= 24"] if function is traps else []))
     symbolic = [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), t) for s, t in zip(shapes, types)]
-    (folder / f"{name}.mlirbc").write_bytes(export.export(jax.jit(function))(*symbolic).mlir_module_serialized)
+    jitted = jax.jit(function, donate_argnums=(0,) if function is donation else ())
+    (folder / f"{name}.mlirbc").write_bytes(export.export(jitted)(*symbolic).mlir_module_serialized)
 
     rng = np.random.default_rng(0)
     arrays: dict[str, Any] = {}
