@@ -116,12 +116,11 @@ fn sorts_and_factorisations_branch_to_smaller_bounds() {
 /// Without limits the results would still be right, so only this notices their loss.
 #[test]
 fn each_large_kernel_skips_the_padding_of_both_dimensions() {
-    for name in ["large_encoder", "large_gradients"] {
-        check_limits(name);
-    }
+    check_limits("large_encoder", 8);
+    check_limits("large_gradients", 5);
 }
 
-fn check_limits(name: &str) {
+fn check_limits(name: &str, least_kernels: usize) {
     let mut module = import::parse(&source(name), &with_dims("b=2..5 n=200..400")).unwrap();
     let machine: Machine = crate::emit::cpu::CpuTarget::of(&on_cpu("native").1).unwrap().machine;
     crate::passes::optimize(&mut module, &machine, &Default::default(), None, &|_| {}).unwrap();
@@ -141,7 +140,7 @@ fn check_limits(name: &str) {
             checked += 1;
         }
     }
-    assert!(checked >= 5);
+    assert!(checked >= least_kernels);
 }
 
 #[test]
