@@ -144,15 +144,14 @@ impl Module {
     }
 
     fn as_entry(&self, name: &str, target: Option<Target>) -> Result<EntryModules> {
-        let (mut module, mut variants) = (self.hlo.clone(), Vec::new());
         // Only StableHLO has platforms and ranges, for which it is read again.
-        if let Some(source) = self.source.as_ref().filter(|source| source.is_stablehlo()) {
-            let (options, locate) = (self.options.for_target(target), |faults| in_place(source, &faults));
-            module = import::parse(source, &options).map_err(locate)?;
-            if module.ranges.is_some() {
-                variants = import::variants(source, &options).map_err(locate)?;
-            }
-        }
+        let Some(source) = self.source.as_ref().filter(|source| source.is_stablehlo()) else {
+            return Ok(EntryModules { name: name.into(), module: self.hlo.clone(), variants: Vec::new() });
+        };
+        let (options, locate) = (self.options.for_target(target), |faults| in_place(source, &faults));
+        let module = import::parse(source, &options).map_err(locate)?;
+        let variants =
+            if module.ranges.is_some() { import::variants(source, &options).map_err(locate)? } else { Vec::new() };
         Ok(EntryModules { name: name.into(), module, variants })
     }
 

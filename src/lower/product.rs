@@ -190,10 +190,6 @@ impl<'a> Product<'a> {
         math::register_prim(self.accumulator())
     }
 
-    pub fn dot(&self) -> Dot<'a> {
-        Dot { id: self.id, contraction: self.contraction.clone() }
-    }
-
     pub fn contraction(&self) -> &Contraction<'a> {
         &self.contraction
     }

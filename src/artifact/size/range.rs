@@ -3,6 +3,7 @@
 use super::{Factor, Function, Size};
 use crate::artifact::Dimension;
 use std::collections::BinaryHeap;
+use std::rc::Rc;
 
 /// After examining this many boxes, the search settles for a bound that may not be attained.
 const BOX_LIMIT: usize = 1 << 14;
@@ -58,13 +59,13 @@ impl Size {
         let used = self.dimensions();
         let dimensions: Vec<&Dimension> = dimensions.iter().filter(|given| used.contains(&*given.name)).collect();
         let position = |name: &str| dimensions.iter().position(|given| given.name == name).expect("a known dimension");
-        let bounded = |size: &Size, ranges: Vec<Interval>, tightens: bool| {
+        let bounded = |size: &Rc<Size>, ranges: Vec<Interval>, tightens: bool| {
             let of_dimension = |name: &str| ranges[position(name)];
-            let size = if tightens { size.tightened(&of_dimension) } else { size.clone() };
+            let size = if tightens { Rc::new(size.tightened(&of_dimension)) } else { Rc::clone(size) };
             (size.interval(&of_dimension).1, ranges, size)
         };
         let whole = dimensions.iter().map(|given| (given.least, given.most)).collect();
-        let mut boxes = BinaryHeap::from([bounded(self, whole, true)]);
+        let mut boxes = BinaryHeap::from([bounded(&Rc::new(self.clone()), whole, true)]);
         for examined in 0.. {
             let (bound, ranges, size) = boxes.pop().expect("a box that holds the greatest value");
             let corners =

@@ -35,7 +35,8 @@ impl Size {
         };
         // What has saturated is no longer a bound once it is divided.
         let is_sound = |(numerator, _): &(Self, i64)| {
-            numerator.interval(ranges).0 > i64::MIN / 2 && numerator.interval(ranges).1 < i64::MAX / 2
+            let (least, most) = numerator.interval(ranges);
+            least > i64::MIN / 2 && most < i64::MAX / 2
         };
         let other = self
             .with_remainders()

@@ -2,8 +2,7 @@
 
 use super::padded::{Context, Padded};
 use crate::array::ElementType;
-use crate::artifact::gcd;
-use crate::artifact::{Function, Size};
+use crate::artifact::{Function, Size, gcd};
 use crate::hlo::formula::Formula;
 use crate::hlo::{Direction, GatherSpec, InstId, Op, PadDim, SliceDim, SliceIndexing};
 use std::ops::Range;

@@ -27,11 +27,6 @@ impl Refiner<'_> {
         values: &[Value],
         expected: Expected,
     ) -> Result<Value, String> {
-        let exact = |cx: &mut Context, like: &Value| {
-            self.exactly_sized(cx, values, like, &|cx, operands, like| {
-                on_dense(cx, op, operands, Expected { like: Some(like), ..expected })
-            })
-        };
         match op {
             Op::OptimizationBarrier | Op::Copy if let [value] = values => {
                 let packed = cx.pack(value);
@@ -122,7 +117,7 @@ impl Refiner<'_> {
                 return factorise(cx, Routine::TriangularSolve(*spec), &exactly::<2>(values)?[1]);
             }
             Op::Rng(_) => return on_dense(cx, op, values, expected),
-            Op::RngBitGenerator(_) => return exact(cx, expected.like()?),
+            Op::RngBitGenerator(_) => return self.at_each_size(cx, op, values, expected),
             Op::Pad(_) | Op::DynamicUpdateSlice | Op::Sort { .. } => return Err("the operands do not suit it".into()),
             Op::Iota { .. }
             | Op::Copy
@@ -200,11 +195,14 @@ impl Refiner<'_> {
             | CustomCallKind::ManualSharding
             | CustomCallKind::Seed
             | CustomCallKind::PadToStatic
-            | CustomCallKind::SliceToDynamic => {
-                self.exactly_sized(cx, values, expected.like()?, &|cx, operands, like| {
-                    on_dense(cx, op, operands, Expected { like: Some(like), ..expected })
-                })
-            }
+            | CustomCallKind::SliceToDynamic => self.at_each_size(cx, op, values, expected),
         }
+    }
+
+    /// The operation as it is, in a branch for each size.
+    fn at_each_size(&self, cx: &mut Context, op: &Op, values: &[Value], expected: Expected) -> Result<Value, String> {
+        self.exactly_sized(cx, values, expected.like()?, &|cx, operands, like| {
+            on_dense(cx, op, operands, Expected { like: Some(like), ..expected })
+        })
     }
 }

@@ -104,7 +104,7 @@ impl<'a> Elements<'a> {
 
     pub(super) fn sum_of_products(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Value {
         let dot = Dot::of(self.fusion.computation, id).expect("a dot or convolution");
-        let contraction = dot.contraction.clone();
+        let contraction = &dot.contraction;
         let ((batch, free), ty) = (contraction.split_result_index(index), contraction.accumulator());
         let initial = vec![zero(b, ty)];
         let step = |e: &mut Self, b: &mut Builder, at: &[Expr], sum: &[Value]| {
@@ -116,8 +116,8 @@ impl<'a> Elements<'a> {
                     return sum.to_vec();
                 }
                 let (lhs, rhs) = (
-                    e.factor(b, &contraction, Operand::Lhs, &lhs.index),
-                    e.factor(b, &contraction, Operand::Rhs, &rhs.index),
+                    e.factor(b, contraction, Operand::Lhs, &lhs.index),
+                    e.factor(b, contraction, Operand::Rhs, &rhs.index),
                 );
                 vec![b.mul_add(lhs, rhs, sum[0])]
             })
@@ -137,7 +137,7 @@ impl<'a> Elements<'a> {
             },
             index,
         );
-        round_sum(b, &contraction, sum[0])
+        round_sum(b, contraction, sum[0])
     }
 
     /// An element of a contraction's operand, in its accumulator's type.

@@ -8,7 +8,7 @@
 //! ```
 
 use crate::hlo::indexing::{assemble_index, other_dims, pick};
-use crate::hlo::{Inst, InstId, Limit, Op, ScatterSpec};
+use crate::hlo::{Inst, InstId, Op, ScatterSpec};
 use crate::index::{Expr, linearize, reshape};
 use crate::kernel::{Builder, Value};
 use crate::lower::Fusion;
@@ -37,8 +37,9 @@ impl<'a> Loops<'a> {
             Op::DynamicUpdateSlice => &computation.array(root.operands[1]).dims,
             _ => &root.shape.arrays()[0].dims,
         };
-        let dims = split_at_limits(dims, &fusion.limits.outputs);
-        let extents = Extent::of_each(&dims, &fusion.limits.outputs);
+        let extents =
+            Vec::from_iter(Extent::of_each(dims, &fusion.limits.outputs).iter().flat_map(Extent::without_gaps));
+        let dims = Vec::from_iter(extents.iter().map(|extent| extent.total));
         Self { fusion, is_ordered: vec![false; dims.len()], dims, extents, first_vector_dim: 0 }
     }
 
@@ -145,18 +146,6 @@ impl<'a> Loops<'a> {
             }
         });
     }
-}
-
-/// Splits each dimension that is a merger of several with limits, so that each limit ends a loop.
-fn split_at_limits(dims: &[i64], limits: &[Limit]) -> Vec<i64> {
-    let mut dims = dims.to_vec();
-    for limit in limits {
-        if let Some((dim, own)) = limit.in_dim(&dims).filter(|(dim, own)| own.prefix(dims[*dim]).is_none()) {
-            let period = own.stride * own.count;
-            dims.splice(dim..=dim, [dims[dim] / period, period]);
-        }
-    }
-    dims
 }
 
 /// A scatter's indices and its updates.

@@ -122,6 +122,10 @@ struct Gemm<'a, 'f> {
     corrections: Option<BufferId>,
     /// Holds [`Strip::positions`], if strips have those.
     row_positions: Option<BufferId>,
+    needed_k: KSplit<Extent>,
+    /// The needed rows and columns, where their numbers have gaps. That takes reading them as vectors.
+    gapped_rows: Option<Extent>,
+    gapped_columns: Option<Extent>,
 }
 
 impl<'a, 'f> Gemm<'a, 'f> {
@@ -156,13 +160,16 @@ impl<'a, 'f> Gemm<'a, 'f> {
             corrections: product.row_bias().map(|_| b.local(prim, tiling.task_columns)),
             row_positions: (tiling.rows.source == Source::InPlace && task.numbered_rows.has_gaps())
                 .then(|| b.local(Prim::I64, tiling.tile_rows)),
+            needed_k: product.needed_k(),
+            gapped_rows: Some(product.needed(Side::M)).filter(|rows| rows.has_gaps() && !task.numbered_rows.has_gaps()),
+            gapped_columns: Some(product.needed(Side::N)).filter(Extent::has_gaps),
         }
     }
 
     /// The body of the outermost loop: adds the products of one block of K to all of the task's sums.
     fn multiply_k_block(&mut self, b: &mut Builder, number: &Expr) {
         let (product, tiling, task) = (self.product, self.tiling, self.task);
-        let (needed, k_blocks) = (product.needed_k(), tiling.k_block_count(product));
+        let (needed, k_blocks) = (&self.needed_k, tiling.k_block_count(product));
         let start = tiling.k_block_start(product, number);
         // Like the rows, the outer steps are numbered without the padding between them.
         let ends = KSplit { outer: needed.outer.count(&self.e, b), inner: needed.inner.end(&self.e, b) };
@@ -199,8 +206,7 @@ impl<'a, 'f> Gemm<'a, 'f> {
         });
     }
 
-    /// Skips `body` if so many rows or columns from `start` lie in the padding between needed ones. Only those that are
-    /// read as vectors have such gaps in their numbers.
+    /// Skips `body` if so many rows or columns from `start` lie in the padding between needed ones.
     fn unless_padding(
         &mut self,
         b: &mut Builder,
@@ -209,10 +215,8 @@ impl<'a, 'f> Gemm<'a, 'f> {
         length: i64,
         body: impl FnOnce(&mut Self, &mut Builder),
     ) {
-        let needed = self.product.needed(side);
-        if !needed.has_gaps() || side == Side::M && self.task.numbered_rows.has_gaps() {
-            return body(self, b);
-        }
+        let gapped = if side == Side::M { &self.gapped_rows } else { &self.gapped_columns };
+        let Some(needed) = gapped else { return body(self, b) };
         let is_needed = needed.may_need(&self.e, b, start, length);
         b.when(is_needed, |b| body(self, b));
     }

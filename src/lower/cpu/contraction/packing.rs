@@ -101,7 +101,7 @@ impl Gemm<'_, '_> {
 
     /// Computes factors from the operand itself. `free` counts from the start of the operand, and `k` from the block's.
     pub(super) fn read(&mut self, b: &mut Builder, side: Side, free: &Expr, block: &KBlock, k: KSplit<&Expr>) -> Value {
-        let outer = self.product.needed_k().outer.position(&self.e, b, &(&block.outer.start + k.outer));
+        let outer = self.needed_k.outer.position(&self.e, b, &(&block.outer.start + k.outer));
         let k = KSplit { outer: &outer, inner: &(&block.inner.start + k.inner) };
         self.product.factor(&mut self.e, b, side, &self.task.batch, free, k)
     }

@@ -35,8 +35,8 @@ pub struct TileLoader<'a> {
     unit: MathUnit,
     sizes: OperandAxes<i64>,
     index: Box<IndexMap<'a>>,
-    /// The product, if this is its left operand.
-    as_input_of: Option<Dot<'a>>,
+    /// The convolution whose input this is, if any.
+    convolution: Option<Dot<'a>>,
     /// Whether it is contiguous along K, and not along M or N.
     pub is_k_major: bool,
     /// The elements that a thread loads at once.
@@ -84,9 +84,11 @@ impl<'a> TileLoader<'a> {
     ) -> Self {
         let (fusion, index) = (product.fusion, Box::new(index));
         let operand = before_widening(fusion.computation, product.operand(side));
-        let as_input_of = Some(product.dot()).filter(|dot| dot.contraction.operands.lhs == product.operand(side));
+        let is_input =
+            |dot: &Dot| dot.contraction.is_convolution() && dot.contraction.operands.lhs == product.operand(side);
+        let convolution = Dot::first_in(fusion.computation).filter(is_input);
         let mut loader =
-            Self { fusion, operand, unit, sizes, index, as_input_of, is_k_major: true, lanes: 1, is_async: false };
+            Self { fusion, operand, unit, sizes, index, convolution, is_k_major: true, lanes: 1, is_async: false };
         loader.is_k_major = loader.is_contiguous_along_k();
         let line_length = if loader.is_k_major { sizes.k } else { sizes.free };
         let most_lanes = power_of_two_dividing(line_length, WIDEST_ACCESS_BYTES / unit.factor_bytes());
@@ -99,8 +101,9 @@ impl<'a> TileLoader<'a> {
 
     /// See [`limited_taps`].
     fn limited_taps(&self, k: &Expr) -> Vec<(Extent, Expr)> {
-        let convolution = self.as_input_of.as_ref().filter(|dot| dot.contraction.is_convolution());
-        convolution.map_or(Vec::new(), |dot| limited_taps(&self.fusion, dot, &delinearize(k, &dot.contraction.depth)))
+        self.convolution
+            .as_ref()
+            .map_or(Vec::new(), |dot| limited_taps(&self.fusion, dot, &delinearize(k, &dot.contraction.depth)))
     }
 
     /// Judged by the largest array that the operand is computed from.
