@@ -161,6 +161,7 @@ pub fn updated_operands(inst: &Inst) -> &[InstId] {
     match inst.op {
         Op::DynamicUpdateSlice => &inst.operands[..1],
         Op::Scatter(_) => &inst.operands[..inst.operands.len() / 2],
+        Op::Linalg(step) => &inst.operands[..step.updated],
         _ => &[],
     }
 }

@@ -63,7 +63,9 @@ macro_rules! ops {
     };
     (Reduction) => { Op::Reduce { .. } | Op::ReduceWindow { .. } };
     (Contraction) => { Op::Dot(_) | Op::Convolution(_) };
-    (Root) => { Op::DynamicUpdateSlice | Op::Scatter(_) | Op::Sort { .. } | Op::TopK { .. } | Op::Dft(_) };
+    (Root) => {
+        Op::DynamicUpdateSlice | Op::Scatter(_) | Op::Sort { .. } | Op::TopK { .. } | Op::Dft(_) | Op::Linalg(_)
+    };
     (Fusion) => { Op::Fusion(_) };
     (ControlFlow) => { Op::While { .. } | Op::Conditional(_) };
     (HostCall) => {

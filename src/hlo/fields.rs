@@ -98,6 +98,7 @@ impl Op {
             }
             Self::Fft { kind, lengths } => vec![required("fft_type", kind), required("fft_length", lengths)],
             Self::Dft(kind) => vec![required("fft_type", kind)],
+            Self::Linalg(step) => vec![required("algorithm", &mut step.algorithm)],
             Self::Cholesky { lower } => vec![optional("lower", lower)],
             Self::TriangularSolve(TriangularSolveSpec { left_side, lower, unit_diagonal, transpose }) => vec![
                 optional("left_side", left_side),

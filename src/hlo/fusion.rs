@@ -37,6 +37,8 @@ pub enum FusionKind {
     Scan,
     /// The root is a `dft`.
     Fourier,
+    /// The body is one `linalg` step.
+    Linalg,
 }
 
 /// What passes have found out about a contraction's operands.

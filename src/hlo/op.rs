@@ -108,6 +108,8 @@ pub enum Op {
         lower: bool,
     },
     TriangularSolve(TriangularSolveSpec),
+    /// Ours: a step of a factorisation. It gives a tuple.
+    Linalg(LinalgStep),
 
     Rng(RngDistribution),
     RngBitGenerator(RngAlgorithm),

@@ -101,6 +101,7 @@ opcodes! {
         Op::BatchNormGrad(_) => "batch-norm-grad", blank Op::BatchNormGrad(BATCH_NORM);
         Op::Fft { .. } => "fft", blank Op::Fft { kind: FftKind::Forward, lengths: Vec::new() };
         Op::Dft(_) => "dft";
+        Op::Linalg(_) => "linalg";
         Op::Cholesky { .. } => "cholesky", blank Op::Cholesky { lower: false };
         Op::TriangularSolve(_) => "triangular-solve", blank Op::TriangularSolve(TRIANGULAR_SOLVE);
 

@@ -108,7 +108,7 @@ fn check_in_kernel(body: &Computation, id: InstId) -> Verdict {
 fn has_its_kind(module: &Module, spec: &FusionSpec) -> bool {
     let body = &module[spec.body];
     let root = &body[body.root].op;
-    let is_nest = !matches!(root, Op::Sort { .. } | Op::TopK { .. } | Op::Dft(_));
+    let is_nest = !matches!(root, Op::Sort { .. } | Op::TopK { .. } | Op::Dft(_) | Op::Linalg(_));
     match spec.kind {
         FusionKind::Loop => is_nest,
         FusionKind::Contraction(_) => {
@@ -120,6 +120,7 @@ fn has_its_kind(module: &Module, spec: &FusionSpec) -> bool {
         FusionKind::TopK => matches!(root, Op::TopK { .. }),
         FusionKind::Scan => Cumulative::scanned(body, body.root).is_some(),
         FusionKind::Fourier => matches!(root, Op::Dft(_)),
+        FusionKind::Linalg => matches!(root, Op::Linalg(_)),
     }
 }
 

@@ -167,7 +167,7 @@ attribute!(Vec<usize>, Ints, |this| this.iter().map(|&dim| dim as i64).collect()
 attribute!(String, Bytes, |this| this.clone().into(), |bytes| String::from_utf8(bytes).map_err(|e| e.to_string())?);
 attribute!(Precision, Words, |this| vec![this.name().into(); 2], |words| highest(&words)?);
 attribute!(Vec<listing::AliasPaths>, Aliases);
-words!(Direction, FftKind, MatrixTranspose, RngDistribution, RngAlgorithm, CustomCallApi);
+words!(Direction, FftKind, MatrixTranspose, RngDistribution, RngAlgorithm, CustomCallApi, Algorithm);
 
 pub fn to_dims(dims: &[i64]) -> Result<Vec<usize>, String> {
     dims.iter().map(|&dim| in_range(dim)).collect()

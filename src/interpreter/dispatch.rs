@@ -79,7 +79,7 @@ pub fn apply(machine: &mut Machine, op: &Op, mut operands: Vec<Array>, results: 
         Op::BatchNormTraining(spec) => batch_norm::training(*spec, x, results),
         Op::BatchNormGrad(spec) => batch_norm::gradient(*spec, x, results),
         Op::Fft { kind, lengths } => vec![fft::fft(*kind, lengths, &x[0], results[0])],
-        Op::Dft(_) => anyhow::bail!("a dft comes only from the passes, and is not interpreted"),
+        Op::Dft(_) | Op::Linalg(_) => anyhow::bail!("{} comes only from the passes, and is not interpreted", op.name()),
         Op::Cholesky { lower } => vec![linalg::cholesky(&x[0], *lower)],
         Op::TriangularSolve(spec) => vec![linalg::triangular_solve(*spec, &x[0], &x[1])],
 

@@ -219,6 +219,7 @@ pub fn apply(
         | Op::Reverse { .. }
         | Op::Pad(_)
         | Op::Dft(_)
+        | Op::Linalg(_)
         | Op::TopK { .. }
         | Op::GetDimensionSize { .. }
         | Op::SetDimensionSize { .. }

@@ -81,10 +81,35 @@ impl Builder {
         // Bounds that move together, as a task's share does, are nearer each other than their ranges tell.
         let trips = (end - start).high().min(end.high() - start.high()).max(1) as u64;
         let initial = initial.to_vec();
-        let looped =
-            Loop { counter, start: first, end: limit, trips, initial, carried, body, results: results.clone() };
+        let looped = Loop {
+            counter,
+            start: first,
+            end: limit,
+            trips,
+            initial,
+            carried,
+            body,
+            goes_on: None,
+            results: results.clone(),
+        };
         self.push(Statement::Loop(Box::new(looped)));
         results
+    }
+
+    /// A loop from `start` up to `end` that stops early unless the condition that `body` may give holds.
+    /// `trips` is an estimate.
+    pub fn for_range_while(
+        &mut self,
+        [start, end]: [Value; 2],
+        trips: u64,
+        body: impl FnOnce(&mut Self, Value) -> Option<Value>,
+    ) {
+        self.open_scope(false);
+        let counter = self.bind(&[start])[0];
+        let goes_on = body(self, counter);
+        let (body, [initial, carried, results]) = (self.close_scope(Vec::new()), Default::default());
+        let looped = Loop { counter, start, end, trips, initial, carried, body, goes_on, results };
+        self.push(Statement::Loop(Box::new(looped)));
     }
 
     /// [`Self::fold_range`] from zero.

@@ -280,6 +280,8 @@ pub struct Loop {
     /// Within the body: `initial`, and then what the last trip yielded.
     pub carried: Vec<Value>,
     pub body: Block,
+    /// A condition from the body, without which the loop ends early, after that trip.
+    pub goes_on: Option<Value>,
     /// After the loop: the final state.
     pub results: Vec<Value>,
 }
@@ -289,6 +291,8 @@ pub enum Storage {
     Argument(usize),
     /// At this byte offset, a multiple of 64, in the workspace of a CPU's thread or the shared memory of a GPU's block.
     Workspace(u64),
+    /// One value, with the buffer's length as its lanes, which is only loaded and stored whole. It ends up in registers.
+    Variable,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

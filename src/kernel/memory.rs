@@ -58,6 +58,11 @@ impl Builder {
         self.buffer(Storage::Workspace(offset), prim, len)
     }
 
+    /// See [`Storage::Variable`].
+    pub fn variable(&mut self, ty: Type) -> BufferId {
+        self.buffer(Storage::Variable, ty.prim, ty.lanes.into())
+    }
+
     /// Lets later local buffers take the memory of those so far. Returns whether there were any.
     pub fn retire_locals(&mut self) -> bool {
         std::mem::take(&mut self.locals_end) > 0

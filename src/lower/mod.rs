@@ -6,6 +6,7 @@
 //!     skeleton/, product   what happens at one point of those loops             shared from here down
 //!       element/       the element of any instruction at an index, back to loads
 //!         math/        arithmetic on elements, for any number of lanes
+//!   linalg/            the steps of factorisations, for both back ends
 //! ```
 //!
 //! `element/access` tells a skeleton how the operands lie in memory, and `summation` keeps long sums accurate.
@@ -15,6 +16,7 @@ mod cpu;
 mod cuda;
 mod element;
 mod extent;
+mod linalg;
 mod math;
 mod product;
 mod schedule;

@@ -87,6 +87,7 @@ const FOURS_OF_BYTES: DotInstruction =
 const SKELETONS: Skeletons = Skeletons {
     top_k: true,
     fourier: true,
+    factorisations: true,
     matrix_vector: true,
     kept_rows: true,
     prepacked_operands: true,

@@ -65,6 +65,7 @@ const TENSOR_CORES: [DotInstruction; 4] =
 const SKELETONS: Skeletons = Skeletons {
     top_k: false,
     fourier: false,
+    factorisations: false,
     // Groups of threads read a matrix well in either order.
     matrix_vector: false,
     // A group of threads keeps its row in registers.

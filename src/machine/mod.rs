@@ -76,6 +76,8 @@ pub struct Skeletons {
     pub top_k: bool,
     /// Otherwise `expand` rewrites an FFT's stages as dots.
     pub fourier: bool,
+    /// Otherwise `expand` rewrites the common factorisations as loops of ordinary operations, whatever their size.
+    pub factorisations: bool,
     /// Tiles for [`Tiles::MatrixVector`].
     pub matrix_vector: bool,
     /// Loops that keep a row of a value in a workspace, to read it several times.

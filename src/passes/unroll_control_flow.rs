@@ -27,7 +27,10 @@ fn unroll(b: &mut Builder, op: &Op, initial: InstId) -> Option<InstId> {
     // Only elementwise work gains, as its trips fuse into one pass over memory.
     let fuses = |op: &Op| {
         op.callees().is_empty()
-            && !matches!(op, Op::Dot(_) | Op::Convolution(_) | Op::Collective(_) | Op::DynamicUpdateSlice)
+            && !matches!(
+                op,
+                Op::Dot(_) | Op::Convolution(_) | Op::Collective(_) | Op::DynamicUpdateSlice | Op::Linalg(_)
+            )
     };
     let is_short = trips <= MOST_TRIPS && trips * body.insts.len() as u64 <= MOST_UNROLLED_INSTRUCTIONS;
     if trips > 1 && !(is_short && body.insts.iter().all(|inst| fuses(&inst.op))) {

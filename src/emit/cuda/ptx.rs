@@ -45,7 +45,7 @@ pub fn build<'c>(
     entries.iter().try_for_each(|&entry| kernels::define(&module, entry))?;
     before_passes(&module);
     // Kernels arrive with values shared and lifted, so a clean-up is all that they need.
-    run_passes(&module, machine, "function(instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))")?;
+    run_passes(&module, machine, "function(mem2reg,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))")?;
     Ok(module)
 }
 

@@ -78,7 +78,7 @@ impl<'c> Translator<'c, '_> {
         let start = match (self.convention, buffer.storage) {
             (super::Convention::Cpu, _) => return buffer.prim.bytes(),
             (super::Convention::Gpu { alignments }, Storage::Argument(number)) => alignments[number],
-            (_, Storage::Workspace(_)) => MOST_ALIGNMENT,
+            (_, Storage::Workspace(_) | Storage::Variable) => MOST_ALIGNMENT,
         };
         start.min(buffer.prim.bytes() << self.trailing_zeros[offset.index()])
     }

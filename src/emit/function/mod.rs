@@ -93,6 +93,9 @@ impl<'c> Translator<'c, '_> {
         for buffer in &self.kernel.buffers {
             let pointer = match buffer.storage {
                 Storage::Argument(number) => self.parameter(number).into_pointer_value(),
+                Storage::Variable => self
+                    .builder
+                    .build_alloca(self.llvm_type(Type { prim: buffer.prim, lanes: buffer.len as u32 }), "")?,
                 Storage::Workspace(offset) => {
                     let workspace = match self.convention {
                         Convention::Cpu => self.parameter(self.kernel.arguments.len() + 1).into_pointer_value(),
@@ -146,6 +149,10 @@ impl<'c> Translator<'c, '_> {
 
     fn address(&self, buffer: BufferId, offset: Value) -> Result<PointerValue<'c>> {
         let number = buffer.0 as usize;
+        // LLVM moves a variable to registers only if nothing computes with its address.
+        if self.kernel.buffers[number].storage == Storage::Variable {
+            return Ok(self.buffers[number]);
+        }
         self.advance(self.buffers[number], self.kernel.buffers[number].prim, self.get(offset))
     }
 
@@ -217,7 +224,10 @@ impl<'c> Translator<'c, '_> {
         self.block(&looped.body)?;
         let one = self.context.i64_type().const_int(1, false);
         let next = self.builder.build_int_nsw_add(counter.as_basic_value().into_int_value(), one, "")?;
-        let again = self.builder.build_int_compare(inkwell::IntPredicate::NE, next, end, "")?;
+        let mut again = self.builder.build_int_compare(inkwell::IntPredicate::NE, next, end, "")?;
+        if let Some(goes_on) = looped.goes_on {
+            again = self.builder.build_and(again, self.get(goes_on).into_int_value(), "")?;
+        }
         self.builder.build_conditional_branch(again, body, after)?;
         let latch = self.current_block();
         counter.add_incoming(&[(&start, before), (&next, latch)]);

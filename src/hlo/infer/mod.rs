@@ -113,7 +113,7 @@ pub fn result_shape(module: &Module, op: &Op, operands: &[&Shape], declared: Opt
             control::while_loop(exactly(operands)?, &module[*condition], &module[*body])?
         }
         Op::Conditional(branches) => control::conditional(module, operands, branches)?,
-        Op::CustomCall(_) => declared_shape()?.clone(),
+        Op::CustomCall(_) | Op::Linalg(_) => declared_shape()?.clone(),
 
         Op::Infeed | Op::Recv(_) => control::receive(exactly(operands)?, declared_shape()?)?,
         Op::Outfeed | Op::Send(_) => control::send(exactly(operands)?)?,

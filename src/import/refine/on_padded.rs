@@ -123,6 +123,7 @@ impl Refiner<'_> {
             | Op::Copy
             | Op::KeptRow
             | Op::Dft(_)
+            | Op::Linalg(_)
             | Op::Size(_)
             | Op::Scan { .. }
             | Op::AddDependency

@@ -51,6 +51,7 @@ impl Backend for Cpu {
             FusionKind::TopK => top_k::top_k(fusion),
             FusionKind::Scan => scan::scan(&Scan::of(fusion)),
             FusionKind::Fourier => fourier::fourier(fusion),
+            FusionKind::Linalg => super::linalg::step(fusion),
             FusionKind::Attention => unreachable!("the CPU's model has no such skeleton"),
         }
     }

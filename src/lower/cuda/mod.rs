@@ -58,6 +58,7 @@ impl Backend for Cuda {
             FusionKind::Attention => contraction::attention(fusion),
             FusionKind::Sort => sort::sort(&Sort::of(fusion)),
             FusionKind::Scan => scan::scan(&Scan::of(fusion)),
+            FusionKind::Linalg => super::linalg::step(fusion),
             FusionKind::BlockLoop | FusionKind::TopK | FusionKind::Fourier => {
                 unreachable!("the GPU's model has no such skeleton")
             }

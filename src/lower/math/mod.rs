@@ -18,7 +18,7 @@ mod integer;
 mod logarithm;
 mod narrow;
 mod power;
-mod term;
+pub mod term;
 #[cfg(test)]
 mod tests;
 mod trigonometry;

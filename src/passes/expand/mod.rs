@@ -70,8 +70,8 @@ fn expansion(b: &mut Builder, inst: &Inst, operands: &[InstId], machine: &Machin
         Op::Fft { kind, lengths } => {
             fft::fft(b, *kind, lengths, operands[0], inst.shape.array(), machine.skeletons.fourier)
         }
-        Op::Cholesky { lower } => linalg::cholesky(b, operands[0], *lower),
-        Op::TriangularSolve(spec) => linalg::call(b, Routine::TriangularSolve(*spec), operands, &inst.shape),
+        Op::Cholesky { lower } => linalg::cholesky(b, operands[0], *lower, machine),
+        Op::TriangularSolve(spec) => linalg::call(b, Routine::TriangularSolve(*spec), operands, &inst.shape, machine),
         Op::RngBitGenerator(algorithm) => random_bits::generate(b, *algorithm, operands[0], inst.shape.arrays()[1]),
         Op::Copy | Op::AddDependency => operands[0],
         // `thread_state` expands these, once every computation that draws numbers is known.
@@ -103,7 +103,7 @@ fn expansion_of_some_forms(
         op if op.addresses_devices() && b.module.partition_count > 1 => None,
         Op::Collective(spec) => Some(collective::on_one_device(b, spec, operands, &inst.shape)),
         Op::ReplicaId | Op::PartitionId => Some(b.full(inst.shape.array(), 0.0)),
-        Op::CustomCall(spec) => custom_call(b, spec, operands, &inst.shape)?,
+        Op::CustomCall(spec) => custom_call(b, spec, operands, &inst.shape, machine)?,
         _ => None,
     })
 }
@@ -113,6 +113,7 @@ fn custom_call(
     spec: &CustomCallSpec,
     operands: &[InstId],
     result: &Shape,
+    machine: &Machine,
 ) -> Result<Option<InstId>, String> {
     let kind = classify(spec)?;
     kind.check(b.module, spec, &Vec::from_iter(operands.iter().map(|&operand| &b[operand].shape)), result)?;
@@ -134,7 +135,7 @@ fn custom_call(
         CustomCallKind::Uninitialized => b.full(result.array(), 0.0),
         CustomCallKind::Lgamma => gamma::lgamma(b, operands[0]),
         CustomCallKind::Digamma => gamma::digamma(b, operands[0]),
-        CustomCallKind::Linalg(call) => linalg::call(b, call.routine, operands, result),
+        CustomCallKind::Linalg(call) => linalg::call(b, call.routine, operands, result, machine),
         CustomCallKind::Seed | CustomCallKind::User | CustomCallKind::PythonCallback => return Ok(None),
         CustomCallKind::PadToStatic
         | CustomCallKind::SliceToDynamic

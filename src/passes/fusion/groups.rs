@@ -147,6 +147,7 @@ impl<'a> Groups<'a> {
             Op::Sort { .. } => FusionKind::Sort,
             Op::TopK { .. } => FusionKind::TopK,
             Op::Dft(_) => FusionKind::Fourier,
+            Op::Linalg(_) => FusionKind::Linalg,
             _ if Cumulative::scanned(self.computation, id).is_some() => FusionKind::Scan,
             // Until a tiled contraction joins it.
             Op::DynamicUpdateSlice | Op::Scatter(_) | ops!(Elementwise | View | Indexing | Reduction | Contraction) => {
@@ -200,8 +201,12 @@ impl<'a> Groups<'a> {
         group.has_reduction |= role == Role::Reduction;
         let updated = updated_operands(inst);
         for (position, &operand) in inst.operands.iter().enumerate() {
-            if position < updated.len() || updated.iter().any(|&destination| self.may_read(operand, destination)) {
-                let reason = if position < updated.len() { Reason::UpdatedInPlace } else { Reason::ReadsUpdatedArray };
+            let reason = match inst.op {
+                _ if position < updated.len() => Some(Reason::UpdatedInPlace),
+                Op::Linalg(_) => Some(Reason::LinalgOperand),
+                _ => updated.iter().any(|&it| self.may_read(operand, it)).then_some(Reason::ReadsUpdatedArray),
+            };
+            if let Some(reason) = reason {
                 self.need(operand, Need { user: id, reason });
                 continue;
             }

@@ -158,7 +158,7 @@ pub fn links(
             spatial.filter_map(|((&place, &dim), window)| Link::window(place, dim, window)).chain(batch).collect()
         }
         Op::Convolution(_) | Op::Scatter(_) | Op::Dft(_) | Op::Reshape | Op::Iota { .. } | Op::Size(_) => Vec::new(),
-        ops!(Plumbing | Fusion | ControlFlow | HostCall | Removed) => Vec::new(),
+        Op::Linalg(_) | ops!(Plumbing | Fusion | ControlFlow | HostCall | Removed) => Vec::new(),
     }
 }
 

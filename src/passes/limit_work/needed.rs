@@ -106,6 +106,8 @@ pub fn of_operands(
             arrays[0][element_range(computation, inst)].clone_from_slice(own);
             arrays
         }
+        // A step does all of its work, and takes positions from its arrays.
+        _ if matches!(inst.op, Op::Linalg(_)) => counts.map(|count| vec![ALL; count]).collect(),
         ops!(InKernel) => {
             let Some(limits) = own.iter().fold(None, |all, array| unite(&all, array, dimensions)) else {
                 return vec![vec![None]; inst.operands.len()];

@@ -10,7 +10,7 @@ mod functions;
 use super::rewrite::rewrite_computation;
 use super::wrap_entry::wrap_entry;
 use crate::array::{Array, ArrayShape, Shape};
-use crate::hlo::{BinaryOp, Builder, Diagnostic, Diagnostics, Inst, InstId, Module, Op, UnaryOp, ops};
+use crate::hlo::{BinaryOp, Builder, Diagnostic, Diagnostics, Inst, InstId, LinalgStep, Module, Op, UnaryOp, ops};
 use callees::Separable;
 
 /// Runs after `expand`, on operations of the core.
@@ -119,6 +119,7 @@ fn split(
         }
         Op::Sort { .. } => callees::sort(b, op, operands, shape),
         Op::Dot(_) | Op::Convolution(_) => contraction(b, op, operands, shape.array()),
+        Op::Linalg(step) => linalg_step(b, *step, operands, shape),
         Op::CustomCall(_) | Op::Infeed | Op::Outfeed | Op::Send(_) | Op::Recv(_) | Op::Exchange(_) => {
             let outgoing: Vec<InstId> =
                 std::iter::zip(operands, before).map(|(&operand, shape)| interleave(b, operand, shape)).collect();
@@ -164,6 +165,20 @@ fn contraction(b: &mut Builder, op: &Op, operands: &[InstId], result: &ArrayShap
     let im = crossed.into_iter().flatten().reduce(|sum, term| b.binary(BinaryOp::Add, sum, term));
     let im = im.unwrap_or_else(|| b.full(&part, 0.0));
     b.tuple(&[re, im])
+}
+
+/// The step takes and gives the two parts of each complex array, one after the other.
+fn linalg_step(b: &mut Builder, step: LinalgStep, operands: &[InstId], result: &Shape) -> InstId {
+    let parts = Vec::from_iter(operands.iter().map(|&operand| b.elements(operand)));
+    let updated = parts[..step.updated].iter().map(Vec::len).sum();
+    let shape = Shape::Tuple(planar(result).arrays().into_iter().cloned().map(Shape::from).collect());
+    let split = b.push(Op::Linalg(LinalgStep { updated, is_split: true, ..step }), &parts.concat(), shape);
+    let mut parts = b.elements(split).into_iter();
+    let results = Vec::from_iter(result.arrays().into_iter().map(|array| {
+        let own = Vec::from_iter(parts.by_ref().take(if array.ty.is_complex() { 2 } else { 1 }));
+        b.results(&planar(&array.clone().into()), &own)
+    }));
+    b.tuple(&results)
 }
 
 fn planar(shape: &Shape) -> Shape {

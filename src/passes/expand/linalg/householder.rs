@@ -3,20 +3,27 @@
 //! Q is the product of the reflectors I - tau v v^H. Vector k is 0 above row k and 1 in it; the rest of it lies
 //! below the diagonal of column k. The taus are one column.
 
+use super::blocked;
 use super::matrices::{COLUMNS, Panels, ROWS};
 use super::solve::substitute;
+use super::steps::takes_steps;
+use crate::hlo::Algorithm;
 use crate::hlo::formula::{Term, repeat};
+use crate::machine::Machine;
 
 /// `geqrf`: the factors and the taus.
-pub fn qr(a: Term) -> [Term; 2] {
+pub fn qr<'f>(a: Term<'f>, machine: &Machine) -> [Term<'f>; 2] {
     // Scaling a column scales that of R, and leaves the reflectors alone.
     let (a, scales) = a.with_safe_columns();
-    let [factors, taus] = qr_in_range(a);
+    let [factors, taus] = qr_in_range(a, machine);
     [factors.times_real(scales).unless(factors.below_diagonal(), factors), taus]
 }
 
 /// `qr` of a matrix that is far from both ends of the range.
-pub fn qr_in_range(a: Term) -> [Term; 2] {
+pub fn qr_in_range<'f>(a: Term<'f>, machine: &Machine) -> [Term<'f>; 2] {
+    if takes_steps(machine, a) {
+        return blocked::qr(a);
+    }
     let [batch, m, n] = a.sizes();
     let panels = Panels::covering(m.min(n));
     let a = a.resize(&[batch, m.max(panels.extent()), n.max(panels.extent())]);
@@ -55,15 +62,44 @@ fn factor_panel<'f>(columns: Term<'f>, start: Term<'f>) -> [Term<'f>; 2] {
     })
 }
 
-/// Q c, or Q^H c.
-pub fn multiply_by_q<'f>(factors: Term<'f>, taus: Term<'f>, adjoint: bool, c: Term<'f>) -> Term<'f> {
-    let ([batch, m, _], count) = (factors.sizes(), taus.dims()[ROWS]);
-    if count == 0 {
-        return c;
+/// `orgqr`: as many columns of Q as the factors have.
+pub fn form_q<'f>(factors: Term<'f>, taus: Term<'f>, machine: &Machine) -> Term<'f> {
+    let [_, m, n] = factors.sizes();
+    if taus.dims()[ROWS] > 0 && takes_steps(machine, factors) {
+        return blocked::multiply_by_q(Algorithm::FormQ, whole_vectors(factors, taus), taus, factors.identity(m, n));
     }
-    let panels = Panels::covering(count);
-    let columns = factors.slice(COLUMNS, 0, count).transposed();
-    let v = vectors(columns, columns.positions(ROWS));
+    multiply_by_q(factors, taus, false, factors.identity(m, n), machine)
+}
+
+/// Q c, or Q^H c.
+pub fn multiply_by_q<'f>(factors: Term<'f>, taus: Term<'f>, adjoint: bool, c: Term<'f>, machine: &Machine) -> Term<'f> {
+    if taus.dims()[ROWS] == 0 {
+        c
+    } else {
+        multiply_by_reflectors(whole_vectors(factors, taus), taus, adjoint, c, machine)
+    }
+}
+
+/// As columns.
+fn whole_vectors<'f>(factors: Term<'f>, taus: Term<'f>) -> Term<'f> {
+    let columns = factors.slice(COLUMNS, 0, taus.dims()[ROWS]);
+    columns.unless(!columns.below_diagonal(), 0.0).unless(columns.on_diagonal(), 1.0)
+}
+
+/// [`multiply_by_q`] from the whole vectors, as columns. Vector k is zero above row k.
+pub fn multiply_by_reflectors<'f>(
+    vectors: Term<'f>,
+    taus: Term<'f>,
+    adjoint: bool,
+    c: Term<'f>,
+    machine: &Machine,
+) -> Term<'f> {
+    if takes_steps(machine, vectors) {
+        let algorithm = if adjoint { Algorithm::MultiplyByAdjointQ } else { Algorithm::MultiplyByQ };
+        return blocked::multiply_by_q(algorithm, vectors, taus, c);
+    }
+    let [batch, m, count] = vectors.sizes();
+    let (panels, v) = (Panels::covering(count), vectors.transposed());
     let (v, taus) = if adjoint { (v, taus.conj()) } else { (v.reverse(&[ROWS]), taus.reverse(&[ROWS])) };
     let padded = [v.resize(&[batch, panels.extent(), m]), taus.resize(&[batch, panels.extent(), 1])];
     let [c] = repeat(panels.count, padded, [c], |panel, padded, [c]| {

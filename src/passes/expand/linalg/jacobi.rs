@@ -1,28 +1,25 @@
 //! Eigenvalues and singular values by Jacobi rotations, with every row rotated at once.
 //!
-//! A matrix that is not finite, or does not converge, gets NaN results and an info of 1.
+//! It suits batches of small matrices, and GPUs. The elements must be at most about 1.
 
-use super::householder::{multiply_by_q, qr_in_range};
+use super::householder::{form_q, multiply_by_q, qr_in_range};
 use super::matrices::{COLUMNS, ROWS};
+use super::spectra::{Spectrum, sorted};
 use crate::array::ElementType;
-use crate::hlo::Op;
 use crate::hlo::formula::{Term, epsilon_and_tiniest, repeat, repeat_while};
-use crate::hlo::linalg::SingularVectors;
+use crate::machine::Machine;
 
 /// Convergence is quadratic, and takes about ten.
 const MOST_SWEEPS: u64 = 60;
 
-/// Eigenvectors as columns, ascending eigenvalues, and info, from one triangle of a Hermitian matrix.
-pub fn eigh(triangle: Term, lower: bool) -> [Term; 3] {
-    let [batch, n, _] = triangle.sizes();
-    let (epsilon, tiniest) = epsilon_and_tiniest(triangle.ty);
-    let upper = if lower { triangle.adjoint() } else { triangle };
-    let whole = upper.unless(upper.below_diagonal(), upper.adjoint());
-    let (a, scale) = normalized(whole.unless(whole.on_diagonal(), whole.real().convert(whole.ty)));
+/// Of a whole Hermitian matrix, with the values ascending.
+pub fn eigh(a: Term) -> Spectrum<1> {
+    let [batch, n, _] = a.sizes();
+    let (epsilon, tiniest) = epsilon_and_tiniest(a.ty);
 
     // The diagonal is kept apart, so that rounding at its scale never reaches the elements that are to vanish.
     let state = [a.unless(a.on_diagonal(), 0.0), a.diagonal().real().transposed(), a.identity(n, n)];
-    let ([_, values, vectors], unsettled) = sweep_until_settled(state, |partner, [rest, diagonal, vectors]| {
+    let ([_, values, vectors], failed) = sweep_until_settled(state, |partner, [rest, diagonal, vectors]| {
         let coupling = rest.reshape(&[batch, n * n, 1]).take(ROWS, rest.positions(ROWS) * n as u64 + partner);
         let root = diagonal.abs().sqrt();
         let negligible = (root * root.take(ROWS, partner) * epsilon).max(tiniest / epsilon);
@@ -32,48 +29,24 @@ pub fn eigh(triangle: Term, lower: bool) -> [Term; 3] {
         ([rest, diagonal - rotation.shift, rotation.mix(vectors, ROWS)], rotation.active)
     });
 
-    let (values, order) = sorted(values, false);
-    let vectors = vectors.take_each(ROWS, order);
-    let vectors = (vectors * vectors.slice(COLUMNS, 0, 1).phase().conj()).transposed();
-    let failed = unsettled | !scale.is_finite();
-    [vectors.unless(failed, f64::NAN), (values * scale).unless(failed, f64::NAN), failed.convert(ElementType::S32)]
+    let (values, order) = sorted(values.transposed(), false);
+    Spectrum { values, vectors: [vectors.take_each(ROWS, order).transposed()], failed }
 }
 
-pub struct Svd<'f> {
-    pub values: Term<'f>,
-    /// U and V.
-    pub vectors: Option<[Term<'f>; 2]>,
-    pub info: Term<'f>,
-}
-
-pub fn svd(a: Term, wanted: Option<SingularVectors>) -> Svd {
-    let [batch, m, n] = a.sizes();
-    let mut svd = tall_svd(if m >= n { a } else { a.adjoint() }, wanted);
-    svd.vectors = svd.vectors.map(|[long, short]| {
-        let [u, v] = if m >= n { [long, short] } else { [short, long] };
-        let phases = v.slice(ROWS, 0, 1).slice(COLUMNS, 0, m.min(n)).phase().conj();
-        [u, v].map(|side| {
-            let factors = phases.resize(&[batch, 1, side.dims()[COLUMNS]]);
-            let unpaired = side.positions(COLUMNS).ge(m.min(n) as u64);
-            (side * factors.unless(unpaired, 1.0)).unless(svd.info.ne(0), f64::NAN)
-        })
-    });
-    svd
-}
-
+/// Of a matrix with no fewer rows than columns. U has `width` columns.
+///
 /// With A = Q R, rotates the columns of R^H until they are orthogonal: R^H J = V S, so U = Q J.
-fn tall_svd(a: Term, wanted: Option<SingularVectors>) -> Svd {
-    let [batch, m, n] = a.sizes();
+pub fn svd<'f>(a: Term<'f>, width: i64, machine: &Machine) -> Spectrum<'f, 2> {
+    let [_, m, n] = a.sizes();
     let (epsilon, _) = epsilon_and_tiniest(a.ty);
     let tolerance = epsilon * (n as f64).sqrt().max(2.0);
-    let (a, scale) = normalized(a);
-    let [factors, taus] = qr_in_range(a);
+    let [factors, taus] = qr_in_range(a, machine);
     let r = factors.slice(ROWS, 0, n);
 
     // Columns are held as rows, to be contiguous.
     let columns = r.unless(r.below_diagonal(), 0.0).conj();
     let state = [columns, columns.squared_size().sum(COLUMNS), a.identity(n, n)];
-    let ([columns, _, rotations], unsettled) = sweep_until_settled(state, |partner, [columns, squares, rotations]| {
+    let ([columns, _, rotations], failed) = sweep_until_settled(state, |partner, [columns, squares, rotations]| {
         let coupling = (columns.conj() * columns.take(ROWS, partner)).sum(COLUMNS);
         let (norm, other_norm) = (squares.sqrt(), squares.sqrt().take(ROWS, partner));
         // What rounding leaves of a dependent column may never become orthogonal, only smaller.
@@ -84,30 +57,12 @@ fn tall_svd(a: Term, wanted: Option<SingularVectors>) -> Svd {
         ([columns, columns.squared_size().sum(COLUMNS), rotation.mix(rotations, ROWS)], rotation.active)
     });
 
-    let (values, order) = sorted(columns.row_norms(), true);
-    let vectors = wanted.map(|wanted| {
-        let width = if wanted == SingularVectors::Full { m } else { n };
-        let j = rotations.take_each(ROWS, order).transposed().resize(&[batch, m, width]);
-        let u = multiply_by_q(factors, taus, false, j.unless(j.on_diagonal() & j.positions(COLUMNS).ge(n as u64), 1.0));
-        // QR normalises the columns, and finds directions for those that are zero.
-        let [factors, taus] = qr_in_range(columns.take_each(ROWS, order).transposed());
-        [u, multiply_by_q(factors, taus, false, a.identity(n, n)) * factors.diagonal().phase()]
-    });
-    let failed = unsettled | !scale.is_finite();
-    Svd { values: (values * scale).unless(failed, f64::NAN), vectors, info: failed.convert(ElementType::S32) }
-}
-
-/// Each matrix divided by a power of two near its largest element, and that power.
-fn normalized(a: Term) -> (Term, Term) {
-    let scale = a.largest_part(COLUMNS).greatest(ROWS).power_of_two_below();
-    (a.map_parts(|part| part / scale), scale)
-}
-
-/// A column of values as a sorted row, and where each came from.
-fn sorted(values: Term, descending: bool) -> (Term, Term) {
-    let (row, k) = (values.transposed(), values.dims()[ROWS]);
-    let both = row.lend(|b| b.apply(Op::TopK { k, largest: descending }, &[row.id]));
-    (row.build(|b| b.element(both, 0)), row.build(|b| b.element(both, 1)))
+    let (values, order) = sorted(columns.row_norms().transposed(), true);
+    let j = rotations.take_each(ROWS, order).transposed();
+    let u = multiply_by_q(factors, taus, false, j.beside_identity(m, width), machine);
+    // QR normalises the columns, and finds directions for those that are zero.
+    let [factors, taus] = qr_in_range(columns.take_each(ROWS, order).transposed(), machine);
+    Spectrum { values, vectors: [u, form_q(factors, taus, machine) * factors.diagonal().phase()], failed }
 }
 
 /// Runs sweeps until one rotates nothing; also says which matrices did not get there.

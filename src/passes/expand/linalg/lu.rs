@@ -1,15 +1,25 @@
 //! LU with partial pivoting.
 
+use super::blocked;
 use super::matrices::{COLUMNS, Panels, ROWS};
 use super::solve::substitute;
+use super::steps::takes_steps;
 use crate::array::ElementType;
 use crate::hlo::formula::{Term, repeat};
+use crate::machine::Machine;
 
 /// `getrf`: the factors, the pivots counting from 1, and info.
-pub fn lu(a: Term) -> [Term; 3] {
-    let [batch, m, n] = a.sizes();
+pub fn lu<'f>(a: Term<'f>, machine: &Machine) -> [Term<'f>; 3] {
     // Scaling a column scales that of U, and leaves L and the pivots alone.
     let (a, scales) = a.with_safe_columns();
+    let [a, pivots] = if takes_steps(machine, a) { blocked::lu(a) } else { in_loops(a) };
+    let a = a.times_real(scales).unless(a.below_diagonal(), a);
+    [a, pivots + 1, a.diagonal().eq(0.0).info()]
+}
+
+/// The factors, and the pivots counting from 0.
+fn in_loops(a: Term) -> [Term; 2] {
+    let [batch, m, n] = a.sizes();
     let panels = Panels::covering(m.min(n));
     let a = a.resize(&[batch, m.max(panels.extent()), n.max(panels.extent())]);
     let pivots = a.zeros(ElementType::S32, &[batch, 1, panels.extent()]);
@@ -27,9 +37,7 @@ pub fn lu(a: Term) -> [Term; 3] {
         let a = a.unless(below & right, a - factors.matmul(upper));
         [a.with_window(ROWS, start, rows.unless(right, upper)).with_window(COLUMNS, start, factors), pivots]
     });
-    let a = a.resize(&[batch, m, n]);
-    let a = a.times_real(scales).unless(a.below_diagonal(), a);
-    [a, pivots.resize(&[batch, 1, m.min(n)]) + 1, a.diagonal().eq(0.0).info()]
+    [a.resize(&[batch, m, n]), pivots.resize(&[batch, 1, m.min(n)])]
 }
 
 /// Factors columns, which come as rows to be contiguous. Also gives the new order of the matrix's rows.

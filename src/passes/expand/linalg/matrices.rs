@@ -50,6 +50,20 @@ impl Term<'_> {
         zeros.unless(zeros.on_diagonal(), 1.0)
     }
 
+    /// A square matrix as the corner of an identity of this size.
+    pub(super) fn beside_identity(self, rows: i64, columns: i64) -> Self {
+        let [batch, _, n] = self.sizes();
+        let whole = self.resize(&[batch, rows, columns]);
+        whole.unless(whole.on_diagonal() & whole.positions(COLUMNS).ge(n as u64), 1.0)
+    }
+
+    /// The whole Hermitian matrix of which this has one triangle.
+    pub(super) fn hermitian(self, lower: bool) -> Self {
+        let upper = if lower { self.adjoint() } else { self };
+        let whole = upper.unless(upper.below_diagonal(), upper.adjoint());
+        whole.unless(whole.on_diagonal(), whole.real().convert(whole.ty))
+    }
+
     pub(super) fn on_diagonal(self) -> Self {
         self.positions(ROWS).eq(self.positions(COLUMNS))
     }

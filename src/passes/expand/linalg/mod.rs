@@ -1,9 +1,14 @@
-//! Linear algebra as loops of ordinary operations, so that it runs on every target with no library.
+//! Linear algebra with no library, so that it runs on every target.
 //!
-//! The routines see each operand as [batch, rows, columns], a vector being one row.
+//! The routines see each operand as [batch, rows, columns], a vector being one row. The common ones have two methods,
+//! between which `steps::takes_steps` chooses:
 //!
-//! LU (with partial pivoting), Cholesky, Householder QR and triangular solves are blocked. A tridiagonal solve is
-//! elimination with partial pivoting. Eigenproblems use Jacobi rotations, and an SVD is QR and then one-sided Jacobi.
+//! | Routine | Loops of ordinary operations: GPUs, and small matrices | Steps, which are kernels of their own |
+//! |---|---|---|
+//! | Cholesky, LU, QR, triangular solves | `cholesky`, `lu`, `householder`, `solve` | `blocked` |
+//! | eigh, SVD (`spectra`) | `jacobi` | `reduced` |
+//!
+//! A tridiagonal solve is a loop of elimination with partial pivoting.
 //!
 //! XLA's own custom calls use the same routines:
 //!
@@ -14,12 +19,16 @@
 //!   `lower,sort_eigenvalues,max_iter,tol`.
 //! - `LuDecomposition` gives L and U in one matrix, the pivots counting from 0, and the permutation of the rows.
 
+mod blocked;
 mod cholesky;
 mod householder;
 mod jacobi;
 mod lu;
 mod matrices;
+mod reduced;
 mod solve;
+mod spectra;
+mod steps;
 #[cfg(test)]
 pub(super) mod tests;
 
@@ -27,9 +36,10 @@ use crate::array::{ArrayShape, Shape};
 use crate::hlo::formula::{Formula, Term};
 use crate::hlo::linalg::{Routine, SingularVectors, SvdResults};
 use crate::hlo::{Builder, InstId};
+use crate::machine::Machine;
 
 /// The operands and result must have passed `LinalgCall::check`, or be those of a `triangular-solve`.
-pub fn call(b: &mut Builder, routine: Routine, operands: &[InstId], result: &Shape) -> InstId {
+pub fn call(b: &mut Builder, routine: Routine, operands: &[InstId], result: &Shape, machine: &Machine) -> InstId {
     let batch_rank = routine.batch_rank(b.array(operands[0]));
     let shapes = result.arrays();
     let formula = Formula::new(b);
@@ -39,7 +49,7 @@ pub fn call(b: &mut Builder, routine: Routine, operands: &[InstId], result: &Sha
     } else if operands[0].dims().contains(&0) && routine != Routine::PivotsToPermutation {
         of_empty_matrices(routine, &operands)
     } else {
-        of_matrices(routine, &operands, &shapes)
+        of_matrices(routine, &operands, &shapes, machine)
     };
     let results: Vec<InstId> = (0..)
         .zip(shapes)
@@ -48,11 +58,11 @@ pub fn call(b: &mut Builder, routine: Routine, operands: &[InstId], result: &Sha
     b.results(result, &results)
 }
 
-pub fn cholesky(b: &mut Builder, operand: InstId, lower: bool) -> InstId {
+pub fn cholesky(b: &mut Builder, operand: InstId, lower: bool, machine: &Machine) -> InstId {
     let shape = b.array(operand).clone();
     let formula = Formula::new(b);
     let a = as_matrices(formula.term(operand), shape.rank() - 2);
-    as_result((shape.element_count() > 0).then(|| cholesky::or_nan(a, lower)), &shape, a).id
+    as_result((shape.element_count() > 0).then(|| cholesky::or_nan(a, lower, machine)), &shape, a).id
 }
 
 /// Narrow floats are worked on as f32.
@@ -67,33 +77,40 @@ fn as_result<'f>(value: Option<Term<'f>>, shape: &ArrayShape, beside: Term<'f>) 
     value.map_or_else(|| beside.zeros(shape.ty, &shape.dims), |value| value.reshape(&shape.dims).convert(shape.ty))
 }
 
-fn of_matrices<'f>(routine: Routine, operands: &[Term<'f>], results: &[&ArrayShape]) -> Vec<Option<Term<'f>>> {
-    let a = operands[0];
-    let [_, m, n] = a.sizes();
+fn of_matrices<'f>(
+    routine: Routine,
+    operands: &[Term<'f>],
+    results: &[&ArrayShape],
+    machine: &Machine,
+) -> Vec<Option<Term<'f>>> {
+    let (a, m) = (operands[0], operands[0].dims()[matrices::ROWS]);
     let all = |values: &[Term<'f>]| values.iter().copied().map(Some).collect();
     match routine {
-        Routine::Lu => all(&lu::lu(a)),
+        Routine::Lu => all(&lu::lu(a, machine)),
         Routine::LuWithPermutation => {
-            let [factors, pivots, _] = lu::lu(a);
+            let [factors, pivots, _] = lu::lu(a, machine);
             all(&[factors, pivots - 1, lu::permutation(pivots - 1, m)])
         }
         Routine::PivotsToPermutation => all(&[lu::permutation(a, *results[0].dims.last().expect("a vector"))]),
-        Routine::Cholesky { lower } => all(&cholesky::in_place(a, lower)),
-        Routine::Qr => all(&householder::qr(a)),
-        Routine::FormQ => all(&[householder::multiply_by_q(a, operands[1].transposed(), false, a.identity(m, n))]),
+        Routine::Cholesky { lower } => all(&cholesky::in_place(a, lower, machine)),
+        Routine::Qr => all(&householder::qr(a, machine)),
+        Routine::FormQ => all(&[householder::form_q(a, operands[1].transposed(), machine)]),
         Routine::MultiplyByQ { left_side, adjoint } => {
             let (c, scales) = if left_side { operands[2] } else { operands[2].adjoint() }.with_safe_columns();
-            let product =
-                householder::multiply_by_q(a, operands[1].transposed(), adjoint == left_side, c).times_real(scales);
+            let product = householder::multiply_by_q(a, operands[1].transposed(), adjoint == left_side, c, machine)
+                .times_real(scales);
             all(&[if left_side { product } else { product.adjoint() }])
         }
-        Routine::Eigh { lower } => all(&jacobi::eigh(a, lower)),
-        Routine::Svd { vectors, results } => {
-            let svd = jacobi::svd(a, vectors);
-            let [first, second] = svd.vectors.map_or([None; 2], |vectors| arranged(vectors, results).map(Some));
-            vec![Some(a), Some(svd.values), first, second, Some(svd.info)]
+        Routine::Eigh { lower } => {
+            let found = spectra::eigh(a, lower, machine);
+            all(&[found.vectors[0], found.values, found.info()])
         }
-        Routine::TriangularSolve(spec) => all(&[solve::triangular(spec, a, operands[1])]),
+        Routine::Svd { vectors, results } => {
+            let found = spectra::svd(a, vectors.unwrap_or(SingularVectors::Thin), machine);
+            let [first, second] = arranged(found.vectors, results).map(|side| vectors.map(|_| side));
+            vec![Some(a), Some(found.values), first, second, Some(found.info())]
+        }
+        Routine::TriangularSolve(spec) => all(&[solve::triangular(spec, a, operands[1], machine)]),
         Routine::TridiagonalSolve { with_factors } => {
             let values = solve::tridiagonal([a, operands[1], operands[2]], operands[3]);
             all(if with_factors { &values } else { &values[3..4] })

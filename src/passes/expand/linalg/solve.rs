@@ -1,20 +1,25 @@
 //! Triangular and tridiagonal systems.
 
+use super::blocked;
 use super::matrices::{COLUMNS, Panels, ROWS};
+use super::steps::takes_steps;
 use crate::hlo::formula::{Term, repeat};
 use crate::hlo::{MatrixTranspose, TriangularSolveSpec};
+use crate::machine::Machine;
 
-/// Each case is a lower triangle on the left, once its matrices are transposed or reversed.
-pub fn triangular<'f>(spec: TriangularSolveSpec, a: Term<'f>, b: Term<'f>) -> Term<'f> {
+/// Each case is a triangle on the left, once its matrices are transposed; and a lower one, once they are reversed.
+pub fn triangular<'f>(spec: TriangularSolveSpec, a: Term<'f>, b: Term<'f>, machine: &Machine) -> Term<'f> {
     let a = if spec.transpose == MatrixTranspose::Adjoint { a.conj() } else { a };
     let transposed = (spec.transpose != MatrixTranspose::None) == spec.left_side;
-    let a = if transposed { a.transposed() } else { a };
     // Each product of an element and an unknown is of b's size, whatever a's is.
     let (b, scales) = if spec.left_side { b } else { b.transposed() }.with_safe_columns();
-    let x = if spec.lower != transposed {
-        lower_triangular(a, spec.unit_diagonal, b)
+    let oriented = if transposed { a.transposed() } else { a };
+    let x = if takes_steps(machine, a) {
+        blocked::solve(a, [spec.lower, transposed, spec.unit_diagonal], b)
+    } else if spec.lower != transposed {
+        lower_triangular(oriented, spec.unit_diagonal, b)
     } else {
-        lower_triangular(a.reverse(&[ROWS, COLUMNS]), spec.unit_diagonal, b.reverse(&[ROWS])).reverse(&[ROWS])
+        lower_triangular(oriented.reverse(&[ROWS, COLUMNS]), spec.unit_diagonal, b.reverse(&[ROWS])).reverse(&[ROWS])
     };
     let x = x.times_real(scales);
     if spec.left_side { x } else { x.transposed() }
