@@ -171,6 +171,7 @@ impl<'c> Translator<'c, '_> {
                 Statement::Store { buffer, offset, value } => {
                     let store = self.builder.build_store(self.address(*buffer, *offset)?, self.get(*value))?;
                     store.set_alignment(self.alignment(*buffer, *offset))?;
+                    store.set_volatile(self.would_be_masked(*buffer, *value))?;
                 }
                 Statement::Prefetch { buffer, offset } => self.prefetch(self.address(*buffer, *offset)?)?,
                 Statement::Loop(looped) => self.counted_loop(looped)?,
@@ -183,6 +184,16 @@ impl<'c> Translator<'c, '_> {
             }
         }
         Ok(())
+    }
+
+    /// Whether LLVM would make a masked store of this one, unless it is volatile. That takes many times as long on
+    /// AMD's cores, and no later load can be forwarded from it.
+    fn would_be_masked(&self, buffer: BufferId, value: Value) -> bool {
+        let node = |value: Value| &self.kernel.values[value.index()].0;
+        let is_old = |arm| matches!(*node(arm), Node::Load { buffer: loaded, .. } if loaded == buffer);
+        self.convention == Convention::Cpu
+            && self.kernel.buffers[buffer.0 as usize].storage != Storage::Variable
+            && matches!(*node(value), Node::Select(_, on_true, on_false) if is_old(on_true) || is_old(on_false))
     }
 
     fn call(&self, call: &Call) -> Result<()> {

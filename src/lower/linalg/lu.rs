@@ -43,8 +43,10 @@ impl<'b> Search<'b> {
     fn offer(&self, row: Term<'b>, element: Number<'b>, is_first: Term<'b>) {
         let size = element.taxicab_size();
         let is_better = size.gt(self.size.get()) | is_first;
-        self.row.update(|best| best.unless(is_better, row));
-        self.size.update(|best| best.unless(is_better, size));
+        row.code().when(is_better, || {
+            self.row.set(row);
+            self.size.set(size);
+        });
     }
 }
 
@@ -57,14 +59,16 @@ fn factor_strip<'b>(strip: Array<'b>, start: Term<'b>, pivots: Array<'b, Term<'b
         let (k, next) = (top - start, (top - start + 1).smaller(width - 1));
         pivots.set_position(top, search.row.get());
         swap_rows(strip, top, search.row.get());
-        let (pivot_row, pivot) = (strip.at(top).get(j), strip.at(top).get(k));
+        let (pivot_row, pivot, next_of_pivot) = (strip.at(top).get(j), strip.at(top).get(k), strip.at(top).get(next));
         let divisor = pivot.unless(pivot.is_zero(), pivot.like(1.0));
         code.each(top + 1, rows, |i| {
             let row = strip.at(i);
             let multiplier = row.get(k) / divisor;
-            row.update(j, |old| old.unless(j.past(k).gt(0), old.less_product(multiplier, pivot_row)));
-            search.offer(i, row.get(next), i.eq(top + 1));
-            row.set(k, multiplier);
+            search.offer(i, row.get(next).less_product(multiplier, next_of_pivot), i.eq(top + 1));
+            row.update(j, |old| {
+                let eliminated = old.less_product(multiplier, pivot_row).unless(j.past(k).eq(0), multiplier);
+                old.unless(j.past(k).ge(0), eliminated)
+            });
         });
     });
 }

@@ -194,6 +194,24 @@ impl<'b, T: Element<'b>> Array<'b, T> {
     }
 }
 
+impl<'b> Array<'b> {
+    /// The side of a square that is transposed in registers.
+    pub const TILE: i64 = 8;
+
+    /// Copies the square of a matrix that starts at this row and column to its place in the transpose.
+    pub fn transpose_tile(self, row: Term<'b>, column: Term<'b>, transpose: Self) {
+        let rows = Vec::from_iter((0..Self::TILE).map(|i| self.at(row + i).get(Lanes::new(column, Self::TILE))));
+        let transposed = |part: fn(Number<'b>) -> Term<'b>| {
+            self.code().with_builder(|b| b.transpose(rows.iter().map(|&row| part(row).value()).collect()))
+        };
+        let (re, im) = (transposed(|it| it.re), self.place.im.map(|_| transposed(Number::imag)));
+        for (i, at) in (0..Self::TILE).zip(0..) {
+            let line = Number { re: row.with(re[at]), im: im.as_ref().map(|im| row.with(im[at])) };
+            transpose.at(column + i).set(Lanes::new(row, Self::TILE), line);
+        }
+    }
+}
+
 impl<'b> Array<'b, Term<'b>> {
     /// An element of an array of s32, as a position.
     pub fn position(self, at: impl Operand) -> Term<'b> {

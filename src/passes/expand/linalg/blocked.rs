@@ -2,7 +2,7 @@
 
 use super::matrices::{COLUMNS, ROWS};
 use super::steps::{rounded_up, step, strip_width};
-use crate::array::ElementType;
+use crate::array::{ArrayShape, ElementType};
 use crate::hlo::formula::{Term, repeat};
 use crate::hlo::{Algorithm, LinalgStep};
 
@@ -13,6 +13,11 @@ const FEW_COLUMNS: i64 = 3;
 /// nothing beside it.
 fn step_count(strips: Term, panels: i64) -> i64 {
     panels + i64::from(strips.dims()[1] > 1)
+}
+
+/// The width of a panel that need not be a whole strip, where there are only so many columns.
+fn narrowed(width: i64, columns: i64) -> i64 {
+    width.min(rounded_up(columns, LinalgStep::ROW_MULTIPLE))
 }
 
 /// U with U^H U = A, from the upper triangle. A pivot that is not positive leaves its sign on the diagonal.
@@ -42,8 +47,10 @@ pub fn qr(a: Term) -> [Term; 2] {
     let (strips, panels) = (a.in_strips(width), rounded_up(count, width) / width);
     let zeros = |dims: &[i64]| a.zeros(a.ty, &[&[batch, panels], dims].concat());
     let state = [strips, zeros(&strips.dims()[2..]), zeros(&[width, width]), zeros(&[width])];
+    let columns = [batch, narrowed(width, n) + 1, rounded_up(m, LinalgStep::MOST_LANES)];
     let [strips, _, _, taus] = repeat(step_count(strips, panels), [], state, |panel, [], state| {
-        step(Algorithm::QrPanel, &state, &[panel], &[])
+        let [state @ .., _] = step::<5>(Algorithm::QrPanel, &state, &[panel], &[ArrayShape::new(a.ty, columns)]);
+        state
     });
     [strips.out_of_strips(m, n), taus.reshape(&[batch, panels * width, 1]).slice(ROWS, 0, count)]
 }
@@ -51,7 +58,7 @@ pub fn qr(a: Term) -> [Term; 2] {
 /// One of the products with Q, from its whole vectors as columns, and a column of taus.
 pub fn multiply_by_q<'f>(algorithm: Algorithm, vectors: Term<'f>, taus: Term<'f>, c: Term<'f>) -> Term<'f> {
     let ([batch, m, n], count) = (c.sizes(), taus.dims()[ROWS]);
-    let width = strip_width(count);
+    let width = narrowed(strip_width(count), count);
     let (vectors, panels) = (vectors.in_strips(width), rounded_up(count, width) / width);
     let taus = taus.resize(&[batch, panels * width, 1]).reshape(&[batch, panels, width]);
     let (vectors, taus) = match algorithm {
