@@ -52,7 +52,7 @@ macro_rules! ops {
     };
     (Elementwise) => {
         Op::Unary(_) | Op::Binary(_) | Op::Ternary(_) | Op::Compare { .. }
-            | Op::Convert | Op::StochasticConvert | Op::ReducePrecision { .. }
+            | Op::Convert | Op::StochasticConvert | Op::ReducePrecision { .. } | Op::Lgamma | Op::Digamma
     };
     (View) => {
         Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. } | Op::Slice(_)

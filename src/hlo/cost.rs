@@ -3,9 +3,6 @@
 use super::{BinaryOp, Op, TernaryOp, UnaryOp};
 use crate::array::ElementType;
 
-/// A call for each lane of a register.
-const LIBRARY: u32 = 200;
-
 /// A rough count of simple vector instructions for `op` on operands of type `ty`.
 pub fn arithmetic_cost(op: &Op, ty: ElementType) -> u32 {
     let widen_and_round = match ty {
@@ -22,6 +19,7 @@ pub fn arithmetic_cost(op: &Op, ty: ElementType) -> u32 {
         Op::Ternary(TernaryOp::Clamp) => 3 + widen_and_round,
         Op::ReducePrecision { .. } => 10,
         Op::StochasticConvert => 20,
+        Op::Lgamma | Op::Digamma => 150,
         _ => 1 + widen_and_round / 2,
     }
 }
@@ -38,8 +36,8 @@ fn unary(op: UnaryOp, ty: ElementType) -> u32 {
         Rsqrt => 16,
         Exp | Exp2 => by_width(14, 22),
         Tanh | Logistic | Expm1 | Log | Log2 | Log1p | Sinh | Cosh => by_width(24, 36),
-        Erf | Sin | Cos => by_width(22, LIBRARY),
-        Tan | Asin | Acos | Atan | Cbrt => by_width(35, LIBRARY),
+        Erf | Sin | Cos => by_width(22, 45),
+        Tan | Asin | Acos | Atan | Cbrt => by_width(35, 55),
         Asinh | Acosh | Atanh => by_width(50, 65),
     }
 }
@@ -51,10 +49,10 @@ fn binary(op: BinaryOp, ty: ElementType) -> u32 {
         Add | Subtract | Multiply | And | Or | Xor => 1,
         Maximum | Minimum | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => 2,
         Divide if ty.is_float() => 6,
-        Remainder if ty.is_float() => LIBRARY,
+        Remainder if ty.is_float() => 20,
         MulHigh => 8,
         Divide | Remainder => 20,
-        Atan2 | Power if ty == ElementType::F64 => LIBRARY,
+        Power if ty == ElementType::F64 => 120,
         Atan2 => 45,
         Power => 80,
     }

@@ -167,6 +167,8 @@ impl Op {
             | Self::Binary(_)
             | Self::Ternary(_)
             | Self::Convert
+            | Self::Lgamma
+            | Self::Digamma
             | Self::BitcastConvert
             | Self::StochasticConvert
             | Self::Reshape

@@ -35,6 +35,9 @@ pub enum Op {
         exponent_bits: u32,
         mantissa_bits: u32,
     },
+    /// This and `Digamma` are internal: `expand` makes them of JAX's custom calls.
+    Lgamma,
+    Digamma,
     Map(ComputationId),
 
     /// `dims[i]` is where the operand's dimension `i` lies in the result.

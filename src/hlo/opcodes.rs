@@ -62,6 +62,8 @@ opcodes! {
         Op::StochasticConvert => "stochastic-convert", blank Op::StochasticConvert;
         Op::ReducePrecision { .. } => "reduce-precision",
             blank Op::ReducePrecision { exponent_bits: 0, mantissa_bits: 0 };
+        Op::Lgamma => "lgamma";
+        Op::Digamma => "digamma";
         Op::Map(callee) => "map", blank Op::Map(UNSET), calls [callee];
 
         Op::Broadcast { .. } => "broadcast", blank Op::Broadcast { dims: Vec::new() };

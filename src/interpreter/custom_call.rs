@@ -1,16 +1,14 @@
 //! The custom calls that front ends emit. Nothing verifies their operands beforehand, so that is done here.
 
-use super::element::{Element, collect, elements};
+use super::element::Element;
 use super::machine::Machine;
 use super::movement::resize;
 use super::value::RuntimeValue;
-use super::{dynamic, linalg, sort};
+use super::{dynamic, elementwise, linalg, sort};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape};
 use crate::hlo::custom_call::{CustomCallKind, Interface, classify};
-use crate::hlo::formula::{BERNOULLI, DIGAMMA_ROOT};
-use crate::hlo::{CustomCallSpec, Diagnostic, Diagnostics, Inst};
+use crate::hlo::{CustomCallSpec, Diagnostic, Diagnostics, Inst, Op};
 use anyhow::{Error, Result, bail, ensure};
-use std::f64::consts::PI;
 
 pub fn apply(
     machine: &mut Machine,
@@ -50,8 +48,12 @@ pub fn apply(
         (CustomCallKind::Uninitialized, [], [result]) => {
             vec![Array::zeroed(ArrayShape::new(result.ty, &result.dims[..]))]
         }
-        (CustomCallKind::Lgamma, [x], _) if x.shape().ty.is_float() => vec![map_floats(x, libm::lgamma)],
-        (CustomCallKind::Digamma, [x], _) if x.shape().ty.is_float() => vec![map_floats(x, digamma)],
+        (CustomCallKind::Lgamma, [x], _) if x.shape().ty.is_float() => {
+            vec![elementwise::on_arrays(&Op::Lgamma, &operands, x.shape().ty)?]
+        }
+        (CustomCallKind::Digamma, [x], _) if x.shape().ty.is_float() => {
+            vec![elementwise::on_arrays(&Op::Digamma, &operands, x.shape().ty)?]
+        }
         (CustomCallKind::PadToStatic, [x], [padded, ..]) if x.shape().rank() == padded.rank() => {
             let sizes = (0..padded.rank()).map(|dim| dynamic::size(x, dim));
             [resize(x, &padded.dims)].into_iter().chain(sizes).collect()
@@ -123,32 +125,4 @@ pub fn call_back(
 /// The others are given operands padded to their bounds.
 pub fn takes_actual_sizes(spec: &CustomCallSpec) -> bool {
     !matches!(classify(spec), Ok(CustomCallKind::Linalg(_)))
-}
-
-fn map_floats(operand: &Array, function: fn(f64) -> f64) -> Array {
-    let shape = operand.shape();
-    let images = elements(operand).map(|x| Element::rounded(shape.ty, Scalar::Float(function(x.value().to_f64()))));
-    collect(shape.ty, &shape.dims, images)
-}
-
-/// At zero, the sign says which side of the pole is meant. The other poles give NaN.
-fn digamma(x: f64) -> f64 {
-    const TERMS: u32 = 12;
-    if x < 0.0 {
-        let fraction = x - x.round();
-        return if fraction == 0.0 { f64::NAN } else { digamma(1.0 - x) - PI / libm::tan(PI * fraction) };
-    }
-    if x == 0.0 || x == f64::INFINITY {
-        return x - 1.0 / x;
-    }
-    // As digamma(x) - digamma(root), term by term, so that nothing cancels beside the root.
-    let (root, gap) = (DIGAMMA_ROOT[0], x - DIGAMMA_ROOT[0] - DIGAMMA_ROOT[1]);
-    let difference = |k: u32| gap / (x + f64::from(k)) / (root + f64::from(k));
-    // The recurrence carries both to where the asymptotic series is exact in f64.
-    let raised = root + f64::from(TERMS);
-    let log_ratio = libm::log1p(gap / raised);
-    let powers = (1..).map(|k| f64::from(2 * k));
-    let series =
-        powers.zip(BERNOULLI).map(|(n, number)| number / n * libm::pow(raised, -n) * libm::expm1(-n * log_ratio));
-    (0..TERMS).rev().map(difference).sum::<f64>() + difference(TERMS) / 2.0 - series.sum::<f64>() + log_ratio
 }

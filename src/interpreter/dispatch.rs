@@ -35,6 +35,8 @@ pub fn apply(machine: &mut Machine, op: &Op, mut operands: Vec<Array>, results: 
         | Op::Compare { .. }
         | Op::Convert
         | Op::StochasticConvert
+        | Op::Lgamma
+        | Op::Digamma
         | Op::ReducePrecision { .. } => vec![elementwise::on_arrays(op, x, results[0].ty)?],
         Op::BitcastConvert => vec![convert::bitcast(&x[0], results[0])],
         Op::Map(body) => vec![callee::map(machine, *body, x, results[0])?],

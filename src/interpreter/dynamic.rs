@@ -209,6 +209,8 @@ pub fn apply(
         | Op::Compare { .. }
         | Op::Convert
         | Op::StochasticConvert
+        | Op::Lgamma
+        | Op::Digamma
         | Op::ReducePrecision { .. }
         | Op::Map(_)
         | Op::Reduce { .. }

@@ -3,9 +3,11 @@
 use super::element::Element;
 use super::{complex, convert};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Specials};
+use crate::hlo::formula::{BERNOULLI, DIGAMMA_ROOT};
 use crate::hlo::{BinaryOp, CompareOrder, Direction, Op, TernaryOp, UnaryOp, ops};
 use anyhow::{Context, Result};
 use std::cmp::Ordering;
+use std::f64::consts::PI;
 
 pub fn on_arrays(op: &Op, operands: &[Array], ty: ElementType) -> Result<Array> {
     let mut result = Array::zeroed(ArrayShape::new(ty, operands[0].shape().dims.clone()));
@@ -30,6 +32,8 @@ pub fn apply(op: &Op, x: &[Element], ty: ElementType) -> Result<Element> {
         Op::ReducePrecision { exponent_bits, mantissa_bits } => {
             convert::reduce_precision(x[0], exponent_bits, mantissa_bits)
         }
+        Op::Lgamma => Some(Element::rounded(ty, Scalar::Float(libm::lgamma(x[0].value().to_f64())))),
+        Op::Digamma => Some(Element::rounded(ty, Scalar::Float(digamma(x[0].value().to_f64())))),
         ops!(Plumbing | View | Indexing | Reduction | Contraction | Root) => None,
         ops!(Fusion | ControlFlow | HostCall | Removed) => None,
     };
@@ -235,4 +239,26 @@ fn compare(direction: Direction, order: CompareOrder, x: Element, y: Element) ->
         Direction::Gt => ordering.is_some_and(Ordering::is_gt),
         Direction::Ge => ordering.is_some_and(Ordering::is_ge),
     }
+}
+
+/// At zero, the sign says which side of the pole is meant. The other poles give NaN.
+fn digamma(x: f64) -> f64 {
+    const TERMS: u32 = 12;
+    if x < 0.0 {
+        let fraction = x - x.round();
+        return if fraction == 0.0 { f64::NAN } else { digamma(1.0 - x) - PI / libm::tan(PI * fraction) };
+    }
+    if x == 0.0 || x == f64::INFINITY {
+        return x - 1.0 / x;
+    }
+    // As digamma(x) - digamma(root), term by term, so that nothing cancels beside the root.
+    let (root, gap) = (DIGAMMA_ROOT[0], x - DIGAMMA_ROOT[0] - DIGAMMA_ROOT[1]);
+    let difference = |k: u32| gap / (x + f64::from(k)) / (root + f64::from(k));
+    // The recurrence carries both to where the asymptotic series is exact in f64.
+    let raised = root + f64::from(TERMS);
+    let log_ratio = libm::log1p(gap / raised);
+    let powers = (1..).map(|k| f64::from(2 * k));
+    let series =
+        powers.zip(BERNOULLI).map(|(n, number)| number / n * libm::pow(raised, -n) * libm::expm1(-n * log_ratio));
+    (0..TERMS).rev().map(difference).sum::<f64>() + difference(TERMS) / 2.0 - series.sum::<f64>() + log_ratio
 }

@@ -26,6 +26,8 @@ pub struct Builder {
     pub(super) locals_end: u64,
     /// See [`Self::stop_unless`]: each condition, and how many statements come before it.
     pub(super) guards: Vec<(Value, usize)>,
+    /// What [`Self::patch_rare_lanes`] gave for a mask and the usual values.
+    pub(super) patched: FxHashMap<(Value, Vec<Value>), Vec<Value>>,
     scope_count: u32,
     homes: Vec<Home>,
     known: FxHashMap<(Node, Type), Value>,
@@ -50,6 +52,7 @@ impl Builder {
             scopes,
             locals_end: 0,
             guards: Vec::new(),
+            patched: FxHashMap::default(),
             scope_count: 1,
             homes: Vec::new(),
             known: FxHashMap::default(),
@@ -60,7 +63,8 @@ impl Builder {
         self.kernel.body = self.close_scope(Vec::new());
         for (condition, before) in self.guards.into_iter().rev() {
             let then = Block { statements: self.kernel.body.statements.split_off(before), yields: Vec::new() };
-            let guarded = Statement::If { condition, then, otherwise: Block::default(), results: Vec::new() };
+            let (otherwise, results) = (Block::default(), Vec::new());
+            let guarded = Statement::If { condition, is_rare: false, then, otherwise, results };
             self.kernel.body.statements.push(guarded);
         }
         self.kernel

@@ -3,6 +3,13 @@
 use super::*;
 use crate::index::Expr;
 
+#[derive(Clone, Copy, PartialEq)]
+enum BranchKind {
+    Plain,
+    Speculative,
+    Rare,
+}
+
 impl Builder {
     /// Runs the kernel as `count` independent tasks or blocks; returns which one this is.
     pub fn tasks(&mut self, count: i64) -> Expr {
@@ -135,7 +142,7 @@ impl Builder {
 
     /// Builds `arm(true)` for when the scalar `condition` holds and `arm(false)` for when it does not.
     pub fn branch(&mut self, condition: Value, arm: impl FnMut(&mut Self, bool) -> Vec<Value>) -> Vec<Value> {
-        self.branch_with_floor(condition, true, arm)
+        self.branch_of_kind(condition, BranchKind::Plain, arm)
     }
 
     /// A branch out of which values are hoisted as out of a loop, so they must be safe to compute either way.
@@ -144,19 +151,46 @@ impl Builder {
         condition: Value,
         arm: impl FnMut(&mut Self, bool) -> Vec<Value>,
     ) -> Vec<Value> {
-        self.branch_with_floor(condition, false, arm)
+        self.branch_of_kind(condition, BranchKind::Speculative, arm)
     }
 
-    fn branch_with_floor(
+    /// `usual`, but what `rare` builds in the lanes of `mask`. That runs only if there are any, and may read only what
+    /// `mask` and `usual` depend on. Like other values, the results are shared: equal arguments must mean an equal `rare`.
+    pub fn patch_rare_lanes(
+        &mut self,
+        mask: Value,
+        usual: &[Value],
+        rare: impl Fn(&mut Self) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let key = (mask, usual.to_vec());
+        if let Some(known) = self.patched.get(&key).filter(|known| known.iter().all(|&value| self.is_visible(value))) {
+            return known.clone();
+        }
+        let patched = self.at_depth(self.outermost_depth(usual.iter().copied().chain([mask])), |b| {
+            let has_any = b.any(mask);
+            b.branch_of_kind(has_any, BranchKind::Rare, |b, holds| {
+                if !holds {
+                    return usual.to_vec();
+                }
+                let patches = rare(b);
+                b.select_all(mask, &patches, usual)
+            })
+        });
+        self.patched.insert(key, patched.clone());
+        patched
+    }
+
+    fn branch_of_kind(
         &mut self,
         condition: Value,
-        is_floor: bool,
+        kind: BranchKind,
         mut arm: impl FnMut(&mut Self, bool) -> Vec<Value>,
     ) -> Vec<Value> {
         if let Some(bit) = self.as_constant(condition) {
             return arm(self, bit == 1);
         }
         debug_assert_eq!(self.lanes(condition), 1);
+        let (is_floor, is_rare) = (kind != BranchKind::Speculative, kind == BranchKind::Rare);
         self.open_scope(is_floor);
         let on_true = arm(self, true);
         let first = self.scopes.pop().expect("the scope just opened");
@@ -168,7 +202,7 @@ impl Builder {
         let on_true = self.with_lanes_of(&on_true, &otherwise.yields);
         let then = self.close_scope(on_true);
         let results = self.bind(&then.yields);
-        self.push(Statement::If { condition, then, otherwise, results: results.clone() });
+        self.push(Statement::If { condition, is_rare, then, otherwise, results: results.clone() });
         results
     }
 

@@ -26,6 +26,7 @@ impl Kernel {
                 let latency = if looped.carried.is_empty() { 0.0 } else { 3.0 * machine.issue_width };
                 4.0 + looped.trips as f64 * (1.0 + self.block_cost(&looped.body, machine)).max(latency)
             }
+            Statement::If { is_rare: true, otherwise, .. } => 2.0 + self.block_cost(otherwise, machine),
             Statement::If { then, otherwise, .. } => {
                 2.0 + self.block_cost(then, machine).max(self.block_cost(otherwise, machine))
             }

@@ -237,6 +237,8 @@ pub enum Statement {
     Loop(Box<Loop>),
     If {
         condition: Value,
+        /// Whether the condition seldom holds, so that costs and the choice of registers pass over `then`.
+        is_rare: bool,
         then: Block,
         otherwise: Block,
         results: Vec<Value>,

@@ -175,8 +175,8 @@ impl<'c> Translator<'c, '_> {
                 }
                 Statement::Prefetch { buffer, offset } => self.prefetch(self.address(*buffer, *offset)?)?,
                 Statement::Loop(looped) => self.counted_loop(looped)?,
-                Statement::If { condition, then, otherwise, results } => {
-                    self.branch(*condition, [then, otherwise], results)?
+                Statement::If { condition, is_rare, then, otherwise, results } => {
+                    self.branch(*condition, *is_rare, [then, otherwise], results)?
                 }
                 Statement::Call(call) => self.call(call)?,
                 Statement::Barrier => self.barrier()?,
@@ -252,9 +252,14 @@ impl<'c> Translator<'c, '_> {
         Ok(())
     }
 
-    fn branch(&mut self, condition: Value, arms: [&Block; 2], results: &[Value]) -> Result<()> {
+    fn branch(&mut self, condition: Value, is_rare: bool, arms: [&Block; 2], results: &[Value]) -> Result<()> {
         let (starts, after) = ([self.new_block(), self.new_block()], self.new_block());
-        self.builder.build_conditional_branch(self.get(condition).into_int_value(), starts[0], starts[1])?;
+        let jump = self.builder.build_conditional_branch(self.get(condition).into_int_value(), starts[0], starts[1])?;
+        if is_rare {
+            let name = self.context.metadata_string("branch_weights");
+            let weights = self.context.metadata_node(&[name.into(), self.word(1).into(), self.word(2000).into()]);
+            jump.set_metadata(weights, self.context.get_kind_id("prof"))?;
+        }
         self.builder.position_at_end(after);
         let results = self.phis(results)?;
         for (arm, start) in arms.into_iter().zip(starts) {

@@ -31,6 +31,11 @@ pub fn unary(op: UnaryOp, [operand]: [&ArrayShape; 1]) -> Inferred<ArrayShape> {
     Ok(operand.with_type(result))
 }
 
+pub fn gamma([operand]: [&ArrayShape; 1]) -> Inferred<ArrayShape> {
+    of_type(operand, types::FLOAT, "the operand")?;
+    Ok(operand.clone())
+}
+
 pub fn binary(op: BinaryOp, operands: [&ArrayShape; 2]) -> Inferred<ArrayShape> {
     use BinaryOp::*;
     same_type(&operands, "the operands")?;

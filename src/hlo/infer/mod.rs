@@ -49,6 +49,7 @@ pub fn result_shape(module: &Module, op: &Op, operands: &[&Shape], declared: Opt
         Op::Convert => arrays::<1>(operands)?[0].with_type(declared_array()?.ty).into(),
         Op::BitcastConvert => elementwise::bitcast_convert(arrays(operands)?, declared_array()?.ty)?.into(),
         Op::StochasticConvert => elementwise::stochastic_convert(arrays(operands)?, declared_array()?.ty)?.into(),
+        Op::Lgamma | Op::Digamma => elementwise::gamma(arrays(operands)?)?.into(),
         Op::ReducePrecision { exponent_bits, .. } => {
             elementwise::reduce_precision(arrays(operands)?, *exponent_bits)?.into()
         }

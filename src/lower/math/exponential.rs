@@ -1,9 +1,13 @@
-//! Exponentials and the functions made from them, on f32 and, unless they say otherwise, f64.
+//! Exponentials and the functions made from them, on f32 and f64.
 
 use super::coefficients::*;
+use super::pair::Pair;
 use super::term::Term;
 use crate::kernel::Prim;
 use std::f64::consts::{LN_2, LOG2_E};
+
+/// ln 2 as a sum. The first part is short, so that its product with any exponent of f64 is exact.
+pub const LN_2_PARTS: [f64; 2] = [0.6931471805592082, 7.371002565167799e-13];
 
 /// An integer, as the sum of it and a number whose last place is one. The sum's low bits are the integer's.
 #[derive(Clone, Copy)]
@@ -50,7 +54,7 @@ fn underflow_threshold(x: Term<'_>) -> f64 {
 
 /// `x - n ln 2`. The first part of the constant is short, so that its product is exact.
 fn reduce<'b>(x: Term<'b>, n: Term<'b>) -> Term<'b> {
-    let [high, low] = x.by_width([0.693145751953125, 1.4286068203e-6], [0.6931471805592082, 7.371002565167799e-13]);
+    let [high, low] = x.by_width([0.693145751953125, 1.4286068203e-6], LN_2_PARTS);
     n.mul_add(-low, n.mul_add(-high, x))
 }
 
@@ -129,18 +133,34 @@ pub fn cosh(x: Term<'_>) -> Term<'_> {
     half + 0.25 / half
 }
 
-/// For f32.
 pub fn sinh(x: Term<'_>) -> Term<'_> {
     let half = half_exp_of_magnitude(x);
-    (half - 0.25 / half).unless(x.abs().lt(1.0), x.abs().odd_polynomial(SINH_F32)).times_sign_of(x)
+    let near_zero = x.abs().odd_polynomial(x.by_width(SINH_F32, SINH_F64));
+    (half - 0.25 / half).unless(x.abs().lt(1.0), near_zero).times_sign_of(x)
 }
 
-/// For f32. As `w / sqrt(1 + w²)`, which hides the errors of `w` as it nears 1 and never passes it.
 pub fn erf(x: Term<'_>) -> Term<'_> {
+    if x.prim() == Prim::F32 { erf_of_single(x) } else { erf_of_double(x) }
+}
+
+/// A polynomial below 1, and above it 1 less the complement.
+fn erf_of_double(x: Term<'_>) -> Term<'_> {
+    let magnitude = x.abs().at_most(6.0);
+    let square = magnitude * magnitude;
+    let near_zero = times_one_plus(magnitude, square.polynomial(ERF_NEAR_ZERO_F64));
+    let scaled_complement = ((magnitude - 1.0) / (magnitude + 2.0)).polynomial(ERFCX_F64);
+    (-exp(-square)).mul_add(scaled_complement, 1.0).unless(magnitude.lt(1.0), near_zero).times_sign_of(x)
+}
+
+/// `x + x × excess`. Unfused, the product with the excess alone would flush for the least `x`.
+fn times_one_plus<'b>(x: Term<'b>, excess: Term<'b>) -> Term<'b> {
+    if x.machine().instructions.has_fma { x.mul_add(excess, x) } else { x * (excess + 1.0) }
+}
+
+/// As `w / sqrt(1 + w²)`, which hides the errors of `w` as it nears 1 and never passes it.
+fn erf_of_single(x: Term<'_>) -> Term<'_> {
     let x = x.within(5.0);
-    let excess = (x * x).polynomial(ERF_F32);
-    // Unfused, the product with the excess alone would flush for the least arguments.
-    let w = if x.machine().instructions.has_fma { x.mul_add(excess, x) } else { x * (excess + 1.0) };
+    let w = times_one_plus(x, (x * x).polynomial(ERF_F32));
     w / w.mul_add(w, 1.0).sqrt()
 }
 
@@ -150,4 +170,15 @@ pub fn exp_to_single(x: Term<'_>) -> Term<'_> {
     let n = Rounded::exponent(x, LOG2_E, 0);
     let r = n.number().mul_add(-LN_2, x);
     (r.mul_add(r.polynomial(POWER_EXP_F64), 1.0) * n.power_of_two()).signed_to(Prim::F32)
+}
+
+/// `exp` of a pair of f64, to within little more than its rounding.
+pub fn exp_of_pair(x: Pair<'_>) -> Term<'_> {
+    const OUT_OF_RANGE: f64 = 750.0;
+    let (high, low) = (x.high.within(OUT_OF_RANGE), x.low.if_else(x.high.abs().lt(OUT_OF_RANGE), 0.0));
+    let n = Rounded::product(high, LOG2_E, 0).number();
+    let r = Pair::sum(n.mul_add(-LN_2_PARTS[0], high), n.mul_add(-LN_2_PARTS[1], low));
+    let linear = Pair::sum(high.like(1.0), r.high);
+    let rest = (r.high * r.high).mul_add(r.high.polynomial(EXPM1_F64), r.low.mul_add(linear.high, linear.low));
+    scale(linear.high + rest, n)
 }

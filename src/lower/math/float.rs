@@ -2,19 +2,29 @@
 
 use super::narrow::{self, format_of};
 use super::term::Term;
-use super::{exponential, logarithm, power, trigonometry};
+use super::{exponential, logarithm, power, remainder, trigonometry};
 use crate::array::{ElementType, Specials};
 use crate::hlo::{BinaryOp, UnaryOp};
 use crate::kernel::{Binary, Prim, Unary};
 
 type Routine = fn(Term<'_>) -> Term<'_>;
 
+/// Whether our routines serve for this type. They count on denormals being flushed.
+fn is_flushed(x: Term<'_>) -> bool {
+    x.prim() == Prim::F32 || x.machine().instructions.flushes_f64_denormals
+}
+
+fn routine_or_library<'b>(x: Term<'b>, name: &str, routine: Routine) -> Term<'b> {
+    if is_flushed(x) { routine(x) } else { x.library(name, &[]) }
+}
+
+pub fn log(x: Term<'_>) -> Term<'_> {
+    routine_or_library(x, "log", logarithm::log)
+}
+
 pub fn unary(op: UnaryOp, ty: ElementType, operand: Term<'_>) -> Term<'_> {
     let x = narrow::widen(operand, ty);
-    // Our routines count on denormals being flushed.
-    let is_flushed = x.prim() == Prim::F32 || x.machine().instructions.flushes_f64_denormals;
-    let any_width = |name, routine: Routine| if is_flushed { routine(x) } else { x.library(name, &[]) };
-    let single = |name, routine: Routine| if x.prim() == Prim::F32 { routine(x) } else { x.library(name, &[]) };
+    let function = |name, routine| routine_or_library(x, name, routine);
     let result = match op {
         UnaryOp::IsFinite => return x.abs().lt(f64::INFINITY),
         UnaryOp::Abs => return narrow::round_exact(x.abs(), ty),
@@ -28,28 +38,28 @@ pub fn unary(op: UnaryOp, ty: ElementType, operand: Term<'_>) -> Term<'_> {
         UnaryOp::RoundAwayFromZero => round_away_from_zero(x),
         UnaryOp::Sqrt => x.sqrt(),
         UnaryOp::Rsqrt => 1.0 / x.sqrt(),
-        UnaryOp::Cbrt => single("cbrt", power::cbrt),
-        UnaryOp::Exp => any_width("exp", exponential::exp),
-        UnaryOp::Exp2 => any_width("exp2", exponential::exp2),
-        UnaryOp::Expm1 => any_width("expm1", exponential::expm1),
-        UnaryOp::Logistic if is_flushed => exponential::logistic(x),
+        UnaryOp::Cbrt => function("cbrt", power::cbrt),
+        UnaryOp::Exp => function("exp", exponential::exp),
+        UnaryOp::Exp2 => function("exp2", exponential::exp2),
+        UnaryOp::Expm1 => function("expm1", exponential::expm1),
+        UnaryOp::Logistic if is_flushed(x) => exponential::logistic(x),
         UnaryOp::Logistic => 1.0 / ((-x).library("exp", &[]) + 1.0),
-        UnaryOp::Log => any_width("log", logarithm::log),
-        UnaryOp::Log2 => any_width("log2", logarithm::log2),
-        UnaryOp::Log1p => any_width("log1p", logarithm::log1p),
-        UnaryOp::Erf => single("erf", exponential::erf),
-        UnaryOp::Sin => single("sin", trigonometry::sin),
-        UnaryOp::Cos => single("cos", trigonometry::cos),
-        UnaryOp::Tan => single("tan", trigonometry::tan),
-        UnaryOp::Asin => single("asin", trigonometry::asin),
-        UnaryOp::Acos => single("acos", trigonometry::acos),
-        UnaryOp::Atan => single("atan", trigonometry::atan),
-        UnaryOp::Sinh => single("sinh", exponential::sinh),
-        UnaryOp::Cosh => any_width("cosh", exponential::cosh),
-        UnaryOp::Tanh => any_width("tanh", exponential::tanh),
-        UnaryOp::Asinh => any_width("asinh", logarithm::asinh),
-        UnaryOp::Acosh => any_width("acosh", logarithm::acosh),
-        UnaryOp::Atanh => any_width("atanh", logarithm::atanh),
+        UnaryOp::Log => log(x),
+        UnaryOp::Log2 => function("log2", logarithm::log2),
+        UnaryOp::Log1p => function("log1p", logarithm::log1p),
+        UnaryOp::Erf => function("erf", exponential::erf),
+        UnaryOp::Sin => function("sin", trigonometry::sin),
+        UnaryOp::Cos => function("cos", trigonometry::cos),
+        UnaryOp::Tan => function("tan", trigonometry::tan),
+        UnaryOp::Asin => function("asin", trigonometry::asin),
+        UnaryOp::Acos => function("acos", trigonometry::acos),
+        UnaryOp::Atan => function("atan", trigonometry::atan),
+        UnaryOp::Sinh => function("sinh", exponential::sinh),
+        UnaryOp::Cosh => function("cosh", exponential::cosh),
+        UnaryOp::Tanh => function("tanh", exponential::tanh),
+        UnaryOp::Asinh => function("asinh", logarithm::asinh),
+        UnaryOp::Acosh => function("acosh", logarithm::acosh),
+        UnaryOp::Atanh => function("atanh", logarithm::atanh),
         UnaryOp::Clz | UnaryOp::Not | UnaryOp::Popcount => unreachable!("the verifier refuses {} of {ty}", op.name()),
     };
     narrow::round_result(result, ty)
@@ -65,10 +75,10 @@ pub fn binary<'b>(op: BinaryOp, ty: ElementType, x: Term<'b>, y: Term<'b>) -> Te
         Subtract => x - y,
         Multiply => x * y,
         Divide => x / y,
-        Remainder => x.library("fmod", &[y]),
-        Power if x.prim() == Prim::F32 => power::power(x, y),
+        Remainder => remainder::remainder(x, y),
+        Power if is_flushed(x) => power::power(x, y),
         Power => x.library("pow", &[y]),
-        Atan2 if x.prim() == Prim::F32 => trigonometry::atan2(x, y),
+        Atan2 if is_flushed(x) => trigonometry::atan2(x, y),
         Atan2 => x.library("atan2", &[y]),
         Complex => unreachable!("complex numbers are expanded before lowering"),
         And | Or | Xor | MulHigh | ShiftLeft | ShiftRightArithmetic | ShiftRightLogical => {

@@ -1,12 +1,17 @@
 //! Logarithms and the inverse hyperbolic functions, on f32 and f64.
 
 use super::coefficients::*;
+use super::exponential::LN_2_PARTS;
+use super::pair::Pair;
 use super::term::Term;
 use crate::kernel::Prim;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
 /// Past this, `x` and `sqrt(x² ± 1)` are the same float.
 const LARGE: f64 = 1e9;
+
+/// As a sum.
+const TWO_THIRDS: [f64; 2] = [2.0 / 3.0, 3.700743415417188e-17];
 
 /// A positive normal number as `2^exponent × (1 + fraction)`, with the sum between √½ and √2.
 struct Split<'b> {
@@ -74,6 +79,20 @@ pub fn log_to_double(x: Term<'_>) -> Term<'_> {
     let Split { exponent, fraction, .. } = split(x);
     let [exponent, fraction] = [with_special_values(exponent, x), fraction].map(|part| part.signed_to(Prim::F64));
     exponent.mul_add(LN_2, log1p_by_atanh(fraction, POWER_ATANH_F64))
+}
+
+/// `log` of an f64 to 64 bits, so that any multiple of it still has an f64's exponential.
+pub fn log_to_pair(x: Term<'_>) -> Pair<'_> {
+    let Split { exponent, fraction, .. } = split(x);
+    // 2 atanh(s) = 2s + s³ (2/3 + s² P(s²)), and only the last product is small enough to be rounded.
+    let s = Pair::from(fraction) / Pair::sum(x.like(2.0), fraction);
+    let square = s * s;
+    let rounded = square.rounded();
+    let series = Pair::constant(x, TWO_THIRDS).plus(rounded * rounded.polynomial(ATANH_TAIL_F64));
+    let of_fraction = Pair { high: s.high + s.high, low: s.low + s.low } + square * s * series;
+    let [high, low] = LN_2_PARTS.map(|part| exponent * part);
+    let sum = Pair { high, low } + of_fraction;
+    Pair { high: with_special_values(sum.high, x), ..sum }
 }
 
 /// `log1p(small)`, or `log(2x)` where `x` is too large for that.

@@ -1,8 +1,8 @@
 //! The maths on single elements that both targets share, for any number of lanes. `docs/numerics.md` describes it.
 //!
-//! The f32 functions are vector code, with minimax polynomials from `scripts/fit-polynomials`. They branch only where
-//! `sine`, `cosine` and `tan` call libm or libdevice for large arguments. On the CPU, the f64 exponentials, logarithms,
-//! `tanh`, `logistic`, `cosh` and inverse hyperbolics are vector code too.
+//! The functions are vector code, with minimax polynomials from `scripts/fit-polynomials`. They branch only for rare
+//! arguments: huge angles and quotients, and negative arguments of the gamma functions. A GPU keeps f64 denormals, which
+//! our routines do not expect, so its f64 functions call libdevice.
 //!
 //! Every test run checks each function at 4,099 arguments, drawn from its working range, from all bit patterns, and
 //! from beside the zeros of `sine` and the ends of `exponential`.
@@ -14,10 +14,14 @@ mod coefficients;
 mod conversion;
 mod exponential;
 mod float;
+mod gamma;
 mod integer;
 mod logarithm;
 mod narrow;
+mod pair;
 mod power;
+mod quadrant;
+mod remainder;
 pub mod term;
 #[cfg(test)]
 mod tests;
@@ -86,6 +90,8 @@ pub fn elementwise(
             Op::Ternary(TernaryOp::Fma) => {
                 binary(BinaryOp::Add, ty, binary(BinaryOp::Multiply, ty, x, operand(1)), operand(2))
             }
+            Op::Lgamma => in_f64(gamma::lgamma, ty, x),
+            Op::Digamma => in_f64(gamma::digamma, ty, x),
             Op::Compare { direction, order } => compare(direction, order, ty, x, operand(1)),
             Op::Convert => conversion::convert(x, ty, result),
             Op::BitcastConvert => x.bits_as(register_prim(result)),
@@ -121,6 +127,10 @@ pub fn sort_key(b: &mut Builder, ty: ElementType, order: CompareOrder, value: Va
         let number = narrow::widen(x, ty);
         (signed.unless(number.eq(0.0), 0) ^ sign_bit).unless(number.is_nan(), -1)
     })
+}
+
+fn in_f64<'b>(function: fn(Term<'b>) -> Term<'b>, ty: ElementType, x: Term<'b>) -> Term<'b> {
+    conversion::convert(function(conversion::convert(x, ty, ElementType::F64)), ElementType::F64, ty)
 }
 
 fn binary<'b>(op: BinaryOp, ty: ElementType, x: Term<'b>, y: Term<'b>) -> Term<'b> {

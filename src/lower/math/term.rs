@@ -6,6 +6,9 @@ use crate::machine::Machine;
 use std::cell::{RefCell, RefMut};
 use std::ops;
 
+/// The most terms of a polynomial that each wait for the one before.
+const LONGEST_HORNER_CHAIN: usize = 9;
+
 /// Hides the lifetime of the borrowed builder, so that a [`Term`] has only one.
 trait SharedBuilder {
     fn get(&self) -> RefMut<'_, Builder>;
@@ -27,6 +30,20 @@ pub struct Term<'b> {
 /// The value of a formula in `operand`. [`Term::with`] brings in other values.
 pub fn formula(b: &mut Builder, operand: Value, build: impl FnOnce(Term<'_>) -> Term<'_>) -> Value {
     build(Term { builder: &RefCell::new(b), value: operand }).value
+}
+
+/// `usual`, but in the lanes that are rare, what `formula` makes of `operands`. See [`Builder::patch_rare_lanes`].
+pub fn patch_rare_lanes<'b, const RESULTS: usize, const OPERANDS: usize>(
+    is_rare: Term<'b>,
+    usual: [Term<'b>; RESULTS],
+    operands: [Term<'b>; OPERANDS],
+    formula: impl for<'c> Fn([Term<'c>; OPERANDS]) -> [Term<'c>; RESULTS],
+) -> [Term<'b>; RESULTS] {
+    let patched = is_rare.builder.get().patch_rare_lanes(is_rare.value, &usual.map(Term::value), |b| {
+        let builder = &RefCell::new(b);
+        formula(operands.map(|operand| Term { builder, value: operand.value })).map(Term::value).to_vec()
+    });
+    std::array::from_fn(|number| is_rare.with(patched[number]))
 }
 
 impl Operand for Term<'_> {
@@ -207,8 +224,16 @@ impl<'b> Term<'b> {
 
     /// With the lowest power's coefficient first.
     pub fn polynomial(self, coefficients: &[f64]) -> Self {
-        let terms = coefficients.iter().rev().map(|&coefficient| self.like(coefficient));
-        terms.reduce(|sum, term| sum.mul_add(self, term)).expect("a coefficient")
+        let horner = |x: Self, terms: Vec<Self>| {
+            terms.into_iter().rev().reduce(|sum, term| sum.mul_add(x, term)).expect("a coefficient")
+        };
+        let mut terms = Vec::from_iter(coefficients.iter().map(|&coefficient| self.like(coefficient)));
+        if terms.len() > LONGEST_HORNER_CHAIN {
+            // The higher terms go in pairs, which halves the latency. The first few decide the rounding error.
+            let higher = terms.split_off(3);
+            terms.push(horner(self * self, higher.chunks(2).map(|pair| horner(self, pair.to_vec())).collect()));
+        }
+        horner(self, terms)
     }
 
     /// `x + x³ P(x²)`, which may lose the sign of zero.

@@ -6,7 +6,6 @@ mod collective;
 mod cumulative;
 mod dot;
 mod fft;
-mod gamma;
 mod linalg;
 mod map;
 mod random_bits;
@@ -133,8 +132,8 @@ fn custom_call(
             b.results(result, &kept)
         }
         CustomCallKind::Uninitialized => b.full(result.array(), 0.0),
-        CustomCallKind::Lgamma => gamma::lgamma(b, operands[0]),
-        CustomCallKind::Digamma => gamma::digamma(b, operands[0]),
+        CustomCallKind::Lgamma => b.apply(Op::Lgamma, operands),
+        CustomCallKind::Digamma => b.apply(Op::Digamma, operands),
         CustomCallKind::Linalg(call) => linalg::call(b, call.routine, operands, result, machine),
         CustomCallKind::Seed | CustomCallKind::User | CustomCallKind::PythonCallback => return Ok(None),
         CustomCallKind::PadToStatic

@@ -129,6 +129,7 @@ fn split(
         Op::Unary(_) | Op::Binary(_) | Op::Ternary(_) | Op::Compare { .. } | Op::Convert | Op::StochasticConvert => {
             elementwise::split(b, op, operands, shape.array().ty)?
         }
+        Op::Lgamma | Op::Digamma => return None,
         Op::Size(_) | Op::TopK { .. } | Op::Dft(_) | Op::KeptRow | Op::PartitionId => return None,
         ops!(Fusion | DynamicSize | Expanded | Collective) => return None,
     })

@@ -10,6 +10,10 @@ const STRIDE: usize = 509;
 
 on_each_machine!(are_within_four_ulp);
 on_each_machine!(are_exact_where_users_count_on_it);
+on_each_machine!(reduce_the_hardest_angles);
+on_each_machine!(give_exact_f64_powers_and_roots);
+on_each_machine!(keep_the_digits_of_extreme_f64_powers);
+on_each_machine!(give_exact_remainders);
 
 pub struct Function {
     pub op: Op,
@@ -153,4 +157,89 @@ fn are_exact_where_users_count_on_it(machine: Machine) {
         (-15..=15).flat_map(|base| (0..=6).map(move |exponent| (f64::from(base), f64::from(exponent)))).unzip();
     let expected = bases.iter().zip(&exponents).map(|(base, &exponent)| base.powi(exponent as i32)).collect();
     check(Op::Binary(BinaryOp::Power), &[singles(bases), singles(exponents)], singles(expected));
+}
+
+/// Checks `op` at each of `points`, rounded to `ty`, against `reference`.
+fn check_at<const N: usize>(
+    machine: Machine,
+    ty: ElementType,
+    op: &Op,
+    points: &[[f64; N]],
+    reference: impl Fn([f64; N]) -> f64,
+    ulp_limit: f64,
+) {
+    let operands: [Array; N] =
+        std::array::from_fn(|number| array_of(ty, points.iter().map(|point| float_bits(ty, point[number]))));
+    let results = machine.run(&module_of(&operands, |b, x| vec![b.apply(op.clone(), x)]), &operands);
+    let fault = |(position, actual): (usize, Scalar)| {
+        let point = operands.each_ref().map(|operand| operand.get(position).to_f64());
+        let (actual, exact) = (actual.to_f64(), reference(point));
+        (error(ty, actual, exact) > ulp_limit)
+            .then(|| format!("{ty} {} of {point:?} is {actual:e}, not {exact:e}", op.name()))
+    };
+    assert_no_faults(&Vec::from_iter(results[0].values().enumerate().filter_map(fault)));
+}
+
+/// Every exponent, with small angles in the lanes between; and the floats that lie nearest to multiples of π/2.
+fn reduce_the_hardest_angles(machine: Machine) {
+    let nearest =
+        [libm::ldexp(16367173.0, 72), libm::ldexp(6381956970095103.0, 797), 45.553093477052, 321307.9594422229];
+    // In the emulator f64 is the C library's, and glibc loses digits at the hardest angle.
+    let is_ours = |&ty: &ElementType| ty == ElementType::F32 || machine != Machine::EmulatedGpu;
+    for ty in [ElementType::F32, ElementType::F64].into_iter().filter(is_ours) {
+        let mut rng = fastrand::Rng::with_seed(5);
+        let exponents = (0..=ty.float_format().unwrap().bias).flat_map(|exponent| [exponent, exponent, -1]);
+        let sizes = exponents.map(|exponent| libm::ldexp(1.0 + rng.f64(), exponent)).chain(nearest);
+        let points = Vec::from_iter(sizes.flat_map(|size| [[size], [-size]]));
+        for function in
+            FUNCTIONS.iter().filter(|f| matches!(f.op, Op::Unary(UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan)))
+        {
+            let limit = if ty == ElementType::F32 { 3.0 } else { 1.0 };
+            check_at(machine, ty, &function.op, &points, |[x]| (function.reference)(x, x), limit);
+        }
+    }
+}
+
+fn give_exact_f64_powers_and_roots(machine: Machine) {
+    let (ty, power) = (ElementType::F64, Op::Binary(BinaryOp::Power));
+    let fits = |&(base, n): &(i64, u32)| base.abs().checked_pow(n).is_some_and(|result| result < 1 << 53);
+    let whole = (-200..=200).flat_map(|base| (0..53).map(move |n| (base, n))).filter(fits);
+    let mut points = Vec::from_iter(whole.map(|(base, n)| [base as f64, f64::from(n)]));
+    points.extend((-1022..1024).flat_map(|n| [[2.0, f64::from(n)], [0.5, f64::from(-n)]]));
+    points.extend((0..23).map(|n| [10.0, f64::from(n)]));
+    check_at(machine, ty, &power, &points, |[base, n]| base.powi(n as i32), 0.0);
+    let numbers = || (1..2000).map(|n| f64::from(n * 37));
+    check_at(machine, ty, &power, &Vec::from_iter(numbers().map(|n| [n * n, 0.5])), |[x, _]| x.sqrt(), 0.0);
+    // The C library, which stands in for libdevice, makes no such promise.
+    if machine != Machine::EmulatedGpu {
+        let cubes = Vec::from_iter(numbers().map(|n| [n.powi(3)]));
+        check_at(machine, ty, &Op::Unary(UnaryOp::Cbrt), &cubes, |[x]| libm::cbrt(x).round(), 0.0);
+    }
+}
+
+/// Near the ends of the range, the exponent magnifies the logarithm's error 700 times.
+fn keep_the_digits_of_extreme_f64_powers(machine: Machine) {
+    let mut rng = fastrand::Rng::with_seed(6);
+    let point = |_| {
+        let base = libm::exp((rng.f64() - 0.5) * libm::exp2(f64::from(rng.i32(-6..4))));
+        [base, (rng.f64() - 0.5) * 1440.0 / libm::log(base)]
+    };
+    let (points, power) = (Vec::from_iter((0..4099).map(point)), Op::Binary(BinaryOp::Power));
+    check_at(machine, ElementType::F64, &power, &points, |[x, y]| libm::pow(x, y), 1.0);
+}
+
+/// At quotients of all sizes, beside whole ones, and with divisors near the least normal number.
+fn give_exact_remainders(machine: Machine) {
+    for ty in [ElementType::F32, ElementType::F64] {
+        let (format, mut rng) = (ty.float_format().unwrap(), fastrand::Rng::with_seed(7));
+        let point = |position: i32| {
+            let exponent = if position % 64 == 0 { rng.i32(2..60) - format.bias } else { rng.i32(-30..30) };
+            let divisor = format.decode(float_bits(ty, libm::ldexp(1.0 + rng.f64(), exponent)));
+            let quotient = libm::ldexp(rng.f64(), position / 64 - 2);
+            let dividend = divisor * if rng.bool() { quotient.ceil() } else { quotient.max(0.5) };
+            [dividend, divisor].map(|size| if rng.bool() { size } else { -size })
+        };
+        let points = Vec::from_iter((0..4099).map(point));
+        check_at(machine, ty, &Op::Binary(BinaryOp::Remainder), &points, |[x, y]| libm::fmod(x, y), 0.0);
+    }
 }
