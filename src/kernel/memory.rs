@@ -109,12 +109,36 @@ impl Builder {
                 let run = self.load_run(buffer, &(uniform + first), span as u32, None);
                 self.shuffle(run, run, steps.iter().map(|step| (step - first) as u32))
             }
+            LanePattern::Scattered if let Some(field) = self.load_field(buffer, offset) => field,
             LanePattern::Contiguous | LanePattern::Scattered => {
                 let offsets = self.lane_offsets(offset);
                 let scalars = offsets.iter().map(|offset| self.load_run(buffer, offset, 1, None)).collect();
                 self.vector(scalars)
             }
         }
+    }
+
+    /// For one field of consecutive records that are shorter than a register, and of even length: loads the records
+    /// whole, and keeps every other lane until the field is left. The loads of the other fields share most of the work.
+    /// `None` if that does not apply, or might be out of bounds.
+    fn load_field(&mut self, buffer: BufferId, offset: &Expr) -> Option<Value> {
+        let (Buffer { prim, len, .. }, lanes) = (self.describe(buffer), offset.lanes());
+        let (varying, uniform) = offset.split_lanes();
+        let mut lengths = (2..i64::from(self.machine.vector_bytes / prim.bytes().max(4))).step_by(2);
+        let length = lengths.find(|&length| varying == Expr::lane(lanes) * length)?;
+        let field = uniform.constant_term().rem_euclid(length);
+        let start = uniform - field;
+        if !start.is_within(len - i64::from(lanes) * length + 1) {
+            return None;
+        }
+        let (mut length, mut field) = (length as u32, field as u32);
+        let mut records = self.load_run(buffer, &start, lanes * length, None);
+        while length > 1 {
+            let step = if length % 2 == 0 { 2 } else { length };
+            records = self.shuffle(records, records, (field % step..lanes * length).step_by(step as usize));
+            (length, field) = (length / step, field / step);
+        }
+        Some(records)
     }
 
     /// For lanes that are far apart: loads a contiguous vector for each lane, transposes that square tile with shuffles,

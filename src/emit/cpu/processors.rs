@@ -2,7 +2,7 @@
 //!
 //! A name gives LLVM its tuning, but only the sets listed here are enabled, so that an object can check for them all.
 
-/// The x86-64 psABI's levels, one between them and one beyond.
+/// The x86-64 psABI's levels, one between them and two beyond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Sse2,
@@ -11,6 +11,7 @@ pub enum Level {
     Avx2,
     Avx512,
     Avx512Vnni,
+    Avx512Popcount,
 }
 
 /// The words that `xla_aot_cpu_has` compares, in order.
@@ -49,9 +50,10 @@ const FEATURES: &[(&str, Level, Word, u32)] = &[
     ("avx512bw", Level::Avx512, Word::Structured, 30),
     ("avx512vl", Level::Avx512, Word::Structured, 31),
     ("avx512vnni", Level::Avx512Vnni, Word::MoreStructured, 11),
+    ("avx512vpopcntdq", Level::Avx512Popcount, Word::MoreStructured, 14),
 ];
 
-const X86_64: [(Level, &str); 6] = [
+const X86_64: [(Level, &str); 7] = [
     (Level::Sse2, "generic x86-64 nocona core2 penryn bonnell k8 opteron barcelona btver1"),
     (Level::Sse4, "x86-64-v2 nehalem westmere silvermont goldmont goldmont-plus tremont"),
     (Level::Avx, "sandybridge ivybridge btver2 bdver1 bdver2 bdver3"),
@@ -61,9 +63,10 @@ const X86_64: [(Level, &str); 6] = [
          wildcatlake gracemont grandridge sierraforest clearwaterforest knl knm bdver4 znver1 znver2 znver3",
     ),
     (Level::Avx512, "x86-64-v4 skylake-avx512 cannonlake"),
+    (Level::Avx512Vnni, "cascadelake cooperlake"),
     (
-        Level::Avx512Vnni,
-        "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids \
+        Level::Avx512Popcount,
+        "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids \
          graniterapids graniterapids-d diamondrapids novalake znver4 znver5",
     ),
 ];
@@ -113,7 +116,7 @@ impl Level {
         words[Word::SavedState as usize] = match self {
             Self::Sse2 | Self::Sse4 => 0,
             Self::Avx | Self::Avx2 => 0b110,
-            Self::Avx512 | Self::Avx512Vnni => 0b1110_0110,
+            Self::Avx512 | Self::Avx512Vnni | Self::Avx512Popcount => 0b1110_0110,
         };
         words
     }

@@ -28,7 +28,7 @@ impl Instructions {
             Self::X86_64(Level::Avx) => VectorUnit::AVX,
             Self::X86_64(Level::Avx2) => VectorUnit::AVX2,
             Self::X86_64(Level::Avx512) => VectorUnit::AVX512,
-            Self::X86_64(Level::Avx512Vnni) => VectorUnit::AVX512_VNNI,
+            Self::X86_64(Level::Avx512Vnni | Level::Avx512Popcount) => VectorUnit::AVX512_VNNI,
             Self::Aarch64 => VectorUnit::NEON,
         })
     }
