@@ -8,6 +8,7 @@ mod dot;
 mod fft;
 mod linalg;
 mod map;
+mod ragged;
 mod random_bits;
 mod rng;
 mod select_and_scatter;
@@ -64,7 +65,7 @@ fn expansion(b: &mut Builder, inst: &Inst, operands: &[InstId], machine: &Machin
         Op::SelectAndScatter { window, select, scatter } => {
             select_and_scatter::select_and_scatter(b, window, *select, *scatter, operands)
         }
-        Op::RaggedDot(spec) => dot::ragged(b, spec, operands, inst.shape.array()),
+        Op::RaggedDot(spec) => ragged::ragged_dot(b, spec, operands, inst.shape.array()),
         Op::ScaledDot(spec) => dot::scaled(b, spec, operands, inst.shape.array()),
         Op::Fft { kind, lengths } => {
             fft::fft(b, *kind, lengths, operands[0], inst.shape.array(), machine.skeletons.fourier)

@@ -1,5 +1,5 @@
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Tolerance};
-use crate::hlo::Op;
+use crate::hlo::{Contraction, Op};
 use crate::passes::tests::{check, check_on, check_sized, module, reduced_to_core};
 
 const EXACT: Tolerance = Tolerance { rtol: 0.0, atol: 0.0 };
@@ -141,10 +141,67 @@ fn ragged_dots() {
             format!("{batched}, lhs_ragged_dims={{2}}"),
         ),
         ("2,3,6", "2,6,4", "s32[2] constant({4, 1})", "2,2,3,4", format!("{batched}, lhs_ragged_dims={{2}}")),
+        (
+            "2,9,3,4",
+            "3,4,5",
+            "s32[2,3] constant({{1, 4, 4}, {7, 0, 1}})",
+            "2,9,3,5",
+            "lhs_contracting_dims={3}, rhs_contracting_dims={1}, lhs_ragged_dims={1}, rhs_group_dims={0}".into(),
+        ),
+        (
+            "2,9,3,4",
+            "3,5,2,9",
+            "s32[2,3] constant({{1, 4, 4}, {7, 0, 1}})",
+            "3,4,5",
+            "lhs_contracting_dims={0,1,2}, rhs_contracting_dims={2,3,0}, lhs_ragged_dims={1}".into(),
+        ),
         ("4,3,2", "4,2,5", "s32[2] constant({1, 2})", "4,3,5", format!("{batched}, lhs_ragged_dims={{0}}")),
     ] {
         let operands = format!("a = f32[{lhs}] parameter(0)  b = f32[{rhs}] parameter(1)  g = {sizes}");
         check("", &format!("{operands}  ROOT r = f32[{result}] ragged-dot(a, b, g), {dims}"));
+    }
+}
+
+/// For 100 ragged rows and a ragged depth of 100: the result's sizes, the right operand's, and the attributes.
+const RAGGED_MODES: [(&str, [i64; 3], &str); 2] = [
+    ("100,6", [5, 4, 6], "lhs_contracting_dims={1}, rhs_contracting_dims={1}, lhs_ragged_dims={0}, rhs_group_dims={0}"),
+    ("5,4,2,3", [100, 2, 3], "lhs_contracting_dims={0}, rhs_contracting_dims={0}, lhs_ragged_dims={0}"),
+];
+
+#[test]
+fn ragged_dots_keep_groups_of_any_sizes_apart() {
+    let lists = [[20; 5], [0, 0, 100, 0, 0], [1, 1, 1, 1, 96], [0; 5], [33, 0, 7, 25, 0], [49, -3, 49, 49, 1000]];
+    for ((result, rhs, dims), sizes) in RAGGED_MODES.iter().flat_map(|mode| lists.map(|sizes| (mode, sizes))) {
+        let shapes = [&[100, 4][..], rhs].map(|dims| ArrayShape::new(ElementType::F32, dims));
+        let entry = format!(
+            "a = {} parameter(0)  b = {} parameter(1)  g = s32[5] parameter(2)
+            ROOT r = f32[{result}] ragged-dot(a, b, g), {dims}",
+            shapes[0], shapes[1]
+        );
+        let [lhs, rhs] = shapes.map(|shape| {
+            let count = shape.element_count();
+            let number = |at: i64| if at == count / 3 || at == count - 1 { f64::NAN } else { (at * at % 17) as f64 };
+            Array::from_values(shape, (0..count).map(number).map(Scalar::Float))
+        });
+        let sizes = Array::from_values(ArrayShape::new(ElementType::S32, [5]), sizes.map(Scalar::Int));
+        check_on(&module("", &entry), &[lhs, rhs, sizes], EXACT);
+    }
+}
+
+#[test]
+fn ragged_dots_multiply_each_row_about_once() {
+    for (rhs, result, dims) in [
+        ("64,32,32", "16384,32", "lhs_contracting_dims={1}, rhs_contracting_dims={1}, rhs_group_dims={0}"),
+        ("16384,32", "64,32,32", "lhs_contracting_dims={0}, rhs_contracting_dims={0}"),
+    ] {
+        let entry = format!(
+            "a = f32[16384,32] parameter(0)  b = f32[{rhs}] parameter(1)  g = s32[64] parameter(2)
+            ROOT r = f32[{result}] ragged-dot(a, b, g), lhs_ragged_dims={{0}}, {dims}"
+        );
+        let reduced = reduced_to_core(&module("", &entry)).unwrap();
+        let dots = reduced.entry().ids().filter_map(|id| Contraction::of(reduced.entry(), id));
+        let rows = dots.map(|dot| dot.sizes().multiply_adds()).sum::<i64>() / (32 * 32);
+        assert!((16384..2 * 16384).contains(&rows), "{rows} rows");
     }
 }
 
