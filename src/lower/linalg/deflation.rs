@@ -1,6 +1,7 @@
 //! Deflation: takes out of a merge the values that it would not change, so that the rest are well apart.
 //!
 //! A value is unchanged if its z is negligible. Of two values that are close, a rotation makes that so for one.
+//! Each is judged beside its own size, so that the small values of a graded matrix get accurate vectors too.
 
 use super::notation::{Array, Code, Term, Variable};
 use super::secular::{Secular, Spectrum};
@@ -11,6 +12,8 @@ type Terms<'b> = Array<'b, Term<'b>>;
 /// Lists with room for a whole matrix. A *source* is the position of a vector within the block that is being merged.
 #[derive(Clone, Copy)]
 pub struct Deflation<'b> {
+    /// Of the matrix's type.
+    epsilon: f64,
     /// Of each source, to be filled in first.
     pub values: Terms<'b>,
     pub z: Terms<'b>,
@@ -29,13 +32,14 @@ pub struct Deflation<'b> {
 }
 
 impl<'b> Deflation<'b> {
-    pub fn new(code: Code<'b>, spectrum: Spectrum, most: i64) -> Self {
+    pub fn new(code: Code<'b>, spectrum: Spectrum, most: i64, epsilon: f64) -> Self {
         let [values, z] = [(); 2].map(|()| code.scratch(Prim::F64, &[most]));
         let [order, pole_sources, unchanged_sources] = [(); 3].map(|()| code.scratch(Prim::I32, &[most]));
         let [rotated_sources, turns] = [Prim::I32, Prim::F64].map(|prim| code.scratch(prim, &[most, 2]));
         let [poles, unchanged, rotations] = [(); 3].map(|()| code.variable(code.int(0)));
         let secular = Secular::new(code, spectrum, most);
         Self {
+            epsilon,
             values,
             z,
             order,
@@ -48,6 +52,11 @@ impl<'b> Deflation<'b> {
             turns,
             rotations,
         }
+    }
+
+    /// What is negligible beside a scaled value. The floor keeps the secular equation within the range of f64.
+    fn tolerance(self, value: Term<'b>) -> Term<'b> {
+        value.abs().larger(self.epsilon * self.epsilon) * (2.0 * self.epsilon)
     }
 
     /// Counts the values before each one, which takes less time than one iteration on the secular equation.
@@ -87,9 +96,10 @@ impl<'b> Deflation<'b> {
 
     /// For singular values, before [`Self::run`]. Each half has a null vector. A first rotation, of the right vectors
     /// alone, leaves the second as the null vector of the whole, and makes the first a pole at zero.
-    pub fn join_null_vectors(self, sources: [Term<'b>; 2], tolerance: f64) {
+    pub fn join_null_vectors(self, sources: [Term<'b>; 2]) {
         let [kept, freed] = sources.map(|source| self.z.get(source));
         let length = kept.mul_add(kept, freed * freed).sqrt();
+        let tolerance = self.tolerance(length.like(0.0));
         let is_negligible = length.le(tolerance);
         let turn = [(kept / length).unless(is_negligible, 1.0), (freed / length).unless(is_negligible, 0.0)];
         self.add_rotation(sources, turn);
@@ -99,7 +109,7 @@ impl<'b> Deflation<'b> {
     }
 
     /// The matrix is the diagonal plus `rho` z z^T, in units of `scale`, which `values` are not in yet.
-    pub fn run(self, count: Term<'b>, rho: Term<'b>, scale: Term<'b>, tolerance: f64) {
+    pub fn run(self, count: Term<'b>, rho: Term<'b>, scale: Term<'b>) {
         let (code, Secular { poles, z: pole_z, .. }) = (count.code(), self.secular);
         let is_singular = self.secular.spectrum == Spectrum::SingularValues;
         let fixed_poles = i64::from(is_singular);
@@ -109,12 +119,14 @@ impl<'b> Deflation<'b> {
         code.each(2 * fixed_poles, count, |rank| {
             let source = self.order.position(rank);
             let (value, z) = (self.values.get(source) / scale, self.z.get(source));
+            let tolerance = self.tolerance(value);
             let value = if is_singular { value.larger(tolerance) } else { value };
             let is_negligible = (z * rho).abs().le(tolerance);
             code.when(is_negligible, || self.add_unchanged(source));
             code.when(!is_negligible, || {
                 let (last, z) = ((self.poles.get() - 1).larger(0), z * rho.sqrt());
                 let (earlier, earlier_z) = (poles.get(last), pole_z.get(last));
+                let tolerance = tolerance.larger(self.tolerance(earlier));
                 let (gap, squares) = (value - earlier, z.mul_add(z, earlier_z * earlier_z));
                 let is_close = self.poles.get().gt(fixed_poles) & (gap * z * earlier_z).abs().le(squares * tolerance);
                 let rotate = || {

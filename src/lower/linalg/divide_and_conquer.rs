@@ -87,9 +87,10 @@ impl<'b> Problem<'b> {
 
     fn merge_block(self, spectrum: Spectrum, [start, middle, end]: [Term<'b>; 3]) {
         let (code, prim, size) = (start.code(), self.values.prim(), end - start);
-        let found = Deflation::new(code, spectrum, self.values.length());
+        let one = code.float(prim, 1.0);
+        let found = Deflation::new(code, spectrum, self.values.length(), one.epsilon());
         let scale = self.deflate(found, [start, middle, end]);
-        let (poles, unchanged, one) = (found.poles.get(), found.unchanged.get(), code.float(prim, 1.0));
+        let (poles, unchanged) = (found.poles.get(), found.unchanged.get());
         found.secular.solve(poles, one.epsilon());
 
         code.each(0, unchanged, |i| {
@@ -119,7 +120,7 @@ impl<'b> Problem<'b> {
     fn deflate(self, found: Deflation<'b>, [start, middle, end]: [Term<'b>; 3]) -> Term<'b> {
         let (code, [sides, _, _, width]) = (start.code(), self.vectors.dims());
         let (before, joint) = (self.diagonal.get(middle - 1), self.beside.get(middle - 1));
-        let (tolerance, least_scale) = (2.0 * joint.epsilon(), joint.tiniest() / joint.epsilon());
+        let least_scale = joint.tiniest() / joint.epsilon();
         let (before, joint, one) = (before.to_double(), joint.to_double(), code.float(Prim::F64, 1.0));
         let is_singular = found.secular.spectrum == Spectrum::SingularValues;
         let factors = if is_singular { [before, joint] } else { [one, one.times_sign_of(joint)] };
@@ -137,9 +138,9 @@ impl<'b> Problem<'b> {
         let scale = scale.get().larger(least_scale).power_of_two_below();
         if is_singular {
             code.each(0, end - start, |i| found.z.update(i, |z| z / scale));
-            found.join_null_vectors([middle - 1 - start, end - 1 - start], tolerance);
+            found.join_null_vectors([middle - 1 - start, end - 1 - start]);
         }
-        found.run(end - start, if is_singular { one } else { joint.abs() / scale }, scale, tolerance);
+        found.run(end - start, if is_singular { one } else { joint.abs() / scale }, scale);
         scale
     }
 

@@ -153,7 +153,7 @@ impl<'b> Secular<'b> {
             let is_found = value.abs().le((sums.values[1] - sums.values[0] + 1.0) * tolerance)
                 | (most - least).le(most * (4.0 * f64::EPSILON));
             // A root may lie many orders of magnitude nearer its pole, so the bracket is halved on a log scale.
-            let between = (least.larger(most * 1e-12) * most).sqrt().unless(is_found, at.abs());
+            let between = ((least / most).larger(1e-12).sqrt() * most).unless(is_found, at.abs());
             let distance = between.unless(proposed.gt(least) & proposed.lt(most), proposed);
             shift.set(at.unless(is_open.get(), distance.times_sign_of(at)));
             is_open.update(|is_open| is_open & !is_found);

@@ -114,26 +114,51 @@ impl<'f> Bands<'f> {
     }
 }
 
+/// An order of the rows or the columns, with the large ones first. A reduction starts there, and so keeps the small
+/// values of a graded matrix accurate, however it is graded.
+#[derive(Clone, Copy)]
+struct Grading<'f>(Term<'f>);
+
+impl<'f> Grading<'f> {
+    /// Lines of about one size keep their order, and with it any structure.
+    fn of(a: Term<'f>, dim: usize) -> Self {
+        let sizes = a.largest_part(if dim == ROWS { COLUMNS } else { ROWS }).flattened().as_row();
+        Self(sorted((sizes.log() * 0.5).floor(), true).1)
+    }
+
+    fn undo(self, vectors: Term<'f>) -> Term<'f> {
+        vectors.take_each(ROWS, sorted(self.0, false).1)
+    }
+}
+
 /// Of a whole Hermitian matrix whose elements are at most about 1, with the values ascending.
 pub fn eigh<'f>(a: Term<'f>, machine: &Machine) -> Spectrum<'f, 1> {
-    let (q, bands) = tridiagonalise(a);
+    let grading = Grading::of(a, COLUMNS);
+    let (q, bands) = tridiagonalise(a.take_each(ROWS, grading.0).take_each(COLUMNS, grading.0));
     // What joins two blocks is taken off the diagonal on either side, to make it a matrix of rank one.
     let leaves = bands.diagonal - bands.beside.abs() - bands.before().abs();
     let (unsorted, [vectors]) = bands.merged(Algorithm::MergeTridiagonal, leaves);
+    let vectors = q.times(vectors.take_each(ROWS, sorted(unsorted, false).1).transposed(), machine);
     Spectrum {
         values: bands.greatest_eigenvalues(a.dims()[ROWS]).reverse(&[COLUMNS]),
-        vectors: [q.times(vectors.take_each(ROWS, sorted(unsorted, false).1).transposed(), machine)],
+        vectors: [grading.undo(vectors)],
         failed: never(a),
     }
 }
 
 /// Of a matrix whose elements are at most about 1, with no fewer rows than columns. U has `width` columns.
 pub fn svd<'f>(a: Term<'f>, width: i64, machine: &Machine) -> Spectrum<'f, 2> {
+    let [rows, columns] = [ROWS, COLUMNS].map(|dim| Grading::of(a, dim));
+    let found = graded_svd(a.take_each(ROWS, rows.0).take_each(COLUMNS, columns.0), width, machine);
+    Spectrum { vectors: [rows.undo(found.vectors[0]), columns.undo(found.vectors[1])], ..found }
+}
+
+fn graded_svd<'f>(a: Term<'f>, width: i64, machine: &Machine) -> Spectrum<'f, 2> {
     let [batch, m, n] = a.sizes();
     if m as f64 >= TALL * n as f64 {
         let [factors, taus] = qr_in_range(a, machine);
         let r = factors.slice(ROWS, 0, n);
-        let Spectrum { values, vectors: [u, v], failed } = svd(r.unless(r.below_diagonal(), 0.0), n, machine);
+        let Spectrum { values, vectors: [u, v], failed } = graded_svd(r.unless(r.below_diagonal(), 0.0), n, machine);
         let u = multiply_by_q(factors, taus, false, u.beside_identity(m, width), machine);
         return Spectrum { values, vectors: [u, v], failed };
     }
