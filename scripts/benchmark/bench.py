@@ -1,7 +1,9 @@
 """Times xla-aot beside XLA:CPU on the same modules and inputs, in one run, and checks the results.
 
-Usage, after `cargo build --release`: scripts/bench [NAME_OR_GROUP...]
-The groups are models, loops and kernels. A Markdown table goes to standard output, and failures to standard error.
+Usage, after `cargo build --release`: scripts/bench [NAME...]
+A name is that of a workload, a group or a suite. The suite `tuned` has the groups models, loops and kernels. The suite
+`breadth` has programs of many kinds, in the groups linalg, products, vision, indexing, maths, signals, simulations and
+networks. A Markdown table goes to standard output, and failures to standard error.
 
 The object is linked with `cc -shared` and called through its C entry point, so the figure is what
 a user's program gets. Both sides use every core, take turns, and take weights as parameters.
@@ -31,6 +33,7 @@ from xla_peer import Program
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 ROOT = Path(__file__).resolve().parents[2]
+BREADTH = Path(__file__).with_name("breadth")
 ROUNDS, ROUND_SECONDS = 3, 0.2
 TRIVIAL = "HloModule m\nENTRY e { p = f32[] parameter(0)\n ROOT n = f32[] negate(p) }"
 
@@ -190,8 +193,10 @@ def ratios(key: str, rows: list[dict]) -> list[float]:
 
 def print_summary(rows: list[dict]) -> None:
     print("\n| Group | Workloads | Run ratio | Worst | Compile ratio |\n|---|--:|--:|--:|--:|")
-    groups = {row["group"]: [other for other in rows if other["group"] == row["group"]] for row in rows}
-    for group, some in (groups | {"all": rows}).items():
+    groups = {
+        row[key]: [other for other in rows if other[key] == row[key]] for key in ("group", "suite") for row in rows
+    }
+    for group, some in groups.items():
         run, compiling = (statistics.geometric_mean(ratios(key, some)) for key in ("run", "compile"))
         print(f"| {group} | {len(some)} | {run:.2f} | {min(ratios('run', some)):.2f} | {compiling:.2f} |")
     print("\nEach ratio is XLA's time over ours, and a group's is the geometric mean.")
@@ -201,7 +206,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         "scripts/bench", description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("only", nargs="*", help="workload or group names (default: all)")
+    parser.add_argument("only", nargs="*", help="names of workloads, groups or suites (default: all)")
     parser.add_argument("--dir", type=Path, help="other workloads: a folder with workloads.json and each NAME.hlo")
     parser.add_argument("--bin", default=str(ROOT / "target/release/xla-aot"), help="the xla-aot to time")
     parser.add_argument("--xla-only", action="store_true")
@@ -218,18 +223,23 @@ def main() -> int:
     args = parser.parse_args()
     if not args.xla_only and not shutil.which(args.bin):
         parser.error(f"there is no {args.bin}; run `cargo build --release`")
-    folder = args.dir or generated_workloads()
-    specs = json.loads((folder / "workloads.json").read_text())
-    if unknown := set(args.only) - set(specs) - {spec["group"] for spec in specs.values()}:
-        parser.error(f"no workload or group is called {', '.join(sorted(unknown))}")
+    suites = {"all": args.dir} if args.dir else {"tuned": generated_workloads(), "breadth": BREADTH}
+    specs = {
+        name: spec | {"suite": suite}
+        for suite, folder in suites.items()
+        for name, spec in json.loads((folder / "workloads.json").read_text()).items()
+    }
+    if unknown := set(args.only) - set(specs) - set(suites) - {spec["group"] for spec in specs.values()}:
+        parser.error(f"no workload, group or suite is called {', '.join(sorted(unknown))}")
 
     trivial = Program(TRIVIAL)
     overhead = medians([xla_step(trivial, TRIVIAL, trivial.random_inputs())])[0]
     print(f"{machine()}\n\n| Workload | Group | {' | '.join(COLUMNS)} |\n|---|---|{'--:|' * len(COLUMNS)}")
     rows = {}
     for name, spec in specs.items():
-        if not args.only or name in args.only or spec["group"] in args.only:
-            rows[name] = row = measure(folder / f"{name}.hlo", spec, None if args.xla_only else args.bin, overhead)
+        if not args.only or {name, spec["group"], spec["suite"]} & set(args.only):
+            row = measure(suites[spec["suite"]] / f"{name}.hlo", spec, None if args.xla_only else args.bin, overhead)
+            rows[name] = row | {"suite": spec["suite"]}
             print(table_row(name, row, spec.get("flops")), flush=True)
             if "failed" in row:
                 print(f"{name}: {row['failed']}", file=sys.stderr)
