@@ -5,6 +5,8 @@ use crate::index::Expr;
 
 /// Lanes at most this far apart on average are loaded as one vector and shuffled.
 const WIDEST_SHUFFLED_STRIDE: i64 = 4;
+/// See [`Builder::load_from_registers`]. A guess.
+const MOST_SHUFFLED_REGISTERS: i64 = 4;
 
 /// How the elements that the lanes of a vector load lie in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,6 +89,9 @@ impl Builder {
         let len = self.kernel.buffers[buffer.0 as usize].len;
         let mask = mask.filter(|_| !offset.is_within(len));
         let lanes = offset.lanes();
+        if let Some(loaded) = self.load_from_registers(buffer, offset) {
+            return loaded;
+        }
         match LanePattern::of(offset) {
             LanePattern::Contiguous if mask.is_none() || self.machine.instructions.has_masked_loads => {
                 let mask = mask.map(|mask| self.splat(mask, lanes));
@@ -139,6 +144,37 @@ impl Builder {
             (length, field) = (length / step, field / step);
         }
         Some(records)
+    }
+
+    /// Loads known elements of a small argument in the same vectors as a loop would store it, and shuffles those.
+    ///
+    /// It may have been stored a moment ago, and a load that is masked or straddles two stores must wait for both to
+    /// reach the cache. Whole vectors also let LLVM keep the array in registers, where it inlines the kernel.
+    fn load_from_registers(&mut self, buffer: BufferId, offset: &Expr) -> Option<Value> {
+        let (Buffer { storage, len, .. }, lanes) = (self.describe(buffer), offset.lanes());
+        let register = i64::from(self.machine.vector_bytes / 4);
+        let is_small = matches!(storage, Storage::Argument(_)) && len <= MOST_SHUFFLED_REGISTERS * register;
+        if !is_small || !self.machine.instructions.has_parallel_lanes || lanes == 1 {
+            return None;
+        }
+        let positions = Vec::from_iter(offset.lane_values()?.into_iter().map(|position| position.clamp(0, len - 1)));
+        if positions[0] % register == 0 && *offset == Expr::lane(lanes) + positions[0] && offset.is_within(len) {
+            return None;
+        }
+        let mut loaded = None;
+        for start in (0..len).step_by(register as usize) {
+            let piece = start..len.min(start + register);
+            if !positions.iter().any(|position| piece.contains(position)) {
+                continue;
+            }
+            let run = self.load_run(buffer, &start.into(), (piece.end - start) as u32, None);
+            let own =
+                self.shuffle(run, run, positions.iter().map(|&at| (at.clamp(start, piece.end - 1) - start) as u32));
+            let blend =
+                positions.iter().zip(0..).map(|(at, lane)| if piece.contains(at) { lanes + lane } else { lane });
+            loaded = Some(loaded.map_or(own, |earlier| self.shuffle(earlier, own, blend)));
+        }
+        loaded
     }
 
     /// For lanes that are far apart: loads a contiguous vector for each lane, transposes that square tile with shuffles,

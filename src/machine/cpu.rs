@@ -115,6 +115,8 @@ const COSTS: Costs = Costs {
     // One line keeps a core busy, and blocks would cost a second pass.
     enough_scan_rows: 0,
     enough_scan_columns: 0,
+    updates_per_scatter_copy: Some(1 << 15),
+    latency_bound_elements: 16,
 };
 
 impl Machine {

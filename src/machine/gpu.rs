@@ -97,6 +97,10 @@ const COSTS: Costs = Costs {
     // A warp scans a row and a thread a column, so both are 16,384 threads: a warp for every scheduler.
     enough_scan_rows: 512,
     enough_scan_columns: 16384,
+    // Threads share a scatter by its destination.
+    updates_per_scatter_copy: None,
+    // Each trip takes launches, beside which no latency is felt.
+    latency_bound_elements: 0,
 };
 
 impl Machine {

@@ -119,6 +119,10 @@ pub struct Costs {
     pub enough_scan_rows: i64,
     /// The same for a scan down columns.
     pub enough_scan_columns: i64,
+    /// The fewest updates that are worth a task, if a scatter may give each task a copy of its destination.
+    pub updates_per_scatter_copy: Option<i64>,
+    /// In a loop, arithmetic on so few elements takes as long as its chain of dependencies and its mispredictions.
+    pub latency_bound_elements: i64,
 }
 
 /// The number of terms in each partial result, when a long reduction is split to give it more parallelism.

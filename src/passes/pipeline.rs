@@ -37,6 +37,8 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         optional("trim-loops", trim_loops::trim_loops).with_control_flow(),
         optional("simplify", simplify::simplify).with_control_flow(),
         optional("unroll-control-flow", unroll_control_flow::unroll_control_flow).with_control_flow(),
+        optional("speculate-branches", |module| speculate_branches::speculate_branches(module, machine))
+            .with_control_flow(),
         optional("simplify", simplify::simplify).with_control_flow(),
         optional("trim-loops", trim_loops::trim_loops).with_control_flow(),
         optional("simplify", simplify::simplify).with_control_flow(),
@@ -70,8 +72,11 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
             .enabled_by(flags.xla_gpu_enable_triton_gemm),
         optional("tile-attention", |module| attention::tile_attention(module, machine)),
         optional("split-reductions", |module| split_reductions::split_reductions(module, machine)),
-        optional("split-scatters", split_scatters::split_scatters),
+        optional("split-scatters", |module| split_scatters::split_scatters(module, machine)),
         needed("simplify", simplify::simplify),
+        optional("contract-recurrences", |module| contract_recurrences::contract_recurrences(module, machine))
+            .only_if(machine.instructions.has_fma)
+            .with_control_flow(),
         needed("drop-barriers", barriers::drop_barriers),
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion))
             .reaching(HloStage::Fused),

@@ -2,6 +2,7 @@
 
 use crate::hlo::{Builder, Computation, ComputationId, Inst, InstId, Module, Op};
 use rustc_hash::FxHashSet;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Rebuilds one computation. `replace` sees each instruction with its operands' new values, and
@@ -40,4 +41,10 @@ pub fn unfused_computations(module: &Module) -> Vec<ComputationId> {
         insts.filter_map(|inst| if let Op::Fusion(spec) = &inst.op { Some(spec.body) } else { None }).collect();
     order.retain(|id| !fused.contains(id));
     order
+}
+
+/// The body of every loop, once.
+pub fn loop_bodies(module: &Module) -> BTreeSet<ComputationId> {
+    let insts = module.post_order().into_iter().flat_map(|id| &module[id].insts);
+    insts.filter_map(|inst| if let Op::While { body, .. } = inst.op { Some(body) } else { None }).collect()
 }

@@ -1,6 +1,7 @@
 //! A trip of a loop costs what it changes or reads, and not the size of the array that it does that to.
 
 use super::differential::compare;
+use super::{in_repository, read_module};
 use crate::artifact::Step;
 use crate::driver::program;
 use crate::emit::cpu::CpuTarget;
@@ -84,6 +85,14 @@ fn check(body: &str) {
         let cost = cost(&program, std::slice::from_ref(trip), &machine);
         assert!(cost < 2000.0, "a trip costs {cost}: {body}");
     }
+}
+
+#[test]
+fn a_state_that_is_read_in_step_and_by_slices_is_replaced_in_place() {
+    let module = read_module(&in_repository("testdata/hlo/exact/shortest_paths.hlo"));
+    let machine = CpuTarget::new(None, None).unwrap().machine;
+    let program = program(vec![module], machine, &Default::default(), None, &|_| {}).unwrap();
+    assert!(program.routines[0].scratch_bytes < 50 * 50 * 4);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::estimate::{Estimate, estimate_all};
 use super::groups::{Groups, Placement, beneath_reshapes};
 use super::reads::{Read, by_kernel, terms};
 use super::role::Role;
-use crate::hlo::{Computation, InstId, Op, Reason, is_small_part, ops, updated_operands};
+use crate::hlo::{Computation, InstId, Op, Reason, is_small_part, ops, state_position, updated_operands};
 use crate::index::{self, Expr};
 use crate::machine::Machine;
 use rustc_hash::FxHashSet;
@@ -35,6 +35,9 @@ const MANY_TERMS: f64 = 8192.0;
 const FEWEST_SHARED_BYTES: usize = 64 << 10;
 const MOST_SOURCES: usize = 12;
 
+/// A smaller part of a loop's state is copied on each trip, if that saves a kernel for a slice of it.
+const FEWEST_REPLACED_BYTES: usize = 8 << 10;
+
 /// The longest row that is kept in a workspace: a few fit in the L2 cache. One thread does a whole row, so if there
 /// are few rows they must be short.
 const LONGEST_KEPT_ROW: i64 = 1 << 15;
@@ -60,7 +63,8 @@ impl<'a> Policy<'a> {
             }
             _ => updated_operands(inst).to_vec(),
         });
-        let overwritten = destinations.map(|id| beneath_reshapes(computation, id)).collect();
+        let overwritten =
+            destinations.map(|id| beneath_reshapes(computation, id)).chain(replaceable_state(computation)).collect();
         Self { computation, machine, slices_in_place, estimates: estimate_all(computation, &state.roles), overwritten }
     }
 
@@ -229,7 +233,7 @@ impl<'a> Policy<'a> {
     /// Whether it is a small part of a buffer that is about to change. Read any later, it would have the whole copied.
     fn is_sliced_before_update(&self, id: InstId) -> bool {
         let inst = &self.computation[id];
-        matches!(inst.op, Op::Slice(_) | Op::DynamicSlice | Op::Gather(_))
+        is_slice(&inst.op)
             && self.overwritten.contains(&beneath_reshapes(self.computation, inst.operands[0]))
             && is_small_part(inst.shape.array().element_count(), self.computation.array(inst.operands[0]))
     }
@@ -266,6 +270,30 @@ impl<'a> Policy<'a> {
             && fits(state, std::slice::from_ref(read), 1);
         is_first && suits && has_room && self.can_join(state, id, read)
     }
+}
+
+/// The large arrays of a loop's state that a trip reads only in step or by small slices, and so can replace in place.
+fn replaceable_state(body: &Computation) -> Vec<InstId> {
+    if !matches!(body.parameters[..], [state] if body[state].shape == *body.result_shape()) {
+        return Vec::new();
+    }
+    let users = body.users();
+    let is_replaceable = |&id: &InstId| {
+        let Some((position, whole)) = state_position(body, id).zip(body[id].shape.as_array()) else { return false };
+        let is_small_slice =
+            |user: InstId| is_slice(&body[user].op) && is_small_part(body.array(user).element_count(), whole);
+        let (slices, others): (Vec<InstId>, Vec<_>) = users[id.index()].iter().partition(|&&it| is_small_slice(it));
+        whole.byte_size() >= FEWEST_REPLACED_BYTES
+            && body.outputs().get(position).is_some_and(|&next| next != id)
+            && slices.len() <= MOST_KERNELS
+            && !others.is_empty()
+            && others.iter().all(|&user| body[user].op.is_elementwise())
+    };
+    body.ids().filter(is_replaceable).collect()
+}
+
+fn is_slice(op: &Op) -> bool {
+    matches!(op, Op::Slice(_) | Op::DynamicSlice | Op::Gather(_))
 }
 
 fn require(condition: bool, otherwise: Reason) -> Result<(), Reason> {
