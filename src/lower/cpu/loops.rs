@@ -9,13 +9,14 @@
 //! ```
 //!
 //! The schedule comes from building candidates and comparing their estimated cycles: first the vector dimensions, then
-//! the width, then the tasks. A nest that gathers may go to `transposing`, and a serial scatter to `scatter`.
+//! the width, then the tasks. A nest that gathers may go to `transposing`, and `scatter` has two forms for scatters.
 
 use super::cycles;
-use super::scatter::partitioned_scatter;
+use super::scatter::{may_stage, partitioned_scatter, staged_body};
 use super::tasks::{Share, task_count};
 use super::transposing::transposing;
 use super::vectors::register_lanes;
+use crate::hlo::Op;
 use crate::index::{Expr, delinearize, vector_at};
 use crate::kernel::{Builder, Kernel, Node, vector_pieces};
 use crate::lower::element::Elements;
@@ -32,6 +33,8 @@ const MOST_VECTORS_TO_UNROLL: usize = 150;
 const UNROLL_PENALTY: f64 = 0.04;
 /// Each task repeats what was hoisted out of the loops. Tasks are used unless the work grows by this factor. A guess.
 const MOST_PARALLEL_WORK: f64 = 1.5;
+/// How many registers of a scatter's updates are staged at a time. With one, their misses in L1 measured not to overlap.
+const STAGED_REGISTERS: i64 = 4;
 
 #[derive(Clone)]
 struct LoopSchedule {
@@ -41,6 +44,25 @@ struct LoopSchedule {
     lanes: i64,
     /// How many tasks to aim for.
     tasks: i64,
+    /// See [`Elements::reduce_by_rows`].
+    reduces_by_rows: bool,
+}
+
+impl LoopSchedule {
+    /// One task, with vectors along `vector_dims`. They are at most one register, unless they are staged.
+    fn along(loops: &Loops, vector_dims: Range<usize>) -> Self {
+        let (register, length) = (register_lanes(&loops.fusion.machine), merged_length(loops, &vector_dims));
+        let mut schedule = Self { vector_dims, lanes: register.min(length), tasks: 1, reduces_by_rows: false };
+        if schedule.is_staged(loops) {
+            schedule.lanes = 1 << length.min(STAGED_REGISTERS * register).ilog2();
+        }
+        schedule
+    }
+
+    /// Whether the lanes run across the windows of a scatter.
+    fn is_staged(&self, loops: &Loops) -> bool {
+        self.vector_dims.start < loops.first_vector_dim
+    }
 }
 
 /// A schedule with its kernel and that kernel's estimated cost.
@@ -56,10 +78,8 @@ impl Candidate {
         Self { cycles: cycles(&lowered, &loops.fusion.machine), schedule, lowered }
     }
 
-    /// One task, with vectors of at most one register along `vector_dims`.
     fn along(loops: &Loops, vector_dims: Range<usize>) -> Self {
-        let lanes = register_lanes(&loops.fusion.machine).min(merged_length(loops, &vector_dims));
-        Self::new(loops, LoopSchedule { vector_dims, lanes, tasks: 1 })
+        Self::new(loops, LoopSchedule::along(loops, vector_dims))
     }
 
     /// A tie goes to `self`.
@@ -79,19 +99,23 @@ impl Candidate {
 
 pub fn loops(loops: &Loops) -> Lowered {
     let (machine, rank) = (&loops.fusion.machine, loops.dims.len());
-    let vectorisable_dims = || (loops.first_vector_dim..rank).filter(|&dim| loops.dims[dim] > 1).rev();
+    let long_dims_from = |first: usize| (first..rank).filter(|&dim| loops.dims[dim] > 1).rev();
 
     // Try scalar code, and vectors along each number of trailing dimensions.
     let scalar = Candidate::along(loops, rank..rank);
     let has_gaps = |dim: &usize| Extent::merged(&loops.extents[*dim..]).has_gaps();
-    let mut best = vectorisable_dims()
+    let mut best = long_dims_from(if may_stage(loops) { 0 } else { loops.first_vector_dim })
         .filter(|dim| !has_gaps(dim))
         .map(|dim| Candidate::along(loops, dim..rank))
         .fold(scalar, Candidate::quicker);
     let gathers = best.gathers();
+    if best.schedule.lanes == 1 || gathers {
+        best = with_row_reductions(loops, best);
+    }
     // If those vectors are poor, try each of the outer dimensions alone.
     if gathers || best.schedule.lanes < register_lanes(machine) {
-        let along_outer = vectorisable_dims().skip(1).map(|dim| Candidate::along(loops, dim..dim + 1));
+        let along_outer =
+            long_dims_from(loops.first_vector_dim).skip(1).map(|dim| Candidate::along(loops, dim..dim + 1));
         best = along_outer.fold(best, Candidate::quicker);
     }
     if gathers && let Some(lowered) = transposing(loops, best.cycles) {
@@ -100,9 +124,20 @@ pub fn loops(loops: &Loops) -> Lowered {
     with_tasks(loops, with_best_width(loops, best))
 }
 
+/// `best`, or vectors whose lanes each hold the reduction of one row, if that looks quicker.
+fn with_row_reductions(loops: &Loops, best: Candidate) -> Candidate {
+    let reduces = loops.fusion.computation.insts.iter().any(|inst| matches!(inst.op, Op::Reduce { .. } | Op::Dot(_)));
+    let all_dims = loops.first_vector_dim..loops.dims.len();
+    if !reduces || merged_length(loops, &all_dims) == 1 || Extent::merged(&loops.extents).has_gaps() {
+        return best;
+    }
+    best.quicker(Candidate::new(loops, LoopSchedule { reduces_by_rows: true, ..LoopSchedule::along(loops, all_dims) }))
+}
+
 /// `best`, or an unrolled form of it if that looks quicker.
 fn with_best_width(loops: &Loops, mut best: Candidate) -> Candidate {
-    if best.kernel().values.iter().filter(|(_, ty)| ty.lanes > 1).count() > MOST_VECTORS_TO_UNROLL {
+    let vectors = best.kernel().values.iter().filter(|(_, ty)| ty.lanes > 1).count();
+    if vectors > MOST_VECTORS_TO_UNROLL || best.schedule.reduces_by_rows || best.schedule.is_staged(loops) {
         return best;
     }
     let (register, length) = (register_lanes(&loops.fusion.machine), merged_length(loops, &best.schedule.vector_dims));
@@ -153,6 +188,7 @@ fn parts_of_levels(levels: &[Level], tasks: i64) -> Vec<i64> {
 
 fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
     let (mut e, mut b) = Elements::start(loops.fusion);
+    e.reduce_by_rows(schedule.reduces_by_rows);
     let (vector_dims, lanes) = (&schedule.vector_dims, schedule.lanes);
     let length = merged_length(loops, vector_dims);
 
@@ -173,12 +209,20 @@ fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
         let mut body = |b: &mut Builder, position: Expr| {
             let (before, after) = outer_index.split_at(vector_dims.start);
             let vector_index = delinearize(&position, &loops.dims[vector_dims.clone()]);
-            loops.body(&mut e, b, &[before, &vector_index, after].concat());
+            let index = [before, &vector_index, after].concat();
+            if schedule.is_staged(loops) && position.lanes() > 1 {
+                staged_body(&mut e, b, loops, &index);
+            } else {
+                loops.body(&mut e, b, &index);
+            }
         };
         ranges[innermost].for_each(b, |b, vector| body(b, vector_at(&vector, lanes)));
         let remainder = length % lanes;
+        let is_last_part = b.is_within(&(&own_part[innermost] - (parts[innermost] - 1)), 1);
+        if schedule.is_staged(loops) {
+            return b.when(is_last_part, |b| b.for_range(&(length - remainder).into(), &length.into(), body));
+        }
         for (start, lanes) in vector_pieces(remainder, register_lanes(&b.machine)) {
-            let is_last_part = b.is_within(&(&own_part[innermost] - (parts[innermost] - 1)), 1);
             b.when(is_last_part, |b| body(b, Expr::lane(lanes as u32) + (length - remainder + start)));
         }
     });

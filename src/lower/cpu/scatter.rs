@@ -1,8 +1,16 @@
-//! The skeleton that runs a scatter in parallel although its windows may collide, by partitioning the destination.
+//! Two ways to speed up a scatter whose windows may collide. Both keep the updates in order.
 //!
-//! `loops` tries it for a scatter that it would otherwise run as one task. A *row* is an index along the longest of the
-//! destination's indexed dimensions. Each task owns a range of rows, and applies the windows that fall there in their
-//! original order, so the bits are those of a single thread.
+//! *Staging* is for windows that are too short to fill a vector. The lanes run across windows, and only the last step
+//! takes one element at a time:
+//!
+//! ```text
+//! for each vector of updates             compute them and their offsets, and store both in the workspace
+//!   for each lane                        destination[offset] = combine(destination[offset], update)
+//! ```
+//!
+//! *Partitioning* is for long windows, in a scatter that would otherwise be one task. A *row* is an index along the
+//! longest of the destination's indexed dimensions. Each task owns a range of rows, and applies the windows that fall
+//! there.
 //!
 //! ```text
 //! for each task
@@ -16,11 +24,12 @@ use super::tasks::even_part;
 use super::vectors::register_lanes;
 use crate::hlo::Op;
 use crate::hlo::indexing::{assemble_index, other_dims};
-use crate::index::{Expr, delinearize};
-use crate::kernel::{Builder, Cast, Predicate, Prim, vector_pieces};
+use crate::index::{Expr, delinearize, lanes_of};
+use crate::kernel::{Builder, Cast, Predicate, Prim, Value, vector_pieces};
 use crate::lower::Lowered;
-use crate::lower::element::Elements;
+use crate::lower::element::{Elements, load};
 use crate::lower::extent::Extent;
+use crate::lower::math::to_memory;
 use crate::lower::skeleton::{Loops, scatter_inputs};
 
 /// Every task reads the index of every window, so a window must have this many vectors for each task. A guess.
@@ -29,6 +38,49 @@ const LEAST_VECTORS_PER_TASK: i64 = 4;
 const UNROLL_FACTOR: i64 = 4;
 /// The windows that are filtered at a time. A guess: their list takes 8 KiB, which stays in L1.
 const BATCH: i64 = 1024;
+/// The staged updates that each trip applies, as a loop for one would be bound by its branches.
+const STAGED_PER_TRIP: i64 = 4;
+
+/// Whether the nest is a scatter that may gain from staging.
+pub fn may_stage(loops: &Loops) -> bool {
+    let window_length: i64 = loops.dims[loops.first_vector_dim..].iter().product();
+    // A vector may reach past a limit, where the indices are not computed.
+    window_length < register_lanes(&loops.fusion.machine) && !loops.extents.iter().any(Extent::has_limits)
+}
+
+/// The body of a scatter's nest, at an `index` whose lanes are in different windows.
+pub fn staged_body(e: &mut Elements, b: &mut Builder, loops: &Loops, index: &[Expr]) {
+    let (lanes, (root, _)) = (lanes_of(index), loops.scatter());
+    let stage = |b: &mut Builder, value: Value| {
+        let buffer = b.local(b.prim(value), lanes.into());
+        b.store(buffer, &Expr::lane(lanes), value);
+        buffer
+    };
+    let (target, inside) = loops.scatter_target(e, b, index);
+    let offsets = b.narrow_index_value(&target);
+    let offsets = b.select(inside, offsets, -1);
+    let offsets = stage(b, offsets);
+    let types = scatter_inputs(root).1.iter().map(|&update| loops.fusion.computation.array(update).ty);
+    let mut updates = Vec::new();
+    for (ty, value) in types.zip(loops.scatter_updates(e, b, index)) {
+        let stored = to_memory(b, ty, value);
+        updates.push((ty, value, (b.lanes(value) > 1).then(|| stage(b, stored))));
+    }
+    let unrolled = if i64::from(lanes) % STAGED_PER_TRIP == 0 { STAGED_PER_TRIP } else { 1 };
+    b.repeat(i64::from(lanes) / unrolled, |b, trip| {
+        for lane in (0..unrolled).map(|step| &trip * unrolled + step) {
+            let offset = b.load(offsets, &lane);
+            let is_inside = b.compare(Predicate::ULe, offset, target.high());
+            b.when(is_inside, |b| {
+                let offset = b.cast(Cast::Unsigned, offset, Prim::I64);
+                let offset = b.as_index(offset, target.low(), target.high());
+                let own = updates.iter().map(|&(ty, all, staged)| staged.map_or(all, |it| load(b, it, ty, &lane)));
+                let own = Vec::from_iter(own);
+                loops.combine_at(e, b, &offset, &own);
+            });
+        }
+    });
+}
 
 /// `None` unless the nest is a scatter whose windows each lie in one row, and are long enough to pay for the filtering.
 pub fn partitioned_scatter(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
@@ -52,7 +104,7 @@ pub fn partitioned_scatter(loops: &Loops, most_tasks: i64) -> Option<Lowered> {
         let numbering_dims = other_dims(updates.rank(), &indexing.window_dims);
         let update_index = assemble_index(updates.rank(), [(numbering_dims, &delinearize(window, index_dims)[..])]);
         let start_index = indexing.start_index(computation.array(indices).rank(), &update_index, row_component);
-        let (row, _) = e.clamped_start(b, indices, &start_index, rows - 1);
+        let row = e.clamped_start(b, indices, &start_index, rows - 1);
         b.index_value(&row)
     };
 

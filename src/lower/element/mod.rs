@@ -18,6 +18,7 @@ mod kept_row;
 mod location;
 mod movement;
 mod reduction;
+mod row_reduction;
 mod scalar;
 mod sizes;
 mod source;
@@ -57,6 +58,7 @@ pub struct Elements<'a> {
     given: Option<(InstId, Value)>,
     /// How many more copies of the code being built unrolling may make.
     unroll_budget: i64,
+    reduces_by_rows: bool,
 }
 
 impl<'a> Elements<'a> {
@@ -73,6 +75,7 @@ impl<'a> Elements<'a> {
             mask: None,
             given: None,
             unroll_budget: reduction::MOST_UNROLLED_TERMS,
+            reduces_by_rows: false,
         };
         (elements, b)
     }
@@ -92,6 +95,11 @@ impl<'a> Elements<'a> {
     /// From here on, `reducer` is offered each long reduction.
     pub fn share_reductions(&mut self, reducer: impl SharedReducer + 'static) {
         self.reducer = Some(Rc::new(reducer));
+    }
+
+    /// Whether a vector of reductions takes its lanes one after another, and loads vectors along the terms of each.
+    pub fn reduce_by_rows(&mut self, by_rows: bool) {
+        self.reduces_by_rows = by_rows;
     }
 
     pub fn output(&self, number: usize) -> BufferId {

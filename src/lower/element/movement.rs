@@ -5,7 +5,7 @@ use crate::array::ElementType;
 use crate::hlo::indexing::padded_index;
 use crate::hlo::{GatherSpec, Inst, InstId, PadDim};
 use crate::index::{Expr, linearize, reshape};
-use crate::kernel::{Binary, Builder, Predicate, Value};
+use crate::kernel::{Binary, Builder, Value};
 use crate::lower::math;
 
 impl Elements<'_> {
@@ -58,7 +58,7 @@ impl Elements<'_> {
         index: &[Expr],
     ) -> Vec<Expr> {
         (0..index.len())
-            .map(|dim| self.clamped_start(b, starts[dim], &[], whole[dim] - part[dim]).0 + &index[dim])
+            .map(|dim| self.clamped_start(b, starts[dim], &[], whole[dim] - part[dim]) + &index[dim])
             .collect()
     }
 
@@ -67,20 +67,24 @@ impl Elements<'_> {
             (&spec.indexing, [0, 1].map(|number| self.fusion.computation.array(inst.operands[number])));
         let start = |(component, &dim): (usize, &usize)| {
             let last = operand.dims[dim] - spec.slice_sizes[dim].max(1);
-            self.clamped_start(b, inst.operands[1], &indexing.start_index(indices.rank(), index, component), last).0
+            self.clamped_start(b, inst.operands[1], &indexing.start_index(indices.rank(), index, component), last)
         };
         let starts: Vec<Expr> = indexing.indexed_dims.iter().enumerate().map(start).collect();
         self.value(b, inst.operands[0], &indexing.operand_index(operand.rank(), indices.rank(), index, &starts))
     }
 
-    /// An element of an integer array, clamped to `0..=last`, and whether it was in that range already.
-    pub fn clamped_start(&mut self, b: &mut Builder, id: InstId, index: &[Expr], last: i64) -> (Expr, Value) {
+    /// An element of an integer array, in 32 bits or more, and in enough to hold `last`.
+    pub fn given_start(&mut self, b: &mut Builder, id: InstId, index: &[Expr], last: i64) -> Value {
         let (ty, given) = (self.fusion.computation.array(id).ty, self.value(b, id, index));
         let wide = if ty.bits() <= 32 && i32::try_from(last).is_ok() { ElementType::S32 } else { ElementType::S64 };
-        let given = math::convert(b, ty, wide, given);
-        let inside = b.compare(Predicate::ULe, given, last);
+        math::convert(b, ty, wide, given)
+    }
+
+    /// An element of an integer array, clamped to `0..=last`.
+    pub fn clamped_start(&mut self, b: &mut Builder, id: InstId, index: &[Expr], last: i64) -> Expr {
+        let (ty, given) = (self.fusion.computation.array(id).ty, self.given_start(b, id, index, last));
         let raised = if ty.is_signed() { b.binary(Binary::Max, given, 0) } else { given };
         let clamped = b.binary(Binary::UMin, raised, last);
-        (b.as_index(clamped, 0, last), inside)
+        b.as_index(clamped, 0, last)
     }
 }

@@ -79,7 +79,7 @@ impl<'a> Elements<'a> {
         // Each reduced dimension is one loop, or several if there is padding between its terms.
         let loops = Vec::from_iter(pick(&Extent::of_each(&shape.dims, limits), &dims).iter().map(Extent::without_gaps));
         let totals = |extents: &[Extent]| Vec::from_iter(extents.iter().map(|extent| extent.total));
-        let term = |e: &mut Self, b: &mut Builder, mut at: &[Expr]| {
+        let term_of = |e: &mut Self, b: &mut Builder, index: &[Expr], mut at: &[Expr]| {
             let coordinate = |own: &Vec<Extent>| linearize(at.split_off(..own.len()).expect("counters"), &totals(own));
             let index = reduced_index(&dims, index, &Vec::from_iter(loops.iter().map(coordinate)));
             masks.iter().fold(e.terms(b, combiner, inputs, &index), |terms, limit| {
@@ -88,26 +88,30 @@ impl<'a> Elements<'a> {
                 b.select_all(is_within, &terms, &initial)
             })
         };
-        let step = |e: &mut Self, b: &mut Builder, at: &[Expr], partial: &[Value]| {
-            let term = term(e, b, at);
+        let step_of = |e: &mut Self, b: &mut Builder, index: &[Expr], at: &[Expr], partial: &[Value]| {
+            let term = term_of(e, b, index, at);
             combiner.merge(b, partial, &term)
         };
-        let initial = self.terms(b, combiner, inits, &[]);
         let needed = loops.concat();
-        let result = self.reduce_terms(
-            b,
-            &Reduction { extents: &totals(&needed), needed, initial, combiner, step: &step, term: &term },
-            index,
-        );
+        let reduction = Reduction {
+            extents: &totals(&needed),
+            needed,
+            initial: self.terms(b, combiner, inits, &[]),
+            combiner,
+            step: &|e, b, at, partial| step_of(e, b, index, at, partial),
+            term: &|e, b, at| term_of(e, b, index, at),
+        };
+        let result = self.reduce_rows(b, &reduction, index, &step_of);
         combiner.round(b, inst.shape.arrays().iter().map(|array| array.ty), &result)
     }
 
     pub(super) fn sum_of_products(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Value {
         let dot = Dot::of(self.fusion.computation, id).expect("a dot or convolution");
         let contraction = &dot.contraction;
-        let ((batch, free), ty) = (contraction.split_result_index(index), contraction.accumulator());
+        let ty = contraction.accumulator();
         let initial = vec![zero(b, ty)];
-        let step = |e: &mut Self, b: &mut Builder, at: &[Expr], sum: &[Value]| {
+        let step_of = |e: &mut Self, b: &mut Builder, index: &[Expr], at: &[Expr], sum: &[Value]| {
+            let (batch, free) = contraction.split_result_index(index);
             let Operands { mut lhs, rhs } =
                 Operands::from_fn(|side| contraction.operand_index(side, &batch, &free[side], at));
             lhs.guards.extend(limited_taps(&e.fusion, &dot, at).iter().map(|(extent, tap)| extent.guard(e, b, tap)));
@@ -122,21 +126,15 @@ impl<'a> Elements<'a> {
                 vec![b.mul_add(lhs, rhs, sum[0])]
             })
         };
-        let term = |e: &mut Self, b: &mut Builder, at: &[Expr]| step(e, b, at, &initial);
-        let combiner = Combiner::Plain(BinaryOp::Add, ty);
-        let needed = Extent::of_each(&contraction.depth, self.fusion.limits.of(id));
-        let sum = self.reduce_terms(
-            b,
-            &Reduction {
-                extents: &contraction.depth,
-                needed,
-                initial: initial.clone(),
-                combiner,
-                step: &step,
-                term: &term,
-            },
-            index,
-        );
+        let reduction = Reduction {
+            extents: &contraction.depth,
+            needed: Extent::of_each(&contraction.depth, self.fusion.limits.of(id)),
+            initial: initial.clone(),
+            combiner: Combiner::Plain(BinaryOp::Add, ty),
+            step: &|e, b, at, sum| step_of(e, b, index, at, sum),
+            term: &|e, b, at| step_of(e, b, index, at, &initial),
+        };
+        let sum = self.reduce_rows(b, &reduction, index, &step_of);
         round_sum(b, contraction, sum[0])
     }
 
@@ -244,6 +242,21 @@ impl<'a> Elements<'a> {
 
     /// Each lane keeps a partial result of its own, and the lanes are merged at the end.
     fn spread_over_lanes(&mut self, b: &mut Builder, reduction: &Reduction<'_, 'a>) -> Vec<Value> {
+        let (combiner, mut merged) = (reduction.combiner, None::<Vec<Value>>);
+        self.for_partials_in_lanes(b, reduction, |b, partial, lanes| {
+            let partial = combiner.merge_lanes(b, partial, lanes);
+            merged = Some(merged.take().map_or(partial.clone(), |earlier| combiner.merge(b, &earlier, &partial)));
+        });
+        merged.expect("at least one vector")
+    }
+
+    /// Reduces the terms of one result to a few vectors, and calls `take` with each and its lanes, in order.
+    pub(super) fn for_partials_in_lanes(
+        &mut self,
+        b: &mut Builder,
+        reduction: &Reduction<'_, 'a>,
+        mut take: impl FnMut(&mut Builder, &[Value], u32),
+    ) {
         let &Reduction { extents, combiner, .. } = reduction;
         let register = i64::from(b.machine.vector_bytes / b.prim(reduction.initial[0]).bytes().max(4));
         // The lanes run along the last dimension, and as many before it as make a row of a fair length. The
@@ -254,7 +267,6 @@ impl<'a> Elements<'a> {
         // Several registers hide the latency of the combiner.
         let fits = |&lanes: &i64| length >= 4 * lanes || (length >= 2 * lanes && length % lanes == 0);
         let lanes = [4 * register, 2 * register].into_iter().find(fits).unwrap_or(register.min(length));
-        let mut merged: Option<Vec<Value>> = None;
         let rest = vector_pieces(length % lanes, register)
             .into_iter()
             .map(|(start, width)| (length / lanes * lanes + start, width, 1.into()));
@@ -262,6 +274,11 @@ impl<'a> Elements<'a> {
         let (rows, vectors) =
             (Extent::merged(needed_rows).end(self, b), Extent::merged(in_rows).whole_chunks(self, b, lanes));
         for (start, lanes, vectors) in [(0, lanes, vectors)].into_iter().chain(rest) {
+            // A vector of an odd width is slow to load and merge. A whole one that ends with the row takes its place,
+            // and the lanes whose terms are counted already are emptied afterwards.
+            let may_overlap = combiner.is_plain() && length > register && lanes.count_ones() > 1;
+            let repeated = if may_overlap { register - lanes } else { 0 };
+            let (start, lanes) = (start - repeated, lanes + repeated);
             let width = lanes as u32;
             let empty = self.empty_partial(b, reduction, width);
             let merge = |b: &mut Builder, x: &[Value], y: &[Value]| combiner.merge_vectors(b, x, y, width);
@@ -284,10 +301,10 @@ impl<'a> Elements<'a> {
                     }),
                 },
             );
-            let partial = combiner.merge_lanes(b, &partial, width);
-            merged = Some(merged.map_or(partial.clone(), |earlier| combiner.merge(b, &earlier, &partial)));
+            let is_new = b.is_within(&(Expr::lane(width) - repeated), lanes);
+            let partial = b.select_all(is_new, &partial, &empty);
+            take(b, &partial, width);
         }
-        merged.expect("at least one vector")
     }
 }
 

@@ -128,6 +128,11 @@ fn extremum<'b>(op: Binary, x: Term<'b>, y: Term<'b>) -> Term<'b> {
     }
     // These differ only if they are zeros of both signs, or if one is NaN.
     let (first, second) = (winner(x, y).to_bits(), winner(y, x).to_bits());
+    if op == Binary::Max && first.lanes() == 1 {
+        // The form below would take a scalar through the flags and an integer register.
+        let either = (first | second).to_float_bits();
+        return either.if_else(either.is_nan(), (first & second).to_float_bits());
+    }
     let bits = if op == Binary::Max { (first & second).unless(x.is_nan() | y.is_nan(), -1) } else { first | second };
     bits.to_float_bits()
 }

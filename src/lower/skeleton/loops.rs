@@ -7,10 +7,11 @@
 //!                                      array[at] = combine(array[at], update(window, index))
 //! ```
 
+use crate::array::ArrayShape;
 use crate::hlo::indexing::{assemble_index, other_dims, pick};
 use crate::hlo::{Inst, InstId, Op, ScatterSpec};
 use crate::index::{Expr, linearize, reshape};
-use crate::kernel::{Builder, Value};
+use crate::kernel::{Builder, Predicate, Value};
 use crate::lower::Fusion;
 use crate::lower::element::access::Accesses;
 use crate::lower::element::{Elements, call, load, store};
@@ -68,11 +69,14 @@ impl<'a> Loops<'a> {
     /// Computes and stores what belongs to one index of the loops, or to one in each lane.
     pub fn body(&self, e: &mut Elements, b: &mut Builder, index: &[Expr]) {
         let computation = self.fusion.computation;
-        let root = &computation[computation.root];
-        match &root.op {
-            Op::Scatter(spec) => self.scatter(e, b, root, spec, index),
-            _ => e.store_outputs(b, index, &self.dims, None),
+        if !matches!(computation[computation.root].op, Op::Scatter(_)) {
+            return e.store_outputs(b, index, &self.dims, None);
         }
+        let (offset, inside) = self.scatter_target(e, b, index);
+        b.when(inside, |b| {
+            let updates = self.scatter_updates(e, b, index);
+            self.combine_at(e, b, &offset, &updates);
+        });
     }
 
     /// An index that stands for any of the loops', and what the body loads there.
@@ -107,10 +111,10 @@ impl<'a> Loops<'a> {
         }
     }
 
-    /// The offset that an element of a scatter's updates goes to, and whether its window is within bounds.
+    /// The offset that an element of a scatter's updates goes to, and whether its window is within bounds. If not, the
+    /// offset may be anything.
     pub fn scatter_target(&self, e: &mut Elements, b: &mut Builder, index: &[Expr]) -> (Expr, Value) {
-        let root = &self.fusion.computation[self.fusion.computation.root];
-        let Op::Scatter(spec) = &root.op else { unreachable!("the root is a scatter") };
+        let (root, spec) = self.scatter();
         let (computation, indexing, outputs) = (self.fusion.computation, &spec.indexing, root.shape.arrays());
         let (indices, updates) = scatter_inputs(root);
         let (whole, indices_rank) = (&outputs[0].dims, computation.array(indices).rank());
@@ -118,33 +122,38 @@ impl<'a> Loops<'a> {
         let window = indexing.window_sizes(whole.len(), &computation.array(updates[0]).dims);
         let (mut starts, mut inside) = (Vec::new(), b.boolean(true));
         for (component, &dim) in indexing.indexed_dims.iter().enumerate() {
-            let (start, fits) = e.clamped_start(
-                b,
-                indices,
-                &indexing.start_index(indices_rank, &index, component),
-                whole[dim] - window[dim],
-            );
-            starts.push(start);
+            let last = whole[dim] - window[dim];
+            let start = e.given_start(b, indices, &indexing.start_index(indices_rank, &index, component), last);
+            let fits = b.compare(Predicate::ULe, start, last);
+            starts.push(b.as_index(start, 0, last));
             inside = b.and(fits, inside);
         }
         (linearize(&indexing.operand_index(whole.len(), indices_rank, &index, &starts), whole), inside)
     }
 
-    fn scatter(&self, e: &mut Elements, b: &mut Builder, root: &Inst, spec: &ScatterSpec, index: &[Expr]) {
-        let ((offset, inside), outputs) = (self.scatter_target(e, b, index), root.shape.arrays());
-        let (_, updates) = scatter_inputs(root);
+    /// The elements of a scatter's updates at one index of the loops.
+    pub fn scatter_updates(&self, e: &mut Elements, b: &mut Builder, index: &[Expr]) -> Vec<Value> {
+        let (root, spec) = self.scatter();
         let index = assemble_index(index.len(), [(scatter_order(spec, index.len()), index)]);
-        b.when(inside, |b| {
-            let mut arguments: Vec<Value> = outputs
-                .iter()
-                .enumerate()
-                .map(|(number, shape)| load(b, e.output(number), shape.ty, &offset))
-                .collect();
-            arguments.extend(updates.iter().map(|&update| e.value(b, update, &index)));
-            for (number, value) in call(b, &self.fusion.module[spec.combiner], &arguments).into_iter().enumerate() {
-                store(b, e.output(number), outputs[number].ty, &offset, value);
-            }
-        });
+        scatter_inputs(root).1.iter().map(|&update| e.value(b, update, &index)).collect()
+    }
+
+    /// Combines `updates` with the elements of a scatter's destinations at `offset`.
+    pub fn combine_at(&self, e: &Elements, b: &mut Builder, offset: &Expr, updates: &[Value]) {
+        let (root, spec) = self.scatter();
+        let outputs = root.shape.arrays();
+        let old = |(number, shape): (usize, &&ArrayShape)| load(b, e.output(number), shape.ty, offset);
+        let arguments = [&Vec::from_iter(outputs.iter().enumerate().map(old)), updates].concat();
+        for (number, value) in call(b, &self.fusion.module[spec.combiner], &arguments).into_iter().enumerate() {
+            store(b, e.output(number), outputs[number].ty, offset, value);
+        }
+    }
+
+    /// The root, which must be a scatter.
+    pub fn scatter(&self) -> (&'a Inst, &'a ScatterSpec) {
+        let root = &self.fusion.computation[self.fusion.computation.root];
+        let Op::Scatter(spec) = &root.op else { unreachable!("the root is a scatter") };
+        (root, spec)
     }
 }
 
