@@ -139,20 +139,29 @@ impl Builder {
 
     /// Adds to each `I32` lane of `sum` the products of four bytes of `unsigned` with those of `signed`.
     pub fn add_byte_products(&mut self, unsigned: Value, signed: Value, sum: Value) -> Value {
-        let (words, ty) = self.matched([unsigned, signed, sum]);
+        self.in_whole_registers(Node::ByteProducts, [unsigned, signed, sum])
+    }
+
+    /// Adds to each `F32` lane of `sum` the products of the two bf16s in that lane of `lhs` with those of `rhs`.
+    pub fn add_bf16_products(&mut self, lhs: Value, rhs: Value, sum: Value) -> Value {
+        self.in_whole_registers(Node::Bf16Products, [lhs, rhs, sum])
+    }
+
+    /// An operation on 32-bit lanes that exists only for whole registers, at any width.
+    fn in_whole_registers(&mut self, node: fn(Value, Value, Value) -> Node, words: [Value; 3]) -> Value {
+        let (words, ty) = self.matched(words);
         let lanes = self.machine.vector_bytes / 4;
         if ty.lanes > lanes {
             let half = ty.lanes.div_ceil(2);
             let [low, high] = [0, half].map(|start| {
                 let part = |word| self.shuffle(word, word, (start..start + half).map(|lane| lane % ty.lanes));
-                let [unsigned, signed, sum] = words.map(part);
-                self.add_byte_products(unsigned, signed, sum)
+                let parts = words.map(part);
+                self.in_whole_registers(node, parts)
             });
             return self.shuffle(low, high, 0..ty.lanes);
         }
-        let [unsigned, signed, sum] =
-            words.map(|word| self.shuffle(word, word, (0..lanes).map(|lane| lane % ty.lanes)));
-        let whole = self.pure(Node::ByteProducts(unsigned, signed, sum), Type { lanes, ..ty });
+        let [lhs, rhs, sum] = words.map(|word| self.shuffle(word, word, (0..lanes).map(|lane| lane % ty.lanes)));
+        let whole = self.pure(node(lhs, rhs, sum), Type { lanes, ..ty });
         self.lane_range(whole, 0, ty.lanes)
     }
 

@@ -150,6 +150,8 @@ pub enum Node {
     Fma(Value, Value, Value),
     /// In each `I32` lane of a whole register, `c` plus the products of `a`'s unsigned bytes and `b`'s signed ones.
     ByteProducts(Value, Value, Value),
+    /// In each `F32` lane of a whole register, `c` plus the products of the two bf16s in `a` and those in `b`.
+    Bf16Products(Value, Value, Value),
     Compare(Predicate, Value, Value),
     Select(Value, Value, Value),
     Cast(Cast, Value),
@@ -206,7 +208,9 @@ impl Node {
             }
             Self::LoadMatrices { offset, .. } => vec![*offset],
             Self::MatrixProduct(_, operands) => operands.to_vec(),
-            Self::Fma(a, b, c) | Self::ByteProducts(a, b, c) | Self::Select(a, b, c) => vec![*a, *b, *c],
+            Self::Fma(a, b, c) | Self::ByteProducts(a, b, c) | Self::Bf16Products(a, b, c) | Self::Select(a, b, c) => {
+                vec![*a, *b, *c]
+            }
             Self::Vector(values) | Self::Library(_, values) => values.clone(),
             Self::Load { offset, mask, .. } => [*offset].into_iter().chain(*mask).collect(),
         }

@@ -12,7 +12,7 @@
 use super::element::access::Accesses;
 use super::element::{Elements, round_sum, zero};
 use super::extent::Extent;
-use super::summation::Blocks;
+use super::summation::{Blocks, LONGEST_CHAIN};
 use super::{Fusion, ceil_div, math};
 use crate::array::ElementType;
 use crate::hlo::indexing::GuardedIndex;
@@ -80,18 +80,22 @@ impl<'a> Product<'a> {
         Self { is_swapped: self.contraction.minor_operand() == Operand::Lhs, ..self.clone() }
     }
 
-    /// Takes small integers two or four at a time if it can, as CPUs multiply and add such groups in one instruction.
+    /// Takes small integers or bf16s several at a time, if the CPU multiplies and adds such groups in one instruction.
     pub fn grouped(&self) -> Self {
         /// Four at a time may need a correction that costs as much as one more row. With 16 rows, that is 6%.
         const FEWEST_ROWS_FOR_BYTES: i64 = 16;
+        /// With fewer rows, a product waits for memory, and pairing bf16s gains nothing.
+        const FEWEST_ROWS_FOR_PAIRS: i64 = 4;
         let types = [Side::M, Side::N].map(|side| self.element_type(side));
         let fit_halves = types.iter().all(|ty| ty.is_integer() && ty.integer_range().1 <= i16::MAX.into());
         let has_depth = |depth| self.fusion.machine.dots_for(&self.contraction).any(|dot| dot.depth == depth);
-        let takes_bytes = has_depth(4)
-            && types.iter().all(|ty| ty.bytes() == 1)
-            && self.size(Side::M).min(self.size(Side::N)) >= FEWEST_ROWS_FOR_BYTES;
+        let rows = self.size(Side::M).min(self.size(Side::N));
+        let takes_bytes = has_depth(4) && types.iter().all(|ty| ty.bytes() == 1) && rows >= FEWEST_ROWS_FOR_BYTES;
+        // A pair may reach past a limit on K, where the other half could be NaN.
+        let are_bf16_pairs =
+            types == [ElementType::Bf16; 2] && rows >= FEWEST_ROWS_FOR_PAIRS && !self.needed_k().inner.has_limits();
         let group = match self.inner_k_elements() {
-            _ if !has_depth(2) || !fit_halves => 1,
+            _ if !has_depth(2) || !(fit_halves || are_bf16_pairs) => 1,
             3.. if takes_bytes => 4,
             length => length.min(2),
         };
@@ -229,11 +233,18 @@ impl<'a> Product<'a> {
         k: KSplit<&Expr>,
     ) -> Value {
         let (contraction, operand) = (&self.contraction, self.operand_on(side));
+        // A group holds floats as they are stored, and integers in the accumulator's type.
+        let keeps_bits = self.group > 1 && self.prim().is_float();
         let mut element = |b: &mut Builder, inner: Expr, may_be_past_end: bool| {
             let mut read = self.element_index(side, batch, free, KSplit { outer: k.outer, inner: &inner });
             read.guards.extend(may_be_past_end.then_some((inner, self.inner_k_elements())));
             e.guarded(b, &read.guards, |e, b, inside| {
-                vec![if inside { e.factor(b, contraction, operand, &read.index) } else { self.zero(b) }]
+                vec![match (inside, keeps_bits) {
+                    (true, false) => e.factor(b, contraction, operand, &read.index),
+                    (false, false) => self.zero(b),
+                    (true, true) => e.value(b, self.operand(side), &read.index),
+                    (false, true) => zero(b, self.element_type(side)),
+                }]
             })[0]
         };
         if self.group == 1 {
@@ -247,14 +258,16 @@ impl<'a> Product<'a> {
             let parts = b.cast(Cast::Signed, all, Prim::integer(bits as u32));
             b.reinterpret(parts, Prim::I32)
         } else {
-            let zero = self.zero(b);
+            let zero = b.bits(Prim::I32, 0);
             (0..).zip(members).fold(zero, |word, (number, inner)| {
                 let part = element(b, inner, number >= last_count);
+                let part = b.cast(Cast::Unsigned, part, Prim::I32);
                 let part = b.and(part, (1 << bits) - 1);
                 let part = b.shl(part, bits * number);
                 b.or(part, word)
             })
         };
+        let word = b.cast(Cast::Bits, word, self.prim());
         self.row_bias().filter(|_| side == Side::M).map_or(word, |bias| b.xor(word, i64::from(bias as i32)))
     }
 
@@ -296,6 +309,7 @@ impl<'a> Product<'a> {
     pub fn accumulate(&self, b: &mut Builder, row: Value, column: Value, sum: Value) -> Value {
         match self.group {
             1 => b.mul_add(row, column, sum),
+            2 if self.prim().is_float() => b.add_bf16_products(row, column, sum),
             2 => {
                 let products = b.sum_of_half_products(row, column);
                 b.add(sum, products)
@@ -303,6 +317,11 @@ impl<'a> Product<'a> {
             _ if self.element_type(Side::N).is_signed() => b.add_byte_products(row, column, sum),
             _ => b.add_byte_products(column, row, sum),
         }
+    }
+
+    /// The most steps of K that one sum may take in a register.
+    pub fn longest_chain(&self) -> i64 {
+        if self.prim().is_float() { LONGEST_CHAIN / self.group } else { i64::MAX }
     }
 
     /// How the sums are blocked, in a loop over K whose steps each add to them `additions` times.

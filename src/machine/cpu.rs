@@ -5,7 +5,7 @@
 //! benchmarks as a whole have checked.
 
 use super::*;
-use ElementType::{S8, S16, S32, U8};
+use ElementType::{Bf16, F32, S8, S16, S32, U8};
 
 /// What an instruction set offers.
 #[derive(Clone, Copy, Debug)]
@@ -14,16 +14,18 @@ pub struct VectorUnit {
     pub registers: u32,
     pub has_fma: bool,
     pub has_f16_conversion: bool,
-    /// Whether it has x86's `vpdpbusd`.
-    pub has_vnni: bool,
+    /// The preferred first.
+    pub dots: &'static [DotInstruction],
 }
 
 impl VectorUnit {
-    pub const SSE: Self = Self { bytes: 16, registers: 16, has_fma: false, has_f16_conversion: false, has_vnni: false };
+    pub const SSE: Self =
+        Self { bytes: 16, registers: 16, has_fma: false, has_f16_conversion: false, dots: &[PAIRS_OF_HALVES] };
     pub const AVX: Self = Self { bytes: 32, ..Self::SSE };
     pub const AVX2: Self = Self { has_fma: true, has_f16_conversion: true, ..Self::AVX };
     pub const AVX512: Self = Self { bytes: 64, registers: 32, ..Self::AVX2 };
-    pub const AVX512_VNNI: Self = Self { has_vnni: true, ..Self::AVX512 };
+    pub const AVX512_VNNI: Self = Self { dots: &[FOURS_OF_BYTES, PAIRS_OF_HALVES], ..Self::AVX512 };
+    pub const AVX512_BF16: Self = Self { dots: &[FOURS_OF_BYTES, PAIRS_OF_HALVES, PAIRS_OF_BF16], ..Self::AVX512 };
     pub const NEON: Self = Self { bytes: 16, registers: 32, ..Self::AVX2 };
 }
 
@@ -84,6 +86,10 @@ const PAIRS_OF_HALVES: DotInstruction = DotInstruction {
 const FOURS_OF_BYTES: DotInstruction =
     DotInstruction { factors: Operands { lhs: U8, rhs: S8 }, depth: 4, speedup: 4.0, ..PAIRS_OF_HALVES };
 
+/// x86's `vdpbf16ps`. It rounds to nearest and flushes denormals, as our FMAs do.
+const PAIRS_OF_BF16: DotInstruction =
+    DotInstruction { factors: Operands { lhs: Bf16, rhs: Bf16 }, accumulator: F32, speedup: 2.0, ..PAIRS_OF_HALVES };
+
 const SKELETONS: Skeletons = Skeletons {
     top_k: true,
     fourier: true,
@@ -136,7 +142,7 @@ impl Machine {
                 flushes_f64_denormals: true,
                 propagates_nan_payloads: true,
             },
-            dots: if vectors.has_vnni { &[FOURS_OF_BYTES, PAIRS_OF_HALVES] } else { &[PAIRS_OF_HALVES] },
+            dots: vectors.dots,
             skeletons: &SKELETONS,
             costs: &COSTS,
             has_threads: true,

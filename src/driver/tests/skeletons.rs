@@ -1,12 +1,14 @@
-//! Sorts, selections, scans, transposes and Fourier transforms, against the interpreter at awkward sizes.
+//! The skeletons, against the interpreter at awkward sizes.
 
 use super::differential::back_ends;
-use crate::array::{Array, ArrayShape, Scalar, Shape, Tolerance};
+use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape, Tolerance};
 use crate::driver::compile;
 use crate::runtime::{Executable, HostIo};
 use crate::{import, interpreter};
 use fastrand::Rng;
 use num_complex::Complex64;
+
+const EXACT: Option<Tolerance> = Some(Tolerance { rtol: 0.0, atol: 0.0 });
 
 /// Without a tolerance, the bits must agree.
 #[track_caller]
@@ -150,7 +152,7 @@ fn check_scans(types: &[&str], dims: &[i64], dim: usize, init: &str, combiner: &
     for pad in [format!("{}_0", dims[dim] - 1), format!("0_{}", dims[dim] - 1)] {
         let window = format!("size={} pad={}", along(dims[dim].to_string(), "1"), along(pad, "0_0"));
         let entry = format!("{operands}\nROOT r = {shape} reduce-window({names}), window={{{window}}}, to_apply=f");
-        check(&format!("f {{ {combiner} }}"), &entry, numbers, Some(Tolerance { rtol: 0.0, atol: 0.0 }));
+        check(&format!("f {{ {combiner} }}"), &entry, numbers, EXACT);
     }
 }
 
@@ -188,6 +190,83 @@ fn a_shared_scatter_applies_colliding_windows_in_order() {
         ROOT r = s32[3,139] scatter(x, i, u), update_window_dims={1}, inserted_window_dims={0},
             scatter_dims_to_operand_dims={0}, index_vector_dim=1, to_apply=f";
     check(shift_in, entry, numbers, None);
+}
+
+/// Indices from just below to just above a destination of 7, and any other array as `others` makes it.
+fn with_indices(shape: &ArrayShape, rng: &mut Rng, others: fn(&ArrayShape, &mut Rng) -> Array) -> Array {
+    if shape.ty != ElementType::S16 {
+        return others(shape, rng);
+    }
+    Array::from_values(shape.clone(), (0..shape.element_count()).map(|_| Scalar::Int(rng.i128(-1..9))))
+}
+
+#[test]
+fn a_staged_scatter_applies_colliding_updates_in_order_and_drops_those_outside() {
+    let shift_in = "f { a = s32[] parameter(0)  b = s32[] parameter(1)  three = s32[] constant(3)
+        c = s32[] multiply(a, three)  ROOT r = s32[] add(c, b) }";
+    for (whole, indices, updates, dims) in [
+        (
+            "7,7",
+            "331,2",
+            "331",
+            "update_window_dims={}, inserted_window_dims={0,1}, scatter_dims_to_operand_dims={0,1}",
+        ),
+        ("7,3", "203,1", "203,3", "update_window_dims={1}, inserted_window_dims={0}, scatter_dims_to_operand_dims={0}"),
+        ("7", "150,1", "2,150", "update_window_dims={0}, inserted_window_dims={}, scatter_dims_to_operand_dims={0}"),
+    ] {
+        // Only the order of whole windows is defined, so those that overlap in part are added.
+        let combiner = if whole == "7" { shift_in.replace("constant(3)", "constant(1)") } else { shift_in.into() };
+        let entry = format!(
+            "x = s32[{whole}] parameter(0)  i = s16[{indices}] parameter(1)  u = s32[{updates}] parameter(2)
+            v = multiply(u, u)  ROOT r = s32[{whole}] scatter(x, i, v), {dims}, index_vector_dim=1, to_apply=f"
+        );
+        check(&combiner, &entry, |shape, rng| with_indices(shape, rng, numbers), None);
+    }
+}
+
+#[test]
+fn a_scatter_that_does_not_round_may_go_to_copies() {
+    for (ty, op) in [("s32", "add"), ("f32", "minimum"), ("pred", "xor")] {
+        let combiner = format!("f {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  ROOT r = {op}(a, b) }}");
+        let entry = format!(
+            "x = {ty}[11] parameter(0)  i = s16[65539,1] parameter(1)  u = {ty}[65539] parameter(2)
+            ROOT r = {ty}[11] scatter(x, i, u), update_window_dims={{}}, inserted_window_dims={{0}},
+                scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=f"
+        );
+        check(&combiner, &entry, |shape, rng| with_indices(shape, rng, numbers), None);
+    }
+}
+
+#[test]
+fn short_rows_are_reduced_a_vector_at_a_time() {
+    for (ty, op, rows, length) in [
+        ("f32", "add", 43, 25),
+        ("f32", "maximum", 19, 7),
+        ("f64", "add", 35, 13),
+        ("s8", "xor", 66, 100),
+        ("bf16", "minimum", 21, 16),
+        ("s32", "add", 3, 139),
+    ] {
+        let combiner = format!("f {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  ROOT r = {op}(a, b) }}");
+        let entry = format!(
+            "x = {ty}[{rows},{length}] parameter(0)  z = {ty}[] constant(-1)
+            t = {ty}[{rows}] reduce(x, z), dimensions={{1}}, to_apply=f  ROOT r = multiply(t, t)"
+        );
+        check(&combiner, &entry, numbers, EXACT);
+    }
+}
+
+#[test]
+fn products_of_bf16_and_of_few_sums_take_any_depth() {
+    for (ty, m, n, k) in [("bf16", 9, 37, 51), ("bf16", 21, 18, 1030), ("f32", 1, 25, 1003), ("f32", 4, 7, 601)] {
+        for (rhs, dim) in [(format!("{k},{n}"), 0), (format!("{n},{k}"), 1)] {
+            let entry = format!(
+                "x = {ty}[{m},{k}] parameter(0)  w = {ty}[{rhs}] parameter(1)
+                ROOT r = f32[{m},{n}] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{{dim}}}"
+            );
+            check("", &entry, numbers, EXACT);
+        }
+    }
 }
 
 #[test]

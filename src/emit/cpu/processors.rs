@@ -2,7 +2,7 @@
 //!
 //! A name gives LLVM its tuning, but only the sets listed here are enabled, so that an object can check for them all.
 
-/// The x86-64 psABI's levels, one between them and two beyond.
+/// The x86-64 psABI's levels, one between them and three beyond.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
     Sse2,
@@ -12,6 +12,8 @@ pub enum Level {
     Avx512,
     Avx512Vnni,
     Avx512Popcount,
+    /// Only for AMD's processors, on which `vdpbf16ps` is known to do twice the work of an FMA in the same time.
+    Avx512Bf16,
 }
 
 /// The words that `xla_aot_cpu_has` compares, in order.
@@ -27,6 +29,8 @@ enum Word {
     SavedState,
     /// ECX of leaf 7.
     MoreStructured,
+    /// EAX of leaf 7, subleaf 1.
+    LaterStructured,
 }
 
 /// LLVM's name for each instruction set, the level that adds it, and its bit.
@@ -51,9 +55,10 @@ const FEATURES: &[(&str, Level, Word, u32)] = &[
     ("avx512vl", Level::Avx512, Word::Structured, 31),
     ("avx512vnni", Level::Avx512Vnni, Word::MoreStructured, 11),
     ("avx512vpopcntdq", Level::Avx512Popcount, Word::MoreStructured, 14),
+    ("avx512bf16", Level::Avx512Bf16, Word::LaterStructured, 5),
 ];
 
-const X86_64: [(Level, &str); 7] = [
+const X86_64: [(Level, &str); 8] = [
     (Level::Sse2, "generic x86-64 nocona core2 penryn bonnell k8 opteron barcelona btver1"),
     (Level::Sse4, "x86-64-v2 nehalem westmere silvermont goldmont goldmont-plus tremont"),
     (Level::Avx, "sandybridge ivybridge btver2 bdver1 bdver2 bdver3"),
@@ -67,8 +72,9 @@ const X86_64: [(Level, &str); 7] = [
     (
         Level::Avx512Popcount,
         "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids \
-         graniterapids graniterapids-d diamondrapids novalake znver4 znver5",
+         graniterapids graniterapids-d diamondrapids novalake",
     ),
+    (Level::Avx512Bf16, "znver4 znver5"),
 ];
 
 const AARCH64: &str = "generic a64fx ampere1 ampere1a ampere1b apple-m1 apple-m2 apple-m3 apple-m4 apple-m5 carmel \
@@ -86,10 +92,12 @@ pub fn aarch64() -> impl Iterator<Item = &'static str> {
 }
 
 impl Level {
-    /// The highest level that LLVM's list of features, such as `+avx,-avx2`, has in full.
-    pub fn of(features: &str) -> Self {
+    /// The highest level that suits the processor `cpu`, and that LLVM's list of its features, such as `+avx,-avx2`,
+    /// has in full.
+    pub fn of(cpu: &str, features: &str) -> Self {
         let has = |name: &str| features.split(',').any(|feature| feature.strip_prefix('+') == Some(name));
-        let levels = X86_64.into_iter().map(|(level, _)| level);
+        let suits = |&level: &Self| level != Self::Avx512Bf16 || cpu.starts_with("znver");
+        let levels = X86_64.into_iter().map(|(level, _)| level).filter(suits);
         levels.filter(|level| level.features().all(has)).max().unwrap_or(Self::Sse2)
     }
 
@@ -108,15 +116,15 @@ impl Level {
     }
 
     /// The bits that a CPU must have in each [`Word`].
-    pub fn required_bits(self) -> [u32; 5] {
-        let mut words = [0; 5];
+    pub fn required_bits(self) -> [u32; 6] {
+        let mut words = [0; 6];
         for &(_, _, word, bit) in FEATURES.iter().filter(|feature| feature.1 <= self) {
             words[word as usize] |= 1 << bit;
         }
         words[Word::SavedState as usize] = match self {
             Self::Sse2 | Self::Sse4 => 0,
             Self::Avx | Self::Avx2 => 0b110,
-            Self::Avx512 | Self::Avx512Vnni | Self::Avx512Popcount => 0b1110_0110,
+            Self::Avx512 | Self::Avx512Vnni | Self::Avx512Popcount | Self::Avx512Bf16 => 0b1110_0110,
         };
         words
     }

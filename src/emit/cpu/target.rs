@@ -29,6 +29,7 @@ impl Instructions {
             Self::X86_64(Level::Avx2) => VectorUnit::AVX2,
             Self::X86_64(Level::Avx512) => VectorUnit::AVX512,
             Self::X86_64(Level::Avx512Vnni | Level::Avx512Popcount) => VectorUnit::AVX512_VNNI,
+            Self::X86_64(Level::Avx512Bf16) => VectorUnit::AVX512_BF16,
             Self::Aarch64 => VectorUnit::NEON,
         })
     }
@@ -79,7 +80,7 @@ impl CpuTarget {
         let (instructions, used): (_, Vec<&str>) = match target.instructions {
             Instructions::X86_64(level) => (
                 Instructions::X86_64(level.changed_by(&features)),
-                Level::Avx512.features().chain(["sse", "sse2"]).collect(),
+                Level::Avx512Bf16.features().chain(["sse", "sse2"]).collect(),
             ),
             Instructions::Aarch64 => (Instructions::Aarch64, vec!["neon", "fp-armv8"]),
         };
@@ -103,12 +104,15 @@ impl CpuTarget {
         let (cpu, instructions) = match cpu.unwrap_or(if is_host { "native" } else { "generic" }) {
             "native" => {
                 ensure!(is_host, "--cpu=native means this machine's processor, which is not {architecture}");
+                let name = TargetMachine::get_host_cpu_name().to_string();
                 // A hypervisor may hide some of what the name implies.
                 let instructions = match architecture {
-                    "x86_64" => Instructions::X86_64(Level::of(&TargetMachine::get_host_cpu_features().to_string())),
+                    "x86_64" => {
+                        Instructions::X86_64(Level::of(&name, &TargetMachine::get_host_cpu_features().to_string()))
+                    }
                     _ => Instructions::Aarch64,
                 };
-                (TargetMachine::get_host_cpu_name().to_string(), instructions)
+                (name, instructions)
             }
             name => {
                 let &(_, instructions) = known.iter().find(|known| known.0 == name).with_context(|| {

@@ -80,7 +80,7 @@ pub fn module<'c>(
     constants.set_visibility(GlobalVisibility::Hidden);
     let features = match target.instructions {
         Instructions::X86_64(level) => level.required_bits(),
-        Instructions::Aarch64 => [0; 5],
+        Instructions::Aarch64 => [0; 6],
     };
     let value = host
         .record(layout.sizeof_model)

@@ -5,7 +5,7 @@
 const long xla_aot_futex_syscall = 98;
 
 // Objects use Armv8.0-A with NEON, which every AArch64 Linux has.
-int xla_aot_cpu_has(const uint32_t features[5]) {
+int xla_aot_cpu_has(const uint32_t features[6]) {
   (void)features;
   return 1;
 }

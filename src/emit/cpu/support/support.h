@@ -36,7 +36,7 @@ struct model {
   uint64_t workspace_bytes;
   uint64_t devices;
   const char *constants;
-  uint32_t cpu_features[5];
+  uint32_t cpu_features[6];
 };
 INTERNAL extern const struct model xla_aot_model;
 
@@ -105,7 +105,7 @@ INTERNAL int xla_aot_launch(struct call *call, void (*run)(void *const *, uint64
 INTERNAL void xla_aot_share_job(struct job *job, size_t threads, int process);
 
 // x86_64.c or aarch64.c
-INTERNAL int xla_aot_cpu_has(const uint32_t features[5]);
+INTERNAL int xla_aot_cpu_has(const uint32_t features[6]);
 // Flushes denormals, rounds to nearest and masks traps, as kernels expect. Returns the mode that it found.
 INTERNAL uint64_t xla_aot_enter_float_mode(void);
 INTERNAL void xla_aot_restore_float_mode(uint64_t mode);

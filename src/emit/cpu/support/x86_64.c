@@ -6,20 +6,21 @@ const long xla_aot_futex_syscall = 202;
 
 struct registers { uint32_t eax, ebx, ecx, edx; };
 
-static struct registers cpuid(uint32_t leaf) {
+static struct registers cpuid(uint32_t leaf, uint32_t subleaf) {
   struct registers r;
-  __asm__ volatile("cpuid" : "=a"(r.eax), "=b"(r.ebx), "=c"(r.ecx), "=d"(r.edx) : "a"(leaf), "c"(0));
+  __asm__ volatile("cpuid" : "=a"(r.eax), "=b"(r.ebx), "=c"(r.ecx), "=d"(r.edx) : "a"(leaf), "c"(subleaf));
   return r;
 }
 
 // The words are those of `Word` in processors.rs.
-int xla_aot_cpu_has(const uint32_t features[5]) {
+int xla_aot_cpu_has(const uint32_t features[6]) {
   enum { OSXSAVE = 1 << 27 };
-  struct registers structured = cpuid(0).eax >= 7 ? cpuid(7) : (struct registers){0};
-  uint32_t basic = cpuid(1).ecx, extended = cpuid(0x80000001).ecx, saved_state = 0;
+  struct registers structured = cpuid(0, 0).eax >= 7 ? cpuid(7, 0) : (struct registers){0};
+  uint32_t later = structured.eax >= 1 ? cpuid(7, 1).eax : 0;
+  uint32_t basic = cpuid(1, 0).ecx, extended = cpuid(0x80000001, 0).ecx, saved_state = 0;
   if (basic & OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved_state) : "c"(0) : "edx");
   return !(features[0] & ~basic || features[1] & ~structured.ebx || features[2] & ~extended ||
-           features[3] & ~saved_state || features[4] & ~structured.ecx);
+           features[3] & ~saved_state || features[4] & ~structured.ecx || features[5] & ~later);
 }
 
 uint64_t xla_aot_enter_float_mode(void) {

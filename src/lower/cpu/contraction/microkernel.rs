@@ -14,7 +14,10 @@ use super::tiling::Source;
 use super::{Gemm, KBlock, Strip};
 use crate::index::Expr;
 use crate::kernel::{Builder, Value, vector_pieces};
-use crate::lower::product::{KSplit, Side};
+use crate::lower::product::{KSplit, Side, add_sums};
+
+/// One more set of sums costs code and an addition, so it must get this many steps of K. A guess.
+const LEAST_STEPS_PER_SET: i64 = 32;
 
 /// What one call of the microkernel multiplies. Its sums are listed row by row, with one for each of `vectors`.
 #[derive(Clone, Copy)]
@@ -116,19 +119,41 @@ impl Gemm<'_, '_> {
         steps: &Expr,
         sums: &[Value],
     ) -> Vec<Value> {
-        let RegisterTile { strip, vectors, block } = tile;
-        b.fold(steps, sums, |b, step, sums| {
-            let k = KSplit { outer: first.outer, inner: &(first.inner + step) };
-            let column_factors = Vec::from_iter(vectors.iter().map(|columns| self.column_factor(b, columns, block, k)));
-            let mut next_sums = Vec::new();
-            for (row_sums, row) in sums.chunks(vectors.len()).zip(0..) {
-                let row_factor = self.row_factor(b, strip, row, block, k);
-                for (&column_factor, &sum) in column_factors.iter().zip(row_sums) {
-                    next_sums.push(self.product.accumulate(b, row_factor, column_factor, sum));
-                }
-            }
-            next_sums
+        let step = |gemm: &mut Self, b: &mut Builder, step: Expr, sums: &[Value]| {
+            gemm.multiply_step(b, tile, KSplit { outer: first.outer, inner: &(first.inner + step) }, sums)
+        };
+        // A small tile would wait on its own sums, so it keeps several sets of them, which take the steps in turn.
+        let sets = (b.machine.cpu().sums_to_hide_latency / sums.len() as i64).min(steps.high() / LEAST_STEPS_PER_SET);
+        if sets < 2 {
+            return b.fold(steps, sums, |b, number, sums| step(self, b, number, sums));
+        }
+        let zero = self.product.zero(b);
+        let zeros = Vec::from_iter(sums.iter().map(|&sum| b.splat(zero, b.lanes(sum))));
+        let rounds = steps.floor_div(sets);
+        let all = b.fold(&rounds, &[sums, &zeros.repeat(sets as usize - 1)].concat(), |b, round, all| {
+            all.chunks(sums.len()).zip(0..).flat_map(|(own, set)| step(self, b, &round * sets + set, own)).collect()
+        });
+        let mut all = all.chunks(sums.len());
+        let total = all.next().expect("a set").to_vec();
+        let total = all.fold(total, |total, set| add_sums(b, &total, set));
+        b.fold(steps.modulo(sets), &total, |b, number, sums| {
+            let number = b.assume_within(&(&rounds * sets + number), steps.high());
+            step(self, b, number, sums)
         })
+    }
+
+    /// Adds to `sums` the products at `k` within the block.
+    fn multiply_step(&mut self, b: &mut Builder, tile: RegisterTile, k: KSplit<&Expr>, sums: &[Value]) -> Vec<Value> {
+        let RegisterTile { strip, vectors, block } = tile;
+        let column_factors = Vec::from_iter(vectors.iter().map(|columns| self.column_factor(b, columns, block, k)));
+        let mut next_sums = Vec::new();
+        for (row_sums, row) in sums.chunks(vectors.len()).zip(0..) {
+            let row_factor = self.row_factor(b, strip, row, block, k);
+            for (&column_factor, &sum) in column_factors.iter().zip(row_sums) {
+                next_sums.push(self.product.accumulate(b, row_factor, column_factor, sum));
+            }
+        }
+        next_sums
     }
 
     /// The factors for a vector of the task's columns, at `k` within the block.

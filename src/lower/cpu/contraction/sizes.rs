@@ -171,7 +171,7 @@ impl<'a> Tilings<'a> {
             block_rows,
             task_rows: block_rows,
             task_columns: tile_columns,
-            block_k_shape: self.block_k_shape(block_k),
+            block_k_shape: self.block_k_shape(block_k.min(self.product.longest_chain())),
             prefetches_next_block,
         };
         with_best_task_size(with_smallest_tasks, self.product, least_tasks)
