@@ -4,7 +4,7 @@
 //! eigenvalues are as accurate, for their size, as the elements determine them.
 
 use super::Arguments;
-use super::notation::{Lanes, Term};
+use super::notation::{Array, Lanes, Term};
 use crate::kernel::Prim;
 
 /// The registers in each trip, which hide the latency of a division.
@@ -18,23 +18,36 @@ pub fn greatest_eigenvalues(arguments: &mut Arguments) {
     let lanes = values.in_registers(REGISTERS).lanes;
     assert_eq!(values.length() % lanes, 0, "the results are not padded");
     let (bits, integer) = (i64::from(prim.bits()), Prim::integer(prim.bits()));
+    // A few values leave registers idle, which can try three points at once.
+    let digit_bits = if 2 * lanes <= REGISTERS * code.register_lanes(prim) { 2 } else { 1 };
     code.in_parallel([batch, values.length() / lanes], 24 * bits * n, |[matrix, vector]| {
         let (diagonal, beside, ranks) = (diagonal.at(matrix), beside.at(matrix), Lanes::new(vector * lanes, lanes));
-        let zero = code.int(0).signed_to(integer).spread(lanes);
-        let found = code.variable(zero);
-        code.each_down(0, bits, |bit| {
-            let trial = found.get() | (code.int(1) << bit).signed_to(integer);
-            let x = from_key(trial);
-            let (pivot, at_or_above) = (code.variable(x.like(1.0).spread(lanes)), code.variable(zero));
-            code.each(0, n, |i| {
-                let next = (-beside.get(i)).mul_add(beside.get(i) / pivot.get(), diagonal.get(i) - x);
-                at_or_above.update(|count| count - next.ge(0.0).signed_to(integer));
-                pivot.set(next.unless(next.eq(0.0), next.tiniest()));
-            });
-            found.update(|found| found.unless(at_or_above.get().gt(ranks.past(0).signed_to(integer)), trial));
+        let found = code.variable(code.int(0).signed_to(integer).spread(lanes));
+        code.each_down(0, bits / digit_bits, |place| {
+            let digit = |digit: i64| (code.int(digit) << (place * digit_bits)).signed_to(integer);
+            let trials = Vec::from_iter((1..1 << digit_bits).map(|value| found.get() | digit(value)));
+            let below = count_below(diagonal, beside, &Vec::from_iter(trials.iter().copied().map(from_key)));
+            for (trial, below) in trials.into_iter().zip(below) {
+                found.update(|found| found.unless((below + ranks.past(0).signed_to(integer)).lt(n), trial));
+            }
         });
         values.at(matrix).set(ranks, from_key(found.get()));
     });
+}
+
+/// How many eigenvalues lie below each point. A zero pivot counts by its sign, and makes the next infinite.
+fn count_below<'b>(diagonal: Array<'b, Term<'b>>, beside: Array<'b, Term<'b>>, points: &[Term<'b>]) -> Vec<Term<'b>> {
+    let code = diagonal.code();
+    let start = |x: &Term<'b>| [x.like(1.0), x.to_bits().like(0)].map(|it| code.variable(it.spread(x.lanes().into())));
+    let states = Vec::from_iter(points.iter().map(start));
+    code.each(0, diagonal.length(), |i| {
+        let beside = beside.get(i);
+        for (&x, [pivot, count]) in points.iter().zip(&states) {
+            pivot.update(|pivot| (-beside).mul_add((beside / pivot).if_else(beside.ne(0.0), 0.0), diagonal.get(i) - x));
+            count.update(|count| count + (pivot.get().to_bits() >> i64::from(x.prim().bits() - 1)));
+        }
+    });
+    states.iter().map(|[_, count]| count.get()).collect()
 }
 
 /// The float that has this place among all floats, in ascending order.
