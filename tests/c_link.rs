@@ -113,6 +113,41 @@ fn two_models_run_in_a_c_program() {
 }
 
 #[test]
+fn the_default_threads_keep_within_a_cpu_quota() {
+    let project = Project::new(&[("axpy", AXPY)], &[]);
+    project.link("cc", &[&source("quota.c"), "-Wl,--wrap=syscall,--wrap=sched_getaffinity"]);
+    let threads = |cgroups: &str, files: &[(&str, &str)]| -> usize {
+        let root = project.sandbox.path("root");
+        let files = files.iter().map(|(name, text)| (root.join("sys/fs/cgroup").join(name), *text));
+        for (path, text) in files.chain([(root.join("proc/self/cgroup"), cgroups)]) {
+            fs::create_dir_all(path.parent().unwrap()).unwrap();
+            fs::write(path, text).unwrap();
+        }
+        let printed = project.run("./program", &[]);
+        fs::remove_dir_all(root).unwrap();
+        printed.trim().parse().unwrap()
+    };
+    for (limit, expected) in [("max 100000", 64), ("450000 100000", 4), ("5000 100000", 1), ("9000000 1000", 64)] {
+        assert_eq!(threads("0::/\n", &[("cpu.max", &format!("{limit}\n"))]), expected, "{limit}");
+    }
+    let nested = [("pod/cpu.max", "300000 50000\n"), ("pod/a:b/cpu.max", "max 100000\n"), ("cpu.max", "8 1\n")];
+    assert_eq!(threads("0::/pod/a:b\n", &nested), 6);
+    assert_eq!(threads("0::/other\n", &nested), 8);
+
+    let list = "5:cpuset:/set\n4:cpuacct,cpu:/docker/job\n1:name=systemd:/set\n0::/\n";
+    let v1 = |folder: &str, quota| {
+        let [quota_file, period_file] = ["quota", "period"].map(|name| format!("cpu/{folder}cpu.cfs_{name}_us"));
+        threads(list, &[(&quota_file, quota), (&period_file, "100000\n")])
+    };
+    assert_eq!([v1("docker/job/", "300000\n"), v1("", "200000\n"), v1("", "-1\n"), v1("set/", "1\n")], [3, 2, 64, 64]);
+
+    let long = format!("0::/{}\n", "deep/".repeat(2000));
+    for (cgroups, limit) in [("", "1 1"), ("0:", "1 1"), ("0::/", ""), ("0::/", "5"), ("0::/", "5 0"), (&long, "max")] {
+        assert_eq!(threads(cgroups, &[("cpu.max", limit)]), 64, "{cgroups:?} and {limit:?}");
+    }
+}
+
+#[test]
 fn aarch64_objects_run_in_an_emulator() {
     if lacks(&["aarch64-linux-gnu-gcc", "qemu-aarch64"]) {
         return;

@@ -151,7 +151,7 @@ impl LoadOptions {
         self
     }
 
-    /// CPU: how many threads each device uses. By default, 0, it takes its share of the affinity mask.
+    /// CPU: how many threads each device uses. By default, 0, it takes its share of the CPUs that the process may use.
     pub fn threads(mut self, count: usize) -> Self {
         self.options.threads = NonZeroUsize::new(count);
         self

@@ -81,7 +81,7 @@ typedef struct xla_aot_options {
   /* sizeof(xla_aot_options) */
   size_t size;
   /* At most this many threads work on a call, the caller's among them, so 1 starts none.
-     0 means one for each CPU in the affinity mask, which is read once. */
+     0 means one for each CPU that the affinity mask and any cgroup's quota allow, which are read once. */
   size_t threads;
   /* The seed of the rng operation. */
   uint64_t seed;

@@ -30,7 +30,7 @@ typedef struct xla_aot_load_options {
   size_t size;
   size_t emulate; /* CUDA: if not 0, the kernels run on the CPU, and "device memory" is the host's. */
   size_t gpu;     /* CUDA: which of the visible GPUs to use. */
-  size_t threads; /* CPU: how many threads a launch uses. 0 means one for each CPU in the affinity mask. */
+  size_t threads; /* CPU: how many threads a launch uses. 0 means one for each CPU that the process may use. */
 } xla_aot_load_options;
 
 typedef struct xla_aot_launch_options {

@@ -32,7 +32,7 @@ pub struct Tune {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// CPU: how many threads to time with [default: one for each CPU in the affinity mask]
+    /// CPU: how many threads to time with [default: one for each CPU that the process may use]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 

@@ -19,7 +19,8 @@ pub struct LoadOptions {
     pub gpu: usize,
     /// Replaces the allocator of host memory, for the CPU or the emulator.
     pub host_allocator: Option<Arc<dyn Allocator>>,
-    /// How many threads each rank of a CPU artifact uses. By default the ranks divide the affinity mask among them.
+    /// How many threads each rank of a CPU artifact uses. By default the ranks divide among them the CPUs that the
+    /// affinity mask and any cgroup's quota allow.
     pub threads: Option<NonZeroUsize>,
     /// The only libraries in which a CPU artifact's custom calls are looked up.
     pub custom_call_libraries: Vec<PathBuf>,

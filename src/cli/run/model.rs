@@ -30,7 +30,7 @@ pub struct ModelOptions {
     #[arg(long)]
     emulate: bool,
 
-    /// CPU: how many threads each device uses [default: its share of the CPUs in the affinity mask]
+    /// CPU: how many threads each device uses [default: its share of the CPUs that the process may use]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 

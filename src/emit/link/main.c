@@ -89,7 +89,7 @@ static void print_help(const char *program) {
          "  -i, --input FILE   A .npy or a .npz. Arrays with a name go to that parameter, and the others fill the rest in order\n"
          "  -o, --output FILE  A .npz for arr_0, arr_1, ..., or a .npy for a single result\n"
          "      --entry NAME   Which entry to run, if the model has several\n"
-         "      --threads N    How many threads to use [default: one for each CPU in the affinity mask]\n"
+         "      --threads N    How many threads to use [default: one for each CPU that the process may use]\n"
          "      --seed N       The seed of the model's rng instructions [default: 0]\n\n",
          program);
   for (const struct entry *each = entries; each->name; each++) {

@@ -62,7 +62,7 @@ mod transport;
 mod world;
 
 pub use communicator::{Communicator, ExchangeStart};
-pub use options::CollectiveOptions;
+pub use options::{CollectiveOptions, available_cpus};
 pub use progress::{PeerFailed, list_devices};
 pub use transport::{Message, Packet, Segment, SendRequest, Transfer, Transport};
 pub use world::World;

@@ -10,6 +10,11 @@ use std::time::Duration;
 /// A guess: more than ranks drift apart in a step, and little enough that a hang is reported while someone is watching.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
+/// The CPUs that the affinity mask and any cgroup's quota allow.
+pub fn available_cpus() -> NonZeroUsize {
+    std::thread::available_parallelism().unwrap_or(NonZeroUsize::MIN)
+}
+
 #[derive(Clone, Debug)]
 pub struct CollectiveOptions {
     /// How long a rank waits for the others in an exchange.
@@ -29,7 +34,7 @@ impl CollectiveOptions {
     pub fn connect(&self, size: usize) -> Vec<Communicator> {
         match &self.world {
             Some(world) => vec![Communicator::new(world.transport(), world.rank, world.size, self.timeout)],
-            None => (ThreadTransport::connect(size).into_iter().enumerate())
+            None => (ThreadTransport::connect(size, size <= available_cpus().get()).into_iter().enumerate())
                 .map(|(rank, transport)| Communicator::new(Box::new(transport), rank, size, self.timeout))
                 .collect(),
         }
@@ -37,7 +42,7 @@ impl CollectiveOptions {
 
     /// How many CPUs each of `size` ranks may keep busy.
     pub fn cpus_per_rank(&self, size: usize) -> NonZeroUsize {
-        let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+        let allowed = available_cpus().get();
         let count = match &self.world {
             None => allowed / size,
             // A launcher that binds its processes has divided the CPUs already, so it is the machine's that are

@@ -14,7 +14,7 @@ use std::time::Duration;
 /// acknowledgement.
 const EAGER_LIMIT: usize = 16 << 10;
 /// How long a waiting rank polls before it sleeps. A guess at how long it takes to wake a thread.
-const SPIN: Duration = Duration::from_micros(50);
+const SPIN: Duration = Duration::from_micros(30);
 /// Mail ends a sleep at once, so this only bounds how late a timeout is noticed. Any small value would do.
 const LONGEST_SLEEP: Duration = Duration::from_millis(10);
 
@@ -41,6 +41,8 @@ pub struct ThreadTransport {
     rank: usize,
     shared: Arc<Shared>,
     mailbox: Receiver<Mail>,
+    /// How long it polls before it sleeps.
+    spin: Duration,
     /// What ended a sleep, and is the next for `poll`.
     peeked: Option<Mail>,
     /// By sequence number, how many acknowledgements are still to come.
@@ -48,14 +50,15 @@ pub struct ThreadTransport {
 }
 
 impl ThreadTransport {
-    /// One for each of `size` ranks.
-    pub fn connect(size: usize) -> Vec<Self> {
+    /// One for each of `size` ranks. Unless they `have_own_cpus`, one that polled would keep its peers from running.
+    pub fn connect(size: usize, have_own_cpus: bool) -> Vec<Self> {
         let (mailboxes, receivers): (Vec<_>, Vec<_>) = (0..size).map(|_| channel()).unzip();
         let shared = Arc::new(Shared { mailboxes, last_aborted: RwLock::default() });
         let transport = |(rank, mailbox)| Self {
             rank,
             shared: shared.clone(),
             mailbox,
+            spin: if have_own_cpus { SPIN } else { Duration::ZERO },
             peeked: None,
             missing_acks: FxHashMap::default(),
         };
@@ -133,8 +136,9 @@ impl Transport for ThreadTransport {
     }
 
     fn back_off(&mut self, waited: Duration) {
-        if waited < SPIN {
-            std::thread::yield_now();
+        // To yield on a busy machine would cost a whole time slice, where a sleeping thread is woken at once.
+        if waited < self.spin {
+            std::hint::spin_loop();
         } else if self.peeked.is_none() {
             self.peeked = self.mailbox.recv_timeout(LONGEST_SLEEP).ok();
         }

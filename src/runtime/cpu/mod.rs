@@ -4,7 +4,7 @@ mod custom_calls;
 mod hooks;
 
 use super::backend::{Addresses, Backend, Selection};
-use super::collectives::Communicator;
+use super::collectives::{Communicator, available_cpus};
 use super::host_io::HostIo;
 use super::load_options::LoadOptions;
 use super::loader::{Image, system_symbol};
@@ -55,8 +55,9 @@ impl CpuBackend {
         };
         let file = format!("{name}.o");
         let image = Image::load(artifact.file(&file)?, resolve).with_context(|| format!("cannot load {file}"))?;
-        let cpus = communicator.as_ref().map(|communicator| options.collectives.cpus_per_rank(communicator.size));
-        let threads = options.threads.or(cpus).map_or(0, usize::from);
+        let ranks = communicator.as_ref().map(|communicator| communicator.size);
+        let cpus = || ranks.map_or_else(available_cpus, |ranks| options.collectives.cpus_per_rank(ranks));
+        let threads = options.threads.unwrap_or_else(cpus).get();
         let entries = artifact.manifest.entries.iter().map(|entry| image.function(&entry.symbol(name)));
         let (entries, scratch_bytes) = (entries.collect::<Result<_>>()?, image.function(&scratch_symbol(name))?);
         // SAFETY: this is the function's type in the header, and the image is loaded.

@@ -2,7 +2,7 @@
 
 #include "support.h"
 
-const long xla_aot_futex_syscall = 98;
+const struct syscalls xla_aot_syscalls = {.futex = 98, .openat = 56, .read = 63, .close = 57};
 
 // Objects use Armv8.0-A with NEON, which every AArch64 Linux has.
 int xla_aot_cpu_has(const uint32_t features[6]) {

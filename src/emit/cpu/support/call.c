@@ -2,21 +2,12 @@
 
 #include "support.h"
 
-int sched_getaffinity(int process, size_t bytes, uint64_t *mask);
-
-static size_t cpus_in_affinity_mask(void) {
+static size_t default_threads(void) {
   static size_t first_answer;
   size_t known = LOAD(first_answer, RELAXED);
   if (known) return known;
-  uint64_t mask[128];
-  size_t count = 0;
-  if (sched_getaffinity(0, sizeof mask, mask) == 0) {
-    for (size_t word = 0; word < 128; word++) {
-      for (uint64_t bits = mask[word]; bits; bits &= bits - 1) count++;
-    }
-  }
-  if (!count) count = 1;
-  // Threads may have different masks, but a scratch size must hold for them all.
+  size_t count = xla_aot_available_cpus();
+  // Threads may have different masks, and a quota may change, but a scratch size must hold for every call.
   return __atomic_compare_exchange_n(&first_answer, &known, count, 0, __ATOMIC_RELAXED, __ATOMIC_RELAXED) ? count : known;
 }
 
@@ -24,7 +15,7 @@ static size_t cpus_in_affinity_mask(void) {
 __attribute__((noinline)) static void read_options(xla_aot_options *options, const xla_aot_options *given) {
   *options = (xla_aot_options){0};
   if (given) __builtin_memcpy(options, given, MIN(given->size, sizeof *options));
-  if (!options->threads) options->threads = cpus_in_affinity_mask();
+  if (!options->threads) options->threads = default_threads();
   options->threads = MIN(options->threads, XLA_AOT_MAX_THREADS);
 }
 

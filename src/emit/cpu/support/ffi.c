@@ -7,7 +7,6 @@
 
 int posix_memalign(void **memory, size_t alignment, size_t bytes);
 void free(void *memory);
-long syscall(long number, ...);
 
 #define HEAD   \
   size_t size; \
@@ -121,7 +120,7 @@ static struct error *complete_future(future_args *args) {
   struct future *future = args->future;
   STORE(future->is_ready, 1, RELEASE);
   // The waiter may have freed it by now, which a wake does not mind.
-  syscall(xla_aot_futex_syscall, &future->is_ready, FUTEX_WAKE_PRIVATE, 1);
+  syscall(xla_aot_syscalls.futex, &future->is_ready, FUTEX_WAKE_PRIVATE, 1);
   return NULL;
 }
 
@@ -131,7 +130,7 @@ static struct error *fail_future(future_args *args) {
 }
 
 static struct error *await(struct future *future) {
-  while (!LOAD(future->is_ready, ACQUIRE)) syscall(xla_aot_futex_syscall, &future->is_ready, FUTEX_WAIT_PRIVATE, 0, NULL);
+  while (!LOAD(future->is_ready, ACQUIRE)) syscall(xla_aot_syscalls.futex, &future->is_ready, FUTEX_WAIT_PRIVATE, 0, NULL);
   struct error *error = future->error;
   free(future);
   return error;

@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Call,
+    Cpus,
     /// The file that is named after the architecture.
     Processor,
     Dispatch,
@@ -31,6 +32,7 @@ pub struct Member {
 /// The support code of one triple: an object for each [`Part`], and the layout of its structs.
 pub struct Support {
     call: &'static [u8],
+    cpus: &'static [u8],
     processor: &'static [u8],
     dispatch: &'static [u8],
     launch: &'static [u8],
@@ -57,6 +59,7 @@ impl Support {
     fn object(&self, part: Part) -> &'static [u8] {
         match part {
             Part::Call => self.call,
+            Part::Cpus => self.cpus,
             Part::Processor => self.processor,
             Part::Dispatch => self.dispatch,
             Part::Launch => self.launch,
@@ -71,7 +74,7 @@ impl Support {
 
     /// Adds the parts that every object has, and the `optional` ones.
     pub fn add_to(&self, merger: &mut Merger, optional: &BTreeSet<Part>) -> Result<()> {
-        for &part in [Part::Call, Part::Processor].iter().chain(optional) {
+        for &part in [Part::Call, Part::Cpus, Part::Processor].iter().chain(optional) {
             merger.add_object(self.object(part))?;
         }
         Ok(())

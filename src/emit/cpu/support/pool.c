@@ -20,9 +20,7 @@ pthread_t pthread_self(void);
 int pthread_sigmask(int how, const sigset_t *mask, sigset_t *old);
 int sched_yield(void);
 int sigfillset(sigset_t *mask);
-long syscall(long number, ...);
 
-#define OUTLINED __attribute__((noinline)) static
 // Two lines, which some CPUs fetch together.
 #define OWN_CACHE_LINE __attribute__((aligned(128)))
 
@@ -69,12 +67,12 @@ OUTLINED int keep_spinning(int64_t *since, int may_yield) {
 }
 
 // The sleeper sets the flag and then looks for its event; the waker publishes the event and then looks at the flag.
-static void park(uint32_t *is_parked) { syscall(xla_aot_futex_syscall, is_parked, (long)FUTEX_WAIT_PRIVATE, 1L, 0L); }
+static void park(uint32_t *is_parked) { syscall(xla_aot_syscalls.futex, is_parked, (long)FUTEX_WAIT_PRIVATE, 1L, 0L); }
 
 OUTLINED void unpark(uint32_t *is_parked) {
   if (!LOAD(*is_parked, SEQ_CST)) return;
   STORE(*is_parked, 0, SEQ_CST);
-  syscall(xla_aot_futex_syscall, is_parked, (long)FUTEX_WAKE_PRIVATE, 1L);
+  syscall(xla_aot_syscalls.futex, is_parked, (long)FUTEX_WAKE_PRIVATE, 1L);
 }
 
 // On thread `self`, runs the tasks of thread `victim`, which may be the same, until there are none.

@@ -6,6 +6,7 @@
 #include "../../../artifact/common.h"
 
 #define INTERNAL __attribute__((visibility("hidden")))
+#define OUTLINED __attribute__((noinline)) static
 #define LOAD(place, order) __atomic_load_n(&(place), __ATOMIC_##order)
 #define STORE(place, value, order) __atomic_store_n(&(place), value, __ATOMIC_##order)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
@@ -104,13 +105,18 @@ INTERNAL int xla_aot_launch(struct call *call, void (*run)(void *const *, uint64
 // pool.c: runs tasks on at most `threads` threads, until `job->first` has reached `job->end`.
 INTERNAL void xla_aot_share_job(struct job *job, size_t threads, int process);
 
+// cpus.c: at least 1.
+INTERNAL size_t xla_aot_available_cpus(void);
+
 // x86_64.c or aarch64.c
 INTERNAL int xla_aot_cpu_has(const uint32_t features[6]);
 // Flushes denormals, rounds to nearest and masks traps, as kernels expect. Returns the mode that it found.
 INTERNAL uint64_t xla_aot_enter_float_mode(void);
 INTERNAL void xla_aot_restore_float_mode(uint64_t mode);
 INTERNAL void xla_aot_pause(void);
-INTERNAL extern const long xla_aot_futex_syscall;
+// Linux's numbers, for the C library's `syscall`.
+INTERNAL extern const struct syscalls { long futex, openat, read, close; } xla_aot_syscalls;
+long syscall(long number, ...);
 
 // Hooks are the caller's code, so they run in the caller's floating-point mode.
 static inline int finish_hook(struct call *call, int status) {

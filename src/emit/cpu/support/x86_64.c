@@ -2,7 +2,7 @@
 
 #include "support.h"
 
-const long xla_aot_futex_syscall = 202;
+const struct syscalls xla_aot_syscalls = {.futex = 202, .openat = 257, .read = 0, .close = 3};
 
 struct registers { uint32_t eax, ebx, ecx, edx; };
 
