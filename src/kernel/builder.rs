@@ -42,6 +42,7 @@ impl Builder {
             body: Block::default(),
             callees: Vec::new(),
             tasks: 1,
+            finer_divisions: Vec::new(),
             threads: 1,
             workspace_bytes: 0,
         };

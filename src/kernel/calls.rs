@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::index::Expr;
+use std::collections::BTreeSet;
 
 impl Builder {
     /// Runs all the tasks of a kernel. `workspace` must be as large as it needs.
@@ -9,16 +10,39 @@ impl Builder {
         self.repeat(kernel.tasks as i64, |b, task| b.call(kernel, arguments, &task, workspace));
     }
 
-    /// Has the tasks of all the kernels as its own. They take the same arguments as it does.
-    pub fn call_side_by_side(&mut self, kernels: Vec<Kernel>) {
-        let arguments: Vec<BufferId> = (0..self.kernel.arguments.len() as u32).map(BufferId).collect();
-        let workspace = self.workspace_for(kernels.iter());
-        let mut task = self.tasks(kernels.iter().map(|kernel| kernel.tasks as i64).sum());
-        for kernel in kernels {
-            let count = kernel.tasks as i64;
-            let is_its_task = self.is_within(&task, count);
-            self.when(is_its_task, |b| b.call(kernel, arguments.clone(), &task, workspace));
-            task = task - count;
+    /// Runs the kernels one after another, in a single task.
+    pub fn call_in_turn(&mut self, calls: Vec<(Kernel, Vec<BufferId>)>) {
+        let workspace = self.workspace_for(calls.iter().map(|(kernel, _)| kernel));
+        calls.into_iter().for_each(|(kernel, arguments)| self.call_tasks(kernel, arguments, workspace));
+    }
+
+    /// Has the tasks of all the kernels as its own, each kernel divided as it would be alone.
+    pub fn call_side_by_side(&mut self, calls: Vec<(Kernel, Vec<BufferId>)>) {
+        let kernels = || calls.iter().map(|(kernel, _)| kernel);
+        let workspace = self.workspace_for(kernels());
+        let thread_counts = BTreeSet::from_iter(kernels().flat_map(Kernel::divisions).map(|division| division.threads));
+        // For each of those counts, the kernel's first task and how many it has.
+        let tasks_of = |kernel: &Kernel| -> (Vec<i64>, Vec<i64>) {
+            let taken = |&threads: &u64| {
+                let suitable = kernel.divisions().take_while(|division| division.threads <= threads);
+                let (place, division) = suitable.enumerate().last().expect("a division for one thread");
+                (Division::first_task(place), division.tasks as i64)
+            };
+            thread_counts.iter().map(taken).unzip()
+        };
+        let tables = Vec::from_iter(kernels().map(tasks_of));
+        let division = |(place, &threads): (usize, &u64)| Division {
+            threads,
+            tasks: tables.iter().map(|(_, counts)| counts[place] as u64).sum(),
+        };
+        let task = self.divided_tasks(&Vec::from_iter(thread_counts.iter().enumerate().map(division)));
+        let mut number = task.number;
+        for ((kernel, arguments), (firsts, counts)) in calls.into_iter().zip(tables) {
+            let (first, count) = (self.look_up(firsts, &task.division), self.look_up(counts, &task.division));
+            let (own, limit) = (self.index_value(&number), self.index_value(&count));
+            let is_its_task = self.compare(Predicate::ULt, own, limit);
+            self.when(is_its_task, |b| b.call(kernel, arguments, &(first + &number), workspace));
+            number = number - count;
         }
     }
 

@@ -23,7 +23,7 @@ impl Builder {
         self.coordinate(Coordinate::Thread, count)
     }
 
-    fn coordinate(&mut self, coordinate: Coordinate, count: i64) -> Expr {
+    pub(super) fn coordinate(&mut self, coordinate: Coordinate, count: i64) -> Expr {
         let value = self.shared(Node::Coordinate(coordinate), Type { prim: Prim::I64, lanes: 1 }, 0);
         self.as_index(value, 0, count - 1)
     }

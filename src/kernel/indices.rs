@@ -33,7 +33,7 @@ impl Builder {
     }
 
     /// The index modulo the size of `prim`.
-    fn index_as(&mut self, index: &Expr, prim: Prim) -> Value {
+    pub fn index_as(&mut self, index: &Expr, prim: Prim) -> Value {
         if let Some(lanes) = index.lane_values() {
             return self.integers(prim, &lanes);
         }

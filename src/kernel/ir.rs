@@ -162,6 +162,8 @@ pub enum Node {
     Lane(Value, u32),
     /// Picks lanes from two vectors of one type, numbered through both.
     Shuffle(Value, Value, Vec<u32>),
+    /// CPU: the entry of a table of constants at a scalar index.
+    Table(Vec<i64>, Value),
     /// A scalar function of libm or libdevice, by its C name.
     Library(String, Vec<Value>),
     /// Consecutive elements from a scalar offset. Lanes that the mask excludes are not read, and are zero.
@@ -206,7 +208,7 @@ impl Node {
             Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Shuffle(a, b, _) | Self::Bf16Pair(a, b) => {
                 vec![*a, *b]
             }
-            Self::LoadMatrices { offset, .. } => vec![*offset],
+            Self::LoadMatrices { offset, .. } | Self::Table(_, offset) => vec![*offset],
             Self::MatrixProduct(_, operands) => operands.to_vec(),
             Self::Fma(a, b, c) | Self::ByteProducts(a, b, c) | Self::Bf16Products(a, b, c) | Self::Select(a, b, c) => {
                 vec![*a, *b, *c]
@@ -316,6 +318,21 @@ pub struct Access {
     pub may_alias: bool,
 }
 
+/// One way to divide a CPU kernel's work into tasks. All of a kernel's divisions give the same bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Division {
+    /// A call takes the last division that asks for no more threads than it has.
+    pub threads: u64,
+    pub tasks: u64,
+}
+
+impl Division {
+    /// Where the numbers of the tasks start, for the division at that place. `support/launch.c` numbers them alike.
+    pub fn first_task(place: usize) -> i64 {
+        (place as i64) << 48
+    }
+}
+
 /// Equal kernels are compiled once.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
@@ -326,6 +343,8 @@ pub struct Kernel {
     pub callees: Vec<Kernel>,
     /// Independent instances: CPU tasks or GPU blocks.
     pub tasks: u64,
+    /// CPU: what replaces `tasks` in a call with more threads. A kernel of one task has none.
+    pub finer_divisions: Vec<Division>,
     /// Threads in a GPU block; 1 on the CPU.
     pub threads: u32,
     /// A multiple of 64.

@@ -7,6 +7,7 @@ mod builder;
 mod calls;
 mod control;
 mod cost;
+mod divisions;
 mod gpu;
 mod indices;
 mod ir;

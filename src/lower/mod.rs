@@ -10,7 +10,7 @@
 //! ```
 //!
 //! `element/access` tells a skeleton how the operands lie in memory, and `summation` keeps long sums accurate.
-//! With sizes in ranges, `extent` tells it where its loops may stop.
+//! With sizes in ranges, `extent` tells it where its loops may stop. `partial_sums` serves a product whose K is split.
 
 mod cpu;
 mod cuda;
@@ -18,6 +18,7 @@ mod element;
 mod extent;
 mod linalg;
 mod math;
+mod partial_sums;
 mod product;
 mod schedule;
 mod skeleton;

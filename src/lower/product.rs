@@ -189,6 +189,11 @@ impl<'a> Product<'a> {
         self.element_type(side).bytes() as i64
     }
 
+    /// The bytes that a side's factors come from, counting a convolution's input once for each tap.
+    pub fn operand_bytes(&self, side: Side) -> i64 {
+        self.batches() * self.size(side) * self.k() * self.element_bytes(side)
+    }
+
     /// The type of the factors and sums in registers.
     pub fn prim(&self) -> Prim {
         math::register_prim(self.accumulator())

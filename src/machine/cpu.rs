@@ -44,16 +44,12 @@ pub struct CpuModel {
     pub task_cycles: f64,
     /// To hand a kernel to the pool and wait for its end.
     pub dispatch_cycles: f64,
-    /// Less work than this is not worth a task of its own.
+    /// What that takes besides, for each thread that has a task.
+    pub dispatch_thread_cycles: f64,
+    /// Less work than this is not worth a task of its own, unless a thread would be idle.
     pub least_task_cycles: f64,
-    /// The number of threads is not known when compiling, so a schedule is judged by its time on each of these.
-    pub threads: [ThreadCount; 2],
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct ThreadCount {
-    pub threads: i64,
-    pub weight: f64,
+    /// Less work than this is not worth one more thread.
+    pub least_thread_cycles: f64,
 }
 
 const CORE: CpuModel = CpuModel {
@@ -68,9 +64,9 @@ const CORE: CpuModel = CpuModel {
     // Guesses for our thread pool.
     task_cycles: 300.0,
     dispatch_cycles: 4000.0,
+    dispatch_thread_cycles: 50.0,
     least_task_cycles: 6000.0,
-    // Two cores, as the benchmarks have; and enough weight on many to break ties in favour of more tasks.
-    threads: [ThreadCount { threads: 2, weight: 0.95 }, ThreadCount { threads: 16, weight: 0.05 }],
+    least_thread_cycles: 1500.0,
 };
 
 /// x86's `pmaddwd` and an addition, or Arm's two widening multiplies and a pairwise addition.

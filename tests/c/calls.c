@@ -94,6 +94,12 @@ static void parallel_for(void *context, size_t count, xla_aot_task *task, void *
   for (size_t worker = 0; worker < THREADS; worker++) pthread_join(threads[worker], NULL);
 }
 
+// Runs the tasks itself, last first, and counts them.
+static void backwards(void *context, size_t count, xla_aot_task *task, void *closure) {
+  *(size_t *)context += count;
+  while (count--) task(closure, count, 0);
+}
+
 static void models_share_one_pool_that_starts_late(void) {
   static float result[ROWS][ROWS];
   int before = count_threads();
@@ -122,6 +128,18 @@ static void any_threads_give_the_same_bits(void) {
     memset(other, 0, sizeof other);
     CHECK(gram(&other[0][0], &options) == XLA_AOT_OK && memcmp(alone, other, sizeof alone) == 0);
   }
+  const size_t thread_counts[] = {2, 3, 7, 32, 64};
+  size_t tasks[5] = {0};
+  options.parallel_for = backwards;
+  for (int i = 0; i < 5; i++) {
+    options.threads = thread_counts[i];
+    options.context = &tasks[i];
+    memset(other, 0, sizeof other);
+    CHECK(gram(&other[0][0], &options) == XLA_AOT_OK && memcmp(alone, other, sizeof alone) == 0);
+    run_axpy(&options);
+  }
+  CHECK(tasks[3] > 2 * tasks[0]);
+
   int launches = 0;
   options = with_threads(THREADS);
   options.parallel_for = parallel_for;

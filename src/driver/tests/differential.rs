@@ -23,7 +23,7 @@ pub const BASELINE: &str = if cfg!(target_arch = "x86_64") { "x86-64" } else { "
 pub fn on_cpu(name: &'static str) -> BackEnd {
     let options = CompileOptions { target: Some(Target::Cpu), cpu: Some(name.into()), ..Default::default() };
     let load = |threads, guard: GuardPages| LoadOptions { threads: NonZeroUsize::new(threads), ..guard.load_options() };
-    (name, options, vec![load(1, GuardPages::AtEnd), load(3, GuardPages::AtStart)])
+    (name, options, vec![load(1, GuardPages::AtEnd), load(13, GuardPages::AtStart)])
 }
 
 /// It checks the bounds of each access itself.

@@ -16,6 +16,7 @@ mod ranges;
 mod shrink;
 mod skeletons;
 mod tensor_cores;
+mod threads;
 mod xla_quirks;
 
 use crate::hlo::Module;

@@ -7,8 +7,8 @@ use crate::runtime::loader::is_system_symbol;
 use anyhow::{Result, ensure};
 use std::collections::BTreeSet;
 
-/// A copy of this size is shared between threads.
-pub const PARALLEL_COPY_BYTES: u64 = 512 << 10;
+/// A copy of this size is shared between threads, if the call has enough of them.
+pub const PARALLEL_COPY_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Needs {

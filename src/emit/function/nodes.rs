@@ -5,7 +5,8 @@ use crate::kernel::{Binary, Cast, Coordinate, Node, Predicate, Prim, Type, Unary
 use anyhow::{Context, Result};
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::intrinsics::Intrinsic;
-use inkwell::llvm_sys::core::{LLVMBuildFCmp, LLVMBuildICmp, LLVMBuildSelect, LLVMConstBitCast};
+use inkwell::llvm_sys::core::{LLVMBuildFCmp, LLVMBuildFreeze, LLVMBuildICmp, LLVMBuildSelect, LLVMConstBitCast};
+use inkwell::module::Linkage;
 use inkwell::types::{AsTypeRef, BasicType, BasicTypeEnum, VectorType};
 use inkwell::values::{
     AsValueRef, BasicMetadataValueEnum, BasicValue, BasicValueEnum, CallSiteValue, InstructionOpcode, IntValue,
@@ -29,6 +30,19 @@ impl<'c> Translator<'c, '_> {
 
     pub(super) fn word(&self, value: u32) -> IntValue<'c> {
         self.context.i32_type().const_int(value.into(), false)
+    }
+
+    fn table_entry(&self, entries: &[i64], index: IntValue<'c>) -> Result<BasicValueEnum<'c>> {
+        let word = self.context.i64_type();
+        let entries =
+            word.const_array(&Vec::from_iter(entries.iter().map(|&entry| word.const_int(entry as u64, true))));
+        let table = self.module.add_global(entries.get_type(), None, "table");
+        table.set_initializer(&entries);
+        table.set_constant(true);
+        table.set_linkage(Linkage::Private);
+        // SAFETY: the table holds such words, and there is one index.
+        let address = unsafe { self.builder.build_gep(word, table.as_pointer_value(), &[index], "") }?;
+        Ok(self.builder.build_load(word, address, "")?)
     }
 
     pub(super) fn node(&self, value: Value) -> Result<BasicValueEnum<'c>> {
@@ -68,6 +82,7 @@ impl<'c> Translator<'c, '_> {
             Node::Cast(cast, from) => {
                 b.build_cast(cast_opcode(*cast, self.type_of(*from), *ty), operands[0], llvm_type, "")?
             }
+            Node::Table(entries, _) => self.table_entry(entries, operands[0].into_int_value())?,
             Node::Splat(_) => {
                 let empty = llvm_type.into_vector_type().get_poison();
                 let first = b.build_insert_element(empty, operands[0], self.word(0), "")?;
@@ -177,7 +192,17 @@ impl<'c> Translator<'c, '_> {
             Binary::UMin => return intrinsic("llvm.umin"),
             Binary::UMax => return intrinsic("llvm.umax"),
         };
-        Ok(self.builder.build_binop(opcode, operands[0], operands[1], "")?)
+        let result = self.builder.build_binop(opcode, operands[0], operands[1], "")?;
+        let divides_by_variable =
+            matches!((op, operands[1]), (Binary::UDiv | Binary::URem, BasicValueEnum::IntValue(by)) if !by.is_const());
+        if !divides_by_variable || self.convention != Convention::Cpu {
+            return Ok(result);
+        }
+        // Strength reduction gives up on an address in which it sees a division that might be by zero. This hides it.
+        // SAFETY: `freeze` takes any value, and gives one of the same type.
+        Ok(unsafe {
+            BasicValueEnum::new(LLVMBuildFreeze(self.builder.as_mut_ptr(), result.as_value_ref(), c"".as_ptr()))
+        })
     }
 
     fn compare(&self, predicate: Predicate, prim: Prim, operands: &[BasicValueEnum<'c>]) -> BasicValueEnum<'c> {

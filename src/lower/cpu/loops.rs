@@ -13,7 +13,7 @@
 
 use super::cycles;
 use super::scatter::{may_stage, partitioned_scatter, staged_body};
-use super::tasks::{Share, task_count};
+use super::tasks::{Grid, Part, Share, task_count};
 use super::transposing::transposing;
 use super::vectors::register_lanes;
 use crate::hlo::Op;
@@ -42,8 +42,8 @@ struct LoopSchedule {
     vector_dims: Range<usize>,
     /// The elements in each trip of the innermost loop. They may fill several registers.
     lanes: i64,
-    /// How many tasks to aim for.
-    tasks: i64,
+    /// The work that is divided among tasks. With none, there is one task.
+    shared_cycles: f64,
     /// See [`Elements::reduce_by_rows`].
     reduces_by_rows: bool,
 }
@@ -52,7 +52,8 @@ impl LoopSchedule {
     /// One task, with vectors along `vector_dims`. They are at most one register, unless they are staged.
     fn along(loops: &Loops, vector_dims: Range<usize>) -> Self {
         let (register, length) = (register_lanes(&loops.fusion.machine), merged_length(loops, &vector_dims));
-        let mut schedule = Self { vector_dims, lanes: register.min(length), tasks: 1, reduces_by_rows: false };
+        let mut schedule =
+            Self { vector_dims, lanes: register.min(length), shared_cycles: 0.0, reduces_by_rows: false };
         if schedule.is_staged(loops) {
             schedule.lanes = 1 << length.min(STAGED_REGISTERS * register).ilog2();
         }
@@ -153,9 +154,9 @@ fn with_best_width(loops: &Loops, mut best: Candidate) -> Candidate {
 
 /// Divides a candidate among as many tasks as its work is worth, if it can.
 fn with_tasks(loops: &Loops, serial: Candidate) -> Lowered {
-    let machine = &loops.fusion.machine;
-    let tasks = if machine.has_threads { task_count(machine, serial.cycles) } else { 1 };
-    let parallel = (tasks > 1).then(|| Candidate::new(loops, LoopSchedule { tasks, ..serial.schedule.clone() }));
+    let tasks = task_count(&loops.fusion.machine, serial.cycles);
+    let shared = LoopSchedule { shared_cycles: serial.cycles, ..serial.schedule.clone() };
+    let parallel = (tasks > 1).then(|| Candidate::new(loops, shared));
     let best = parallel.filter(|parallel| parallel.cycles < MOST_PARALLEL_WORK * serial.cycles).unwrap_or(serial);
     if best.kernel().tasks == 1
         && let Some(lowered) = partitioned_scatter(loops, tasks)
@@ -199,11 +200,11 @@ fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
     let innermost = levels.len();
     levels.push(Level { trips: length / lanes, is_ordered: vector_dims.clone().any(is_ordered) });
 
-    let parts = parts_of_levels(&levels, schedule.tasks);
-    let own_part = delinearize(&b.tasks(parts.iter().product()), &parts);
+    let grids = Grid::for_work(&b.machine, schedule.shared_cycles, |tasks| parts_of_levels(&levels, tasks));
+    let parts = Part::declare(&mut b, &grids);
     let mut needed = Vec::from_iter(outer_dims.map(|dim| loops.extents[dim].end(&e, &mut b)));
     needed.push(Extent::merged(&loops.extents[vector_dims.clone()]).whole_chunks(&e, &mut b, lanes));
-    let ranges = Vec::from_iter((0..levels.len()).map(|at| Share::of(&mut b, &own_part[at], parts[at], &needed[at])));
+    let ranges = Vec::from_iter(parts.iter().zip(&needed).map(|(part, trips)| Share::of(&mut b, part, trips)));
 
     nest(&mut b, &ranges[..innermost], &mut Vec::new(), &mut |b, outer_index| {
         let mut body = |b: &mut Builder, position: Expr| {
@@ -218,7 +219,7 @@ fn build(loops: &Loops, schedule: &LoopSchedule) -> Lowered {
         };
         ranges[innermost].for_each(b, |b, vector| body(b, vector_at(&vector, lanes)));
         let remainder = length % lanes;
-        let is_last_part = b.is_within(&(&own_part[innermost] - (parts[innermost] - 1)), 1);
+        let is_last_part = b.is_within(&(&parts[innermost].number + 1 - &parts[innermost].count), 1);
         if schedule.is_staged(loops) {
             return b.when(is_last_part, |b| b.for_range(&(length - remainder).into(), &length.into(), body));
         }

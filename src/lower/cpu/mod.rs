@@ -7,8 +7,8 @@
 //! | `BlockLoop` | `blocks` |
 //! | `Sort`, `TopK`, `Scan`, `Fourier` | `sort`, `top_k`, `scan`, `fourier` |
 //!
-//! The tasks are fixed when compiling, so results never depend on the number of threads. Throughout, `b` is the
-//! kernel's builder, and `e` computes the fusion's elements.
+//! The number of threads decides how independent work is grouped into `tasks`, but never the order of a sum, so results
+//! do not depend on it. Throughout, `b` is the kernel's builder, and `e` computes the fusion's elements.
 //!
 //! Properties of the processor come from `machine.cpu()`. Each constant here says where its value comes from, and
 //! "a guess" means that no derivation or measurement of it is on record.

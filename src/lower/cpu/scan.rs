@@ -38,10 +38,10 @@ const ELEMENTS_PER_CYCLE: f64 = 8.0;
 pub fn scan(scan: &Scan) -> Lowered {
     let (mut e, mut b) = Elements::start(scan.fusion);
     let (elements, instructions) = (scan.dims.iter().product::<i64>(), scan.fusion.computation.insts.len());
-    let tasks = task_count(&scan.fusion.machine, elements as f64 * instructions as f64 / ELEMENTS_PER_CYCLE);
+    let cycles = elements as f64 * instructions as f64 / ELEMENTS_PER_CYCLE;
     match scan.column_dims.iter().product() {
-        1 => scan.along_rows(&mut e, &mut b, tasks),
-        columns => scan.down_columns(&mut e, &mut b, tasks, columns),
+        1 => scan.along_rows(&mut e, &mut b, cycles),
+        columns => scan.down_columns(&mut e, &mut b, cycles, columns),
     }
     e.finish(b)
 }
@@ -55,10 +55,10 @@ impl Scan<'_> {
     }
 
     /// Each vector is scanned on its own first, so only one operation for each waits for the vector before.
-    fn along_rows(&self, e: &mut Elements, b: &mut Builder, tasks: i64) {
+    fn along_rows(&self, e: &mut Elements, b: &mut Builder, cycles: f64) {
         let lanes = register_lanes(&b.machine).min(self.length);
         let (outer, line) = self.needed();
-        let (rows, needed_vectors) = (OwnRows::declare(e, b, tasks, outer), line.whole_chunks(e, b, lanes));
+        let (rows, needed_vectors) = (OwnRows::declare(e, b, cycles, outer), line.whole_chunks(e, b, lanes));
         let (initial, vectors) = (e.terms(b, self.combiner, self.inits, &[]), self.length / lanes);
         let blocks = self.blocks(vectors);
         rows.for_each(e, b, |e, b, row| {
@@ -108,13 +108,13 @@ impl Scan<'_> {
     }
 
     /// The last vector of the columns may overlap the one before, which is in the same strip and so in the same task.
-    fn down_columns(&self, e: &mut Elements, b: &mut Builder, tasks: i64, columns: i64) {
+    fn down_columns(&self, e: &mut Elements, b: &mut Builder, cycles: f64, columns: i64) {
         let (outer, lanes): (i64, i64) = (self.outer_dims.iter().product(), register_lanes(&b.machine).min(columns));
-        let vectors = ceil_div(columns, lanes);
+        let (vectors, tasks) = (ceil_div(columns, lanes), task_count(&b.machine, cycles));
         let strips = (tasks / outer).min(vectors / LEAST_STRIP_VECTORS).max(vectors / MOST_STRIP_VECTORS).max(1);
         let (needed_outer, line) = self.needed();
         let needed_strips = Extent::merged(&[needed_outer, Extent::new(strips, Vec::new())]);
-        let (own_strips, steps) = (OwnRows::declare(e, b, tasks, needed_strips), line.end(e, b));
+        let (own_strips, steps) = (OwnRows::declare(e, b, cycles, needed_strips), line.end(e, b));
         let blocks = self.blocks(self.length);
         let initial = blocks.running_state(&e.terms(b, self.combiner, self.inits, &[]));
 

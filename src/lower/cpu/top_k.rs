@@ -14,7 +14,7 @@
 //!     find the minimum of the winner's column again
 //! ```
 
-use super::tasks::{OwnRows, task_count};
+use super::tasks::OwnRows;
 use super::vectors::{for_overlapping_vectors, register_lanes};
 use crate::hlo::{CompareOrder, LONGEST_SELECTION, Op};
 use crate::index::{Expr, delinearize};
@@ -45,7 +45,7 @@ pub fn top_k(fusion: Fusion) -> Lowered {
     let (values_output, positions_output) = (e.output(0), e.output(1));
     let (items, minima) = (b.local(Prim::F64, height * columns), b.local(Prim::F64, columns));
     let needed = Extent::of_rows(&root.shape.arrays()[0].dims, row_dims.len(), &fusion.limits.outputs);
-    let own_rows = OwnRows::declare(&e, &mut b, task_count(&fusion.machine, (rows * row_cycles) as f64), needed);
+    let own_rows = OwnRows::declare(&e, &mut b, (rows * row_cycles) as f64, needed);
     let infinity = b.float(Prim::F64, f64::INFINITY);
     b.for_range(&length.into(), &(height * columns).into(), |b, padding| b.store(items, &padding, infinity));
     let update_minimum = |b: &mut Builder, column: &Expr| {

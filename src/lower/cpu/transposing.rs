@@ -15,7 +15,7 @@
 //! A long body is not unrolled. It keeps its strided loads, and gains only from the blocks.
 
 use super::cycles;
-use super::tasks::{even_part, split_among_tasks, task_count};
+use super::tasks::{Share, even_part};
 use super::vectors::{overlapping_start, register_lanes};
 use crate::hlo::Op;
 use crate::index::{Expr, delinearize};
@@ -39,7 +39,7 @@ const CACHE_ALLOWANCE: f64 = 1.3;
 /// `None` unless some operand is transposed, and this looks better than plain loops that take `plain_cycles`.
 pub fn transposing(loops: &Loops, plain_cycles: f64) -> Option<Lowered> {
     let machine = &loops.fusion.machine;
-    let lowered = Transpose::of(loops)?.build(task_count(machine, plain_cycles));
+    let lowered = Transpose::of(loops)?.build(plain_cycles);
     (cycles(&lowered, machine) < CACHE_ALLOWANCE * plain_cycles).then_some(lowered)
 }
 
@@ -121,7 +121,7 @@ impl<'a> Transpose<'a> {
         })
     }
 
-    fn build(&self, tasks: i64) -> Lowered {
+    fn build(&self, cycles: f64) -> Lowered {
         let (mut e, mut b) = Elements::start(self.loops.fusion);
         let axes = [&self.rows, &self.columns];
         // The grid of blocks has the nest's dimensions, but the first of each axis counts its blocks.
@@ -130,8 +130,8 @@ impl<'a> Transpose<'a> {
             grid[axis.dims.clone()].fill(1);
             grid[axis.dims.start] = axis.blocks();
         }
-        let blocks = split_among_tasks(&mut b, tasks, grid.iter().product());
-        b.for_range(&blocks.start, &blocks.end, |b, block| {
+        let blocks: i64 = grid.iter().product();
+        Share::declare(&mut b, cycles, &blocks.into()).for_each(&mut b, |b, block| {
             let block = delinearize(&block, &grid);
             self.rows.for_tiles(b, &block, |b, row| {
                 self.columns.for_tiles(b, &block, |b, column| {

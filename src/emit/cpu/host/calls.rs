@@ -53,6 +53,19 @@ impl<'c> Host<'c, '_> {
         Ok(emitter.function.as_global_value().as_pointer_value())
     }
 
+    /// The address of a kernel's `struct division`s, which end with one that no call has the threads for.
+    fn divisions(self, number: usize) -> BasicValueEnum<'c> {
+        let name = format!("{}.divisions", kernel_symbol(self.program, number));
+        if let Some(global) = self.module.get_global(&name) {
+            return global.as_pointer_value().into();
+        }
+        let words = self.program.kernels[number].1.divisions().flat_map(|division| [division.threads, division.tasks]);
+        let words = Vec::from_iter(words.chain([u64::MAX, 0]).map(|word| self.word(word)));
+        let address = self.constant(self.context.i64_type().const_array(&words));
+        address.set_name(&name);
+        address
+    }
+
     /// The address of read-only data.
     pub(super) fn constant(self, value: impl BasicValue<'c>) -> BasicValueEnum<'c> {
         let global = self.module.add_global(value.as_basic_value_enum().get_type(), None, "xla_aot.data");
@@ -120,9 +133,9 @@ impl<'c> Emitter<'c, '_> {
                 self.builder.build_call(self.host.kernel(kernel), &arguments, "")?;
                 Ok(())
             }
-            tasks => {
+            _ => {
                 let table = self.table(slices, |slice| self.address(slice))?;
-                let arguments = [self.host.task(kernel)?.into(), table.into(), self.host.word(tasks).into()];
+                let arguments = [self.host.task(kernel)?.into(), table.into(), self.host.divisions(kernel)];
                 self.try_support("xla_aot_launch", &arguments)
             }
         }

@@ -87,7 +87,7 @@ static int copy_array(struct call *call, const struct padded *array, const int64
 
   void *arguments[] = {&rows};
   uint64_t tasks = (rows.dense_bytes + TASK_BYTES - 1) / TASK_BYTES;
-  if (rows.dense_bytes >= PARALLEL_BYTES) return xla_aot_launch(call, copy_rows, arguments, tasks);
+  if (rows.dense_bytes >= PARALLEL_BYTES) return xla_aot_run_tasks(call, copy_rows, arguments, 0, tasks);
   for (uint64_t task = 0; task < tasks; task++) copy_rows(arguments, task, 0);
   return 0;
 }

@@ -98,9 +98,14 @@ struct job {
   uint64_t workspace_bytes;
 };
 
-// launch.c: runs tasks on the call's threads.
-INTERNAL int xla_aot_launch(struct call *call, void (*run)(void *const *, uint64_t, char *), void *const *arguments,
-                            uint64_t tasks);
+// Generated for each kernel of several tasks, from `Division` in kernel/ir.rs.
+struct division {
+  uint64_t threads, tasks;
+};
+
+// launch.c: runs the tasks from `first` to before `end` on the call's threads.
+INTERNAL int xla_aot_run_tasks(struct call *call, void (*run)(void *const *, uint64_t, char *), void *const *arguments,
+                               uint64_t first, uint64_t end);
 
 // pool.c: runs tasks on at most `threads` threads, until `job->first` has reached `job->end`.
 INTERNAL void xla_aot_share_job(struct job *job, size_t threads, int process);

@@ -11,12 +11,14 @@
 //!       after the last block of K      the fused epilogue, over the strip's sums
 //! ```
 //!
-//! A *strip* is as many rows as the register tile has, and a *panel* is as many columns.
+//! A *strip* is as many rows as the register tile has, and a *panel* is as many columns. Where the result is too small
+//! to keep many threads busy, K is split among tasks too. They then store their sums, and the epilogue runs later.
 //!
 //! | Files | Job |
 //! |---|---|
 //! | `choice`, `sizes`, `task_size`, `operands` | Decide on a [`Tiling`], by estimate or as a tuner says |
 //! | this one, `microkernel`, `packing`, `prefetch` | Build the kernel for a tiling |
+//! | `split_k` | Adds the parts of a split K |
 //! | `parts` | Splits a product whose columns are a concatenation |
 //! | `panels` | Answers the pass `prepack` |
 
@@ -29,19 +31,22 @@ mod parts;
 mod prefetch;
 mod sizes;
 mod span;
+mod split_k;
 mod task_size;
 mod tiling;
 
 pub use choice::{Choice, choices, contraction};
 pub use panels::{fusion_cycles, has_tile_of_width, panel_width};
 
-use crate::index::{Expr, delinearize};
+use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Prim};
+use crate::lower::Lowered;
+use crate::lower::cpu::tasks::Part;
 use crate::lower::element::Elements;
 use crate::lower::extent::Extent;
+use crate::lower::partial_sums::PartialSums;
 use crate::lower::product::{KSplit, Product, Side, add_sums};
 use crate::lower::summation::Blocks;
-use crate::lower::{Lowered, ceil_div};
 use span::Span;
 use tiling::{Source, Tiling};
 
@@ -64,6 +69,9 @@ struct Strip {
 /// The part of the result that a task computes.
 struct Task {
     batch: Expr,
+    /// Its part of K, and the numbers of the blocks in that.
+    k_part: Expr,
+    k_blocks: Span,
     /// Counts only the rows in `numbered_rows`.
     rows: Span,
     columns: Span,
@@ -76,29 +84,26 @@ impl Task {
     /// Declares the kernel's tasks, and returns the current one.
     fn declare(e: &Elements, b: &mut Builder, product: &Product, tiling: &Tiling) -> Self {
         let (m, n) = (product.size(Side::M), product.size(Side::N));
-        let (row_tasks, column_tasks) = (ceil_div(m, tiling.task_rows), ceil_div(n, tiling.task_columns));
-        let task = b.tasks(product.batches() * row_tasks * column_tasks);
-        let coordinates =
-            |dims: [i64; 3]| -> [Expr; 3] { delinearize(&task, &dims).try_into().expect("three coordinates") };
         // A thread gets consecutive tasks. The shorter side varies fastest, so that it rereads the smaller operand.
-        let (batch, row_task, column_task);
-        if m >= n {
-            [batch, row_task, column_task] = coordinates([product.batches(), row_tasks, column_tasks]);
-        } else {
-            [batch, column_task, row_task] = coordinates([product.batches(), column_tasks, row_tasks]);
-        }
+        let (row_axis, column_axis) = if m >= n { (2, 3) } else { (3, 2) };
+        let mut grids = task_size::grids(tiling, product);
+        grids.iter_mut().for_each(|grid| grid.parts.swap(2, row_axis));
+        let parts = Part::declare(b, &grids);
+        let (batch, k_part) = (&parts[0].number, parts[1].number.clone());
         let batches = product.needed_batches();
         let needed_batches = batches.count(e, b);
-        let is_needed = b.is_less(&batch, &needed_batches);
+        let is_needed = b.is_less(batch, &needed_batches);
         b.stop_unless(is_needed);
         // Rows that are read as vectors must stay neighbours.
         let (needed_rows, is_vectorised) = (product.needed(Side::M), tiling.rows.source == Source::AlongFree);
         let row_end = if is_vectorised { needed_rows.end(e, b) } else { needed_rows.count(e, b) };
         let column_end = product.needed(Side::N).end(e, b);
         Self {
-            batch: batches.position(e, b, &batch),
-            rows: Span::of_task(b, &row_task, [tiling.task_rows, tiling.block_rows], m, &row_end),
-            columns: Span::of_task(b, &column_task, [tiling.task_columns, tiling.tile_columns], n, &column_end),
+            batch: batches.position(e, b, batch),
+            k_blocks: Span::new(b, &k_part * tiling.task_k_blocks, tiling.task_k_blocks, tiling.k_block_count(product)),
+            k_part,
+            rows: Span::of_task(b, &parts[row_axis], [tiling.task_rows, tiling.block_rows], m, &row_end),
+            columns: Span::of_task(b, &parts[column_axis], [tiling.task_columns, tiling.tile_columns], n, &column_end),
             numbered_rows: if is_vectorised { Extent::new(m, Vec::new()) } else { needed_rows },
         }
     }
@@ -112,12 +117,14 @@ struct Gemm<'a, 'f> {
     task: &'a Task,
     packed_rows: BufferId,
     packed_columns: BufferId,
-    /// The sums so far, row by row: of the whole task, or of one strip if K is a single block.
+    /// The sums so far, row by row: of the whole task, or of one strip if it has a single block of K.
     sums: BufferId,
     /// How the blocks of K are added up.
     summation: Blocks,
     /// A buffer like `sums` for each level of `summation`.
     levels: Vec<BufferId>,
+    /// Where finished sums go if K is split.
+    partial_sums: Option<PartialSums>,
     /// If the rows have a [bias](Product::row_bias), each column's initial sum in this block of K, which cancels it.
     corrections: Option<BufferId>,
     /// Holds [`Strip::positions`], if strips have those.
@@ -138,12 +145,13 @@ impl<'a, 'f> Gemm<'a, 'f> {
             b.stop_unless(has_work);
         }
         let mut gemm = Gemm::new(e, &mut b, product, tiling, &task);
-        b.repeat(tiling.k_block_count(product), |b, number| gemm.multiply_k_block(b, &number));
-        gemm.e.finish(b)
+        b.repeat(&task.k_blocks.count, |b, step| gemm.multiply_k_block(b, &step));
+        let lowered = gemm.e.finish(b);
+        if tiling.k_parts(product) > 1 { split_k::with_parts_added(lowered, product, tiling) } else { lowered }
     }
 
     fn new(e: Elements<'f>, b: &mut Builder, product: &'a Product<'f>, tiling: &'a Tiling, task: &'a Task) -> Self {
-        let (prim, k_blocks) = (product.prim(), tiling.k_block_count(product));
+        let (prim, k_blocks, k_parts) = (product.prim(), tiling.task_k_blocks, tiling.k_parts(product));
         let packed_len = |source, size: i64| if source == Source::InPlace { 0 } else { size * tiling.block_k() };
         let sums_len = tiling.task_columns * if k_blocks == 1 { tiling.tile_rows } else { tiling.task_rows };
         let summation = product.blocks(k_blocks, 1);
@@ -157,6 +165,7 @@ impl<'a, 'f> Gemm<'a, 'f> {
             sums: b.local(prim, sums_len),
             summation,
             levels: (0..summation.levels()).map(|_| b.local(prim, sums_len)).collect(),
+            partial_sums: (k_parts > 1).then(|| PartialSums::declare(b, product, k_parts, true)),
             corrections: product.row_bias().map(|_| b.local(prim, tiling.task_columns)),
             row_positions: (tiling.rows.source == Source::InPlace && task.numbered_rows.has_gaps())
                 .then(|| b.local(Prim::I64, tiling.tile_rows)),
@@ -166,10 +175,10 @@ impl<'a, 'f> Gemm<'a, 'f> {
         }
     }
 
-    /// The body of the outermost loop: adds the products of one block of K to all of the task's sums.
-    fn multiply_k_block(&mut self, b: &mut Builder, number: &Expr) {
+    /// The body of the outermost loop: adds the products of one of the task's blocks of K to all of its sums.
+    fn multiply_k_block(&mut self, b: &mut Builder, step: &Expr) {
         let (product, tiling, task) = (self.product, self.tiling, self.task);
-        let (needed, k_blocks) = (&self.needed_k, tiling.k_block_count(product));
+        let (needed, number) = (&self.needed_k, &b.assume_within(&(&task.k_blocks.start + step), task.k_blocks.total));
         let start = tiling.k_block_start(product, number);
         // Like the rows, the outer steps are numbered without the padding between them.
         let ends = KSplit { outer: needed.outer.count(&self.e, b), inner: needed.inner.end(&self.e, b) };
@@ -177,11 +186,11 @@ impl<'a, 'f> Gemm<'a, 'f> {
             outer: Span::up_to(b, start.outer, tiling.block_k_shape.outer, needed.outer.total, &ends.outer),
             inner: Span::up_to(b, start.inner, tiling.block_k_shape.inner, needed.inner.total, &ends.inner),
         };
-        let starts_sums = self.summation.starts_block(b, number);
-        let is_last = b.is_within(&(number - (k_blocks - 1)), 1);
+        let starts_sums = self.summation.starts_block(b, step);
+        let is_last = b.is_within(&(step + 1 - &task.k_blocks.count), 1);
         self.pack_columns(b, &block);
         self.compute_corrections(b, &block);
-        let next = tiling.prefetches_next_block.then(|| self.block_after(number));
+        let next = tiling.prefetches_next_block.then(|| self.block_after(b, number, is_last));
         b.repeat(task.rows.chunks(tiling.block_rows), |b, row_block| {
             let block_start = row_block * tiling.block_rows;
             let block_rows = task.rows.part(b, &block_start, tiling.block_rows);
@@ -196,10 +205,10 @@ impl<'a, 'f> Gemm<'a, 'f> {
                         rows,
                         number: row_in_task.floor_div(tiling.tile_rows),
                         row_in_block,
-                        row_in_sums: if k_blocks == 1 { 0.into() } else { row_in_task },
+                        row_in_sums: if tiling.task_k_blocks == 1 { 0.into() } else { row_in_task },
                     };
                     gemm.multiply_strip(b, &strip, &block, starts_sums, next.as_ref());
-                    gemm.carry_strip(b, &strip, number);
+                    gemm.carry_strip(b, &strip, step);
                     b.when(is_last, |b| gemm.finish_strip(b, &strip));
                 });
             });
@@ -261,7 +270,7 @@ impl<'a, 'f> Gemm<'a, 'f> {
         });
     }
 
-    /// Runs the fused epilogue on a strip's finished sums, and stores the outputs.
+    /// Runs the fused epilogue on a strip's finished sums, and stores the outputs. If K is split, stores the sums.
     fn finish_strip(&mut self, b: &mut Builder, strip: &Strip) {
         let (task, totals) = (self.task, self.levels.last().copied().unwrap_or(self.sums));
         b.repeat(&strip.rows.count, |b, row| {
@@ -270,7 +279,10 @@ impl<'a, 'f> Gemm<'a, 'f> {
                 let n = &task.columns.start + &column;
                 self.unless_padding(b, Side::N, &n.split_lanes().1, n.lanes().into(), |gemm, b| {
                     let sum = b.load(totals, &gemm.sum_offset(strip, &row, &column));
-                    gemm.product.finish(&mut gemm.e, b, &task.batch, &m, &n, sum);
+                    match gemm.partial_sums {
+                        Some(all) => all.store(b, &[&task.k_part, &task.batch, &m, &n].map(Expr::clone), sum),
+                        None => gemm.product.finish(&mut gemm.e, b, &task.batch, &m, &n, sum),
+                    }
                 });
             });
         });

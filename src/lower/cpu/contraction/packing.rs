@@ -43,14 +43,15 @@ impl Gemm<'_, '_> {
             b.repeat(&block.inner.count, |b, inner| {
                 let k = KSplit { outer: &outer, inner: &inner };
                 free.for_chunks(b, chunk_width, |b, first, width| {
-                    self.unless_padding(b, side, &(&free.start + &first), width, |gemm, b| {
+                    let position = free.chunk_start(b, &first, chunk_width);
+                    self.unless_padding(b, side, &position, width, |gemm, b| {
                         if tiling.reading(side).prefetches_while_packing {
-                            gemm.prefetch_ahead(b, side, &(&free.start + &first), width, block, k);
+                            gemm.prefetch_ahead(b, side, &position, width, block, k);
                         }
                         for start in (0..width).step_by(lanes as usize) {
-                            let vector = &first + start + Expr::lane(lanes.min(width - start) as u32);
-                            let factors = gemm.read(b, side, &(&free.start + &vector), block, k);
-                            gemm.store_packed(b, side, &vector, k, factors);
+                            let vector = Expr::lane(lanes.min(width - start) as u32) + start;
+                            let factors = gemm.read(b, side, &(&position + &vector), block, k);
+                            gemm.store_packed(b, side, &(&first + &vector), k, factors);
                         }
                     });
                 });
@@ -76,13 +77,14 @@ impl Gemm<'_, '_> {
         let lanes = self.tiling.lanes;
         b.repeat(columns.chunks(lanes), |b, chunk| {
             let first_column = chunk * lanes;
-            self.unless_padding(b, Side::N, &(&columns.start + &first_column), lanes, |gemm, b| {
+            let position = columns.chunk_start(b, &first_column, lanes);
+            self.unless_padding(b, Side::N, &position, lanes, |gemm, b| {
                 b.repeat(&block.outer.count, |b, outer| {
                     block.inner.for_chunks(b, lanes, |b, first_inner, steps| {
                         let all_steps = KSplit { outer: &outer, inner: &(&first_inner + Expr::lane(steps as u32)) };
                         // At the edges of the operand, the tile is filled up with repeats.
                         let read_column = |column: i64| {
-                            let column = b.index_min(&(&columns.start + &first_column + column), columns.total - 1);
+                            let column = b.index_min(&(&position + column), columns.total - 1);
                             let vector = gemm.read(b, Side::N, &column, block, all_steps);
                             let vector = b.splat(vector, steps as u32);
                             b.shuffle(vector, vector, (0..lanes as u32).map(|lane| lane % steps as u32))

@@ -7,7 +7,7 @@
 use super::tiling::Source;
 use super::{Gemm, KBlock};
 use crate::index::Expr;
-use crate::kernel::Builder;
+use crate::kernel::{Builder, Value};
 use crate::lower::ceil_div;
 use crate::lower::product::{KSplit, Side};
 
@@ -21,12 +21,24 @@ pub struct NextBlock {
 }
 
 impl Gemm<'_, '_> {
-    /// The block after the given block of K. After the last comes the first block of the columns to the right.
-    pub(super) fn block_after(&self, k_block: &Expr) -> NextBlock {
-        let (next, count) = (k_block + 1, self.tiling.k_block_count(self.product));
+    /// The block after the given block of K. After the task's last comes the first of the next task: that of the
+    /// columns to the right, or else that of the next part of K.
+    pub(super) fn block_after(&self, b: &mut Builder, k_block: &Expr, is_last: Value) -> NextBlock {
+        let (columns, width) = (&self.task.columns, self.tiling.tile_columns);
+        let (panels, blocks) = (ceil_div(columns.total, width), self.tiling.k_block_count(self.product));
+        let own_panel = columns.start.floor_div(width);
+        let next_panel = (&own_panel + columns.chunks(width)).modulo(panels);
+        let has_next_panel = b.is_less(&0.into(), &next_panel);
+        let goes_right = b.and(is_last, has_next_panel);
+        let mut select = |condition, on_true: &Expr, on_false: &Expr, size: i64| {
+            let (on_true, on_false) = (b.index_value(on_true), b.index_value(on_false));
+            let chosen = b.select(condition, on_true, on_false);
+            b.as_index(chosen, 0, size - 1)
+        };
+        let block = select(goes_right, &self.task.k_blocks.start, &(k_block + 1).modulo(blocks), blocks);
         NextBlock {
-            column: &self.task.columns.start + next.floor_div(count) * self.tiling.task_columns,
-            k: self.tiling.k_block_start(self.product, &next.modulo(count)),
+            column: select(is_last, &next_panel, &own_panel, panels) * width,
+            k: self.tiling.k_block_start(self.product, &block),
         }
     }
 

@@ -171,6 +171,7 @@ impl<'a> Tilings<'a> {
             block_rows,
             task_rows: block_rows,
             task_columns: tile_columns,
+            task_k_blocks: 1,
             block_k_shape: self.block_k_shape(block_k.min(self.product.longest_chain())),
             prefetches_next_block,
         };
@@ -203,7 +204,7 @@ impl<'a> Tilings<'a> {
         let m = (rows.total as f64 * rows.usual_fraction(product.fusion.dimensions)) as i64;
         let is_reluctant = self.is_skinny && m > MOST_SKINNY_ROWS_TO_PREFETCH_EAGERLY;
         let least_blocks = if is_reluctant { SKINNY_PREFETCH_FACTOR } else { 1 };
-        self.operand_bytes(Side::N) >= least_blocks * most_packed_column_bytes(product.fusion.machine.cpu())
+        product.operand_bytes(Side::N) >= least_blocks * most_packed_column_bytes(product.fusion.machine.cpu())
             && m <= MOST_ROWS_TO_PREFETCH
             && (product.panel_width().is_some() || is_affine(product, Side::N))
     }
@@ -211,12 +212,7 @@ impl<'a> Tilings<'a> {
     /// Whether packing takes long, regular strides through an operand that is too large to be in L2 already.
     fn packs_from_memory(&self, side: Side, source: Source) -> bool {
         source == Source::AlongFree
-            && self.operand_bytes(side) >= self.product.fusion.machine.cpu().l2_bytes
+            && self.product.operand_bytes(side) >= self.product.fusion.machine.cpu().l2_bytes
             && is_affine(self.product, side)
-    }
-
-    fn operand_bytes(&self, side: Side) -> i64 {
-        let product = self.product;
-        product.batches() * product.size(side) * product.k() * product.element_bytes(side)
     }
 }

@@ -3,16 +3,17 @@
 use crate::index::Expr;
 use crate::kernel::Builder;
 use crate::lower::ceil_div;
-use crate::lower::cpu::tasks::Share;
+use crate::lower::cpu::tasks::{Part, Share};
 
 /// One of the pieces into which `0..total` is cut.
 pub struct Span {
     pub start: Expr,
-    /// Its length, which is `step` for all but the last piece, unless it ends early.
+    /// Its length, which is at most `step`.
     pub count: Expr,
     step: i64,
     pub total: i64,
-    /// Whether it may end before `step` and `total` would end it, as what is needed depends on the sizes of the call.
+    /// Whether it may end anywhere, as what is needed depends on the sizes of the call. If not, it ends at `total` or
+    /// between two chunks.
     pub ends_early: bool,
 }
 
@@ -31,24 +32,35 @@ impl Span {
         Self { count: b.clamp_index(&(end - &start), step + 1), start, step, total, ends_early: true }
     }
 
-    /// A task's span of at most `step`. If `end` is known only at run time, the tasks share evenly what lies before it,
-    /// in multiples of `unit`.
-    pub fn of_task(b: &mut Builder, task: &Expr, [step, unit]: [i64; 2], total: i64, end: &Expr) -> Self {
-        match Share::of(b, task, ceil_div(total, step), &(end + (unit - 1)).floor_div(unit)) {
-            Share::Fixed(_) => Self::up_to(b, task * step, step, total, end),
-            Share::Varying { start, count, .. } => {
-                let (start, most) = (start * unit, count * unit);
-                let excess = b.clamp_index(&(&start + &most - end), unit);
-                Self { count: b.clamp_index(&(most - excess), step + 1), start, step, total, ends_early: true }
-            }
+    /// A task's span of at most `step`. If `end` or the number of parts is known only at run time, the tasks share evenly
+    /// what lies before `end`, in multiples of `unit`.
+    pub fn of_task(b: &mut Builder, part: &Part, [step, unit]: [i64; 2], total: i64, end: &Expr) -> Self {
+        let Share::Varying { start, count, .. } = Share::of(b, part, &(end + (unit - 1)).floor_div(unit)) else {
+            return Self::up_to(b, &part.number * step, step, total, end);
+        };
+        let (start, most, ends_early) = (start * unit, count * unit, end.as_constant() != Some(total));
+        if !ends_early && total % unit == 0 {
+            return Self { start, count: most, step, total, ends_early };
         }
+        let excess = b.clamp_index(&(&start + &most - end), unit);
+        Self { count: b.clamp_index(&(most - excess), step.min(total) + 1), start, step, total, ends_early }
     }
 
-    /// The piece of at most `step` that starts at `offset` within this one.
+    /// The piece of at most `step` that starts at `offset` within this one. `step` divides the start of each.
     pub fn part(&self, b: &mut Builder, offset: &Expr, step: i64) -> Self {
-        let start = &self.start + offset;
+        let start = self.chunk_start(b, offset, step);
         let end = if self.ends_early { &self.start + &self.count } else { self.total.into() };
         Self::up_to(b, start, step, self.total, &end)
+    }
+
+    /// Where the chunk of `width` at `offset` starts in the whole. Its range is tight, which that of the plain sum is
+    /// not: a task's late start goes with a short length.
+    pub fn chunk_start(&self, b: &mut Builder, offset: &Expr, width: i64) -> Expr {
+        let start = &self.start + offset;
+        if self.ends_early {
+            return start;
+        }
+        b.assume_within(&start.floor_div(width), ceil_div(self.total, width)) * width
     }
 
     /// How many chunks of `width` cover it.
@@ -76,9 +88,9 @@ impl Span {
         }
         b.repeat(self.count.floor_div(width), |b, chunk| body(b, chunk * width, width));
         if remainder > 0 {
-            let last_span_start = (self.total - 1) / self.step * self.step;
-            let is_last_span = b.is_within(&(&self.start - last_span_start), 1);
-            b.when(is_last_span, |b| body(b, (self.total - remainder - last_span_start).into(), remainder));
+            let is_last_span = b.is_less(&0.into(), &self.count.modulo(width));
+            let number = b.assume_within(&self.count.floor_div(width), ceil_div(self.step, width));
+            b.when(is_last_span, |b| body(b, number * width, remainder));
         }
     }
 

@@ -37,10 +37,12 @@ pub struct Tiling {
     pub tile_columns: i64,
     /// The rows that are packed at a time (mc). A multiple of `tile_rows`, and of `lanes` if packed along M.
     pub block_rows: i64,
-    /// A multiple of `block_rows`.
+    /// The most rows of a task, which has fewer on many threads. A multiple of `block_rows`.
     pub task_rows: i64,
-    /// A task's columns, which are all packed at a time (nc). A multiple of `tile_columns`.
+    /// The most columns of a task, which are all packed at a time (nc). A multiple of `tile_columns`.
     pub task_columns: i64,
+    /// The blocks of K that a task sums. If that is not all of them, a second kernel adds the parts.
+    pub task_k_blocks: i64,
     /// The size of a block of K (kc). Either `outer` is 1, or `inner` is the whole inner dimension.
     pub block_k_shape: KSplit<i64>,
     /// Whether the microkernel prefetches the next block of the columns' operand.
@@ -78,6 +80,11 @@ impl Tiling {
     pub fn k_block_count(&self, product: &Product) -> i64 {
         let blocks = self.k_blocks(product);
         blocks.outer * blocks.inner
+    }
+
+    /// Into how many parts K is split among tasks.
+    pub fn k_parts(&self, product: &Product) -> i64 {
+        ceil_div(self.k_block_count(product), self.task_k_blocks)
     }
 
     /// Where the block of K with a given number starts.

@@ -19,7 +19,7 @@ mod butterflies;
 mod complex;
 mod lines;
 
-use super::tasks::{split_among_tasks, task_count};
+use super::tasks::Share;
 use super::vectors::overlapping_start;
 use crate::hlo::indexing::pick;
 use crate::hlo::{FftKind, InstId, Op};
@@ -90,10 +90,10 @@ pub fn fourier(fusion: Fusion) -> Lowered {
     let (prim, operand_dims, result_dims) = (memory_prim(shape.ty), &shape.dims[..], &root.shape.array().dims[..]);
     let mut fourier =
         Fourier { e, kind, prim, operand, operand_dims, result_dims, length, roots, points, bluestein, lanes };
-    let own_groups = split_among_tasks(&mut b, task_count(&fusion.machine, (groups * group_cycles) as f64), groups);
+    let own_groups = Share::declare(&mut b, (groups * group_cycles) as f64, &groups.into());
     let needed = pick(&Extent::of_each(result_dims, &fusion.limits.outputs), &[1, 3, 4]);
     let reversal = DigitReversal::tabulate(&mut b, butterfly_length);
-    b.for_range(&own_groups.start, &own_groups.end, |b, number| {
+    own_groups.for_each(&mut b, |b, number| {
         // The last group may overlap the one before, and then stores the same bits again.
         let mut first = delinearize(&number, &group_dims);
         first[axis] = overlapping_start(b, &first[axis], lanes, line_dims[axis]);

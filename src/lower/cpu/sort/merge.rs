@@ -12,7 +12,7 @@
 use crate::index::Expr;
 use crate::kernel::{Binary, BufferId, Builder, Cast, Prim, Value};
 use crate::lower::Lowered;
-use crate::lower::cpu::tasks::{OwnRows, task_count};
+use crate::lower::cpu::tasks::OwnRows;
 use crate::lower::element::Elements;
 use crate::lower::math::memory_prim;
 use crate::lower::skeleton::{MergeInput, Sort};
@@ -27,7 +27,7 @@ pub fn sort(sort: &Sort) -> Lowered {
     let halves: Vec<BufferId> = sort.types.iter().map(|&ty| b.local(memory_prim(ty), 2 * length + 1)).collect();
     let outputs: Vec<BufferId> = (0..sort.types.len()).map(|number| e.output(number)).collect();
     let cycles = (sort.rows * length * passes) as f64 * CYCLES_PER_MERGED_ELEMENT;
-    let rows = OwnRows::declare(&e, &mut b, task_count(&sort.fusion.machine, cycles), sort.needed_rows());
+    let rows = OwnRows::declare(&e, &mut b, cycles, sort.needed_rows());
     rows.for_each(&mut e, &mut b, |e, b, row| {
         b.repeat(length, |b, position| {
             let values = sort.unsorted(e, b, &row, &position);

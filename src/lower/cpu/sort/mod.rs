@@ -24,7 +24,7 @@ mod parallel_radix;
 mod radix;
 mod ranks;
 
-use super::tasks::{OwnRows, task_count};
+use super::tasks::OwnRows;
 use super::vectors::for_overlapping_vectors;
 use crate::lower::Lowered;
 use crate::lower::element::Elements;
@@ -39,10 +39,10 @@ pub fn sort(sort: &Sort) -> Lowered {
     }
     let (rank_cycles, radix_cycles) = (ranks::row_cycles(sort, &keys), radix::row_cycles(sort, &keys));
     let order_row = if rank_cycles < radix_cycles { ranks::order_row } else { radix::order_row };
-    let tasks = task_count(&sort.fusion.machine, sort.rows as f64 * rank_cycles.min(radix_cycles));
+    let cycles = sort.rows as f64 * rank_cycles.min(radix_cycles);
 
     let (mut e, mut b) = Elements::start(sort.fusion);
-    OwnRows::declare(&e, &mut b, tasks, sort.needed_rows()).for_each(&mut e, &mut b, |e, b, row| {
+    OwnRows::declare(&e, &mut b, cycles, sort.needed_rows()).for_each(&mut e, &mut b, |e, b, row| {
         let order = order_row(e, b, sort, &keys, &row);
         for_overlapping_vectors(b, sort.length, |b, slot| store_in_order(e, b, sort, &order, &row, &slot));
     });

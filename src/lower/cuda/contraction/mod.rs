@@ -60,12 +60,13 @@ pub use search::tilings;
 pub use tiling::Tiling;
 
 use super::grid::{WARP_SIZE, for_threads, power_of_two_dividing};
-use crate::index::{Expr, delinearize, linearize, vector_at};
-use crate::kernel::{Access, Builder, Value};
+use crate::index::{Expr, delinearize, vector_at};
+use crate::kernel::{Builder, Value};
+use crate::lower::Lowered;
 use crate::lower::element::Elements;
+use crate::lower::partial_sums::PartialSums;
 use crate::lower::product::{Product, Side, add_sums};
 use crate::lower::summation::Blocks;
-use crate::lower::{Argument, Lowered};
 use axes::{Mn, OperandAxes, ResultIndex};
 use epilogue::Epilogue;
 use loader::TileLoader;
@@ -88,39 +89,26 @@ pub fn contraction(product: &Product, tiling: Tiling) -> Lowered {
     e.finish(b)
 }
 
-/// One kernel stores the partial sums, as an array of [split, batch, M, N]. Another reduces them over the splits.
+/// One kernel stores the partial sums, and another reduces them over the splits.
 fn split_k(product: &Product, tiling: Tiling) -> Lowered {
-    let result_dims = [product.batches(), product.size(Side::M), product.size(Side::N)];
-    let partial_dims = [&[tiling.split_k], &result_dims[..]].concat();
-    let results: i64 = result_dims.iter().product();
-    let partial_count = tiling.split_k * results;
-    let declare_partials =
-        |b: &mut Builder, written| b.argument(product.prim(), partial_count, Access { written, may_alias: false });
-
     let (mut e, mut b) = Elements::start(product.fusion);
-    let partials = declare_partials(&mut b, true);
+    let partials = PartialSums::declare(&mut b, product, tiling.split_k, true);
     gemm(&mut e, &mut b, product, tiling, |_, b, ResultIndex { split, batch, m, n }, sums| {
-        b.store(partials, &linearize(&[split, batch, m, n], &partial_dims), sums)
+        partials.store(b, &[split, batch, m, n], sums)
     });
-    let multiply = e.finish(b).launches.remove(0);
+    let multiply = e.finish(b);
 
     let (mut e, mut b) = Elements::start(product.fusion);
-    let (partials, lanes) = (declare_partials(&mut b, false), epilogue::lanes(product));
-    for_threads(&mut b, results / lanes, |b, vector| {
-        let (position, zero) = (vector_at(&vector, lanes), product.zero(b));
-        let zeros = b.splat(zero, lanes as u32);
-        let sums = b.fold(tiling.split_k, &[zeros], |b, split, sums| {
-            let partial = b.load(partials, &(split * results + &position));
-            add_sums(b, sums, &[partial])
-        })[0];
-        let [batch, m, n] = &delinearize(&position, &result_dims)[..] else { unreachable!("three dimensions") };
+    let (partials, lanes) = (PartialSums::declare(&mut b, product, tiling.split_k, false), epilogue::lanes(product));
+    for_threads(&mut b, partials.result_dims().iter().product::<i64>() / lanes, |b, vector| {
+        let position = vector_at(&vector, lanes);
+        let sums = partials.total(b, &position);
+        let [batch, m, n] = &delinearize(&position, partials.result_dims())[..] else {
+            unreachable!("three dimensions")
+        };
         product.finish(&mut e, b, batch, m, n, sums);
     });
-    let mut lowered = e.finish(b);
-    lowered.launches.insert(0, multiply);
-    lowered.launches.iter_mut().for_each(|launch| launch.arguments.push(Argument::Temporary(0)));
-    lowered.temporaries.push(partial_count as u64 * u64::from(product.prim().bytes()));
-    lowered
+    partials.join(multiply, e.finish(b))
 }
 
 /// Builds the main loop and the epilogue. `finish` gets each vector of sums, whose lanes run along N.
