@@ -15,7 +15,7 @@ ENTRY main {
   ROOT sum = add(x, steps), metadata={op_name="layer/add"}
 }"#;
 const UNSUPPORTED: &str = r#"HloModule broken
-ENTRY main { ROOT x = f32[] custom-call(), custom_call_target="lapack_sgeev_ffi" }"#;
+ENTRY main { ROOT x = f32[] custom-call(), custom_call_target="lapack_sggev_ffi" }"#;
 
 fn sandbox() -> Sandbox {
     Sandbox::with(&[("m.hlo", MODULE), ("broken.hlo", UNSUPPORTED)])
@@ -210,7 +210,7 @@ fn variables_save_each_graph_and_those_that_fail_or_are_slow() {
 
     let failing = [("XLA_SAVE_HLO_FILE", "failed.hlo"), ("XLA_DUMP_HLO_GRAPH", "1")];
     with(&sandbox, &failing, &["compile", "broken.hlo"]).fails(2, "this module failed:\nHloModule %broken");
-    assert!(read(&sandbox, "failed.hlo").contains("lapack_sgeev_ffi"));
+    assert!(read(&sandbox, "failed.hlo").contains("lapack_sggev_ffi"));
 
     let slow = |seconds| [("XLA_COMPILE_TIME_THRESHOLD", seconds), ("XLA_SLOW_COMPILE_HLO_FOLDER", "slow")];
     with(&sandbox, &slow("1000"), &["compile", "m.hlo"]).succeeds();

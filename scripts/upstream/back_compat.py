@@ -12,9 +12,6 @@ from typing import Any
 import numpy as np
 from jax._src.internal_test_util import export_back_compat_test_data as data
 
-# The routines that docs/limits.md lists as refused.
-REFUSED = ("gees_ffi", "geev_ffi", "gehrd_ffi", "sytrd_ffi", "hetrd_ffi")
-
 
 def records(name: str, value: Any) -> Iterator[tuple[str, dict[str, Any]]]:
     if isinstance(value, dict) and "mlir_module_serialized" in value:
@@ -38,6 +35,16 @@ def comparable(name: str, got: list[np.ndarray], expected: list[np.ndarray]) -> 
         return [(got[1], expected[1]), (matrices[0], matrices[1]), (got[0].conj().T @ got[0], np.eye(len(got[1])))]
     if name.startswith("cpu_svd"):
         got = [aligned(got[0], expected[0]), got[1], aligned(got[2].mT, expected[2].mT).mT]
+    if name.startswith("cpu_eig_"):
+        # Likewise, with the matrix that the recorded right vectors give.
+        (values, left, right), matrix = got, (expected[2] * expected[0]) @ np.linalg.inv(expected[2])
+        products = [(matrix @ right, right * values), (matrix.conj().T @ left, left * values.conj())]
+        norms = np.linalg.norm([left, right], axis=-2)
+        return [(values, expected[0]), *products, (norms, np.ones_like(norms))]
+    if name.startswith("cpu_schur"):
+        matrices = [vectors @ form @ vectors.conj().T for form, vectors in (got, expected)]
+        unitary = (got[1].conj().T @ got[1], np.eye(len(got[1])))
+        return [(np.tril(got[0]), np.tril(expected[0])), (matrices[0], matrices[1]), unitary]
     return list(zip(got, expected, strict=True))
 
 
@@ -64,13 +71,13 @@ def fault(name: str, record: dict[str, Any], flags: list[str]) -> str | None:
     return None
 
 
-counts = {"pass": 0, "refused": 0, "FAIL": 0}
+counts = {"pass": 0, "FAIL": 0}
 for file in pkgutil.iter_modules(data.__path__):
     for name, record in records(file.name, vars(importlib.import_module(f"{data.__name__}.{file.name}"))):
         if record["platform"] != "cpu":
             continue
         why = fault(name, record, []) or fault(name, record, ["--interpret"])
-        verdict = "pass" if why is None else "refused" if any(routine in why for routine in REFUSED) else "FAIL"
+        verdict = "pass" if why is None else "FAIL"
         counts[verdict] += 1
         if why:
             print(f"{verdict} {name}: {why}")

@@ -272,4 +272,4 @@ fn lower_all(
 }
 
 #[cfg(test)]
-mod tests;
+pub mod tests;

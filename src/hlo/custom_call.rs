@@ -8,7 +8,7 @@ pub use foreign::Foreign;
 pub use interface::Interface;
 
 use super::backend_config::Config;
-use super::linalg::{LinalgCall, is_nonsymmetric_eig};
+use super::linalg::LinalgCall;
 use super::{CustomCallApi, CustomCallSpec};
 
 /// The target of the call that gives a run's seed, as `u64[]`. It has no operands.
@@ -37,7 +37,6 @@ pub enum CustomCallKind {
     Seed,
     /// Its operands and result are yet to be checked, by [`LinalgCall::check`].
     Linalg(LinalgCall),
-    NonsymmetricEig,
     PythonCallback,
     /// A kernel of XLA's, or of a library under it, that we have no counterpart of.
     UnknownLibrary,
@@ -95,7 +94,6 @@ pub fn classify(spec: &CustomCallSpec) -> Result<CustomCallKind, String> {
         target if target.starts_with("xla_") && target.contains("python") && target.contains("_callback") => {
             CustomCallKind::PythonCallback
         }
-        target if is_nonsymmetric_eig(target) => CustomCallKind::NonsymmetricEig,
         target if LIBRARY_PREFIXES.iter().any(|prefix| target.starts_with(prefix)) => CustomCallKind::UnknownLibrary,
         target if Foreign::of(target).is_some() => CustomCallKind::UnknownLibrary,
         _ => CustomCallKind::User,
@@ -114,7 +112,7 @@ impl CustomCallSpec {
         match classify(self) {
             Ok(CustomCallKind::PythonCallback) => false,
             // `--custom-call-symbol` can make any of these the user's.
-            Ok(CustomCallKind::User | CustomCallKind::UnknownLibrary | CustomCallKind::NonsymmetricEig) => true,
+            Ok(CustomCallKind::User | CustomCallKind::UnknownLibrary) => true,
             _ => self.api != CustomCallApi::TypedFfi,
         }
     }

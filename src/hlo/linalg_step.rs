@@ -32,6 +32,13 @@ named_enum! {
         MergeTridiagonal "merge_tridiagonal",
         MergeBidiagonal "merge_bidiagonal",
         MixVectors "mix_vectors",
+        PivotedQr "pivoted_qr",
+        Isolate "isolate",
+        Balance "balance",
+        Hessenberg "hessenberg",
+        HessenbergEigenvalues "hessenberg_eigenvalues",
+        Schur "schur",
+        SchurEigenvectors "schur_eigenvectors",
     }
 }
 
@@ -40,4 +47,10 @@ impl LinalgStep {
     pub const ROW_MULTIPLE: i64 = 8;
     /// The most numbers in a register. Steps that work on whole vectors need rows whose length is a multiple of it.
     pub const MOST_LANES: i64 = 16;
+    /// Above this order, the QR iteration works in a window.
+    pub const LARGEST_UNWINDOWED: i64 = 16;
+    /// The order of that window. The matrices then need so many rows and columns of padding.
+    pub const SWEEP_WINDOW: i64 = 8;
+    /// And the length of their rows must be a multiple of this.
+    pub const SWEEP_LANES: i64 = 32;
 }

@@ -83,7 +83,6 @@ pub fn apply(
             | CustomCallKind::Seed,
             ..,
         ) => return Err(unsuitable()),
-        (CustomCallKind::NonsymmetricEig, ..) => bail!("`{target}`, a non-symmetric eigensolver, is not supported"),
         (CustomCallKind::PythonCallback, ..) => {
             bail!("`{target}` calls back into Python, which it cannot do here")
         }

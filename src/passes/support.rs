@@ -53,10 +53,6 @@ fn check_custom_call(
     let kind = classify(spec).map_err(|why| Refusal(format!("`{target}`: {why}"), None))?;
     let fits = kind.check(module, spec, operands, result);
     match kind {
-        CustomCallKind::NonsymmetricEig => refuse(
-            "is a non-symmetric eigensolver, which is not supported",
-            Some("use eigh if the matrix is symmetric"),
-        ),
         CustomCallKind::UnknownLibrary if let Some(Foreign { what, help, .. }) = Foreign::of(&spec.target) => {
             refuse(&format!("is {what}, which is not supported"), Some(*help))
         }

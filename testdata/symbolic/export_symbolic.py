@@ -149,6 +149,13 @@ def eigenvalues(x: Array) -> Array:
     return jnp.linalg.eigvalsh(x + x.T)
 
 
+@program("b, b", "n, 3, 3")
+def general_matrices(x: Array, batch: Array) -> Arrays:
+    _, r, order = lax.linalg.qr(x, pivoting=True)
+    values = jnp.sort(jnp.linalg.eigvals(x).real), jnp.sort(jnp.diagonal(lax.linalg.schur(batch)[0], 0, 1, 2))
+    return *values, r, order, *lax.linalg.tridiagonal(x), *lax.linalg.hessenberg(batch)
+
+
 @program("24, n", "b, n + 30, 8", "n, 8, 16")
 def traps(tall: Array, x: Array, kernel: Array) -> Arrays:
     """Padding must not become a pivot, nor a tap that picks up a NaN."""
@@ -247,7 +254,9 @@ def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:
     scope = export.SymbolicScope(constraints + (["n <= 24"] if function is traps else []))
     symbolic = [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), t) for s, t in zip(shapes, types)]
     jitted = jax.jit(function, donate_argnums=(0,) if function is donation else ())
-    (folder / f"{name}.mlirbc").write_bytes(export.export(jitted)(*symbolic).mlir_module_serialized)
+    # JAX does not promise that pivoted QR will keep its form.
+    exporter = export.export(jitted, disabled_checks=[export.DisabledSafetyCheck.custom_call("lapack_sgeqp3_ffi")])
+    (folder / f"{name}.mlirbc").write_bytes(exporter(*symbolic).mlir_module_serialized)
 
     rng = np.random.default_rng(0)
     arrays: dict[str, Any] = {}

@@ -3,7 +3,7 @@
 mod attention;
 mod coverage;
 mod devices;
-mod differential;
+pub mod differential;
 mod functions;
 mod fused;
 mod generator;

@@ -90,7 +90,8 @@ macro_rules! programs {
         }
     )*};
 }
-programs!(attention combiners convolutions donation eigenvalues indexing linear_algebra loops movement orders randomness reductions remainders reshapes scatters traps);
+programs!(attention combiners convolutions donation eigenvalues general_matrices indexing linear_algebra loops movement
+    orders randomness reductions remainders reshapes scatters traps);
 
 #[test]
 fn tiles_and_blocks_stop_at_the_real_sizes() {

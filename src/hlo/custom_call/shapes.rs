@@ -61,7 +61,7 @@ impl CustomCallKind {
             (Self::User, _) if spec.shape_operands > 0 && !spec.is_handler() => {
                 return Err("only a callback or a handler of XLA's FFI can have shape_operands".into());
             }
-            (Self::NonsymmetricEig | Self::UnknownLibrary | Self::User, _) => true,
+            (Self::UnknownLibrary | Self::User, _) => true,
         };
         if suits { Ok(()) } else { Err(format!("`{}` cannot make {result} of {}", spec.target, Shape::Tuple(given))) }
     }

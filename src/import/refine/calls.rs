@@ -75,6 +75,8 @@ impl Context<'_, '_> {
 pub fn needs_exact_matrices(routine: Routine) -> bool {
     match routine {
         Routine::Eigh { .. } | Routine::Svd { .. } | Routine::TridiagonalSolve { .. } => true,
+        Routine::PivotedQr | Routine::Tridiagonal { .. } | Routine::Hessenberg => true,
+        Routine::Schur { .. } | Routine::Eig { .. } => true,
         Routine::Lu | Routine::LuWithPermutation | Routine::PivotsToPermutation | Routine::Cholesky { .. } => false,
         Routine::Qr | Routine::FormQ | Routine::MultiplyByQ { .. } | Routine::TriangularSolve(_) => false,
     }

@@ -182,12 +182,13 @@ impl Refiner<'_> {
                 let (Some(first), Some(last)) = (operands.first(), operands.last()) else {
                     return Err("there are too few operands".into());
                 };
-                match needs_exact_matrices(call.routine) && is_symbolic(orders(last)) {
-                    true => cx.for_each_size(orders(last), &self.constraints, arrays, &build),
+                let matrices = if matches!(call.routine, Routine::TridiagonalSolve { .. }) { last } else { first };
+                match needs_exact_matrices(call.routine) && is_symbolic(orders(matrices)) {
+                    true => cx.for_each_size(orders(matrices), &self.constraints, arrays, &build),
                     false => cx.near_bounds(orders(first), &FACTORISING, &self.constraints, arrays, &build),
                 }
             }
-            CustomCallKind::NonsymmetricEig | CustomCallKind::UnknownLibrary => on_dense(cx, op, values, expected),
+            CustomCallKind::UnknownLibrary => on_dense(cx, op, values, expected),
             CustomCallKind::PythonCallback => cx.host_call(spec, values, expected.like()?, expected.shape(cx)?),
             CustomCallKind::User if spec.is_handler() => {
                 cx.host_call(spec, values, expected.like()?, expected.shape(cx)?)

@@ -10,11 +10,7 @@ const MOST_SWEEPS: usize = 100;
 /// Eigenvectors as columns, and ascending eigenvalues, from one triangle of a Hermitian matrix.
 pub fn eigh<T: Number>(triangle: &Matrix<T>, lower: bool) -> Option<(Matrix<T>, Vec<f64>)> {
     let n = triangle.rows;
-    let (mut a, scale) = normalized(&Matrix::from_fn(n, n, |i, j| match (i == j, (i > j) == lower) {
-        (true, _) => T::real(triangle[(i, i)].re()),
-        (false, true) => triangle[(i, j)],
-        (false, false) => triangle[(j, i)].conj(),
-    }))?;
+    let (mut a, scale) = normalized(&triangle.hermitian(lower))?;
     let mut vectors = Matrix::identity(n, n);
     sweep_until_settled(n, |p, q| {
         let (first, second, coupling) = (a[(p, p)].re(), a[(q, q)].re(), a[(p, q)]);
@@ -85,9 +81,7 @@ fn tall_svd<T: Number>(a: &Matrix<T>, full: bool) -> Option<(Matrix<T>, Vec<f64>
 
 /// The matrix divided by a power of two near its largest element, and that power.
 fn normalized<T: Number>(a: &Matrix<T>) -> Option<(Matrix<T>, f64)> {
-    let largest = a.elements.iter().fold(f64::MIN_POSITIVE, |most, x| most.max(x.re().abs()).max(x.im().abs()));
-    let scale = libm::scalbn(1.0, libm::ilogb(largest));
-    a.elements.iter().all(|x| x.is_finite()).then(|| (a.map(|x| x / scale), scale))
+    a.magnitude().map(|scale| (a.map(|x| x / scale), scale))
 }
 
 /// Offers each pair to `rotate`, again and again until it declines them all.

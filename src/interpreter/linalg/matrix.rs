@@ -7,6 +7,7 @@ use std::ops::{Div, Index, IndexMut, Mul, Range, SubAssign};
 pub trait Number: ComplexFloat<Real = f64> + SubAssign + Mul<f64, Output = Self> + Div<f64, Output = Self> {
     const ZERO: Self;
     const ONE: Self;
+    const IS_COMPLEX: bool;
 
     /// A real type drops the imaginary part.
     fn from_complex(value: Complex64) -> Self;
@@ -18,6 +19,10 @@ pub trait Number: ComplexFloat<Real = f64> + SubAssign + Mul<f64, Output = Self>
         Self::from_complex(value.into())
     }
 
+    fn to_complex(self) -> Complex64 {
+        Complex64::new(self.re(), self.im())
+    }
+
     /// The number of magnitude 1 in this one's direction; 1 for zero.
     fn phase(self) -> Self {
         if self == Self::ZERO { Self::ONE } else { self / self.abs() }
@@ -27,6 +32,7 @@ pub trait Number: ComplexFloat<Real = f64> + SubAssign + Mul<f64, Output = Self>
 impl Number for f64 {
     const ZERO: Self = 0.0;
     const ONE: Self = 1.0;
+    const IS_COMPLEX: bool = false;
 
     fn from_complex(value: Complex64) -> Self {
         value.re
@@ -40,6 +46,7 @@ impl Number for f64 {
 impl Number for Complex64 {
     const ZERO: Self = Self::new(0.0, 0.0);
     const ONE: Self = Self::new(1.0, 0.0);
+    const IS_COMPLEX: bool = true;
 
     fn from_complex(value: Complex64) -> Self {
         value
@@ -68,8 +75,8 @@ impl<T: Number> Matrix<T> {
         Self::from_fn(rows, columns, |i, j| if i == j { T::ONE } else { T::ZERO })
     }
 
-    pub fn map(&self, image: impl Fn(T) -> T) -> Self {
-        Self::from_fn(self.rows, self.columns, |i, j| image(self[(i, j)]))
+    pub fn map<U: Number>(&self, image: impl Fn(T) -> U) -> Matrix<U> {
+        Matrix::from_fn(self.rows, self.columns, |i, j| image(self[(i, j)]))
     }
 
     pub fn transpose(&self) -> Self {
@@ -80,6 +87,21 @@ impl<T: Number> Matrix<T> {
         self.transpose().map(T::conj)
     }
 
+    /// The Hermitian matrix that has one of this one's triangles.
+    pub fn hermitian(&self, lower: bool) -> Self {
+        Self::from_fn(self.rows, self.rows, |i, j| match (i == j, (i > j) == lower) {
+            (true, _) => T::real(self[(i, i)].re()),
+            (false, true) => self[(i, j)],
+            (false, false) => self[(j, i)].conj(),
+        })
+    }
+
+    /// The power of two at or below the largest part of an element. `None` unless all are finite.
+    pub fn magnitude(&self) -> Option<f64> {
+        let largest = self.elements.iter().fold(f64::MIN_POSITIVE, |most, x| most.max(x.re().abs()).max(x.im().abs()));
+        self.elements.iter().all(|x| x.is_finite()).then(|| libm::scalbn(1.0, libm::ilogb(largest)))
+    }
+
     pub fn pick_columns(&self, picks: &[usize]) -> Self {
         Self::from_fn(self.rows, picks.len(), |i, j| self[(i, picks[j])])
     }
@@ -87,6 +109,12 @@ impl<T: Number> Matrix<T> {
     pub fn swap_rows(&mut self, first: usize, second: usize) {
         for j in 0..self.columns {
             self.elements.swap(first * self.columns + j, second * self.columns + j);
+        }
+    }
+
+    pub fn swap_columns(&mut self, first: usize, second: usize) {
+        for i in 0..self.rows {
+            self.elements.swap(i * self.columns + first, i * self.columns + second);
         }
     }
 

@@ -1,9 +1,12 @@
 //! Linear algebra by the textbook, one matrix of a batch at a time, in double precision.
 
+mod balance;
+mod eig;
 mod elimination;
 mod householder;
 mod jacobi;
 mod matrix;
+mod schur;
 
 use crate::array::{Array, ArrayShape, Scalar};
 use crate::hlo::TriangularSolveSpec;
@@ -15,9 +18,9 @@ use num_complex::Complex64;
 pub fn call(routine: Routine, operands: &[&Array], results: &[&ArrayShape]) -> Vec<Array> {
     let batch_rank = routine.batch_rank(operands[0].shape());
     if operands[0].shape().ty.is_complex() {
-        for_each_problem::<Complex64>(batch_rank, operands, results, |operands| solve(routine, operands, results))
+        for_each_problem(batch_rank, operands, results, |operands| solve::<Complex64>(routine, operands, results))
     } else {
-        for_each_problem::<f64>(batch_rank, operands, results, |operands| solve(routine, operands, results))
+        for_each_problem(batch_rank, operands, results, |operands| solve::<f64>(routine, operands, results))
     }
 }
 
@@ -47,7 +50,7 @@ fn for_each_problem<T: Number>(
     batch_rank: usize,
     operands: &[&Array],
     results: &[&ArrayShape],
-    solve: impl Fn(Vec<Matrix<T>>) -> Vec<Vec<T>>,
+    solve: impl Fn(Vec<Matrix<T>>) -> Vec<Vec<Complex64>>,
 ) -> Vec<Array> {
     let mut filled: Vec<Array> = results.iter().map(|&shape| Array::zeroed(shape.clone())).collect();
     if results.iter().all(|shape| shape.element_count() == 0) {
@@ -62,22 +65,21 @@ fn for_each_problem<T: Number>(
         });
         for (result, elements) in filled.iter_mut().zip(solve(matrices.collect())) {
             for (position, element) in (problem * elements.len()..).zip(&elements) {
-                let value = Scalar::Complex(Complex64::new(element.re(), element.im()));
-                result.set_bits(position, value.to_bits(result.shape().ty));
+                result.set_bits(position, Scalar::Complex(*element).to_bits(result.shape().ty));
             }
         }
     }
     filled
 }
 
-fn solve<T: Number>(routine: Routine, operands: Vec<Matrix<T>>, results: &[&ArrayShape]) -> Vec<Vec<T>> {
+fn solve<T: Number>(routine: Routine, operands: Vec<Matrix<T>>, results: &[&ArrayShape]) -> Vec<Vec<Complex64>> {
     let mut operands = operands.into_iter();
     let mut next = || operands.next().expect("an operand that the routine's check counted");
     let mut a = next();
     let integer = |value: usize| T::real(value as f64);
     let reals = |values: Vec<f64>| values.into_iter().map(T::real).collect();
     let nans = |count: usize| vec![T::real(f64::NAN); count];
-    match routine {
+    let values = match routine {
         Routine::Lu => {
             let (pivots, info) = elimination::lu(&mut a);
             vec![a.elements, pivots.into_iter().map(|row| integer(row + 1)).collect(), vec![integer(info)]]
@@ -106,6 +108,12 @@ fn solve<T: Number>(routine: Routine, operands: Vec<Matrix<T>>, results: &[&Arra
             let taus = householder::qr(&mut a);
             vec![a.elements, taus]
         }
+        Routine::PivotedQr => {
+            let marks = next().elements;
+            let leading: Vec<usize> = (0..a.columns).filter(|&j| marks[j] != T::ZERO).collect();
+            let (taus, order) = householder::pivoted_qr(&mut a, &leading);
+            vec![a.elements, order.into_iter().map(|column| integer(column + 1)).collect(), taus]
+        }
         Routine::FormQ => vec![householder::form_q(&a, &next().elements, a.columns).elements],
         Routine::MultiplyByQ { left_side, adjoint } => {
             let (taus, c) = (next().elements, next());
@@ -120,6 +128,16 @@ fn solve<T: Number>(routine: Routine, operands: Vec<Matrix<T>>, results: &[&Arra
             Some((vectors, values)) => vec![vectors.elements, reals(values), vec![integer(0)]],
             None => vec![nans(a.elements.len()), nans(a.rows), vec![integer(1)]],
         },
+        Routine::Tridiagonal { lower } => {
+            let [diagonal, off_diagonal, taus] = householder::tridiagonal(&mut a, lower);
+            vec![a.elements, diagonal, off_diagonal, taus]
+        }
+        Routine::Hessenberg => {
+            let taus = householder::hessenberg(&mut a).iter().map(|reflector| reflector.tau).collect();
+            vec![a.elements, taus]
+        }
+        Routine::Schur { vectors } => return eig::gees(&a, vectors),
+        Routine::Eig { left, right, results } => return eig::geev(&a, left, right, results),
         Routine::Svd { vectors, results: order } => {
             let (m, n, k) = (a.rows, a.columns, a.rows.min(a.columns));
             let full = vectors == Some(SingularVectors::Full);
@@ -141,5 +159,6 @@ fn solve<T: Number>(routine: Routine, operands: Vec<Matrix<T>>, results: &[&Arra
             let info = elimination::tridiagonal_solve(&mut lower, &mut main, &mut upper, &mut x);
             if with_factors { vec![lower, main, upper, x.elements, vec![integer(info)]] } else { vec![x.elements] }
         }
-    }
+    };
+    values.into_iter().map(|elements| elements.into_iter().map(T::to_complex).collect()).collect()
 }

@@ -64,7 +64,7 @@ fn a_lone_device_talks_to_itself() {
 
 #[test]
 fn foreign_and_malformed_custom_calls_are_refused_by_name() {
-    for target in ["lapack_sgeev_ffi", "my_kernel", "TopK", "cpu_lgamma_ffi", "PadToStatic"] {
+    for target in ["lapack_sggev_ffi", "my_kernel", "TopK", "cpu_lgamma_ffi", "PadToStatic"] {
         let mut module = module(r#"ROOT r = f32[] custom-call(), custom_call_target="my_kernel""#);
         let entry = module.entry;
         let Op::CustomCall(spec) = &mut module[entry].insts[0].op else { unreachable!() };

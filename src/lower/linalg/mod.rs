@@ -6,23 +6,31 @@
 //! | `tridiagonal`, `bidiagonal` | Reductions by the reflectors of `householder` |
 //! | `bisection` | Eigenvalues and singular values of the reduced forms |
 //! | `divide_and_conquer`, `deflation`, `secular` | Their vectors |
+//! | `pivoted_qr` | QR with column pivoting |
+//! | `balance`, `hessenberg`, `schur`, `sweep`, `eigenvectors` | The Schur form and eigenvectors of a general matrix |
 //!
 //! A step is written once, in `notation`. On the CPU it has vectors along rows, and on a GPU a thread for each task.
 //! Each step's comment lists its arrays in order, without the batch: the updated operands, the other operands, and
 //! the results that it makes.
 
+mod balance;
 mod bidiagonal;
 mod bisection;
 mod cholesky;
 mod deflation;
 mod divide_and_conquer;
+mod eigenvectors;
+mod hessenberg;
 mod householder;
 mod lu;
 mod notation;
+mod pivoted_qr;
 mod qr;
+mod schur;
 mod secular;
 mod solve;
 mod strips;
+mod sweep;
 mod tridiagonal;
 
 use super::element::Elements;
@@ -68,6 +76,13 @@ fn build(algorithm: Algorithm, arguments: &mut Arguments) {
         Algorithm::MergeTridiagonal => divide_and_conquer::merge(arguments, Spectrum::Eigenvalues),
         Algorithm::MergeBidiagonal => divide_and_conquer::merge(arguments, Spectrum::SingularValues),
         Algorithm::MixVectors => divide_and_conquer::mix_vectors(arguments),
+        Algorithm::PivotedQr => pivoted_qr::factor(arguments),
+        Algorithm::Isolate => balance::balance(arguments, false),
+        Algorithm::Balance => balance::balance(arguments, true),
+        Algorithm::Hessenberg => hessenberg::reduce(arguments),
+        Algorithm::HessenbergEigenvalues => schur::iterate(arguments, false),
+        Algorithm::Schur => schur::iterate(arguments, true),
+        Algorithm::SchurEigenvectors => eigenvectors::back_substitute(arguments),
     }
 }
 

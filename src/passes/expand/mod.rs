@@ -137,10 +137,9 @@ fn custom_call(
         CustomCallKind::Digamma => b.apply(Op::Digamma, operands),
         CustomCallKind::Linalg(call) => linalg::call(b, call.routine, operands, result, machine),
         CustomCallKind::Seed | CustomCallKind::User | CustomCallKind::PythonCallback => return Ok(None),
-        CustomCallKind::PadToStatic
-        | CustomCallKind::SliceToDynamic
-        | CustomCallKind::NonsymmetricEig
-        | CustomCallKind::UnknownLibrary => return Err(format!("the custom call {} has no expansion", spec.target)),
+        CustomCallKind::PadToStatic | CustomCallKind::SliceToDynamic | CustomCallKind::UnknownLibrary => {
+            return Err(format!("the custom call {} has no expansion", spec.target));
+        }
     }))
 }
 

@@ -9,7 +9,7 @@ fn everything_is_listed_at_once_in_source_order() {
         indirect { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = f32[] call(a, b), to_apply=nested }",
         r#"x = f32[4] parameter(0)  zero = f32[] constant(0)  t = token[] after-all()
         a = f32[<=4] custom-call(x), custom_call_target="xla_ffi_python_cpu_callback", api_version=API_VERSION_TYPED_FFI
-        b = f32[4] custom-call(x), custom_call_target="lapack_sgeev_ffi"
+        b = f32[4] custom-call(x), custom_call_target="lapack_sggev_ffi"
         c = f32[4] custom-call(x), custom_call_target="__cublas$gemm"
         d = f32[4] custom-call(x), custom_call_target="mine", api_version=API_VERSION_TYPED_FFI, backend_config="x"
         e = f32[4] custom-call(x), custom_call_target="my-kernel"
@@ -21,7 +21,7 @@ fn everything_is_listed_at_once_in_source_order() {
     );
     let expected = [
         "its last operands must be the sizes (s32[1])",
-        "`lapack_sgeev_ffi` is a non-symmetric eigensolver",
+        "`lapack_sggev_ffi` is a library kernel",
         "`__cublas$gemm` is a library kernel",
         "`mine` cannot be called: its backend_config is not a dictionary",
         "`my-kernel` is unknown, and cannot name a C function",
@@ -47,6 +47,6 @@ fn functions_of_the_users_are_for_the_cpu() {
 
 #[test]
 fn what_the_entry_does_not_reach_is_ignored() {
-    let unused = r#"unused { ROOT r = f32[] custom-call(), custom_call_target="lapack_sgeev_ffi" }"#;
+    let unused = r#"unused { ROOT r = f32[] custom-call(), custom_call_target="lapack_sggev_ffi" }"#;
     assert!(check_support(&module(unused, "ROOT x = f32[] parameter(0)"), &GPU).is_ok());
 }

@@ -148,6 +148,13 @@ impl<'b, T: Element<'b>> Array<'b, T> {
         self.set(lanes, next(self.get(lanes.unmasked())));
     }
 
+    /// Exchanges what it has at `position` with what `other` has at `other_position`.
+    pub fn swap<P: Position<'b> + Copy>(self, position: P, other: Self, other_position: P) {
+        let (own, others) = (self.get(position), other.get(other_position));
+        self.set(position, others);
+        other.set(other_position, own);
+    }
+
     /// Covers the positions `start..end` of any row of this length, each once. A store rewrites the other positions in
     /// its vector, so no two tasks may share a row.
     pub fn each_vector(self, start: impl Operand, end: impl Operand, body: impl FnOnce(Lanes<'b>)) {

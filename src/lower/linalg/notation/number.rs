@@ -221,6 +221,16 @@ impl Term<'_> {
         self.by_width(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE)
     }
 
+    /// The least number of this float's type whose rounding error is normal.
+    pub fn negligible(self) -> f64 {
+        self.tiniest() / self.epsilon()
+    }
+
+    /// Whether this sum is far from overflow, and lost nothing that matters to underflow.
+    pub fn is_safe_sum_of_squares(self) -> Self {
+        self.ge(self.negligible()) & self.le(1.0 / self.negligible())
+    }
+
     /// The power of two at or below this magnitude, moved if need be so that it and its reciprocal are normal.
     pub fn power_of_two_below(self) -> Self {
         let normal = self.at_least(self.tiniest()).at_most(1.0 / self.tiniest());

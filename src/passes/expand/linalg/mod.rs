@@ -8,7 +8,8 @@
 //! | Cholesky, LU, QR, triangular solves | `cholesky`, `lu`, `householder`, `solve` | `blocked` |
 //! | eigh, SVD (`spectra`) | `jacobi` | `reduced` |
 //!
-//! A tridiagonal solve is a loop of elimination with partial pivoting.
+//! The Hessenberg and tridiagonal forms and pivoted QR (`reductions`), and the Schur form and `geev` (`nonsymmetric`),
+//! are always steps. A tridiagonal solve is a loop of elimination with partial pivoting.
 //!
 //! XLA's own custom calls use the same routines:
 //!
@@ -25,7 +26,9 @@ mod householder;
 mod jacobi;
 mod lu;
 mod matrices;
+mod nonsymmetric;
 mod reduced;
+mod reductions;
 mod solve;
 mod spectra;
 mod steps;
@@ -94,6 +97,7 @@ fn of_matrices<'f>(
         Routine::PivotsToPermutation => all(&[lu::permutation(a, *results[0].dims.last().expect("a vector"))]),
         Routine::Cholesky { lower } => all(&cholesky::in_place(a, lower, machine)),
         Routine::Qr => all(&householder::qr(a, machine)),
+        Routine::PivotedQr => all(&reductions::geqp3(a, operands[1])),
         Routine::FormQ => all(&[householder::form_q(a, operands[1].transposed(), machine)]),
         Routine::MultiplyByQ { left_side, adjoint } => {
             let (c, scales) = if left_side { operands[2] } else { operands[2].adjoint() }.with_safe_columns();
@@ -105,6 +109,10 @@ fn of_matrices<'f>(
             let found = spectra::eigh(a, lower, machine);
             all(&[found.vectors[0], found.values, found.info()])
         }
+        Routine::Tridiagonal { lower } => all(&reductions::sytrd(a, lower)),
+        Routine::Hessenberg => all(&reductions::gehrd(a)),
+        Routine::Schur { vectors } => nonsymmetric::gees(a, vectors, machine),
+        Routine::Eig { left, right, results } => nonsymmetric::geev(a, [left, right], results, machine),
         Routine::Svd { vectors, results } => {
             let found = spectra::svd(a, vectors.unwrap_or(SingularVectors::Thin), machine);
             let [first, second] = arranged(found.vectors, results).map(|side| vectors.map(|_| side));
@@ -123,6 +131,7 @@ fn of_empty_matrices<'f>(routine: Routine, operands: &[Term<'f>]) -> Vec<Option<
     let (a, [_, m, n]) = (operands[0], operands[0].sizes());
     match routine {
         Routine::LuWithPermutation => vec![None, None, Some(lu::permutation(a, m))],
+        Routine::PivotedQr => vec![None, Some(reductions::geqp3(a.zeros(a.ty, &[a.dims()[0], 1, n]), operands[1])[1])],
         Routine::MultiplyByQ { .. } => vec![Some(operands[2])],
         Routine::Svd { vectors: Some(SingularVectors::Full), results } => {
             let [first, second] = arranged([a.identity(m, m), a.identity(n, n)], results);

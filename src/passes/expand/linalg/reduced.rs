@@ -26,7 +26,7 @@ pub struct Reflectors<'f> {
 
 impl<'f> Reflectors<'f> {
     /// From a step's padded rows and taus.
-    fn new(rows: Term<'f>, taus: Term<'f>, length: i64) -> Self {
+    pub fn new(rows: Term<'f>, taus: Term<'f>, length: i64) -> Self {
         Self { vectors: rows.slice(COLUMNS, 0, length).transposed(), taus: taus.as_row().transposed() }
     }
 
@@ -43,7 +43,7 @@ pub struct Bands<'f> {
 }
 
 /// A length that is a whole number of vectors.
-fn padded(length: i64) -> i64 {
+pub fn padded(length: i64) -> i64 {
     rounded_up(length, LinalgStep::MOST_LANES.min((length as u64).next_power_of_two() as i64))
 }
 

@@ -1,7 +1,10 @@
-//! Runs one operation in the interpreter, as it is and expanded, and does sums on its results.
+//! Runs one operation in the interpreter, as it is and expanded, or compiled, and does sums on its results.
 
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape};
+use crate::driver::compile;
+use crate::driver::tests::differential::{BASELINE, in_emulator, on_cpu};
 use crate::hlo::{Builder, CustomCallSpec, Module, Op};
+use crate::runtime::Executable;
 use crate::{interpreter, passes};
 use num_complex::Complex64;
 use std::ops::Mul;
@@ -13,7 +16,7 @@ pub fn tolerance(ty: ElementType) -> f64 {
     if ty.part() == ElementType::F32 { 2e-5 } else { 1e-13 }
 }
 
-pub fn both_ways(op: Op, arguments: &[Array], results: &[ArrayShape]) -> [Vec<Array>; 2] {
+fn module_of(op: &Op, arguments: &[Array], results: &[ArrayShape]) -> Module {
     let mut module = Module::new("case");
     let mut b = Builder::new(&mut module);
     let operands: Vec<_> = arguments.iter().map(|argument| b.parameter(argument.shape().clone())).collect();
@@ -24,6 +27,24 @@ pub fn both_ways(op: Op, arguments: &[Array], results: &[ArrayShape]) -> [Vec<Ar
     let root = b.push(op.clone(), &operands, shape);
     let computation = b.finish("main", root);
     module.entry = module.add(computation);
+    module
+}
+
+/// For routines that are steps, which the interpreter cannot run expanded: its results, this CPU's, and those of the
+/// CUDA emulator or, for half of the types, of the oldest CPU.
+pub fn every_way(op: Op, arguments: &[Array], results: &[ArrayShape]) -> [Vec<Array>; 3] {
+    let module = module_of(&op, arguments, results);
+    let other =
+        if matches!(results[0].ty, ElementType::F32 | ElementType::C128) { in_emulator() } else { on_cpu(BASELINE) };
+    let [native, other] = [on_cpu("native"), other].map(|(_, options, loads)| {
+        let artifact = compile(module.clone(), &options, "model", &|_| {}).unwrap();
+        Executable::load(&artifact, &loads[0]).unwrap().run(arguments, &mut Default::default()).unwrap()
+    });
+    [interpreter::run(&module, arguments, &mut Default::default()).unwrap(), native, other]
+}
+
+pub fn both_ways(op: Op, arguments: &[Array], results: &[ArrayShape]) -> [Vec<Array>; 2] {
+    let mut module = module_of(&op, arguments, results);
     let interpreted = interpreter::run(&module, arguments, &mut Default::default()).unwrap();
     passes::expand::expand(&mut module, &passes::tests::GPU).unwrap();
     assert!(module.entry().insts.iter().all(|inst| inst.op != op), "{op:?} is not expanded");

@@ -2,5 +2,7 @@
 
 mod elimination;
 pub mod harness;
+mod nonsymmetric;
 mod orthogonal;
 mod range;
+mod reductions;
