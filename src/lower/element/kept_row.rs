@@ -9,9 +9,10 @@
 
 use super::access::Accesses;
 use super::{Elements, load, store};
+use crate::array::ElementType;
 use crate::hlo::InstId;
 use crate::index::{Expr, lanes_of, linearize, vector_at};
-use crate::kernel::{Builder, Value};
+use crate::kernel::{BufferId, Builder, Cast, Prim, Value};
 use crate::lower::extent::Extent;
 use crate::lower::math::memory_prim;
 
@@ -26,14 +27,15 @@ impl Elements<'_> {
         let buffer = match self.kept_rows.get(&key) {
             Some(&(buffer, filled)) if b.is_visible(filled) => buffer,
             _ => b.at_depth(b.index_depth(row), |b| {
-                let buffer = b.local(memory_prim(shape.ty), length * i64::from(rows));
-                let lanes = if rows > 1 { 1 } else { i64::from(b.machine.vector_bytes / 4) };
+                let buffer = b.local(kept_prim(shape.ty), length * i64::from(rows));
+                let lanes =
+                    if rows > 1 { 1 } else { i64::from(b.machine.vector_bytes) / shape.ty.bytes().clamp(2, 4) as i64 };
                 let extent = Extent::of_each(&shape.dims, self.fusion.limits.of(id)).pop().expect("a row");
                 let vectors = extent.whole_chunks(self, b, lanes);
                 let mut fill = |b: &mut Builder, column: Expr| {
                     let index = [row, std::slice::from_ref(&column)].concat();
                     let value = self.value(b, source, &index);
-                    store(b, buffer, shape.ty, &offset(&column), value);
+                    keep(b, buffer, shape.ty, &offset(&column), value);
                     self.prefetch_next_row(b, source, &index);
                 };
                 b.repeat(vectors, |b, vector| fill(b, vector_at(&vector, lanes)));
@@ -44,7 +46,7 @@ impl Elements<'_> {
                 buffer
             }),
         };
-        load(b, buffer, shape.ty, &offset(column))
+        recall(b, buffer, shape.ty, &offset(column))
     }
 
     /// This loop has the most arithmetic of a row's, so it is the one to hide the wait for the next row.
@@ -60,4 +62,27 @@ impl Elements<'_> {
             b.prefetch(self.operand(load.operand), &(position.split_lanes().1 + length));
         }
     }
+}
+
+/// A bf16 is kept as the top half of a word, where it was computed and will be again. LLVM then drops the moves between.
+fn kept_prim(ty: ElementType) -> Prim {
+    if ty == ElementType::Bf16 { Prim::I32 } else { memory_prim(ty) }
+}
+
+fn keep(b: &mut Builder, buffer: BufferId, ty: ElementType, offset: &Expr, value: Value) {
+    if ty != ElementType::Bf16 {
+        return store(b, buffer, ty, offset, value);
+    }
+    let word = b.cast(Cast::Unsigned, value, Prim::I32);
+    let word = b.shl(word, 16);
+    b.store(buffer, offset, word);
+}
+
+fn recall(b: &mut Builder, buffer: BufferId, ty: ElementType, offset: &Expr) -> Value {
+    if ty != ElementType::Bf16 {
+        return load(b, buffer, ty, offset);
+    }
+    let word = b.load(buffer, offset);
+    let half = b.lshr(word, 16);
+    b.cast(Cast::Unsigned, half, Prim::I16)
 }

@@ -68,9 +68,12 @@ pub fn unary(op: UnaryOp, ty: ElementType, operand: Term<'_>) -> Term<'_> {
 pub fn binary<'b>(op: BinaryOp, ty: ElementType, x: Term<'b>, y: Term<'b>) -> Term<'b> {
     use BinaryOp::*;
     let (x, y) = (narrow::widen(x, ty), narrow::widen(y, ty));
+    let is_plain_bf16 = narrow::rounds_without_nan_test(x, ty);
     let result = match op {
         Maximum => return narrow::round_exact(extremum(Binary::Max, x, y), ty),
         Minimum => return narrow::round_exact(extremum(Binary::Min, x, y), ty),
+        Multiply if is_plain_bf16 && x.value() == y.value() => return narrow::bf16_square(x),
+        Divide if is_plain_bf16 => return narrow::bf16_quotient(x, y),
         Add => x + y,
         Subtract => x - y,
         Multiply => x * y,

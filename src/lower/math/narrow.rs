@@ -72,14 +72,33 @@ pub fn round_result(x: Term<'_>, ty: ElementType) -> Term<'_> {
     round(if through == ty { x } else { widen(round(x, through), through) }, ty)
 }
 
-/// [`round_result`] for one instruction on values of `ty`. Where a NaN result is an operand's or the default
-/// one, its low half is zero, so bf16 needs no test for it.
+/// Whether `ty` is bf16, and a NaN that one instruction makes of it is an operand's or the default one. Its low half is
+/// then zero, and no rounding carries out of that.
+pub fn rounds_without_nan_test(x: Term<'_>, ty: ElementType) -> bool {
+    ty == ElementType::Bf16 && x.machine().instructions.propagates_nan_payloads
+}
+
+/// [`round_result`] for one instruction on values of `ty`.
 pub fn round_arithmetic(x: Term<'_>, ty: ElementType) -> Term<'_> {
-    if ty == ElementType::Bf16 && x.machine().instructions.propagates_nan_payloads {
-        top_half(carry_to_nearest(x.to_bits(), 16))
+    if rounds_without_nan_test(x, ty) { top_half(carry_to_nearest(x.to_bits(), 16)) } else { round_result(x, ty) }
+}
+
+/// An odd square is 1 modulo 4, so at a tie the even neighbour is always the lower.
+pub fn bf16_square(x: Term<'_>) -> Term<'_> {
+    top_half((x * x).to_bits() + 0x7fff)
+}
+
+/// A quotient of 8-bit numbers is never within 2^-17 of a tie. So rounding needs no rule for ties, and a divisor that
+/// the lanes share may be inverted once.
+pub fn bf16_quotient<'b>(x: Term<'b>, y: Term<'b>) -> Term<'b> {
+    let quotient = if y.lanes() < x.lanes() {
+        // The scale keeps the reciprocal normal, and the excess keeps the least normal quotient from being flushed.
+        let scale = y.like(1.0).unless(y.abs().gt(8.0), 0.125);
+        x * ((1.0 + libm::ldexp(1.0, -21)) / (y * scale)) * scale
     } else {
-        round_result(x, ty)
-    }
+        x / y
+    };
+    top_half(quotient.to_bits() + 0x8000)
 }
 
 /// [`round`] for a number that `ty` holds.

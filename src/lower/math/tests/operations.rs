@@ -6,6 +6,7 @@ use crate::hlo::{BinaryOp, CompareOrder, Direction, Op, TernaryOp, UnaryOp, infe
 
 on_each_machine!(match_the_interpreter);
 on_each_machine!(match_the_interpreter_beside_a_constant);
+on_each_machine!(round_bf16_squares_and_quotients);
 
 /// Each operation with its count of operands.
 fn operations() -> Vec<(Op, usize)> {
@@ -115,4 +116,23 @@ fn match_the_interpreter_beside_a_constant(machine: Machine) {
     };
     let types = [ElementType::F32, ElementType::Bf16, ElementType::S4, ElementType::S32, ElementType::U8];
     assert_no_faults(&types.into_iter().flat_map(on_type).collect::<Vec<_>>());
+}
+
+/// These round in short ways. Every pair of mantissas is tried, with the divisor the same in all lanes and not.
+fn round_bf16_squares_and_quotients(machine: Machine) {
+    let ty = ElementType::Bf16;
+    let ends = [0x0100, 0x4000, 0x7e80, 0x7f00, 0x0160, 0x4060, 0x01a8, 0x40a8];
+    let numbers = array_of(ty, (0x3f80..0x4000).chain(edge_values(ty)).chain(ends));
+    let dims = [numbers.element_count() as i64; 2];
+    let arguments = [numbers];
+    let module = module_of(&arguments, |b, x| {
+        let [rows, columns] = [0, 1].map(|dim| b.broadcast(x[0], &dims, &[dim]));
+        let pairs =
+            [(BinaryOp::Divide, columns, rows), (BinaryOp::Divide, rows, columns), (BinaryOp::Multiply, x[0], x[0])];
+        pairs.map(|(op, lhs, rhs)| b.binary(op, lhs, rhs)).to_vec()
+    });
+    for (actual, expected) in machine.run(&module, &arguments).iter().zip(interpret(&module, &arguments)) {
+        let is_wrong = |&position: &usize| distance(ty, actual.bits(position), expected.bits(position)) > 0;
+        assert_eq!((0..expected.element_count()).find(is_wrong), None);
+    }
 }
