@@ -202,6 +202,19 @@ impl<'a> Contraction<'a> {
         matches!(self.form, Form::Convolution(_))
     }
 
+    /// Whether it is a convolution whose last two contracted dimensions are one run of its input's memory: a row of the
+    /// window, and all the features of each pixel.
+    pub fn has_contiguous_window_rows(&self) -> bool {
+        let (Form::Convolution(spec), rank) = (self.form, self.shapes.lhs.rank()) else { return false };
+        let is_dense = |(window, &dim): (&WindowDim, &usize)| {
+            dim + 2 == rank && window.window_dilation == 1 && window.base_dilation == 1
+        };
+        spec.feature_groups == 1
+            && spec.input.feature + 1 == rank
+            && spec.window.iter().zip(&spec.input.spatial).any(is_dense)
+            && self.contracted.lhs.ends_with(&[rank - 2, rank - 1])
+    }
+
     pub fn precision(&self) -> Precision {
         match self.form {
             Form::Dot(spec) => spec.precision,

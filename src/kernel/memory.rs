@@ -97,6 +97,14 @@ impl Builder {
                 let mask = mask.map(|mask| self.splat(mask, lanes));
                 self.load_run(buffer, &offset.split_lanes().1, lanes, mask)
             }
+            LanePattern::Near { steps, first, span } if mask.is_some() && self.masks_words_of(buffer) => {
+                // The mask only keeps the load within the buffer, and so does a test of the whole run.
+                let whole = (span as u32).next_multiple_of(lanes);
+                let run = offset.split_lanes().1 + first + Expr::lane(whole);
+                let exists = self.is_within(&run, len);
+                let run = self.load_masked(buffer, &run, Some(exists));
+                self.shuffle(run, run, steps.iter().map(|step| (step - first) as u32))
+            }
             _ if mask.is_some() => {
                 let clamped = self.clamp_index(offset, len);
                 self.load(buffer, &clamped)
@@ -121,6 +129,11 @@ impl Builder {
                 self.vector(scalars)
             }
         }
+    }
+
+    /// Whether masked loads from a buffer are quick. Few processors have them for elements below 32 bits.
+    fn masks_words_of(&self, buffer: BufferId) -> bool {
+        self.machine.instructions.has_masked_loads && self.describe(buffer).prim.bytes() >= 4
     }
 
     /// For one field of consecutive records that are shorter than a register, and of even length: loads the records
@@ -216,9 +229,13 @@ impl Builder {
             let (offset, value) = (self.index_value(&uniform), self.splat(value, lanes));
             return self.push(Statement::Store { buffer, offset, value });
         }
-        for (offset, lane) in self.lane_offsets(offset).iter().zip(0..) {
-            let scalar = self.lane(value, lane);
-            self.store(buffer, offset, scalar);
+        // Lanes that are neighbours in memory are stored together.
+        let mut lane = 0;
+        for run in self.lane_offsets(offset).chunk_by(|earlier, later| earlier + 1 == *later) {
+            let count = run.len() as u32;
+            let part = if self.lanes(value) == 1 { value } else { self.lane_range(value, lane, count) };
+            self.store(buffer, &(&run[0] + Expr::lane(count)), part);
+            lane += count;
         }
     }
 

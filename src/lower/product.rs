@@ -27,9 +27,9 @@ pub enum Side {
     N,
 }
 
-/// Sizes or coordinates along K, which is split in two. `inner` is the last contracted dimension, along which the
-/// operands may be contiguous, and `outer` is all the others. For a convolution they are usually the input channels
-/// and the taps of the window.
+/// Sizes or coordinates along K, which is split in two. `inner` is the last contracted dimension or two, along
+/// which the operands may be contiguous, and `outer` is all the others. For a convolution they are usually the input
+/// channels and the taps of the window.
 #[derive(Clone, Copy, Debug)]
 pub struct KSplit<T> {
     pub outer: T,
@@ -115,7 +115,19 @@ impl<'a> Product<'a> {
     }
 
     fn inner_k_elements(&self) -> i64 {
-        *self.contraction.depth.last().expect("a contracted dimension")
+        self.depth().inner.iter().product()
+    }
+
+    /// The contracted dimensions of each part of K. The few channels of an image's pixel would fill no vector, so the
+    /// inner part then takes in a row of the window, whose pixels are neighbours in memory.
+    fn depth(&self) -> KSplit<&[i64]> {
+        const FEW_CHANNELS: i64 = 8;
+        let (contraction, depth) = (&self.contraction, &self.contraction.depth);
+        let joins_row = depth[depth.len() - 1] < FEW_CHANNELS
+            && contraction.has_contiguous_window_rows()
+            && self.fusion.limits.of(self.id).is_empty();
+        let (outer, inner) = depth.split_at(depth.len() - 1 - usize::from(joins_row));
+        KSplit { outer, inner }
     }
 
     /// Which operand of the instruction is on a side.
@@ -169,7 +181,7 @@ impl<'a> Product<'a> {
     /// The steps of K that may change a sum.
     pub fn needed_k(&self) -> KSplit<Extent> {
         let mut extents = Extent::of_each(&self.contraction.depth, self.fusion.limits.of(self.id));
-        let elements = extents.pop().expect("a contracted dimension");
+        let elements = Extent::merged(&extents.split_off(self.depth().outer.len()));
         let inner = if self.group == 1 { elements } else { Extent::new(self.k_shape().inner, Vec::new()) };
         KSplit { outer: Extent::merged(&extents), inner }
     }
@@ -288,8 +300,10 @@ impl<'a> Product<'a> {
     /// Where an operand has the element of a row or column at `k`, whose inner coordinate counts elements, not groups.
     fn element_index(&self, side: Side, batch: &Expr, free: &Expr, k: KSplit<&Expr>) -> GuardedIndex {
         let (contraction, operand) = (&self.contraction, self.operand_on(side));
-        let mut term = delinearize(k.outer, &contraction.depth[..contraction.depth.len() - 1]);
-        term.push(k.inner.clone());
+        let term = match self.depth() {
+            KSplit { outer, inner: [_] } => [delinearize(k.outer, outer), vec![k.inner.clone()]].concat(),
+            KSplit { outer, inner } => [delinearize(k.outer, outer), delinearize(k.inner, inner)].concat(),
+        };
         let (batch, free) = (delinearize(batch, &contraction.batch), delinearize(free, &contraction.free[operand]));
         contraction.operand_index(operand, &batch, &free, &term)
     }

@@ -291,6 +291,52 @@ fn transposes_cover_every_element() {
 }
 
 #[test]
+fn narrow_parts_are_concatenated_in_blocks_of_rows() {
+    for (ty, rows, inner) in [("f32", "77", ""), ("s8", "64", ""), ("f64", "3,15", ",2")] {
+        let (widths, dim) = ([1, 3, 2, 1, 19, 4, 7, 1, 1, 5, 3, 2], rows.split(',').count());
+        let shape = |width: i64| format!("{ty}[{rows},{width}{inner}]");
+        let part = |(at, &width): (usize, &i64)| {
+            format!("x{at} = {0} parameter({1})  p{at} = {0} multiply(x{at}, x{at})\n", shape(width), at + 1)
+        };
+        let names = Vec::from_iter((0..widths.len()).map(|at| format!("p{at}"))).join(",");
+        let (parts, whole) = (String::from_iter(widths.iter().enumerate().map(part)), shape(widths.iter().sum()));
+        let entry = format!(
+            "y = {whole} parameter(0)  {parts}  c = {whole} concatenate({names}), dimensions={{{dim}}}
+            ROOT r = {whole} subtract(y, c)"
+        );
+        check("", &entry, numbers, None);
+    }
+}
+
+#[test]
+fn rows_of_a_few_words_are_summed() {
+    for length in [6, 8, 10, 12] {
+        let entry = format!(
+            "x = s32[67,{length}] parameter(0)  p = s32[67,{length}] popcnt(x)  z = s32[] constant(0)
+            ROOT r = s32[67] reduce(p, z), dimensions={{1}}, to_apply=add"
+        );
+        let combiner = "add { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT r = s32[] add(a, b) }";
+        check(combiner, &entry, awkward, None);
+    }
+}
+
+#[test]
+fn strided_convolutions_read_few_channels_up_to_the_edges() {
+    let (last, first) = ("b01f_01io->b01f", "bf01_oi01->bf01");
+    for (ty, image, filter, result, labels) in [
+        ("f32", "2,9,32,3", "7,7,3,20", "2,5,16,20", last),
+        ("s32", "1,9,31,2", "7,7,2,17", "1,5,16,17", last),
+        ("f32", "2,3,9,32", "20,3,7,7", "2,20,5,16", first),
+    ] {
+        let entry = format!(
+            "x = {ty}[{image}] parameter(0)  w = {ty}[{filter}] parameter(1)
+            ROOT r = {ty}[{result}] convolution(x, w), window={{size=7x7 stride=2x2 pad=3_3x3_3}}, dim_labels={labels}"
+        );
+        check("", &entry, numbers, Some(Tolerance { rtol: 0.0, atol: 0.0 }));
+    }
+}
+
+#[test]
 fn fourier_transforms_take_any_lengths_and_batches() {
     for (real, complex, batch, lengths) in [
         ("f32", "c64", 11, &[128][..]),
@@ -303,6 +349,7 @@ fn fourier_transforms_take_any_lengths_and_batches() {
         ("f32", "c64", 9, &[67]),
         ("f32", "c64", 1, &[73728]),
         ("f32", "c64", 2, &[6, 9, 20]),
+        ("f64", "c128", 1, &[36, 35, 30]),
     ] {
         let list = |sizes: &[i64]| Vec::from_iter(sizes.iter().map(i64::to_string)).join(",");
         let (&last, others) = lengths.split_last().unwrap();

@@ -9,8 +9,10 @@
 //! ```
 //!
 //! The schedule comes from building candidates and comparing their estimated cycles: first the vector dimensions, then
-//! the width, then the tasks. A nest that gathers may go to `transposing`, and `scatter` has two forms for scatters.
+//! the width, then the tasks. A nest over many narrow parts may go to `concatenating`, and one that gathers to
+//! `transposing`. `scatter` has two forms for scatters.
 
+use super::concatenating::concatenating;
 use super::cycles;
 use super::scatter::{may_stage, partitioned_scatter, staged_body};
 use super::tasks::{Grid, Part, Share, task_count};
@@ -118,6 +120,9 @@ pub fn loops(loops: &Loops) -> Lowered {
         let along_outer =
             long_dims_from(loops.first_vector_dim).skip(1).map(|dim| Candidate::along(loops, dim..dim + 1));
         best = along_outer.fold(best, Candidate::quicker);
+    }
+    if let Some(lowered) = concatenating(loops, best.kernel()) {
+        return lowered;
     }
     if gathers && let Some(lowered) = transposing(loops, best.cycles) {
         return lowered;

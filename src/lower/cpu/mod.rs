@@ -2,7 +2,7 @@
 //!
 //! | Kind of fusion | Skeleton |
 //! |---|---|
-//! | `Loop` | `loops`, which may hand over to `transposing` or `scatter` |
+//! | `Loop` | `loops`, which may hand over to `concatenating`, `transposing` or `scatter` |
 //! | `Contraction` | `contraction` |
 //! | `BlockLoop` | `blocks` |
 //! | `Sort`, `TopK`, `Scan`, `Fourier` | `sort`, `top_k`, `scan`, `fourier` |
@@ -14,6 +14,7 @@
 //! "a guess" means that no derivation or measurement of it is on record.
 
 mod blocks;
+mod concatenating;
 mod contraction;
 mod fourier;
 mod loops;
