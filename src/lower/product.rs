@@ -17,8 +17,8 @@ use super::{Fusion, ceil_div, math};
 use crate::array::ElementType;
 use crate::hlo::indexing::GuardedIndex;
 use crate::hlo::{Contraction, Dot, InstId, Operand, Operands};
-use crate::index::{Expr, Var, delinearize};
-use crate::kernel::{Builder, Cast, Prim, Value};
+use crate::index::{Expr, Var, delinearize, linearize};
+use crate::kernel::{Builder, Cast, LanePattern, Prim, Value};
 
 /// One side of the product: the operand that spans M, the rows, or the one that spans N, the columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -253,16 +253,18 @@ impl<'a> Product<'a> {
         // A group holds floats as they are stored, and integers in the accumulator's type.
         let keeps_bits = self.group > 1 && self.prim().is_float();
         let mut element = |b: &mut Builder, inner: Expr, may_be_past_end: bool| {
-            let mut read = self.element_index(side, batch, free, KSplit { outer: k.outer, inner: &inner });
-            read.guards.extend(may_be_past_end.then_some((inner, self.inner_k_elements())));
-            e.guarded(b, &read.guards, |e, b, inside| {
-                vec![match (inside, keeps_bits) {
-                    (true, false) => e.factor(b, contraction, operand, &read.index),
-                    (false, false) => self.zero(b),
-                    (true, true) => e.value(b, self.operand(side), &read.index),
-                    (false, true) => zero(b, self.element_type(side)),
-                }]
-            })[0]
+            let nothing = if keeps_bits { zero(b, self.element_type(side)) } else { self.zero(b) };
+            let reads = self.element_reads(side, batch, free, KSplit { outer: k.outer, inner: &inner });
+            reads.into_iter().fold(nothing, |others, mut read| {
+                read.guards.extend(may_be_past_end.then(|| (inner.clone(), self.inner_k_elements())));
+                e.guarded(b, &read.guards, |e, b, inside| {
+                    vec![match (inside, keeps_bits) {
+                        (true, false) => e.factor(b, contraction, operand, &read.index),
+                        (true, true) => e.value(b, self.operand(side), &read.index),
+                        (false, _) => others,
+                    }]
+                })[0]
+            })
         };
         if self.group == 1 {
             return element(b, k.inner.clone(), false);
@@ -299,13 +301,45 @@ impl<'a> Product<'a> {
 
     /// Where an operand has the element of a row or column at `k`, whose inner coordinate counts elements, not groups.
     fn element_index(&self, side: Side, batch: &Expr, free: &Expr, k: KSplit<&Expr>) -> GuardedIndex {
-        let (contraction, operand) = (&self.contraction, self.operand_on(side));
+        self.index_at(side, batch, &delinearize(free, &self.contraction.free[self.operand_on(side)]), k)
+    }
+
+    /// The same, given a coordinate for each free dimension.
+    fn index_at(&self, side: Side, batch: &Expr, free: &[Expr], k: KSplit<&Expr>) -> GuardedIndex {
+        let contraction = &self.contraction;
         let term = match self.depth() {
             KSplit { outer, inner: [_] } => [delinearize(k.outer, outer), vec![k.inner.clone()]].concat(),
             KSplit { outer, inner } => [delinearize(k.outer, outer), delinearize(k.inner, inner)].concat(),
         };
-        let (batch, free) = (delinearize(batch, &contraction.batch), delinearize(free, &contraction.free[operand]));
-        contraction.operand_index(operand, &batch, &free, &term)
+        contraction.operand_index(self.operand_on(side), &delinearize(batch, &contraction.batch), free, &term)
+    }
+
+    /// [`Self::element_index`], as reads of which at most one holds in each lane.
+    ///
+    /// A vector that runs over the end of a line, as one of an NCHW image's pixels does, would be gathered. So it gets
+    /// a masked read for each line that it may touch.
+    fn element_reads(&self, side: Side, batch: &Expr, free: &Expr, k: KSplit<&Expr>) -> Vec<GuardedIndex> {
+        /// With more, a gather costs no more. A guess.
+        const MOST_LINES: i64 = 4;
+        let (operand, whole) = (self.operand_on(side), self.element_index(side, batch, free, k));
+        let gathers = |read: &GuardedIndex| {
+            LanePattern::of(&linearize(&read.index, &self.contraction.shapes[operand].dims)) == LanePattern::Scattered
+        };
+        let (lanes, start) = free.split_lanes();
+        let may_mask = self.fusion.machine.instructions.has_masked_loads && self.element_bytes(side) >= 4;
+        let [ref outer @ .., length] = self.contraction.free[operand][..] else { return vec![whole] };
+        if !may_mask || outer.is_empty() || lanes != Expr::lane(free.lanes()) || !gathers(&whole) {
+            return vec![whole];
+        }
+        let (first_line, positions) = (start.floor_div(length), start.modulo(length) + lanes);
+        let read_line = |number: i64| {
+            let (line, position) = (&first_line + number, &positions - number * length);
+            let mut read = self.index_at(side, batch, &[delinearize(&line, outer), vec![position.clone()]].concat(), k);
+            read.guards.extend([(line, outer.iter().product()), (position, length)]);
+            read
+        };
+        let lines = positions.high() / length + 1;
+        if lines > MOST_LINES || gathers(&read_line(0)) { vec![whole] } else { (0..lines).map(read_line).collect() }
     }
 
     /// The inner coordinates of the elements that make up the factors at `inner`: one wide vector, if they are consecutive, or
@@ -316,6 +350,11 @@ impl<'a> Product<'a> {
             return vec![start * self.group + Expr::lane(self.group as u32 * inner.lanes())];
         }
         (0..self.group).map(|member| inner * self.group + member).collect()
+    }
+
+    /// Whether an operand is a convolution's input.
+    pub fn is_windowed(&self, side: Side) -> bool {
+        self.contraction.is_convolution() && self.operand_on(side) == Operand::Lhs
     }
 
     /// Whether an operand's elements are the factors as they are, with no conversion or grouping.

@@ -270,6 +270,19 @@ fn products_of_bf16_and_of_few_sums_take_any_depth() {
 }
 
 #[test]
+fn convolutions_of_planes_take_any_width() {
+    for (width, stride, pad) in [(21, 1, 1), (7, 1, 1), (13, 1, 0), (37, 2, 1)] {
+        let [height, result_width] = [6, width].map(|size| (size + 2 * pad - 3) / stride + 1);
+        let entry = format!(
+            "x = f32[2,5,6,{width}] parameter(0)  w = f32[9,5,3,3] parameter(1)
+            ROOT r = f32[2,9,{height},{result_width}] convolution(x, w), dim_labels=bf01_oi01->bf01,
+                window={{size=3x3 stride={stride}x{stride} pad={pad}_{pad}x{pad}_{pad}}}"
+        );
+        check("", &entry, numbers, EXACT);
+    }
+}
+
+#[test]
 fn transposes_cover_every_element() {
     for (ty, dims, permutation) in [
         ("f32", &[131, 203][..], &[1, 0][..]),

@@ -1,7 +1,7 @@
 //! Decides how a contraction's operands are best read.
 
 use super::tiling::Source;
-use crate::index::{Atom, vector_at};
+use crate::index::{Atom, Expr, vector_at};
 use crate::kernel::LanePattern;
 use crate::lower::element::Elements;
 use crate::lower::element::access::Accesses;
@@ -48,6 +48,21 @@ pub fn is_plain_load(product: &Product, lanes: i64) -> bool {
         && !accesses.has_arithmetic
         && has_affine_offsets(&accesses)
         && matches!(&accesses.loads[..], [load] if LanePattern::of(&load.offset) == LanePattern::Contiguous)
+}
+
+/// Whether K's inner dimension is short of a vector, but the rows' operand is contiguous from each outer step to the
+/// next, as an OIHW filter is.
+pub fn is_contiguous_across_k(product: &Product, lanes: i64) -> bool {
+    let (mut accesses, k, needed) = (Accesses::new(product.fusion), product.k_shape(), product.needed_k());
+    if k.inner >= lanes || product.k() < 2 * lanes || needed.outer.has_limits() || needed.inner.has_limits() {
+        return false;
+    }
+    let index = accesses.any_index(&[product.size(Side::M), product.k() - lanes + 1]);
+    let steps = &index[1] + Expr::lane(lanes as u32);
+    let k = KSplit { outer: &steps.floor_div(k.inner), inner: &steps.modulo(k.inner) };
+    product.follow_factor(&mut accesses, Side::M, &index[0], k);
+    has_affine_offsets(&accesses)
+        && accesses.loads.iter().all(|it| LanePattern::of(&it.offset) == LanePattern::Contiguous)
 }
 
 /// Whether an operand's addresses take no branch, division or load to compute, so that prefetching them is cheap.

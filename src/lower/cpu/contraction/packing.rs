@@ -11,10 +11,11 @@
 //!                                                                                  store a vector for each k
 //! ```
 
+use super::operands::is_contiguous_across_k;
 use super::span::Span;
 use super::tiling::Source;
 use super::{Gemm, KBlock};
-use crate::index::Expr;
+use crate::index::{Expr, vector_at};
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::product::{KSplit, Side};
 
@@ -38,37 +39,49 @@ impl Gemm<'_, '_> {
 
     fn pack_along_free(&mut self, b: &mut Builder, side: Side, free: &Span, block: &KBlock) {
         let (tiling, lanes) = (self.tiling, self.tiling.lanes);
-        let chunk_width = if side == Side::N { tiling.tile_columns } else { lanes };
-        b.repeat(&block.outer.count, |b, outer| {
-            b.repeat(&block.inner.count, |b, inner| {
-                let k = KSplit { outer: &outer, inner: &inner };
-                free.for_chunks(b, chunk_width, |b, first, width| {
-                    let position = free.chunk_start(b, &first, chunk_width);
-                    self.unless_padding(b, side, &position, width, |gemm, b| {
-                        if tiling.reading(side).prefetches_while_packing {
-                            gemm.prefetch_ahead(b, side, &position, width, block, k);
-                        }
-                        for start in (0..width).step_by(lanes as usize) {
-                            let vector = Expr::lane(lanes.min(width - start) as u32) + start;
-                            let factors = gemm.read(b, side, &(&position + &vector), block, k);
-                            gemm.store_packed(b, side, &(&first + &vector), k, factors);
-                        }
-                    });
-                });
+        let is_windowed = self.product.is_windowed(side);
+        let chunk_width = if side == Side::N && !is_windowed { tiling.tile_columns } else { lanes };
+        let mut pack = |b: &mut Builder, first: &Expr, width: i64, k: KSplit<&Expr>| {
+            let position = free.chunk_start(b, first, chunk_width);
+            self.unless_padding(b, side, &position, width, |gemm, b| {
+                if tiling.reading(side).prefetches_while_packing {
+                    gemm.prefetch_ahead(b, side, &position, width, block, k);
+                }
+                for start in (0..width).step_by(lanes as usize) {
+                    let vector = Expr::lane(lanes.min(width - start) as u32) + start;
+                    let factors = gemm.read(b, side, &(&position + &vector), block, k);
+                    gemm.store_packed(b, side, &(first + &vector), k, factors);
+                }
             });
-        });
+        };
+        if is_windowed {
+            // Finding a pixel takes divisions, which this order hoists.
+            free.for_chunks(b, chunk_width, |b, first, width| for_steps(b, block, |b, k| pack(b, &first, width, k)));
+        } else {
+            for_steps(b, block, |b, k| free.for_chunks(b, chunk_width, |b, first, width| pack(b, &first, width, k)));
+        }
     }
 
     fn pack_rows_along_k(&mut self, b: &mut Builder, rows: &Span, block: &KBlock) {
+        let (lanes, inner_length) = (self.tiling.lanes, self.tiling.block_k_shape.inner);
+        let is_one_run = self.tiling.block_k_shape.outer > 1 && is_contiguous_across_k(self.product, lanes);
         b.repeat(&rows.count, |b, row| {
             let position = self.task.numbered_rows.position(&self.e, b, &(&rows.start + &row));
-            b.repeat(&block.outer.count, |b, outer| {
-                block.inner.for_vectors(b, self.tiling.lanes, |b, inner| {
-                    let k = KSplit { outer: &outer, inner: &inner };
-                    let factors = self.read(b, Side::M, &position, block, k);
-                    self.store_packed(b, Side::M, &row, k, factors);
+            let mut pack = |b: &mut Builder, k: KSplit<&Expr>| {
+                let factors = self.read(b, Side::M, &position, block, k);
+                self.store_packed(b, Side::M, &row, k, factors);
+            };
+            if !is_one_run {
+                return b.repeat(&block.outer.count, |b, outer| {
+                    block.inner.for_vectors(b, lanes, |b, inner| pack(b, KSplit { outer: &outer, inner: &inner }));
                 });
-            });
+            }
+            let mut pack_steps = |b: &mut Builder, steps: Expr| {
+                pack(b, KSplit { outer: &steps.floor_div(inner_length), inner: &steps.modulo(inner_length) });
+            };
+            let length = &block.outer.count * inner_length;
+            b.repeat(length.floor_div(lanes), |b, vector| pack_steps(b, vector_at(&vector, lanes)));
+            b.for_range(&(length.floor_div(lanes) * lanes), &length, pack_steps);
         });
     }
 
@@ -123,4 +136,10 @@ impl Gemm<'_, '_> {
             Side::N => self.packed_columns,
         }
     }
+}
+
+fn for_steps(b: &mut Builder, block: &KBlock, body: impl FnOnce(&mut Builder, KSplit<&Expr>)) {
+    b.repeat(&block.outer.count, |b, outer| {
+        b.repeat(&block.inner.count, |b, inner| body(b, KSplit { outer: &outer, inner: &inner }));
+    });
 }
