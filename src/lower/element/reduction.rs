@@ -21,6 +21,8 @@ pub const MOST_UNROLLED_TERMS: i64 = 12;
 /// XLA's do, in case a custom combiner is not associative.
 const FEWEST_PLAIN_TERMS_IN_LANES: i64 = 8;
 const FEWEST_CUSTOM_TERMS_IN_LANES: i64 = 32;
+/// In a [reduction by rows](super::row_reduction), a shorter row is straight code.
+const MOST_UNROLLED_REGISTERS: i64 = 8;
 
 /// A skeleton's way to share the terms of a reduction among several threads.
 pub trait SharedReducer {
@@ -267,6 +269,9 @@ impl<'a> Elements<'a> {
         // Several registers hide the latency of the combiner.
         let fits = |&lanes: &i64| length >= 4 * lanes || (length >= 2 * lanes && length % lanes == 0);
         let lanes = [4 * register, 2 * register].into_iter().find(fits).unwrap_or(register.min(length));
+        // The loop over rows hides that latency too, and would feel a loop of a few trips within it.
+        let is_unrolled = self.reduces_by_rows && (register..MOST_UNROLLED_REGISTERS * register).contains(&length);
+        let lanes = if is_unrolled { 1 << length.ilog2() } else { lanes };
         let rest = vector_pieces(length % lanes, register)
             .into_iter()
             .map(|(start, width)| (length / lanes * lanes + start, width, 1.into()));
@@ -276,7 +281,8 @@ impl<'a> Elements<'a> {
         for (start, lanes, vectors) in [(0, lanes, vectors)].into_iter().chain(rest) {
             // A vector of an odd width is slow to load and merge. A whole one that ends with the row takes its place,
             // and the lanes whose terms are counted already are emptied afterwards.
-            let may_overlap = combiner.is_plain() && length > register && lanes.count_ones() > 1;
+            let is_odd = lanes.count_ones() > 1 || (is_unrolled && lanes < register);
+            let may_overlap = combiner.is_plain() && length > register && is_odd;
             let repeated = if may_overlap { register - lanes } else { 0 };
             let (start, lanes) = (start - repeated, lanes + repeated);
             let width = lanes as u32;
