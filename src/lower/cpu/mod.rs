@@ -27,6 +27,7 @@ mod transposing;
 mod vectors;
 
 pub use contraction::{Choice, fusion_cycles, has_tile_of_width, panel_width};
+pub use tasks::Share;
 
 use super::product::Product;
 use super::skeleton::{Loops, Scan, Sort};

@@ -1,7 +1,7 @@
 //! The eigenvalues of a real symmetric tridiagonal matrix, one in each lane, by bisection.
 //!
-//! The signs of the pivots of T - x I count the eigenvalues on either side of x. Each count settles one bit, so small
-//! eigenvalues are as accurate, for their size, as the elements determine them.
+//! The signs of the pivots of T - x I count the eigenvalues on either side of x. Counts settle its bits one by one, so
+//! small eigenvalues are as accurate, for their size, as the elements determine them.
 
 use super::Arguments;
 use super::notation::{Array, Lanes, Term};

@@ -15,7 +15,7 @@ use super::strips::{product_cycles, subtract_product};
 use crate::hlo::LinalgStep;
 use crate::kernel::Prim;
 
-/// For the blocks of one matrix. Only the small blocks, which take little time, are more.
+/// For one matrix. Where a level has more blocks than this, they are small, and share tasks.
 const MOST_TASKS: i64 = 16;
 
 type Reals<'b> = Array<'b, Term<'b>>;
@@ -104,6 +104,7 @@ impl<'b> Problem<'b> {
         self.store_solutions(found, start, start + unchanged);
         self.each_side(|is_left, mixing| {
             code.when((unchanged + poles).lt(size), || mixing.at(end - 1).set(end - 1, one));
+            // The first rotation joins the null vectors, which the left side does not have.
             code.each_down(code.int(1).if_else(is_left, 0), found.rotations.get(), |rotation| {
                 let [kept, freed] = [0, 1].map(|at| mixing.at(start + found.rotated_sources.at(rotation).position(at)));
                 let [cosine, sine] = [0, 1].map(|at| found.turns.at(rotation).get(at).signed_to(prim));
@@ -144,19 +145,19 @@ impl<'b> Problem<'b> {
         scale
     }
 
-    /// The vector of each root is z over the poles' distances from it. A left singular vector is the block times that.
+    /// The vector of each root is z over its distances from the poles. A left singular vector is the block times that.
     fn store_solutions(self, found: Deflation<'b>, start: Term<'b>, first_column: Term<'b>) {
         let (code, secular, count) = (start.code(), found.secular, found.poles.get());
         let solutions = code.scratch(Prim::F64, &[self.values.length(), secular.z.lanes]);
         secular.z.each_whole_vector(0, count, |roots| {
             let (j, columns) = (solutions.whole_row(), Lanes::new(first_column + roots.first, roots.count));
             code.each(0, count, |i| {
-                solutions.at(i).set(j, secular.z.get(i) / secular.distance(secular.poles.get(i), roots))
+                solutions.at(i).set(j, -secular.z.get(i) / secular.distance(secular.poles.get(i), roots))
             });
             self.each_side(|is_left, mixing| {
                 let component = |i: Term<'b>| {
                     let factor = secular.poles.get(i).if_else(is_left, 1.0);
-                    (solutions.at(i).get(j) * factor).unless(is_left & i.eq(0), -1.0)
+                    (solutions.at(i).get(j) * factor).unless(is_left & i.eq(0), 1.0)
                 };
                 let squares = code.variable(solutions.zero(j.count));
                 code.each(0, count, |i| squares.update(|sum| component(i).mul_add(component(i), sum)));

@@ -10,6 +10,7 @@
 //! | `balance`, `hessenberg`, `schur`, `sweep`, `eigenvectors` | The Schur form and eigenvectors of a general matrix |
 //!
 //! A step is written once, in `notation`. On the CPU it has vectors along rows, and on a GPU a thread for each task.
+//! A GPU takes steps only for the routines that have no other method.
 //! Each step's comment lists its arrays in order, without the batch: the updated operands, the other operands, and
 //! the results that it makes.
 

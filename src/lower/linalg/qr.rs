@@ -2,7 +2,7 @@
 
 use super::Arguments;
 use super::householder::reflector;
-use super::notation::{Array, Lanes, Number, Term};
+use super::notation::{Array, Number, Term};
 use super::strips::{product_cycles, substitute, subtract_product};
 use crate::hlo::Algorithm;
 
@@ -42,7 +42,7 @@ impl<'b> Reflectors<'b> {
     }
 
     /// Applies them, or their adjoints, to a strip, first to last. They are zero above row `top`, and the strip
-    /// is from row `bottom` on.
+    /// is zero from row `bottom` on.
     ///
     /// Reflector i subtracts v_i y_i, where y_i = tau_i v_i^H (c - the sum of v_k y_k for k < i): a triangular system.
     fn reflect(self, c: Array<'b>, (top, bottom): (Term<'b>, Term<'b>), adjoint: bool) {
@@ -81,10 +81,10 @@ pub fn panel(arguments: &mut Arguments) {
 fn factor_strip<'b>(strip: Array<'b>, start: Term<'b>, columns: Array<'b>, taus: Array<'b>) {
     let (code, [rows, _], [count, length]) = (strip.code(), strip.dims(), columns.dims());
     let (count, v) = (count - 1, columns.at(count - 1));
-    // Whole vectors reach above the first row and below the last.
+    // Whole vectors reach above `start` and past the last row, which the transposes do not fill.
     code.each(0, count, |k| {
-        for edge in [start.rounded_down(v.lanes), code.int(length - v.lanes)] {
-            columns.at(k).set(Lanes::new(edge, v.lanes), v.zero(1));
+        for (first, end) in [(start, start + 1), (code.int(rows - 1), code.int(length))] {
+            v.each_whole_vector(first, end, |i| columns.at(k).set(i, v.zero(1)));
         }
     });
     each_tile(start, rows, count, |i, k| strip.transpose_tile(i, k, columns));

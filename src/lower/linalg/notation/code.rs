@@ -3,7 +3,7 @@
 use super::{Element, Lanes, Number, Term};
 use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Operand, Prim};
-use crate::lower::ceil_div;
+use crate::lower::cpu::Share;
 use crate::machine::Processor;
 use std::marker::PhantomData;
 
@@ -72,17 +72,17 @@ impl<'b> Code<'b> {
     /// It must enclose all else that the kernel does.
     pub fn in_parallel<const RANK: usize>(self, dims: [i64; RANK], cycles: i64, body: impl FnOnce([Term<'b>; RANK])) {
         let count: i64 = dims.iter().product();
-        let least_cycles = match self.0.machine().processor {
-            Processor::Cpu(cpu) => cpu.least_task_cycles as i64,
-            Processor::Gpu(_) => 1,
+        let run = |b: &mut Builder, number: Expr| {
+            let number = self.0.with(b.index_value(&number));
+            let index = |at: usize| number.quotient(dims[at + 1..].iter().product()).modulo(dims[at]);
+            self.inside(b, || body(std::array::from_fn(index)));
         };
-        let tasks = (count / ceil_div(least_cycles, cycles.max(1))).max(1);
-        let task = self.0.build(|b, _| {
-            let task = b.tasks(tasks);
-            b.index_value(&task)
-        });
-        self.each((task * count).quotient(tasks), ((task + 1) * count).quotient(tasks), |number| {
-            body(std::array::from_fn(|at| number.quotient(dims[at + 1..].iter().product()).modulo(dims[at])))
+        self.nest(|b| match b.machine.processor {
+            Processor::Cpu(_) => Share::declare(b, count as f64 * cycles as f64, &count.into()).for_each(b, run),
+            Processor::Gpu(_) => {
+                let block = b.tasks(count);
+                run(b, block);
+            }
         });
     }
 

@@ -9,8 +9,8 @@ use crate::hlo::{Algorithm, LinalgStep};
 /// Up to so many right-hand sides are solved one by one.
 const FEW_COLUMNS: i64 = 3;
 
-/// Each step applies one panel and factors the next. So it takes one more than the panels, unless the last of them has
-/// nothing beside it.
+/// Each step applies one panel and factors the next. So it takes one more than the panels, unless there is only one
+/// strip.
 fn step_count(strips: Term, panels: i64) -> i64 {
     panels + i64::from(strips.dims()[1] > 1)
 }
@@ -87,8 +87,8 @@ pub fn solve<'f>(a: Term<'f>, [lower, transposed, unit_diagonal]: [bool; 3], b: 
     // Reversing the order of the unknowns makes an upper triangle a lower one.
     let ordered = |term: Term<'f>, dims: &[usize]| if lower == transposed { term.reverse(dims) } else { term };
     let rows = rounded_up(n, LinalgStep::ROW_MULTIPLE);
-    // Rows a power of two apart would compete for the same lines of the cache.
     let triangle = ordered(if transposed { a.transposed() } else { a }, &[ROWS, COLUMNS]);
+    // Rows a power of two apart would compete for the same lines of the cache.
     let operands = [triangle.resize(&[batch, rows, rows | 16]), ordered(diagonal, &[1]).resize(&[batch, rows])];
     let [x] = step(Algorithm::SolveStrips, &[ordered(b, &[ROWS]).in_strips(strip_width(count))], &operands, &[]);
     ordered(x.out_of_strips(n, count), &[ROWS])

@@ -165,8 +165,12 @@ fn graded_svd<'f>(a: Term<'f>, width: i64, machine: &Machine) -> Spectrum<'f, 2>
     let ([q, p], bands) = bidiagonalise(a);
     // Blocks lack their last rows, so the whole is given a row and a column of zeros.
     let (unsorted, vectors) = bands.merged(Algorithm::MergeBidiagonal, a.zeros(a.ty.part(), &[batch, 1, n + 1]));
-    let order = sorted(unsorted.slice(COLUMNS, 0, n), true).1;
-    let [u, v] = vectors.map(|rows| rows.slice(COLUMNS, 0, n).take_each(ROWS, order).transposed());
+    let vectors = vectors.map(|rows| rows.resize(&[batch, n, n]));
+    // Equal values go by where their vectors start, so that the identity has itself for U and V.
+    let starts = vectors[1].abs().gt(0.5).first_position(COLUMNS);
+    let by_start = sorted(starts.transposed(), false).1;
+    let order = by_start.take_each(COLUMNS, sorted(unsorted.take_each(COLUMNS, by_start), true).1);
+    let [u, v] = vectors.map(|rows| rows.take_each(ROWS, order).transposed());
     let vectors = [q.times(u.beside_identity(m, width), machine), p.times(v, machine)];
     Spectrum { values: bands.singular_values(), vectors, failed: never(a) }
 }

@@ -3,7 +3,7 @@
 //! A matrix that is not finite, or does not converge, gets NaN results and an info of 1.
 
 use super::matrices::{COLUMNS, ROWS};
-use super::steps::takes_steps;
+use super::steps::spectrum_takes_steps;
 use super::{jacobi, reduced};
 use crate::array::ElementType;
 use crate::hlo::Op;
@@ -47,7 +47,7 @@ impl<'f, const SIDES: usize> Spectrum<'f, SIDES> {
 
 /// From one triangle of a Hermitian matrix, with the values ascending.
 pub fn eigh<'f>(triangle: Term<'f>, lower: bool, machine: &Machine) -> Spectrum<'f, 1> {
-    let method = |a| if takes_steps(machine, a) { reduced::eigh(a, machine) } else { jacobi::eigh(a) };
+    let method = |a| if spectrum_takes_steps(machine, a) { reduced::eigh(a, machine) } else { jacobi::eigh(a) };
     Spectrum::of(triangle.hermitian(lower), method).with_usual_phases()
 }
 
@@ -55,9 +55,9 @@ pub fn eigh<'f>(triangle: Term<'f>, lower: bool, machine: &Machine) -> Spectrum<
 pub fn svd<'f>(a: Term<'f>, size: SingularVectors, machine: &Machine) -> Spectrum<'f, 2> {
     let [_, m, n] = a.sizes();
     let width = if size == SingularVectors::Full { m.max(n) } else { m.min(n) };
-    // Jacobi's method starts with QR too, so only the short side counts.
-    let is_large = takes_steps(machine, a.slice(ROWS, 0, m.min(n)).slice(COLUMNS, 0, m.min(n)));
-    let method = |a| if is_large { reduced::svd(a, width, machine) } else { jacobi::svd(a, width, machine) };
+    let method = |a| {
+        if spectrum_takes_steps(machine, a) { reduced::svd(a, width, machine) } else { jacobi::svd(a, width, machine) }
+    };
     let mut found = Spectrum::of(if m >= n { a } else { a.adjoint() }, method);
     if m < n {
         found.vectors.reverse();

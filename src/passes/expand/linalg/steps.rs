@@ -6,16 +6,31 @@ use crate::hlo::formula::Term;
 use crate::hlo::{Algorithm, LinalgStep, Op};
 use crate::machine::Machine;
 
-/// Up to this order, loops of ordinary operations are quicker even for one matrix, since they unroll and fuse.
-const TINY_ORDER: i64 = 4;
-/// Up to this order, they are quicker for a batch that fills their lanes.
-const SMALL_ORDER: i64 = 8;
+/// Up to this many rows or columns, loops of ordinary operations are quicker even for one small matrix, since they
+/// unroll and fuse.
+const TINY_SIDE: i64 = 4;
+/// Up to these, they are quicker where they fill their lanes: along a long side, and across a batch.
+const THIN_SIDE: i64 = 8;
+const SMALL_SIDE: i64 = 10;
 
-/// Whether to work on these matrices with steps. The loops of ordinary operations have their lanes across the batch.
+/// Whether to work on these matrices with steps.
 pub fn takes_steps(machine: &Machine, a: Term) -> bool {
     let [batch, m, n] = a.sizes();
-    let most = if batch >= LinalgStep::MOST_LANES { SMALL_ORDER } else { TINY_ORDER };
-    machine.skeletons.factorisations && m.max(n) > most
+    let is_thin = m.max(n) >= LinalgStep::MOST_LANES * m.min(n);
+    let most = if batch >= LinalgStep::MOST_LANES {
+        SMALL_SIDE
+    } else if is_thin {
+        THIN_SIDE
+    } else {
+        TINY_SIDE
+    };
+    machine.skeletons.factorisations && m.min(n) > most
+}
+
+/// The same for eigh and the SVD, whose loops do several times the work, and so fall behind sooner.
+pub fn spectrum_takes_steps(machine: &Machine, a: Term) -> bool {
+    let [_, m, n] = a.sizes();
+    takes_steps(machine, a) || (machine.skeletons.factorisations && m.min(n) > THIN_SIDE)
 }
 
 /// Gives the `updated` operands as the step leaves them, and then the arrays that it has `made`.

@@ -76,7 +76,7 @@ fn cholesky(ty: ElementType, lower: bool, matrices: &[Matrix]) -> [Vec<Array>; 2
 }
 
 /// A well-conditioned triangular matrix with a positive diagonal.
-fn random_triangle(rng: &mut Rng, ty: ElementType, n: usize, lower: bool) -> Matrix {
+pub fn random_triangle(rng: &mut Rng, ty: ElementType, n: usize, lower: bool) -> Matrix {
     Matrix::random(rng, ty, n, n).triangle(lower, 0.0).map(|i, j, x| if i == j { (x.re + 4.0).into() } else { x })
 }
 

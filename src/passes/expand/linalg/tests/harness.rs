@@ -2,7 +2,7 @@
 
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape};
 use crate::driver::compile;
-use crate::driver::tests::differential::{BASELINE, in_emulator, on_cpu};
+use crate::driver::tests::differential::{BASELINE, BackEnd, in_emulator, on_cpu};
 use crate::hlo::{Builder, CustomCallSpec, Module, Op};
 use crate::runtime::Executable;
 use crate::{interpreter, passes};
@@ -30,16 +30,27 @@ fn module_of(op: &Op, arguments: &[Array], results: &[ArrayShape]) -> Module {
     module
 }
 
+/// Each way to run it must give the same bits.
+fn compiled(module: &Module, arguments: &[Array], (_, options, loads): BackEnd) -> Vec<Array> {
+    let artifact = compile(module.clone(), &options, "model", &|_| {}).unwrap();
+    let run = |load| Executable::load(&artifact, load).unwrap().run(arguments, &mut Default::default()).unwrap();
+    let mut runs = Vec::from_iter(loads.iter().map(run));
+    assert!(runs.iter().all(|results| *results == runs[0]), "the results depend on the number of threads");
+    runs.remove(0)
+}
+
+/// On this CPU, and on the oldest, whose vectors are the shortest.
+pub fn on_cpus(op: Op, arguments: &[Array], results: &[ArrayShape]) -> [Vec<Array>; 2] {
+    ["native", BASELINE].map(|cpu| compiled(&module_of(&op, arguments, results), arguments, on_cpu(cpu)))
+}
+
 /// For routines that are steps, which the interpreter cannot run expanded: its results, this CPU's, and those of the
 /// CUDA emulator or, for half of the types, of the oldest CPU.
 pub fn every_way(op: Op, arguments: &[Array], results: &[ArrayShape]) -> [Vec<Array>; 3] {
     let module = module_of(&op, arguments, results);
     let other =
         if matches!(results[0].ty, ElementType::F32 | ElementType::C128) { in_emulator() } else { on_cpu(BASELINE) };
-    let [native, other] = [on_cpu("native"), other].map(|(_, options, loads)| {
-        let artifact = compile(module.clone(), &options, "model", &|_| {}).unwrap();
-        Executable::load(&artifact, &loads[0]).unwrap().run(arguments, &mut Default::default()).unwrap()
-    });
+    let [native, other] = [on_cpu("native"), other].map(|back_end| compiled(&module, arguments, back_end));
     [interpreter::run(&module, arguments, &mut Default::default()).unwrap(), native, other]
 }
 
@@ -64,7 +75,7 @@ pub fn numbers(array: &Array) -> Vec<f64> {
     array.values().map(Scalar::to_f64).collect()
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Matrix {
     pub rows: usize,
     pub columns: usize,

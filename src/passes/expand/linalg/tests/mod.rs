@@ -6,3 +6,4 @@ mod nonsymmetric;
 mod orthogonal;
 mod range;
 mod reductions;
+mod stepped;

@@ -6,7 +6,7 @@ use crate::array::{Array, ArrayShape};
 use fastrand::Rng;
 use num_complex::Complex64;
 
-fn shape(ty: ElementType, dims: &[usize]) -> ArrayShape {
+pub fn shape(ty: ElementType, dims: &[usize]) -> ArrayShape {
     ArrayShape::new(ty, dims.iter().map(|&size| size as i64).collect::<Vec<_>>())
 }
 
@@ -17,7 +17,7 @@ fn geqrf(ty: ElementType, matrices: &[Matrix]) -> [Vec<Array>; 2] {
 }
 
 /// Matrices that are random, huge, tiny, of rank 1, with a column of zeros, and all zeros.
-fn hard_matrices(rng: &mut Rng, ty: ElementType, m: usize, n: usize) -> [Matrix; 6] {
+pub fn hard_matrices(rng: &mut Rng, ty: ElementType, m: usize, n: usize) -> [Matrix; 6] {
     let huge = 2f64.powi(if ty.part() == F32 { 90 } else { 900 });
     let a = Matrix::random(rng, ty, m, n);
     [
@@ -95,7 +95,7 @@ fn eigh(ty: ElementType, lower: bool, matrices: &[Matrix]) -> [Vec<Array>; 2] {
 }
 
 /// The first columns of `left` and `right`, with a diagonal between them: left diag(values) right^H.
-fn recombine(left: &Matrix, values: &Matrix, right: &Matrix) -> Matrix {
+pub fn recombine(left: &Matrix, values: &Matrix, right: &Matrix) -> Matrix {
     let k = values.columns;
     &left.corner(left.rows, k).map(|_, j, x| x * values.at(0, j)) * &right.corner(right.rows, k).adjoint()
 }
