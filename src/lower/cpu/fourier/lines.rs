@@ -5,9 +5,11 @@
 
 use super::Fourier;
 use super::complex::LineBuffer;
-use crate::index::{Expr, linearize};
-use crate::kernel::{Builder, Value};
+use crate::array::ArrayShape;
+use crate::index::{Expr, linearize, vector_at};
+use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::cpu::vectors::for_overlapping_chunks;
+use crate::machine::Machine;
 
 /// The lines that are transformed together, one in each lane.
 pub struct Group {
@@ -15,11 +17,39 @@ pub struct Group {
     pub first: Vec<Expr>,
     /// Which of those the lanes run along.
     pub axis: usize,
+    /// The run that it belongs to, if any, and its number within that.
+    pub place: Option<(Run, Expr)>,
+}
+
+/// Neighbouring groups whose results wait in the workspace, as `[part][position][group][lane]`, to be stored together.
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub buffer: BufferId,
+    pub groups: i64,
+}
+
+/// The groups in a run, for a result of these sizes whose `lines` lie along `axis`. It is 1 if runs would not pay.
+///
+/// Alone, a group stores one vector in each of many rows. If those are pages apart, each store waits for its cache line.
+pub fn groups_in_run(machine: &Machine, result: &ArrayShape, axis: usize) -> i64 {
+    /// All three are guesses.
+    const RUN_BYTES: i64 = 512;
+    const PAGE_BYTES: i64 = 4096;
+    const FEWEST_RUNS: i64 = 16;
+    let &[parts, batch, length, count, rest] = &result.dims[..] else { unreachable!("five dimensions") };
+    let (bytes, l2_bytes) = (result.ty.bytes() as i64, machine.cpu().l2_bytes);
+    let neighbours = if rest > 1 { [1, 1, rest] } else { [1, count, 1] }[axis];
+    let pays = neighbours * bytes >= RUN_BYTES
+        && count * rest * bytes >= PAGE_BYTES
+        && batch * count * rest * bytes >= FEWEST_RUNS * RUN_BYTES
+        && result.byte_size() as i64 > l2_bytes
+        && parts * length * RUN_BYTES <= l2_bytes / 2;
+    if pays { RUN_BYTES / i64::from(machine.vector_bytes) } else { 1 }
 }
 
 impl Group {
     /// The batch, count and rest of the line in a lane.
-    fn line(&self, lane: &Expr) -> [Expr; 3] {
+    pub fn line(&self, lane: &Expr) -> [Expr; 3] {
         std::array::from_fn(|axis| if axis == self.axis { &self.first[axis] + lane } else { self.first[axis].clone() })
     }
 }
@@ -71,7 +101,28 @@ impl Fourier<'_> {
                         1 => (group.line(&all), start.clone()),
                         _ => (group.line(&lane.into()), &start + &all),
                     };
-                    let index = [part.clone(), batch, position, count, rest];
+                    if let Some((run, number)) = &group.place {
+                        let slot = (&part * length + position) * run.groups + number;
+                        b.store(run.buffer, &vector_at(&slot, self.lanes), vector);
+                    } else {
+                        let index = [part.clone(), batch, position, count, rest];
+                        b.store(self.e.output(0), &linearize(&index, self.result_dims), vector);
+                    }
+                }
+            });
+        });
+    }
+
+    /// Copies a finished run to the output. `first` is its first group.
+    pub(super) fn write_run(&self, b: &mut Builder, first: &Group, run: Run) {
+        let &[parts, _, length, ..] = self.result_dims else { unreachable!("five dimensions") };
+        b.repeat(parts, |b, part| {
+            b.repeat(length, |b, position| {
+                for number in 0..run.groups {
+                    let slot = (&part * length + &position) * run.groups + number;
+                    let vector = b.load(run.buffer, &vector_at(&slot, self.lanes));
+                    let [batch, count, rest] = first.line(&vector_at(&number.into(), self.lanes));
+                    let index = [part.clone(), batch, position.clone(), count, rest];
                     b.store(self.e.output(0), &linearize(&index, self.result_dims), vector);
                 }
             });

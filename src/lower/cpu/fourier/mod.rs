@@ -11,6 +11,8 @@
 //!   copy them to the output, in order         `lines`
 //! ```
 //!
+//! Where the output's rows are far apart, a *run* of several groups is stored at once.
+//!
 //! A real signal of even length is *paired*: each two neighbours are taken as one complex number, which halves the
 //! transform. One more pass converts between the spectrum of the pairs and that of the signal.
 
@@ -32,7 +34,7 @@ use crate::lower::{Fusion, Lowered, ceil_div};
 use bluestein::Bluestein;
 use butterflies::{DigitReversal, transform};
 use complex::{Complex, IMAGINARY, LineBuffer, PlusMinus, REAL};
-use lines::Group;
+use lines::{Group, Run, groups_in_run};
 
 /// The cycles for each point and each doubling of the length. A guess, which only sets the number of tasks.
 const BUTTERFLY_CYCLES: i64 = 2;
@@ -81,27 +83,29 @@ pub fn fourier(fusion: Fusion) -> Lowered {
         ([batch, count, rest], i64::from(fusion.machine.vector_bytes) / shape.ty.bytes() as i64);
     let axis = (0..line_dims.len()).max_by_key(|&axis| line_dims[axis].min(register)).expect("three axes");
     let lanes = register.min(line_dims[axis]);
-    let mut group_dims = line_dims;
-    group_dims[axis] = ceil_div(line_dims[axis], lanes);
-    let groups: i64 = group_dims.iter().product();
-    let group_cycles = butterfly_length * (BUTTERFLY_CYCLES * i64::from(butterfly_length.ilog2()) + COPY_CYCLES);
+    let run_groups = groups_in_run(&fusion.machine, root.shape.array(), axis);
+    let (mut run_dims, width) = (line_dims, run_groups * lanes);
+    run_dims[axis] = ceil_div(line_dims[axis], width);
+    let runs: i64 = run_dims.iter().product();
+    let run_cycles =
+        run_groups * butterfly_length * (BUTTERFLY_CYCLES * i64::from(butterfly_length.ilog2()) + COPY_CYCLES);
 
     let (e, mut b) = Elements::start(fusion);
     let (prim, operand_dims, result_dims) = (memory_prim(shape.ty), &shape.dims[..], &root.shape.array().dims[..]);
     let mut fourier =
         Fourier { e, kind, prim, operand, operand_dims, result_dims, length, roots, points, bluestein, lanes };
-    let own_groups = Share::declare(&mut b, (groups * group_cycles) as f64, &groups.into());
+    let own_runs = Share::declare(&mut b, (runs * run_cycles) as f64, &runs.into());
     let needed = pick(&Extent::of_each(result_dims, &fusion.limits.outputs), &[1, 3, 4]);
     let reversal = DigitReversal::tabulate(&mut b, butterfly_length);
-    own_groups.for_each(&mut b, |b, number| {
-        // The last group may overlap the one before, and then stores the same bits again.
-        let mut first = delinearize(&number, &group_dims);
-        first[axis] = overlapping_start(b, &first[axis], lanes, line_dims[axis]);
+    own_runs.for_each(&mut b, |b, number| {
+        // The last run may overlap the one before, and then stores the same bits again.
+        let mut first = delinearize(&number, &run_dims);
+        first[axis] = overlapping_start(b, &first[axis], width, line_dims[axis]);
         let is_needed = (0..line_dims.len()).fold(b.boolean(true), |so_far, at| {
-            let needs = needed[at].may_need(&fourier.e, b, &first[at], if at == axis { lanes } else { 1 });
+            let needs = needed[at].may_need(&fourier.e, b, &first[at], if at == axis { width } else { 1 });
             b.and(needs, so_far)
         });
-        b.when(is_needed, |b| fourier.transform_group(b, &Group { first, axis }, reversal));
+        b.when(is_needed, |b| fourier.transform_run(b, &Group { first, axis, place: None }, run_groups, reversal));
     });
     fourier.e.finish(b)
 }
@@ -118,6 +122,19 @@ impl Fourier<'_> {
     /// It has one slot to spare, for the Nyquist frequency of a paired signal.
     fn new_line(&self, b: &mut Builder) -> LineBuffer {
         LineBuffer::new(b, self.prim, self.points + 1, self.lanes)
+    }
+
+    fn transform_run(&mut self, b: &mut Builder, first: &Group, groups: i64, reversal: DigitReversal) {
+        if groups == 1 {
+            return self.transform_group(b, first, reversal);
+        }
+        let vectors = self.result_dims[0] * self.result_dims[2] * groups;
+        let run = Run { buffer: b.local(self.prim, vectors * self.lanes), groups };
+        b.repeat(groups, |b, number| {
+            let line = first.line(&(&number * self.lanes)).to_vec();
+            self.transform_group(b, &Group { first: line, axis: first.axis, place: Some((run, number)) }, reversal);
+        });
+        self.write_run(b, first, run);
     }
 
     fn transform_group(&mut self, b: &mut Builder, group: &Group, reversal: DigitReversal) {
