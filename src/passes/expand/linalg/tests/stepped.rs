@@ -127,8 +127,12 @@ fn spectral_matrices(rng: &mut Rng, ty: ElementType, m: usize, n: usize) -> Vec<
             _ => 0.0,
         })
     };
-    let others =
-        [Matrix::identity(m, n), Matrix::new(m, n, |i, j| f64::from(i != j)), banded(1.0 / 4096.0), banded(0.0)];
+    let others = [
+        Matrix::identity(m, n),
+        Matrix::new(m, n, |i, j| f64::from(i == j) + 1.0 / 64.0),
+        banded(1.0 / 4096.0),
+        banded(0.0),
+    ];
     hard_matrices(rng, ty, m, n).into_iter().chain(others).collect()
 }
 
