@@ -78,8 +78,8 @@ fn reduce_huge(x: Term<'_>) -> Reduced<'_> {
         .iter()
         .zip(1..)
         .map(|(limb, place)| limb.unsigned_to(Prim::F64) * libm::ldexp(1.0, -30 - 32 * place));
-    // A finite number less itself is zero, and infinity gives the NaN that is due.
-    let sign = (x - x + 1.0).times_sign_of(x);
+    // Zero times infinity gives the NaN that is due.
+    let sign = x.mul_add(0.0, 1.0).times_sign_of(x);
     let rest = if x.prim() == Prim::F32 {
         ((later.fold(leading, |sum, part| sum + part) * FRAC_PI_2).signed_to(Prim::F32) * sign).into()
     } else {
