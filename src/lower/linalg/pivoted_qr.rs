@@ -58,7 +58,10 @@ fn reflect_columns<'b>(a: Array<'b>, k: Term<'b>, (v, tau): (Array<'b>, Number<'
     let (code, [n, m]) = (a.code(), a.dims());
     // Several columns go side by side, so that their sums do not wait for each other.
     let count = (4 / a.parts()).min(n).min(a.lanes);
-    code.each_by((k + 1).rounded_down(count), n, count, |first| {
+    let start = (k + 1).rounded_down(count);
+    code.each_by(start, n, count, |first| {
+        // Every other pass goes backwards, to begin with the columns that are still in the cache.
+        let first = first.unless((k & 1).eq(1), start + (n - count) - first);
         let columns = Vec::from_iter((0..count).map(|j| (first + j, code.variable(a.zero(a.lanes)))));
         a.each_whole_vector(k, m, |i| {
             columns.iter().for_each(|&(j, sum)| sum.update(|sum| a.at(j).get(i).mul_add(v.get(i).conj(), sum)));

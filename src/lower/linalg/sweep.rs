@@ -77,7 +77,7 @@ pub fn sweep<'b>(block: Block<'b>, shift: Number<'b>) {
 fn reflect_rows<'b>(rows: Array<'b>, (start, end): (Term<'b>, impl Operand), kept: Array<'b>) {
     let [steps, _, length] = kept.dims();
     // Each reflector waits for the one before, so several vectors go side by side.
-    let count = (rows.code().registers() / 8 / rows.parts()).min(LinalgStep::SWEEP_LANES / rows.lanes);
+    let count = (rows.code().registers() / 8).min(LinalgStep::SWEEP_LANES / rows.lanes);
     rows.in_registers(count).each_whole_vector(start, end, |j| {
         let mut x = Vec::from_iter((0..length - 1).map(|i| rows.at(i).get(j)));
         for step in 0..steps {
