@@ -1,5 +1,6 @@
 //! A program as one self-contained object and its header.
 
+mod batches;
 mod host;
 mod needs;
 mod processors;
@@ -171,7 +172,7 @@ pub fn emit_cpu(
     let units = partition(program, &launched, loops.len());
     let compilation =
         Compilation { program, entries, target, arena_bytes, workspace_bytes, loops, wants_assembly, listener };
-    let (needs, exports) = (Needs::of(program, entries)?, exports(name, entries));
+    let (needs, exports) = (Needs::of(program, entries, &target.machine)?, exports(name, entries));
     for symbol in &needs.custom_calls {
         ensure!(
             !exports.contains_key(symbol),

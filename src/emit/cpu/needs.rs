@@ -1,14 +1,13 @@
 //! What a host program needs from outside itself.
 
+use super::batches::{Batch, Batcher};
 use super::support::Part;
 use crate::artifact::{Callee, Entry, Step};
+use crate::machine::Machine;
 use crate::plan::Program;
 use crate::runtime::loader::is_system_symbol;
 use anyhow::{Result, ensure};
 use std::collections::BTreeSet;
-
-/// A copy of this size is shared between threads, if the call has enough of them.
-pub const PARALLEL_COPY_BYTES: u64 = 64 << 10;
 
 #[derive(Default)]
 pub struct Needs {
@@ -17,17 +16,20 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(program: &Program, entries: &[Entry]) -> Result<Self> {
+    pub fn of(program: &Program, entries: &[Entry], machine: &Machine) -> Result<Self> {
         let mut needs = Self::default();
         if entries.iter().any(|entry| entry.ranges.is_some()) {
             needs.support.extend([Part::Dispatch, Part::Launch, Part::Pool]);
         }
-        let mut pending: Vec<&Step> = program.steps().collect();
-        while let Some(step) = pending.pop() {
-            let parallel: &[Part] = &[Part::Launch, Part::Pool];
+        let (batcher, parallel): (_, &[Part]) = (Batcher::new(program, machine), &[Part::Launch, Part::Pool]);
+        let mut pending = Vec::from_iter(program.routines.iter().flat_map(|routine| batcher.batches(&routine.steps)));
+        while let Some(batch) = pending.pop() {
+            let Batch::Alone(step) = batch else {
+                needs.support.extend(parallel);
+                continue;
+            };
             let parts: &[Part] = match step {
                 Step::Launch { kernel, .. } if program.kernels[*kernel].1.tasks > 1 => parallel,
-                Step::Copy { to, .. } if to.bytes >= PARALLEL_COPY_BYTES => parallel,
                 Step::Receive { .. } | Step::Send { .. } => &[Part::Transfer],
                 Step::StartExchange(_) | Step::EndExchange { .. } => &[Part::Exchange],
                 Step::HostCall(call) => match &call.callee {
@@ -53,7 +55,7 @@ impl Needs {
                 | Step::Branch { .. } => &[],
             };
             needs.support.extend(parts);
-            pending.extend(step.nested().into_iter().flatten());
+            pending.extend(step.nested().into_iter().flat_map(|steps| batcher.batches(steps)));
         }
         Ok(needs)
     }

@@ -1,5 +1,6 @@
 //! Programs built by hand, compiled, loaded and run.
 
+use super::batches::{Batch, Batcher};
 use super::*;
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::artifact::*;
@@ -96,6 +97,41 @@ fn each_task_runs_once_on_any_number_of_threads() {
             let result = run(&artifact, threads, array(0..len as i32), &mut HostIo::default()).unwrap();
             assert!(result == expected, "{len} tasks on {threads} threads");
         }
+    }
+}
+
+#[test]
+fn independent_steps_share_a_launch_and_others_keep_their_order() {
+    const LEN: u64 = 300_000;
+    let (x, y) =
+        (|start, len| slice(Space::Parameter(0), start, len), |start, len| slice(Space::Result(0), start, len));
+    // Three copies rotate x into y, and a fourth must wait for them.
+    let mut steps = Vec::from(
+        [(0, 7, 100_001), (100_001, 100_008, LEN - 100_008), (LEN - 7, 0, 7)]
+            .map(|(from, to, len)| Step::Copy { from: x(from, len), to: y(to, len) }),
+    );
+    steps.push(Step::Copy { from: y(200_000, 5), to: y(2, 5) });
+    let mut expected = Vec::from_iter(0..LEN as i32);
+    expected.rotate_right(7);
+    expected.copy_within(200_000..200_005, 2);
+    // Each adds a part of y to another. The fourth reads what the second writes, and the last writes what the fifth reads.
+    let additions = [(0, 1000, 2), (100, 1000, 37), (200, 1100, 3), (300, 120, 37), (400, 500, 3), (501, 600, 2)];
+    let kernels = Vec::from(additions.map(|(.., len)| accumulate(len as i64, 1)));
+    for (kernel, (to, from, len)) in additions.into_iter().enumerate() {
+        steps.push(Step::Launch { kernel, args: vec![y(to, len), y(from, len)] });
+        (0..len).for_each(|at| expected[(to + at) as usize] += expected[(from + at) as usize]);
+    }
+    let program = program(kernels, steps, &[]);
+    let size = |batch| match batch {
+        Batch::Alone(_) => 1,
+        Batch::Copies(steps) | Batch::Launches(steps) => steps.len(),
+    };
+    let batches = Batcher::new(&program, &host().machine).batches(&program.routines[0].steps);
+    assert_eq!(Vec::from_iter(batches.into_iter().map(size)), [3, 1, 3, 2, 1]);
+    let (artifact, expected) = (compile(&program, &host(), LEN), array(expected));
+    for threads in [1, 2, 3, 7, 64] {
+        let result = run(&artifact, threads, array(0..LEN as i32), &mut HostIo::default()).unwrap();
+        assert!(result == expected, "on {threads} threads");
     }
 }
 

@@ -1,9 +1,8 @@
 //! The steps that call something: a kernel, the support code or the user's function.
 
 use super::{Emitter, Host, WORD_BYTES};
-use crate::artifact::{Argument, CustomCall, Slice, Transfer};
+use crate::artifact::{Argument, CustomCall, Slice, Step, Transfer};
 use crate::emit::cpu::kernel_symbol;
-use crate::emit::cpu::needs::PARALLEL_COPY_BYTES;
 use crate::emit::function::{Convention, kernel_type};
 use anyhow::Result;
 use inkwell::GlobalVisibility;
@@ -141,11 +140,31 @@ impl<'c> Emitter<'c, '_> {
         }
     }
 
+    /// Runs independent launches, from a table of `struct launch`, which is three pointers.
+    pub(super) fn launch_all(&mut self, steps: &[Step]) -> Result<()> {
+        let mut pointers = Vec::new();
+        for step in steps {
+            let &Step::Launch { kernel, ref args } = step else { unreachable!("a batch of launches") };
+            let (run, arguments) = (self.host.task(kernel)?, self.table(args, |slice| self.address(slice))?);
+            pointers.extend([run, arguments, self.host.divisions(kernel).into_pointer_value()]);
+        }
+        let table = self.table(&pointers, |&pointer| Ok(pointer))?;
+        self.try_support("xla_aot_launch_all", &[table.into(), self.host.word(steps.len() as u64).into()])
+    }
+
+    /// Runs independent copies, from a table of `struct copy`, which is two locations and a word.
+    pub(super) fn copy_all(&mut self, steps: &[Step]) -> Result<()> {
+        let (host, mut end) = (self.host, 0);
+        let table = host.array_of(steps.iter().flat_map(|step| {
+            let Step::Copy { from, to } = step else { unreachable!("a batch of copies") };
+            end += to.bytes;
+            [host.location(from).into(), host.location(to).into(), BasicValueEnum::from(host.word(end))]
+        }));
+        self.try_support("xla_aot_copy_all", &[table, host.word(steps.len() as u64).into()])
+    }
+
     pub(super) fn copy(&mut self, from: &Slice, to: &Slice) -> Result<()> {
         let (source, destination, bytes) = (self.address(from)?, self.address(to)?, self.host.word(to.bytes));
-        if to.bytes >= PARALLEL_COPY_BYTES {
-            return self.try_support("xla_aot_parallel_copy", &[destination.into(), source.into(), bytes.into()]);
-        }
         if to.bytes <= INLINE_COPY_BYTES || !self.range_addresses.is_empty() {
             // LLVM's memcpy allows both addresses to be the same.
             self.builder.build_memcpy(destination, 1, source, 1, bytes)?;

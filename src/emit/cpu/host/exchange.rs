@@ -45,7 +45,7 @@ impl<'c> Host<'c, '_> {
     }
 
     /// A `struct location`.
-    fn location(self, slice: &Slice) -> StructValue<'c> {
+    pub(super) fn location(self, slice: &Slice) -> StructValue<'c> {
         let layout = self.layout;
         let (space, index) = match slice.space {
             Space::Parameter(index) => (layout.space_parameter, index),

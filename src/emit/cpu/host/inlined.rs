@@ -5,6 +5,7 @@
 
 use super::{Emitter, Host};
 use crate::artifact::{SCRATCH_ALIGNMENT, Slice, Space, Step};
+use crate::emit::cpu::batches::touched;
 use crate::emit::cpu::support::Support;
 use crate::emit::cpu::{CpuTarget, kernel_symbol};
 use crate::emit::function::{Convention, define_kernel};
@@ -68,19 +69,8 @@ pub fn values(step: &Step, program: &Program, machine: &Machine) -> Option<usize
 
 /// The memory that the loop touches, in ranges that do not overlap, each with whether it is written.
 fn ranges(looped: &Step, program: &Program) -> Vec<(Slice, bool)> {
-    let mut touched: Vec<(Slice, bool)> = Vec::new();
-    for step in Step::all(std::slice::from_ref(looped)) {
-        match step {
-            Step::Launch { kernel, args } => {
-                touched.extend(
-                    args.iter().copied().zip(program.kernels[*kernel].1.arguments.iter().map(|access| access.written)),
-                );
-            }
-            Step::Copy { from, to } => touched.extend([(*from, false), (*to, true)]),
-            Step::While { predicate: read, .. } | Step::Branch { selector: read, .. } => touched.push((*read, false)),
-            _ => {}
-        }
-    }
+    let steps = Step::all(std::slice::from_ref(looped)).into_iter();
+    let mut touched = Vec::from_iter(steps.flat_map(|step| touched(step, program)));
     touched.sort_by_key(|(slice, _)| (slice.space, slice.offset));
     touched.dedup_by(|(next, is_next_written), (range, is_written)| {
         let overlaps = next.space == range.space && next.offset < range.offset + range.bytes;
@@ -113,8 +103,15 @@ pub fn module<'c>(
         }
     }
     let layout = &Support::of(target.instructions).layout;
-    let host =
-        Host { context, module: &module, program, layout, routes: &RefCell::default(), inlined: &Default::default() };
+    let host = Host {
+        context,
+        module: &module,
+        program,
+        layout,
+        routes: &RefCell::default(),
+        inlined: &Default::default(),
+        batcher: None,
+    };
     let function = host.define_steps(|emitter| emitter.inlined_loop(looped))?;
     function.as_global_value().set_name(&symbol(number));
     function.set_linkage(Linkage::External);

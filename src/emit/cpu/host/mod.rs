@@ -10,6 +10,7 @@ mod host_call;
 pub mod inlined;
 mod record;
 
+use super::batches::{Batch, Batcher};
 use super::support::{Layout, Member, Support};
 use super::target::Instructions;
 use super::{CONSTANTS_SYMBOL, CpuTarget};
@@ -57,6 +58,14 @@ fn weight(step: &Step) -> usize {
     own_weight(step) + step.nested().into_iter().flatten().map(weight).sum::<usize>()
 }
 
+fn batch_weight(batch: Batch) -> usize {
+    match batch {
+        Batch::Alone(step) => weight(step),
+        Batch::Copies(_) => 1,
+        Batch::Launches(steps) => steps.iter().map(|step| weight(step) + 3).sum(),
+    }
+}
+
 /// Defines `xla_aot_model`, the routines, and the function of each entry.
 pub fn module<'c>(
     context: &'c Context,
@@ -70,7 +79,8 @@ pub fn module<'c>(
     let module = context.create_module("host");
     let inlined = &inlined.iter().map(|&looped| std::ptr::from_ref(looped)).zip(0..).collect();
     let layout = &Support::of(target.instructions).layout;
-    let host = Host { context, module: &module, program, layout, routes: &RefCell::default(), inlined };
+    let batcher = Some(&Batcher::new(program, &target.machine));
+    let host = Host { context, module: &module, program, layout, routes: &RefCell::default(), inlined, batcher };
     let mut routines =
         program.routines.iter().map(|routine| host.define_steps(|emitter| emitter.steps(&routine.steps)));
     for (number, entry) in entries.iter().enumerate() {
@@ -106,6 +116,8 @@ struct Host<'c, 'a> {
     routes: &'a RefCell<FxHashMap<Route, RouteTables<'c>>>,
     /// The number of each loop that another unit defines.
     inlined: &'a FxHashMap<*const Step, usize>,
+    /// An inlined loop has none, as its arrays may be on the stack.
+    batcher: Option<&'a Batcher<'a>>,
 }
 
 impl<'c, 'a> Host<'c, 'a> {
@@ -244,20 +256,33 @@ impl<'c> Emitter<'c, '_> {
 
     /// Emits the steps here if there is room, and otherwise in functions of their own.
     fn steps(&mut self, steps: &[Step]) -> Result<()> {
-        let weights: Vec<usize> = steps.iter().map(weight).collect();
+        let alone = || steps.iter().map(Batch::Alone).collect();
+        let batches = self.host.batcher.map_or_else(alone, |batcher| batcher.batches(steps));
+        let weights: Vec<usize> = batches.iter().copied().map(batch_weight).collect();
         if weights.iter().sum::<usize>() <= self.room {
-            return steps.iter().try_for_each(|step| self.step(step));
+            return batches.iter().try_for_each(|&batch| self.batch(batch));
         }
         let (mut start, mut total) = (0, 0);
-        for end in 1..=steps.len() {
+        for end in 1..=batches.len() {
             total += weights[end - 1];
             if weights.get(end).is_none_or(|next| total + next > FUNCTION_WEIGHT) {
-                let chunk = &steps[start..end];
-                let function = self.host.define_steps(|inner| chunk.iter().try_for_each(|step| inner.step(step)))?;
+                let chunk = &batches[start..end];
+                let function =
+                    self.host.define_steps(|inner| chunk.iter().try_for_each(|&batch| inner.batch(batch)))?;
                 self.try_call(function, &[])?;
                 (start, total) = (end, 0);
             }
         }
+        Ok(())
+    }
+
+    fn batch(&mut self, batch: Batch) -> Result<()> {
+        match batch {
+            Batch::Alone(step) => return self.step(step),
+            Batch::Copies(steps) => self.copy_all(steps)?,
+            Batch::Launches(steps) => self.launch_all(steps)?,
+        }
+        self.room = self.room.saturating_sub(batch_weight(batch));
         Ok(())
     }
 

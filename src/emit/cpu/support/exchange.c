@@ -2,14 +2,6 @@
 
 #include "support.h"
 
-static void *address(const struct call *call, struct location location) {
-  const char *base = location.space == PARAMETER ? call->args[location.index]
-                     : location.space == RESULT  ? call->results[location.index]
-                     : location.space == SCRATCH ? call->scratch
-                                                 : call->constants;
-  return (char *)base + location.offset;
-}
-
 // `table` has room for the address of each array.
 INTERNAL int xla_aot_start_exchange(struct call *call, const struct exchange *exchange, void **table) {
   if (!call->options.start_exchange || !call->options.end_exchange) return fail(call, XLA_AOT_ERROR_HOOK_MISSING);

@@ -10,6 +10,7 @@
 #define LOAD(place, order) __atomic_load_n(&(place), __ATOMIC_##order)
 #define STORE(place, value, order) __atomic_store_n(&(place), value, __ATOMIC_##order)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 
 // One call of a model.
 struct call {
@@ -71,6 +72,14 @@ struct location {
   uint32_t index;  // Of the parameter or the result.
   uint64_t offset;
 };
+
+static inline void *address(const struct call *call, struct location location) {
+  const char *base = location.space == PARAMETER ? call->args[location.index]
+                     : location.space == RESULT  ? call->results[location.index]
+                     : location.space == SCRATCH ? call->scratch
+                                                 : call->constants;
+  return (char *)base + location.offset;
+}
 
 // For one device, where its targets and its sources lie in an exchange's `peers`.
 struct route {
