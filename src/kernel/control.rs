@@ -92,6 +92,7 @@ impl Builder {
             counter,
             start: first,
             end: limit,
+            always_runs: (end - start).low() > 0,
             trips,
             initial,
             carried,
@@ -115,7 +116,7 @@ impl Builder {
         let counter = self.bind(&[start])[0];
         let goes_on = body(self, counter);
         let (body, [initial, carried, results]) = (self.close_scope(Vec::new()), Default::default());
-        let looped = Loop { counter, start, end, trips, initial, carried, body, goes_on, results };
+        let looped = Loop { counter, start, end, always_runs: false, trips, initial, carried, body, goes_on, results };
         self.push(Statement::Loop(Box::new(looped)));
     }
 

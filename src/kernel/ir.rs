@@ -282,6 +282,8 @@ pub struct Loop {
     pub counter: Value,
     pub start: Value,
     pub end: Value,
+    /// Whether `start` is known to be below `end`.
+    pub always_runs: bool,
     /// An estimate, for costs.
     pub trips: u64,
     pub initial: Vec<Value>,

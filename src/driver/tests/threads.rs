@@ -75,7 +75,7 @@ fn products_with_small_results_split_k() {
     check_divided(&product("f32", [1, 3001, 301]), 2);
     check_divided(&product("f32", [37, 4003, 35]), 2);
     check_divided(&product("s32", [37, 4003, 35]), 2);
-    let merged = "x = f32[1,2003] parameter(0)  v = f32[2003,290] parameter(1)  w = f32[2003,150] parameter(2)
+    let merged = "x = f32[1,4003] parameter(0)  v = f32[4003,290] parameter(1)  w = f32[4003,150] parameter(2)
         both = concatenate(v, w), dimensions={1}
         p = f32[1,440] dot(x, both), lhs_contracting_dims={1}, rhs_contracting_dims={0}  ROOT r = negate(p)";
     check_divided(merged, 2);

@@ -226,7 +226,11 @@ impl<'c> Translator<'c, '_> {
     fn counted_loop(&mut self, looped: &Loop) -> Result<()> {
         let (before, body, after) = (self.current_block(), self.new_block(), self.new_block());
         let (start, end) = (self.get(looped.start).into_int_value(), self.get(looped.end).into_int_value());
-        let runs = self.builder.build_int_compare(inkwell::IntPredicate::SLT, start, end, "")?;
+        // Each test that is left out spares the CPU's code generator a block or two.
+        let runs = match looped.always_runs && self.convention == Convention::Cpu {
+            true => self.context.bool_type().const_all_ones(),
+            false => self.builder.build_int_compare(inkwell::IntPredicate::SLT, start, end, "")?,
+        };
         self.builder.build_conditional_branch(runs, body, after)?;
 
         self.builder.position_at_end(body);

@@ -132,7 +132,11 @@ impl Share {
         });
         let count = b.sub(end, start);
         let start = if part.count.high() == 1 { 0.into() } else { b.as_index(start, 0, most - 1) };
-        Self::Varying { start, count: b.as_index(count, 0, ceil_div(most, part.count.low())), most }
+        Self::Varying {
+            start,
+            count: b.as_index(count, trips.low() / part.count.high(), ceil_div(most, part.count.low())),
+            most,
+        }
     }
 
     pub fn for_each(&self, b: &mut Builder, body: impl FnOnce(&mut Builder, Expr)) {

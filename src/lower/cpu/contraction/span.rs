@@ -1,7 +1,7 @@
 //! The range of M, N or K that one task, block or strip covers.
 
 use crate::index::Expr;
-use crate::kernel::Builder;
+use crate::kernel::{Binary, Builder};
 use crate::lower::ceil_div;
 use crate::lower::cpu::tasks::{Part, Share};
 
@@ -39,11 +39,17 @@ impl Span {
             return Self::up_to(b, &part.number * step, step, total, end);
         };
         let (start, most, ends_early) = (start * unit, count * unit, end.as_constant() != Some(total));
-        if !ends_early && total % unit == 0 {
-            return Self { start, count: most, step, total, ends_early };
-        }
-        let excess = b.clamp_index(&(&start + &most - end), unit);
-        Self { count: b.clamp_index(&(most - excess), step.min(total) + 1), start, step, total, ends_early }
+        let count = if ends_early {
+            let excess = b.clamp_index(&(&start + &most - end), unit);
+            b.clamp_index(&(most - excess), step.min(total) + 1)
+        } else if total % unit != 0 {
+            let (most, room) = (b.index_value(&most), b.index_value(&(end - &start)));
+            let count = b.binary(Binary::Min, most, room);
+            b.as_index(count, 1, step.min(total))
+        } else {
+            most
+        };
+        Self { start, count, step, total, ends_early }
     }
 
     /// The piece of at most `step` that starts at `offset` within this one. `step` divides the start of each.

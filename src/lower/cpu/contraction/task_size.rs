@@ -35,6 +35,8 @@ const K_PARTS: [i64; 7] = [2, 4, 8, 16, 32, 64, 128];
 /// halving the second time is worth 2% of the first.
 const MANY_THREADS: i64 = 32;
 const MANY_THREADS_WEIGHT: f64 = 0.03;
+/// A product that takes less time than so many dispatches is not split, as the estimate is too rough for it. A guess.
+const LEAST_SPLIT_DISPATCHES: f64 = 16.0;
 /// A split is not searched if its partial sums alone cost more than this fraction of the product. A guess.
 const MOST_PARTIAL_FRACTION: f64 = 0.1;
 
@@ -178,6 +180,7 @@ impl Estimate {
         splits.dedup();
         splits.retain(|&own_blocks| {
             own_blocks < blocks
+                && cycles > LEAST_SPLIT_DISPATCHES * self.cpu.dispatch_cycles
                 && partial_sum_cycles(product, ceil_div(blocks, own_blocks)) < MOST_PARTIAL_FRACTION * cycles
                 && product.blocks(own_blocks, 1).levels() == 0
         });
