@@ -40,6 +40,25 @@ unsafe impl GlobalAlloc for ExitWhenExhausted {
     }
 }
 
+/// Defines functions that inkwell mentions and we never call. llvm-sys's own would link all of LLVM's back ends, whose
+/// constructors run at every start.
+macro_rules! unused_initialisers {
+    ($($name:ident)*) => {$(
+        // SAFETY: the linker takes llvm-sys's definition only if there is no other.
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() {
+            unreachable!("each back end is initialised by its name")
+        }
+    )*};
+}
+
+unused_initialisers! {
+    LLVM_InitializeAllAsmParsers LLVM_InitializeAllAsmPrinters LLVM_InitializeAllDisassemblers
+    LLVM_InitializeAllTargetInfos LLVM_InitializeAllTargetMCs LLVM_InitializeAllTargets
+    LLVM_InitializeNativeAsmParser LLVM_InitializeNativeAsmPrinter LLVM_InitializeNativeDisassembler
+    LLVM_InitializeNativeTarget
+}
+
 fn main() -> std::process::ExitCode {
     // A write past `ulimit -f` then fails as on a full disk, and does not kill the process.
     // SAFETY: ignoring a signal installs no handler.
