@@ -9,6 +9,8 @@ use num_complex::Complex64;
 /// Elements this small count as zero.
 pub const NEGLIGIBLE: f64 = f64::MIN_POSITIVE / f64::EPSILON;
 
+const STALLED_SWEEPS: usize = 25;
+
 /// The matrix is Z T Z^H.
 pub struct Schur<T> {
     pub t: Matrix<T>,
@@ -25,7 +27,11 @@ impl<T: Number> Schur<T> {
         let (mut end, mut sweeps) = (n, 0);
         while end > 0 {
             let last = end - 1;
-            let first = (1..end).rev().find(|&k| form.splits_at(k)).unwrap_or(0);
+            // Once the iteration has stalled, an element need only be small beside the whole matrix.
+            let largest = || form.t.elements.iter().fold(0.0, |most, x| x.l1_norm().max(most));
+            let negligible =
+                if sweeps < STALLED_SWEEPS { NEGLIGIBLE } else { NEGLIGIBLE.max(f64::EPSILON * largest()) };
+            let first = (1..end).rev().find(|&k| form.splits_at(k, negligible)).unwrap_or(0);
             if first > 0 {
                 form.t[(first, first - 1)] = T::ZERO;
             }
@@ -45,7 +51,7 @@ impl<T: Number> Schur<T> {
     }
 
     /// Ahues and Tisseur's test of whether the subdiagonal element in row k is negligible.
-    fn splits_at(&self, k: usize) -> bool {
+    fn splits_at(&self, k: usize, negligible: f64) -> bool {
         let size = |i, j| self.t[(i, j)].l1_norm();
         let (below, above, gap) = (size(k, k - 1), size(k - 1, k), (self.t[(k - 1, k - 1)] - self.t[(k, k)]).l1_norm());
         let mut nearby = size(k - 1, k - 1) + size(k, k);
@@ -55,7 +61,7 @@ impl<T: Number> Schur<T> {
         let scale = below.max(above) + size(k, k).max(gap);
         let product = |x: f64, y: f64| x.min(y) * (x.max(y) / scale);
         let harmless = product(below, above) <= NEGLIGIBLE.max(f64::EPSILON * product(size(k, k), gap));
-        below <= NEGLIGIBLE || (below <= f64::EPSILON * nearby && harmless)
+        below <= negligible || (below <= f64::EPSILON * nearby && harmless)
     }
 
     /// The eigenvalue of the last 2x2 block that is nearer its last element. Every tenth shift breaks cycles.

@@ -8,6 +8,9 @@ use crate::kernel::Prim;
 
 /// After this many sweeps without a deflation, a shift is chosen to break a cycle.
 const EXCEPTIONAL_PERIOD: i64 = 10;
+/// After this many, an element is negligible if it is so beside the whole block. Beside a zero diagonal, flushing can
+/// end a sweep's bulge before the element is small enough for the usual test.
+const STALLED_SWEEPS: i64 = 25;
 
 /// Arrays: H, padded as `LinalgStep::SWEEP_WINDOW` says, which becomes T; `with_vectors`, the adjoint of Q, which
 /// becomes that of Z; the real and the imaginary parts of the eigenvalues; and how many of those were not found.
@@ -23,9 +26,18 @@ pub fn iterate(arguments: &mut Arguments, with_vectors: bool) {
         let (h, vectors) = (h.at(matrix), vectors.map(|vectors| vectors.at(matrix)));
         let (real, imaginary) = (real.at(matrix), imaginary.at(matrix));
         let (end, sweeps) = (code.variable(code.int(n)), code.variable(code.int(0)));
+        let first = code.variable(code.int(0));
         code.repeat_while(n * (most_sweeps + 1), |_| {
-            let last = end.get() - 1;
-            let block = Block { h, vectors, n, first: split(h, last), last };
+            let (last, zero) = (end.get() - 1, h.zero(1).re);
+            let negligible = code.variable(zero.like(zero.negligible()));
+            code.when(sweeps.get().ge(STALLED_SWEEPS), || {
+                code.each(first.get(), last, |k| {
+                    let largest = corner(h, k + 1).map(Number::taxicab_size).into_iter().fold(zero, Term::larger);
+                    negligible.update(|negligible| negligible.larger(largest * zero.epsilon()));
+                });
+            });
+            first.set(split(h, last, negligible.get()));
+            let block = Block { h, vectors, n, first: first.get(), last };
             let is_finished = (last - block.first).lt(if h.parts() == 1 { 2 } else { 1 });
             let finish = || {
                 imaginary.set(last, h.at(last).get(last).imag());
@@ -52,10 +64,10 @@ pub fn iterate(arguments: &mut Arguments, with_vectors: bool) {
 }
 
 /// Finds the last negligible subdiagonal element up to row `last`, by Ahues and Tisseur's test, and makes it zero.
-/// Gives its row, or 0.
-fn split<'b>(h: Array<'b>, last: Term<'b>) -> Term<'b> {
+/// Gives its row, or 0. One of at most `negligible` always is.
+fn split<'b>(h: Array<'b>, last: Term<'b>, negligible: Term<'b>) -> Term<'b> {
     let (code, zero) = (h.code(), h.zero(1));
-    let (epsilon, negligible) = (zero.re.epsilon(), zero.re.negligible());
+    let epsilon = zero.re.epsilon();
     let size = |i: Term<'b>, j: Term<'b>| h.at(i).get(j).taxicab_size();
     let first = code.variable(code.int(0));
     code.repeat_while(last, |count| {
@@ -140,7 +152,9 @@ fn standardise(block: Block) -> Term {
         set([step.mul_add(scale, d), b - c, zero, d - product.re / step * scale]);
     };
     code.either(discriminant.ge(4.0 * a.epsilon()), apart, || {
-        code.when(a.ne(d), || {
+        // Their difference may be flushed.
+        new[3].set(a);
+        code.when((d - a).ne(0.0), || {
             let doubled = direction((b + c).abs(), (d - a).times_sign_of(b + c));
             let turn = direction(doubled.re + 1.0, doubled.imag());
             let [[a, b], [c, d]] = [[a, b], [c, d]].map(|row| rotate(turn, row));

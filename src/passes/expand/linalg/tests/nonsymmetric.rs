@@ -180,3 +180,22 @@ fn a_matrix_that_is_not_finite_fails_alone() {
         }
     }
 }
+
+/// Their diagonals stay at or near zero, so that deflation and the last rotations meet flushed numbers.
+#[test]
+fn skew_symmetric_matrices_have_imaginary_eigenvalues_at_any_scale() {
+    let mut rng = Rng::with_seed(4);
+    let mut matrices = Vec::from_iter((0..600).map(|number| {
+        let (a, scale) = (Matrix::random(&mut rng, F32, 5, 5), 2f64.powi(number % 40));
+        a.map(|i, j, x| (x - a.at(j, i)) * scale * f64::from(i.abs_diff(j) == 1))
+    }));
+    let flushed_gap = Matrix::of(&[[2e-38, 1.0], [-1.0, 2.5e-38]]);
+    matrices.push(Matrix::new(5, 5, |i, j| if i.max(j) < 2 { flushed_gap.at(i, j) } else { 0.0.into() }));
+    for (a, Solution { values, info, .. }) in gees(F32, &matrices, b'V').iter().flat_map(|all| matrices.iter().zip(all))
+    {
+        // A normal matrix has the sum of squares of its eigenvalues.
+        let squares: f64 = (0..25).map(|at| a.at(at / 5, at % 5).norm_sqr()).sum();
+        let found: f64 = values.iter().map(|value| value.im * value.im).sum();
+        assert!(*info == 0.0 && (found / squares - 1.0).abs() < tolerance(F32), "{a:?}: {values:?}");
+    }
+}
