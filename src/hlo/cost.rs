@@ -12,7 +12,7 @@ pub fn arithmetic_cost(op: &Op, ty: ElementType) -> u32 {
         _ => 0,
     };
     match op {
-        Op::Ternary(TernaryOp::Select) => 1,
+        Op::Ternary(TernaryOp::Select) | Op::Gather(_) => 1,
         Op::BitcastConvert => 0,
         Op::Unary(op) => unary(*op, ty) + widen_and_round,
         Op::Binary(op) => binary(*op, ty) + widen_and_round,

@@ -12,15 +12,16 @@
 //! zeros. No sum takes a term from another group, even times zero, so infinities and NaNs stay within their own.
 
 use crate::array::{ArrayShape, ElementType};
-use crate::hlo::formula::{Formula, Term};
+use crate::hlo::formula::{Formula, Term, repeat};
 use crate::hlo::indexing::{other_dims, pick};
 use crate::hlo::{BinaryOp, Builder, Cumulative, DotSpec, InstId, Op, RaggedDotSpec, ScatterSpec, SliceIndexing};
 
 /// What each block costs beyond its rows, in rows: packing its matrix, or storing and adding its product. Guesses.
 const PACKING_ROWS: i64 = 24;
 const ADDING_ROWS: i64 = 96;
-/// With a ragged depth each block's product is stored, so there are at most this many for each group.
-const MOST_PRODUCTS_PER_GROUP: i64 = 3;
+/// With a ragged depth each block's product is stored, so a loop takes the blocks with about this many elements at a
+/// time. They fill a GPU, and stay in a CPU's last cache.
+const PRODUCT_ELEMENTS: i64 = 1 << 22;
 
 pub fn ragged_dot(b: &mut Builder, spec: &RaggedDotSpec, operands: &[InstId], result: &ArrayShape) -> InstId {
     if operands.iter().any(|&operand| b.array(operand).element_count() == 0) {
@@ -80,25 +81,33 @@ fn ragged_depth<'f>(spec: &RaggedDotSpec, lhs: Term<'f>, rhs: Term<'f>, sizes: T
     let groups = Groups::new(sizes, &pick(&dims, &[&dot.lhs_batch[..], outer].concat()), dims[ragged[0]]);
     let batches: i64 = pick(&dims, &dot.lhs_batch).iter().product();
 
-    let blocks = Blocks::new(groups, ADDING_ROWS, MOST_PRODUCTS_PER_GROUP * groups.count);
-    let (count, rows) = (groups.lists * blocks.count, blocks.rows());
-    let is_padding = rows.ge(groups.ends.take_each(2, blocks.groups()).reshape(&[groups.lists, blocks.count, 1]));
-    let in_blocks = |side: Term<'f>, batch: &[usize], contracting: &[usize]| {
+    let listed = |side: Term<'f>, batch: &[usize], contracting: &[usize]| {
         let [outer, ragged, inner] = around(contracting, contracting[outer.len()]);
         let free = other_dims(side.dims().len(), &[batch, contracting].concat());
-        let side = merged(side, &[&[batch, outer].concat(), ragged, inner, &free]);
-        let [lists, _, inner, free] = side.sizes();
-        let masked =
-            side.take_each(1, rows).unless(is_padding.reshape(&[lists, blocks.count * blocks.size, 1, 1]), 0.0);
-        masked.reshape(&[count, blocks.size * inner, free])
+        merged(side, &[&[batch, outer].concat(), ragged, inner, &free])
     };
-    let lhs = in_blocks(lhs, &dot.lhs_batch, &dot.lhs_contracting);
-    let rhs = in_blocks(rhs, &dot.rhs_batch, &dot.rhs_contracting);
-    let products = batched_dot(dot, lhs, 1, rhs, ty.accumulator());
+    let (lhs, rhs) =
+        (listed(lhs, &dot.lhs_batch, &dot.lhs_contracting), listed(rhs, &dot.rhs_batch, &dot.rhs_contracting));
+    let (lists, [m, n]) = (groups.lists, [lhs, rhs].map(|side| side.dims()[3]));
+
+    let blocks = Blocks::new(groups, ADDING_ROWS, (PRODUCT_ELEMENTS / (lists * m * n)).max(1));
+    let (rows, owners, at_once, size) = (blocks.rows(), blocks.groups(), blocks.at_once, blocks.size);
+    let is_padding = rows.ge(groups.ends.take_each(2, owners).reshape(&[lists, blocks.count, 1]));
     // The result is [group, batch, ...]. The blocks that no group needs fall outside it.
-    let owners = blocks.groups().reshape(&[batches, count / batches]);
-    let targets = owners * batches as u64 + owners.positions(0).convert(owners.ty);
-    sum_by_target(products, targets.reshape(&[count]), groups.count * batches).convert(ty)
+    let owners = owners.reshape(&[batches, lists / batches * blocks.count]);
+    let targets = (owners * batches as u64 + owners.positions(0).convert(owners.ty)).reshape(&[lists, blocks.count]);
+    let (fixed, zeros) =
+        ([lhs, rhs, rows, is_padding, targets], lhs.zeros(ty.accumulator(), &[groups.count * batches, m, n]));
+    let [sums] = repeat(blocks.count / at_once, fixed, [zeros], |trip, [lhs, rhs, by_block @ ..], [sums]| {
+        let [rows, is_padding, targets] = by_block.map(|all| all.window(1, trip * at_once as u64, at_once));
+        let [lhs, rhs] = [lhs, rhs].map(|side| {
+            let [_, _, inner, free] = side.sizes();
+            let masked = side.take_each(1, rows).unless(is_padding.reshape(&[lists, at_once * size, 1, 1]), 0.0);
+            masked.reshape(&[lists * at_once, size * inner, free])
+        });
+        [add_by_target(sums, batched_dot(dot, lhs, 1, rhs, sums.ty), targets.reshape(&[lists * at_once]))]
+    });
+    sums.convert(ty)
 }
 
 /// The dimensions of a list that come before `dim`, that one alone, and those after it.
@@ -121,10 +130,8 @@ fn batched_dot<'f>(like: &DotSpec, lhs: Term<'f>, lhs_depth: usize, rhs: Term<'f
     lhs.build(|b| b.push(Op::Dot(Box::new(spec)), &[lhs.id, rhs.id], ArrayShape::new(ty, [count, rows, columns])))
 }
 
-/// `count` matrices, each the sum of those that have it as their target.
-fn sum_by_target<'f>(matrices: Term<'f>, targets: Term<'f>, count: i64) -> Term<'f> {
-    let [_, rows, columns] = matrices.sizes();
-    let zeros = matrices.zeros(matrices.ty, &[count, rows, columns]);
+/// Adds each matrix to the sum that is its target.
+fn add_by_target<'f>(sums: Term<'f>, matrices: Term<'f>, targets: Term<'f>) -> Term<'f> {
     let indexing = SliceIndexing {
         window_dims: vec![1, 2],
         collapsed_dims: vec![0],
@@ -134,7 +141,7 @@ fn sum_by_target<'f>(matrices: Term<'f>, targets: Term<'f>, count: i64) -> Term<
     };
     matrices.build(|b| {
         let spec = ScatterSpec { indexing, unique_indices: false, combiner: b.combiner(BinaryOp::Add, matrices.ty) };
-        b.apply(Op::Scatter(Box::new(spec)), &[zeros.id, targets.id, matrices.id])
+        b.apply(Op::Scatter(Box::new(spec)), &[sums.id, targets.id, matrices.id])
     })
 }
 
@@ -188,6 +195,8 @@ struct Blocks<'f> {
     size: i64,
     /// In each list.
     count: i64,
+    /// How many of those are taken together. It divides them.
+    at_once: i64,
     /// Like the groups' sizes: the rows that pad each group.
     padding: Term<'f>,
     /// [lists, blocks, groups]: whether a block comes after a group.
@@ -195,16 +204,18 @@ struct Blocks<'f> {
 }
 
 impl<'f> Blocks<'f> {
-    /// With the size that makes the least work, if a block costs `overhead` more rows and there may be `most` of them.
-    fn new(groups: Groups<'f>, overhead: i64, most: i64) -> Self {
+    /// With the size that makes the least work, if a block costs `overhead` more rows.
+    fn new(groups: Groups<'f>, overhead: i64, most_at_once: i64) -> Self {
         let count_of = |size: i64| (groups.rows + groups.count.min(groups.rows) * (size - 1)) / size;
         let round_sizes = (0..=groups.rows.ilog2()).flat_map(|power| [1 << power, 3 << power]);
-        let sizes = round_sizes.map(|size: i64| size.min(groups.rows)).filter(|&size| count_of(size) <= most);
+        let sizes = round_sizes.map(|size: i64| size.min(groups.rows));
         let size = sizes.min_by_key(|&size| count_of(size) * (size + overhead)).expect("a block of all the rows");
-        let (count, step) = (count_of(size), size as u64);
+        let trips = (count_of(size) - 1) / most_at_once + 1;
+        let at_once = (count_of(size) - 1) / trips + 1;
+        let (count, step) = (trips * at_once, size as u64);
         let padded_sizes = (groups.sizes + (step - 1)) / step * step;
         let is_after = (groups.numbers(count) * step).ge(running_totals(padded_sizes));
-        Self { groups, size, count, padding: padded_sizes - groups.sizes, is_after }
+        Self { groups, size, count, at_once, padding: padded_sizes - groups.sizes, is_after }
     }
 
     /// [lists, blocks, 1]: each block's group, or the number of groups if none needs it.

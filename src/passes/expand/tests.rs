@@ -189,6 +189,17 @@ fn ragged_dots_keep_groups_of_any_sizes_apart() {
 }
 
 #[test]
+fn a_ragged_depth_with_large_products_holds_one_at_a_time() {
+    let entry =
+        "a = f32[512,2048] parameter(0)  g = s32[4] parameter(1)  ROOT r = f32[4,2048,2048] ragged-dot(a, a, g),
+        lhs_contracting_dims={0}, rhs_contracting_dims={0}, lhs_ragged_dims={0}";
+    let reduced = reduced_to_core(&module("", entry)).unwrap();
+    let insts = reduced.post_order().into_iter().flat_map(|id| &reduced[id].insts);
+    let products = Vec::from_iter(insts.filter(|inst| matches!(inst.op, Op::Dot(_))).map(|it| &it.shape.array().dims));
+    assert_eq!(products, [&[1, 2048, 2048]]);
+}
+
+#[test]
 fn ragged_dots_multiply_each_row_about_once() {
     for (rhs, result, dims) in [
         ("64,32,32", "16384,32", "lhs_contracting_dims={1}, rhs_contracting_dims={1}, rhs_group_dims={0}"),
