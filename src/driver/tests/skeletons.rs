@@ -225,6 +225,19 @@ fn a_staged_scatter_applies_colliding_updates_in_order_and_drops_those_outside()
 }
 
 #[test]
+fn a_staged_scatter_drops_a_constant_index_that_is_outside() {
+    for index in [-1, -7, 16] {
+        let entry = format!(
+            "x = f32[16] parameter(0)  u = f32[64] parameter(1)  v = exponential(u)
+            c = s32[] constant({index})  i = s32[64,1] broadcast(c), dimensions={{}}
+            ROOT r = f32[16] scatter(x, i, v), update_window_dims={{}}, inserted_window_dims={{0}},
+                scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=f"
+        );
+        check("f { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }", &entry, numbers, EXACT);
+    }
+}
+
+#[test]
 fn a_scatter_that_does_not_round_may_go_to_copies() {
     for (ty, op) in [("s32", "add"), ("f32", "minimum"), ("pred", "xor")] {
         let combiner = format!("f {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  ROOT r = {op}(a, b) }}");

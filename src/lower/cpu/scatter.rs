@@ -57,6 +57,8 @@ pub fn staged_body(e: &mut Elements, b: &mut Builder, loops: &Loops, index: &[Ex
         buffer
     };
     let (target, inside) = loops.scatter_target(e, b, index);
+    // A constant index gives a target that may be out of bounds.
+    let last = target.high().clamp(0, root.shape.arrays()[0].element_count() - 1);
     let offsets = b.narrow_index_value(&target);
     let offsets = b.select(inside, offsets, -1);
     let offsets = stage(b, offsets);
@@ -70,10 +72,10 @@ pub fn staged_body(e: &mut Elements, b: &mut Builder, loops: &Loops, index: &[Ex
     b.repeat(i64::from(lanes) / unrolled, |b, trip| {
         for lane in (0..unrolled).map(|step| &trip * unrolled + step) {
             let offset = b.load(offsets, &lane);
-            let is_inside = b.compare(Predicate::ULe, offset, target.high());
+            let is_inside = b.compare(Predicate::ULe, offset, last);
             b.when(is_inside, |b| {
                 let offset = b.cast(Cast::Unsigned, offset, Prim::I64);
-                let offset = b.as_index(offset, target.low(), target.high());
+                let offset = b.as_index(offset, 0, last);
                 let own = updates.iter().map(|&(ty, all, staged)| staged.map_or(all, |it| load(b, it, ty, &lane)));
                 let own = Vec::from_iter(own);
                 loops.combine_at(e, b, &offset, &own);
