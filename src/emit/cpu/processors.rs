@@ -96,9 +96,12 @@ impl Level {
     /// has in full.
     pub fn of(cpu: &str, features: &str) -> Self {
         let has = |name: &str| features.split(',').any(|feature| feature.strip_prefix('+') == Some(name));
-        let suits = |&level: &Self| level != Self::Avx512Bf16 || cpu.starts_with("znver");
-        let levels = X86_64.into_iter().map(|(level, _)| level).filter(suits);
+        let levels = X86_64.into_iter().map(|(level, _)| level).filter(|&level| level <= Self::highest_for(cpu));
         levels.filter(|level| level.features().all(has)).max().unwrap_or(Self::Sse2)
+    }
+
+    pub fn highest_for(cpu: &str) -> Self {
+        if cpu.starts_with("znver") { Self::Avx512Bf16 } else { Self::Avx512Popcount }
     }
 
     /// The level once `features`, such as `+avx2` and `-avx512f`, are applied in order. Each brings or takes its level whole.

@@ -78,10 +78,11 @@ impl CpuTarget {
         let cpu = options.cpu.as_deref().or((!features.is_empty()).then_some("generic"));
         let target = Self::new(options.triple.as_deref(), cpu)?;
         let (instructions, used): (_, Vec<&str>) = match target.instructions {
-            Instructions::X86_64(level) => (
-                Instructions::X86_64(level.changed_by(&features)),
-                Level::Avx512Bf16.features().chain(["sse", "sse2"]).collect(),
-            ),
+            Instructions::X86_64(level) => {
+                let used = Vec::from_iter(Level::highest_for(&target.cpu).features().chain(["sse", "sse2"]));
+                let changes = Vec::from_iter(features.iter().copied().filter(|(_, name)| used.contains(name)));
+                (Instructions::X86_64(level.changed_by(&changes)), used)
+            }
             Instructions::Aarch64 => (Instructions::Aarch64, vec!["neon", "fp-armv8"]),
         };
         let unused = features.iter().filter(|(is_added, name)| *is_added && !used.contains(name));
