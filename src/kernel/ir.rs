@@ -102,6 +102,8 @@ pub enum Binary {
     Xor,
     Shl,
     LShr,
+    /// The bits that it drops are zero.
+    ExactLShr,
     AShr,
 }
 

@@ -83,8 +83,8 @@ pub fn touched(step: &Step, program: &Program) -> Vec<(Slice, bool)> {
     }
 }
 
-/// A donated parameter may be its result's memory. But the one step that reads it is its copy to there, and no other
-/// can write there before that copy, or be in its batch.
+/// A donated parameter may be its result's memory. But the one step that reads it is its copy to the result, with
+/// which any other step that touches the result conflicts.
 fn overlap(a: Slice, b: Slice) -> bool {
     a.space == b.space && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes
 }

@@ -183,7 +183,7 @@ impl<'c> Translator<'c, '_> {
             Binary::Or => Code::Or,
             Binary::Xor => Code::Xor,
             Binary::Shl => Code::Shl,
-            Binary::LShr => Code::LShr,
+            Binary::LShr | Binary::ExactLShr => Code::LShr,
             Binary::AShr => Code::AShr,
             Binary::Min if prim.is_float() => return intrinsic("llvm.minimum"),
             Binary::Max if prim.is_float() => return intrinsic("llvm.maximum"),
@@ -193,6 +193,9 @@ impl<'c> Translator<'c, '_> {
             Binary::UMax => return intrinsic("llvm.umax"),
         };
         let result = self.builder.build_binop(opcode, operands[0], operands[1], "")?;
+        if let Some(shift) = result.as_instruction_value().filter(|_| op == Binary::ExactLShr) {
+            shift.set_exact_flag(true)?;
+        }
         let divides_by_variable =
             matches!((op, operands[1]), (Binary::UDiv | Binary::URem, BasicValueEnum::IntValue(by)) if !by.is_const());
         if !divides_by_variable || self.convention != Convention::Cpu {

@@ -18,6 +18,7 @@ use super::scatter::{may_stage, partitioned_scatter, staged_body};
 use super::tasks::{Grid, Part, Share, task_count};
 use super::transposing::transposing;
 use super::vectors::register_lanes;
+use crate::array::ElementType;
 use crate::hlo::Op;
 use crate::index::{Expr, delinearize, vector_at};
 use crate::kernel::{Builder, Kernel, Node, vector_pieces};
@@ -147,7 +148,19 @@ fn with_best_width(loops: &Loops, mut best: Candidate) -> Candidate {
         return best;
     }
     let (register, length) = (register_lanes(&loops.fusion.machine), merged_length(loops, &best.schedule.vector_dims));
-    for lanes in UNROLL_FACTORS.map(|factor| factor * register).into_iter().filter(|&lanes| lanes <= length) {
+    // Two registers of words are narrowed and stored as one, by a shuffle whose gain the estimate does not see.
+    let is_bf16 = loops.fusion.computation.result_shape().arrays().iter().all(|array| array.ty == ElementType::Bf16);
+    if is_bf16
+        && loops.fusion.machine.vector_bytes == 64
+        && best.schedule.lanes == register
+        && length % (2 * register) == 0
+    {
+        best = Candidate::new(loops, LoopSchedule { lanes: 2 * register, ..best.schedule });
+    }
+    let narrowest = best.schedule.lanes.max(register);
+    for lanes in
+        UNROLL_FACTORS.map(|factor| factor * register).into_iter().filter(|&lanes| narrowest < lanes && lanes <= length)
+    {
         let mut unrolled = Candidate::new(loops, LoopSchedule { lanes, ..best.schedule.clone() });
         // The remainder after the loop has copies of the body too.
         let copies = (lanes + length % lanes) / register;

@@ -12,7 +12,7 @@ use super::{Elements, load, store};
 use crate::array::ElementType;
 use crate::hlo::InstId;
 use crate::index::{Expr, lanes_of, linearize, vector_at};
-use crate::kernel::{BufferId, Builder, Cast, Prim, Value};
+use crate::kernel::{Binary, BufferId, Builder, Cast, Prim, Value};
 use crate::lower::extent::Extent;
 use crate::lower::math::memory_prim;
 
@@ -83,6 +83,6 @@ fn recall(b: &mut Builder, buffer: BufferId, ty: ElementType, offset: &Expr) -> 
         return load(b, buffer, ty, offset);
     }
     let word = b.load(buffer, offset);
-    let half = b.lshr(word, 16);
+    let half = b.binary(Binary::ExactLShr, word, 16);
     b.cast(Cast::Unsigned, half, Prim::I16)
 }

@@ -50,7 +50,7 @@ pub fn from_memory(b: &mut Builder, ty: ElementType, loaded: Value) -> Value {
 }
 
 pub fn to_memory(b: &mut Builder, ty: ElementType, value: Value) -> Value {
-    b.cast(Cast::Unsigned, value, memory_prim(ty))
+    narrow::top_halves_by_shuffle(b, value).unwrap_or_else(|| b.cast(Cast::Unsigned, value, memory_prim(ty)))
 }
 
 /// The element at a row-major position.

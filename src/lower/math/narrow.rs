@@ -2,7 +2,7 @@
 
 use super::term::Term;
 use crate::array::{ElementType, FloatFormat, Specials};
-use crate::kernel::{Binary, Prim};
+use crate::kernel::{Binary, Builder, Cast, Node, Prim, Value};
 
 pub fn format_of(ty: ElementType) -> FloatFormat {
     ty.float_format().expect("a float type")
@@ -108,6 +108,18 @@ pub fn round_exact(x: Term<'_>, ty: ElementType) -> Term<'_> {
 
 fn top_half(bits: Term<'_>) -> Term<'_> {
     (bits >> 16).unsigned_to(Prim::I16)
+}
+
+/// `value` as one shuffle, if it is a [`top_half`] of words that fill two of AVX-512's registers. Shifting and then
+/// narrowing each register takes five instructions, and LLVM does not find this.
+pub fn top_halves_by_shuffle(b: &mut Builder, value: Value) -> Option<Value> {
+    let Node::Cast(Cast::Unsigned, shifted) = *b.node(value) else { return None };
+    let Node::Binary(Binary::LShr, words, amount) = *b.node(shifted) else { return None };
+    let (lanes, is_top_half) = (b.lanes(value), [value, words].map(|it| b.prim(it)) == [Prim::I16, Prim::I32]);
+    (is_top_half && b.as_constant(amount) == Some(16) && b.machine.vector_bytes == 64 && lanes % 32 == 0).then(|| {
+        let halves = b.reinterpret(words, Prim::I16);
+        b.shuffle(halves, halves, (0..lanes).map(|lane| 2 * lane + 1))
+    })
 }
 
 /// Bits that are rounded to nearest, ties to even, once the lowest `dropped` of them are cut off.

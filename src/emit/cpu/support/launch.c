@@ -117,7 +117,7 @@ struct copies {
   uint64_t count, task_bytes;
 };
 
-// Guesses. Sharing moves the data between the cores' caches, so it pays once bytes times threads reach the last figure.
+// Guesses. Sharing moves data between the cores' caches, so it pays once bytes times threads reach SHARED_COPY_BYTES.
 enum { LEAST_COPY_TASK_BYTES = 8 << 10, MOST_COPY_TASK_BYTES = 128 << 10, SHARED_COPY_BYTES = 1 << 20 };
 
 static void copy_part(void *const *arguments, uint64_t task, char *workspace) {

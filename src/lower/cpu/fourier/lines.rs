@@ -28,7 +28,7 @@ pub struct Run {
     pub groups: i64,
 }
 
-/// The groups in a run, for a result of these sizes whose `lines` lie along `axis`. It is 1 if runs would not pay.
+/// The groups in a run, for a result of these sizes whose lines lie along `axis`. It is 1 if runs would not pay.
 ///
 /// Alone, a group stores one vector in each of many rows. If those are pages apart, each store waits for its cache line.
 pub fn groups_in_run(machine: &Machine, result: &ArrayShape, axis: usize) -> i64 {
