@@ -106,6 +106,7 @@ const COSTS: Costs = Costs {
     memory_byte: 1.5,
     kernel: 300.0,
     launch_bytes: 64 << 10,
+    shallow_depth: 6,
     // A part is long enough to be worth a task.
     reductions: ReductionParts {
         enough_rows: 16,

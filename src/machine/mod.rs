@@ -10,7 +10,7 @@ pub use cpu::{CpuModel, VectorUnit};
 pub use gpu::GpuModel;
 
 use crate::array::ElementType;
-use crate::hlo::{Contraction, Operands, Precision, Tiles};
+use crate::hlo::{Contraction, GemmSizes, Operand, Operands, Precision, Tiles};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
@@ -114,6 +114,8 @@ pub struct Costs {
     pub kernel: f64,
     /// The memory traffic that takes as long as launching a contraction does.
     pub launch_bytes: usize,
+    /// Up to this depth a dot takes as long as storing its result, which a loop does while it computes, and tiles after.
+    pub shallow_depth: i64,
     pub reductions: ReductionParts,
     /// With fewer rows than this, a scan along rows is cut into short blocks to make more of them.
     pub enough_scan_rows: i64,
@@ -141,7 +143,14 @@ pub struct ReductionParts {
 impl Machine {
     /// Whether a contraction gets a kernel of tiles.
     pub fn tiles(&self, contraction: &Contraction) -> bool {
-        contraction.tiles().is_some_and(|tiles| tiles == Tiles::Matrices || self.skeletons.matrix_vector)
+        /// A loop's vectors run along the columns, which must fill a few of them.
+        const LEAST_COLUMNS: i64 = 64;
+        let GemmSizes { n, k, .. } = contraction.sizes();
+        let suits_loop = k <= self.costs.shallow_depth
+            && n >= LEAST_COLUMNS
+            && !contraction.is_convolution()
+            && !contraction.contracts_minor_dim(Operand::Rhs);
+        !suits_loop && contraction.tiles().is_some_and(|it| it == Tiles::Matrices || self.skeletons.matrix_vector)
     }
 
     pub fn may_round_to_tf32(&self, precision: Precision) -> bool {
