@@ -16,14 +16,17 @@ pub struct Reflector<T> {
 impl<T: Number> Reflector<T> {
     /// The reflector whose adjoint takes x to a real multiple of the first axis, and that multiple.
     pub fn onto_axis(first: usize, mut x: Vec<T>) -> (Self, T) {
+        // A norm among the denormals would have too few digits to make a unitary reflector.
+        let scale = if x.iter().all(|x| x.abs() < f64::MIN_POSITIVE / f64::EPSILON) { f64::MIN_POSITIVE } else { 1.0 };
+        x.iter_mut().for_each(|x| *x = *x / scale);
         let head = std::mem::replace(&mut x[0], T::ONE);
         let tail_norm = x[1..].iter().fold(0.0, |norm: f64, x| norm.hypot(x.abs()));
         if tail_norm == 0.0 && head.im() == 0.0 {
-            return (Self { first, v: x, tau: T::ZERO }, head);
+            return (Self { first, v: x, tau: T::ZERO }, head * scale);
         }
         let beta = -head.abs().hypot(tail_norm).copysign(head.re());
         x[1..].iter_mut().for_each(|x| *x = x.over(head - T::real(beta)));
-        (Self { first, v: x, tau: (T::real(beta) - head) / beta }, T::real(beta))
+        (Self { first, v: x, tau: (T::real(beta) - head) / beta }, T::real(beta * scale))
     }
 
     /// Multiplies some columns of c by the adjoint from the left.

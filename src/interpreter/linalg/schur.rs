@@ -149,6 +149,8 @@ impl<T: Number> Schur<T> {
 
     /// Turns axis k to the direction (x, y) in the plane of k and k + 1.
     fn rotate(&mut self, k: usize, x: f64, y: f64) {
+        // Either may be denormal.
+        let [x, y] = [x, y].map(|part| part / x.abs().max(y.abs()));
         let (cosine, sine) = (x / x.hypot(y), y / x.hypot(y));
         let mix = |a: &mut Matrix<T>, p, q| (a[p], a[q]) = (a[p] * cosine + a[q] * sine, a[q] * cosine - a[p] * sine);
         let n = self.t.rows;
