@@ -57,5 +57,6 @@ fn is_tiled(computation: &Computation, id: InstId, machine: &Machine) -> bool {
     };
     // Products of small integers would have to shuffle their panels.
     let prepacks = machine.skeletons.prepacked_operands && it.accumulator().is_float();
-    machine.tiles(&it) || (prepacks && it.tiles_given(is_prepacked).is_some())
+    let has_weight = is_prepacked(it.operands.lhs) || is_prepacked(it.operands.rhs);
+    machine.tiles(&it) || (prepacks && has_weight && it.tiles_given(is_prepacked).is_some())
 }

@@ -64,3 +64,13 @@ fn each_fusion_has_the_kind_of_the_instruction_that_shapes_it() {
         assert_eq!(Vec::from_iter(fusions(entry).into_iter().map(|(_, kind, _)| kind)), [kind], "{entry}");
     }
 }
+
+#[test]
+fn a_shallow_dot_is_a_loop_and_a_deeper_one_is_tiled() {
+    for (depth, is_loop) in [(5, true), (16, false)] {
+        let operands =
+            format!("a = slice(x), slice={{[0:256], [0:{depth}]}}  b = slice(w), slice={{[0:{depth}], [0:256]}}");
+        let kinds = fusions(&format!("{operands}  ROOT y = f32[256,256] dot(a, b), DOT"));
+        assert!(matches!(&kinds[..], [(_, kind, _)] if (*kind == FusionKind::Loop) == is_loop), "{kinds:?}");
+    }
+}
