@@ -53,6 +53,10 @@ const FLAGS: &[&str] = &[
     "-fomit-frame-pointer",
 ];
 
+fn out_dir() -> Result<String> {
+    env::var("OUT_DIR").map_err(|error| format!("OUT_DIR: {error}"))
+}
+
 /// Gives the command's standard output.
 fn run(command: &mut Command) -> Result<String> {
     let output = command.output().map_err(|error| format!("cannot run {command:?}: {error}"))?;
@@ -110,7 +114,7 @@ fn read_layout(ir: &str) -> Result<Vec<LayoutField>> {
 fn compile_support() -> Result<()> {
     println!("cargo::rerun-if-changed={SOURCES}");
     println!("cargo::rerun-if-changed={COMMON_HEADER}");
-    let (clang, out) = (find_clang()?, env::var("OUT_DIR").map_err(|error| format!("OUT_DIR: {error}"))?);
+    let (clang, out) = (find_clang()?, out_dir()?);
     let mut rust = String::new();
     for (number, triple) in TRIPLES.iter().enumerate() {
         let layout = read_layout(&compile(&clang, triple, "layout", &["-S", "-emit-llvm", "-o", "-"])?)?;
@@ -134,10 +138,25 @@ fn compile_support() -> Result<()> {
     fs::write(&file, rust).map_err(|error| format!("cannot write {file}: {error}"))
 }
 
+/// Links the binary with LLVM's C++ library as an archive, where the system has one. The shared library would take a
+/// tenth of a small compilation to load and bind.
+fn link_cpp_library_statically() -> Result<()> {
+    let linker = env::var("RUSTC_LINKER").unwrap_or("cc".into());
+    let archive = PathBuf::from(run(Command::new(linker).arg("-print-file-name=libstdc++.a"))?);
+    if archive.is_absolute() {
+        // llvm-sys asks for the library by name, and the linker takes it from the first folder that has either kind.
+        let out = out_dir()?;
+        fs::write(format!("{out}/libstdc++.a"), format!("INPUT({archive:?})\n"))
+            .map_err(|error| format!("{out}: {error}"))?;
+        println!("cargo::rustc-link-arg-bins=-L{out}");
+    }
+    Ok(())
+}
+
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if env::var_os("CARGO_FEATURE_COMPILER").is_some()
-        && let Err(message) = compile_support()
+        && let Err(message) = compile_support().and_then(|()| link_cpp_library_statically())
     {
         message.lines().for_each(|line| println!("cargo::error={line}"));
     }
