@@ -31,7 +31,8 @@ use target::assembly;
 const VALUES_PER_UNIT: usize = 250;
 
 /// Kernels arrive vectorised, with values shared and lifted. InstCombine would move address arithmetic back into loops.
-const PASSES: &str = "function(mem2reg,simplifycfg)";
+/// ADCE removes the sums that `function/addresses.rs` has regrouped.
+const PASSES: &str = "function(mem2reg,adce,simplifycfg)";
 
 /// Names with a dot cannot meet a user's.
 const CONSTANTS_SYMBOL: &str = "xla_aot.constants";

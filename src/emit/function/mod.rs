@@ -1,11 +1,13 @@
 //! Translates a kernel to an LLVM function: its signature, buffers and control flow.
 
+mod addresses;
 mod gpu;
 mod nodes;
 
 pub use gpu::{Conversion, SHARED_MEMORY, shared_memory_symbol};
 
 use crate::kernel::{Block, BufferId, Call, Kernel, Loop, Node, Prim, Statement, Storage, Type, Value};
+use addresses::Streams;
 use anyhow::Result;
 use inkwell::AddressSpace;
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -64,8 +66,18 @@ pub fn define_kernel<'c>(
     builder.position_at_end(context.append_basic_block(function, ""));
     let values = vec![None; kernel.values.len()];
     let (buffers, trailing_zeros) = (Vec::new(), gpu::trailing_zeros(kernel));
-    let mut translator =
-        Translator { context, module, builder, function, kernel, convention, buffers, values, trailing_zeros };
+    let mut translator = Translator {
+        context,
+        module,
+        builder,
+        function,
+        kernel,
+        convention,
+        buffers,
+        values,
+        trailing_zeros,
+        streams: Streams::default(),
+    };
     translator.locate_buffers(symbol)?;
     translator.block(&kernel.body)?;
     translator.builder.build_return(None)?;
@@ -82,6 +94,8 @@ struct Translator<'c, 'a> {
     trailing_zeros: Vec<u32>,
     buffers: Vec<PointerValue<'c>>,
     values: Vec<Option<BasicValueEnum<'c>>>,
+    /// Of the current loop.
+    streams: Streams<'c>,
 }
 
 impl<'c> Translator<'c, '_> {
@@ -152,6 +166,9 @@ impl<'c> Translator<'c, '_> {
         // LLVM moves a variable to registers only if nothing computes with its address.
         if self.kernel.buffers[number].storage == Storage::Variable {
             return Ok(self.buffers[number]);
+        }
+        if let Some(address) = self.address_in_stream(buffer, offset)? {
+            return Ok(address);
         }
         self.advance(self.buffers[number], self.kernel.buffers[number].prim, self.get(offset))
     }
@@ -231,12 +248,15 @@ impl<'c> Translator<'c, '_> {
             true => self.context.bool_type().const_all_ones(),
             false => self.builder.build_int_compare(inkwell::IntPredicate::SLT, start, end, "")?,
         };
+        let streams = if self.convention == Convention::Cpu { self.start_streams(looped)? } else { Streams::default() };
         self.builder.build_conditional_branch(runs, body, after)?;
 
         self.builder.position_at_end(body);
         let counter = self.phis(&[looped.counter])?[0];
         let carried = self.phis(&looped.carried)?;
+        self.streams = self.move_streams(streams, looped.counter)?;
         self.block(&looped.body)?;
+        self.streams = Streams::default();
         let one = self.context.i64_type().const_int(1, false);
         let next = self.builder.build_int_nsw_add(counter.as_basic_value().into_int_value(), one, "")?;
         let mut again = self.builder.build_int_compare(inkwell::IntPredicate::NE, next, end, "")?;

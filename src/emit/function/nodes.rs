@@ -5,7 +5,7 @@ use crate::kernel::{Binary, Cast, Coordinate, Node, Predicate, Prim, Type, Unary
 use anyhow::{Context, Result};
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::intrinsics::Intrinsic;
-use inkwell::llvm_sys::core::{LLVMBuildFCmp, LLVMBuildFreeze, LLVMBuildICmp, LLVMBuildSelect, LLVMConstBitCast};
+use inkwell::llvm_sys::core::{LLVMBuildFCmp, LLVMBuildICmp, LLVMBuildSelect, LLVMConstBitCast};
 use inkwell::module::Linkage;
 use inkwell::types::{AsTypeRef, BasicType, BasicTypeEnum, VectorType};
 use inkwell::values::{
@@ -196,16 +196,7 @@ impl<'c> Translator<'c, '_> {
         if let Some(shift) = result.as_instruction_value().filter(|_| op == Binary::ExactLShr) {
             shift.set_exact_flag(true)?;
         }
-        let divides_by_variable =
-            matches!((op, operands[1]), (Binary::UDiv | Binary::URem, BasicValueEnum::IntValue(by)) if !by.is_const());
-        if !divides_by_variable || self.convention != Convention::Cpu {
-            return Ok(result);
-        }
-        // Strength reduction gives up on an address in which it sees a division that might be by zero. This hides it.
-        // SAFETY: `freeze` takes any value, and gives one of the same type.
-        Ok(unsafe {
-            BasicValueEnum::new(LLVMBuildFreeze(self.builder.as_mut_ptr(), result.as_value_ref(), c"".as_ptr()))
-        })
+        Ok(result)
     }
 
     fn compare(&self, predicate: Predicate, prim: Prim, operands: &[BasicValueEnum<'c>]) -> BasicValueEnum<'c> {
