@@ -1,9 +1,8 @@
 //! The addresses in a CPU's innermost loops, in the form that LLVM's strength reduction is quickest to work on.
 //!
 //! That pass tries many ways to regroup the terms of each address, which would take a quarter of the time to generate
-//! code, and it gives up on one with a division that might be by zero. So what does not change in the loop is summed
-//! before it and hidden behind a `freeze`, and accesses that differ by a constant share one pointer. The pass still
-//! chooses the induction variables and the addressing modes.
+//! code. So what does not change in the loop is summed before it and hidden behind a `freeze`, and accesses that differ
+//! by a constant share one pointer. The pass still chooses the induction variables and the addressing modes.
 
 use super::Translator;
 use crate::kernel::{Binary, Block, BufferId, Loop, Node, Statement, Storage, Value};
@@ -150,7 +149,8 @@ impl<'c> Translator<'c, '_> {
         self.advance(pointer, self.kernel.buffers[buffer.0 as usize].prim, count.into())
     }
 
-    fn freeze(&self, value: IntValue<'c>) -> IntValue<'c> {
+    /// The same value, of which LLVM's analyses know nothing.
+    pub(super) fn freeze(&self, value: IntValue<'c>) -> IntValue<'c> {
         // SAFETY: `freeze` takes any value, and gives one of the same type.
         unsafe { IntValue::new(LLVMBuildFreeze(self.builder.as_mut_ptr(), value.as_value_ref(), c"".as_ptr())) }
     }

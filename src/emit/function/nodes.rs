@@ -196,7 +196,14 @@ impl<'c> Translator<'c, '_> {
         if let Some(shift) = result.as_instruction_value().filter(|_| op == Binary::ExactLShr) {
             shift.set_exact_flag(true)?;
         }
-        Ok(result)
+        // Strength reduction gives up on an address in which it sees a division that might be by zero.
+        let divides_by_variable =
+            matches!((op, operands[1]), (Binary::UDiv | Binary::URem, BasicValueEnum::IntValue(by)) if !by.is_const());
+        Ok(if divides_by_variable && self.convention == Convention::Cpu {
+            self.freeze(result.into_int_value()).into()
+        } else {
+            result
+        })
     }
 
     fn compare(&self, predicate: Predicate, prim: Prim, operands: &[BasicValueEnum<'c>]) -> BasicValueEnum<'c> {
