@@ -61,20 +61,37 @@ impl Expr {
         })
     }
 
-    /// Applies `m × (x / m) + x % m = x` wherever both digits are present.
+    /// Applies `m × (x / m) + x % m = x` wherever both digits are present, and `m × (x / m % n) + x % m = x % (m n)`.
     pub(super) fn with_digits_rejoined(self) -> Self {
-        for (atom, coefficient) in self.terms() {
-            let Atom::Mod(dividend, modulus) = atom else { continue };
-            if !self.terms().iter().any(|(other, _)| matches!(other, Atom::Div(..))) {
-                break;
-            }
-            let upper = dividend.floor_div(*modulus) * (coefficient * modulus);
-            if upper.terms().iter().all(|term| self.terms().contains(term)) {
-                let others = self.terms().iter().filter(|term| term.0 != *atom && !upper.terms().contains(term));
-                let others = Self::new(others.cloned().collect(), self.constant_term() - upper.constant_term());
-                return others + &**dividend * *coefficient;
-            }
-        }
-        self
+        let rejoined = self
+            .terms()
+            .iter()
+            .find_map(|term| self.joined_to_quotient(term).or_else(|| self.joined_to_remainder(term)));
+        rejoined.unwrap_or(self)
+    }
+
+    fn joined_to_quotient(&self, (atom, coefficient): &(Atom, i64)) -> Option<Self> {
+        let Atom::Mod(dividend, modulus) = atom else { return None };
+        self.terms().iter().find(|(other, _)| matches!(other, Atom::Div(..)))?;
+        let upper = dividend.floor_div(*modulus) * (coefficient * modulus);
+        upper.terms().iter().all(|term| self.terms().contains(term)).then(|| {
+            let others = self.terms().iter().filter(|term| term.0 != *atom && !upper.terms().contains(term));
+            Self::new(others.cloned().collect(), self.constant_term() - upper.constant_term())
+                + &**dividend * *coefficient
+        })
+    }
+
+    fn joined_to_remainder(&self, term @ (atom, coefficient): &(Atom, i64)) -> Option<Self> {
+        let Atom::Mod(_, modulus) = atom else { return None };
+        self.terms().iter().find_map(|upper| {
+            let (Atom::Mod(quotient, upper_modulus), weight) = upper else { return None };
+            (coefficient.checked_mul(*modulus) == Some(*weight)).then_some(())?;
+            let whole = &**quotient * *modulus + atom.clone();
+            whole.terms().iter().all(|(other, _)| other != atom).then(|| {
+                let others = self.terms().iter().filter(|&other| other != term && other != upper);
+                Self::new(others.cloned().collect(), self.constant_term())
+                    + whole.modulo(modulus * upper_modulus) * *coefficient
+            })
+        })
     }
 }

@@ -14,12 +14,16 @@ fn random_expr(rng: &mut fastrand::Rng, vars: &[Expr], points: &[Vec<i64>], dept
     let positive = *rng.choice(&[1, 2, 3, 4, 6, 8, 12, 16]).unwrap();
     let signed = rng.i64(-9..=9);
     let each = |f: &dyn Fn(i64) -> i64| values.iter().map(|&value| f(value)).collect();
-    match rng.u8(..7) {
+    match rng.u8(..8) {
         0 => (inner.floor_div(positive), each(&|value| value.div_euclid(positive))),
         1 => (inner.modulo(positive), each(&|value| value.rem_euclid(positive))),
         2 => (inner * signed, each(&|value| value * signed)),
         3 => (inner + signed, each(&|value| value + signed)),
         4 => (inner.floor_div(positive) * positive + inner.modulo(positive), values),
+        5 => (
+            inner.floor_div(positive).modulo(3) * positive + inner.modulo(positive),
+            each(&|value| value.rem_euclid(3 * positive)),
+        ),
         _ => {
             let (other, others) = random_expr(rng, vars, points, depth - 1);
             (inner * positive + other, values.iter().zip(others).map(|(a, b)| a * positive + b).collect())
@@ -57,6 +61,16 @@ fn aligned_lanes_stay_contiguous() {
     let index = delinearize(&(var(0, 96) * 8 + Expr::lane(8)), &[12, 64]);
     assert_eq!(index[0].lanes(), 1);
     assert_eq!(index[1].split_lanes().0, Expr::lane(8));
+}
+
+#[test]
+fn lanes_stay_contiguous_across_the_rows_of_an_image_with_its_channels_first() {
+    for (height, width) in [(56, 56), (28, 28), (8, 14), (16, 7)] {
+        let index = delinearize(&vector_at(&var(0, 3 * height * width / 16), 16), &[3, height, width]);
+        let position =
+            linearize(&[index[0].clone(), var(1, 5), index[1].clone(), index[2].clone()], &[3, 5, height, width]);
+        assert_eq!(position.split_lanes().0, Expr::lane(16), "{height} by {width}");
+    }
 }
 
 #[test]
