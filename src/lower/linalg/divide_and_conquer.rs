@@ -121,7 +121,7 @@ impl<'b> Problem<'b> {
     fn deflate(self, found: Deflation<'b>, [start, middle, end]: [Term<'b>; 3]) -> Term<'b> {
         let (code, [sides, _, _, width]) = (start.code(), self.vectors.dims());
         let (before, joint) = (self.diagonal.get(middle - 1), self.beside.get(middle - 1));
-        let least_scale = joint.tiniest() / joint.epsilon();
+        let least_scale = joint.negligible();
         let (before, joint, one) = (before.to_double(), joint.to_double(), code.float(Prim::F64, 1.0));
         let is_singular = found.secular.spectrum == Spectrum::SingularValues;
         let factors = if is_singular { [before, joint] } else { [one, one.times_sign_of(joint)] };

@@ -28,9 +28,7 @@ pub fn panel(arguments: &mut Arguments) {
 
 fn swap_rows<'b>(strip: Array<'b>, first: Term<'b>, second: Term<'b>) {
     let j = strip.whole_row();
-    let [x, y] = [first, second].map(|row| strip.at(row).get(j));
-    strip.at(first).set(j, y);
-    strip.at(second).set(j, x);
+    strip.at(first).swap(j, strip.at(second), j);
 }
 
 /// As in BLAS, the pivot is the first of the largest, and a NaN only if it is first of all.
