@@ -29,7 +29,7 @@ const TRIPLES: &[Triple] = &[
 
 /// The C files that every triple shares.
 const PORTABLE_PARTS: &[&str] =
-    &["call", "cpus", "dispatch", "launch", "pool", "transfer", "exchange", "status", "callback", "ffi"];
+    &["call", "cpus", "dispatch", "launch", "pace", "pool", "transfer", "exchange", "status", "callback", "ffi"];
 
 const FLAGS: &[&str] = &[
     "-std=gnu11",

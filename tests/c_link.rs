@@ -113,6 +113,11 @@ fn two_models_run_in_a_c_program() {
 }
 
 #[test]
+fn short_steps_run_on_one_thread_while_that_is_quicker() {
+    Project::new(&[], &[]).passes("cc", &["-std=c11", &source("pace.c")]);
+}
+
+#[test]
 fn the_default_threads_keep_within_a_cpu_quota() {
     let project = Project::new(&[("axpy", AXPY)], &[]);
     project.link("cc", &[&source("quota.c"), "-Wl,--wrap=syscall,--wrap=sched_getaffinity"]);

@@ -21,7 +21,8 @@ impl Needs {
         if entries.iter().any(|entry| entry.ranges.is_some()) {
             needs.support.extend([Part::Dispatch, Part::Launch, Part::Pool]);
         }
-        let (batcher, parallel): (_, &[Part]) = (Batcher::new(program, machine), &[Part::Launch, Part::Pool]);
+        let (batcher, parallel): (_, &[Part]) =
+            (Batcher::new(program, machine), &[Part::Launch, Part::Pace, Part::Pool]);
         let mut pending = Vec::from_iter(program.routines.iter().flat_map(|routine| batcher.batches(&routine.steps)));
         while let Some(batch) = pending.pop() {
             let Batch::Alone(step) = batch else {

@@ -6,6 +6,7 @@ use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::artifact::*;
 use crate::index::Expr;
 use crate::kernel::{Access, Builder, Kernel, Prim};
+use crate::options::CompileOptions;
 use crate::plan::Routine;
 use crate::runtime::loader::{Image, system_symbol};
 use crate::runtime::tests::GuardPages;
@@ -90,7 +91,7 @@ fn multiply(len: u64, launches: u64) -> Program {
 
 #[test]
 fn each_task_runs_once_on_any_number_of_threads() {
-    for (len, launches) in [(1, 0), (1, 3), (2, 500), (37, 500), (200_000, 2)] {
+    for (len, launches) in [(1, 0), (1, 3), (2, 500), (37, 500), (37, 5000), (200_000, 2)] {
         let artifact = compile(&multiply(len, launches), &host(), len);
         let expected = array((0..len as i32).map(|x| x * (1 + launches as i32)));
         for threads in [0, 1, 2, 7] {
@@ -132,6 +133,26 @@ fn independent_steps_share_a_launch_and_others_keep_their_order() {
     for threads in [1, 2, 3, 7, 64] {
         let result = run(&artifact, threads, array(0..LEN as i32), &mut HostIo::default()).unwrap();
         assert!(result == expected, "on {threads} threads");
+    }
+}
+
+#[test]
+fn only_short_steps_that_use_the_pool_and_always_do_the_same_are_paced() {
+    let (x, y) = (slice(Space::Parameter(0), 0, 1), slice(Space::Result(0), 0, 1));
+    let [serial, short, long] = [0, 1, 2].map(|kernel| Step::Launch { kernel, args: vec![y, x] });
+    let program = program(Vec::from([1, 100, 100_000_000].map(|len| accumulate(len, 1))), Vec::new(), &[]);
+    let repeat = |count, step: &Step| Step::Repeat { count, body: vec![step.clone()] };
+    let search = Step::While { condition: Vec::new(), predicate: y, body: vec![serial.clone()] };
+    let batcher = Batcher::new(&program, &host().machine);
+    assert_eq!(batcher.paced_cycles(std::slice::from_ref(&serial)), None);
+    for (other, is_paced) in [
+        (repeat(10, &serial), true),
+        (repeat(1 << 30, &serial), false),
+        (repeat(10, &short), false),
+        (search, false),
+        (long, false),
+    ] {
+        assert_eq!(batcher.paced_cycles(&[short.clone(), other.clone()]).is_some(), is_paced, "{other:?}");
     }
 }
 
@@ -239,4 +260,17 @@ fn targets_are_resolved_or_refused() {
         assert!(refusal(triple, None).contains("is not supported"));
     }
     assert!(refusal("x86_64-linux-gnu", Some("neoverse-n1")).contains("not a known x86_64 processor"));
+}
+
+#[test]
+fn a_feature_brings_its_level_only_where_the_code_would_use_it() {
+    let dots = |cpu: &str, features: &[&str]| {
+        let (triple, features) = (Some("x86_64-linux-gnu".into()), features.iter().map(ToString::to_string).collect());
+        let options = CompileOptions { triple, cpu: Some(cpu.into()), features, ..CompileOptions::default() };
+        CpuTarget::of(&options).unwrap().machine.dots.len()
+    };
+    assert_eq!(dots("znver3", &["+avx512bf16"]), dots("znver4", &[]));
+    assert_eq!(dots("znver4", &["-avx512bf16"]) + 1, dots("znver4", &[]));
+    // Cooper Lake has it, but not all of the levels below it.
+    assert_eq!(dots("x86-64-v3", &["+avx512bf16"]), dots("x86-64-v3", &[]));
 }

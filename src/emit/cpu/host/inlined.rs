@@ -111,6 +111,7 @@ pub fn module<'c>(
         routes: &RefCell::default(),
         inlined: &Default::default(),
         batcher: None,
+        has_ranges: false,
     };
     let function = host.define_steps(|emitter| emitter.inlined_loop(looped))?;
     function.as_global_value().set_name(&symbol(number));

@@ -80,11 +80,14 @@ pub fn module<'c>(
     let inlined = &inlined.iter().map(|&looped| std::ptr::from_ref(looped)).zip(0..).collect();
     let layout = &Support::of(target.instructions).layout;
     let batcher = Some(&Batcher::new(program, &target.machine));
-    let host = Host { context, module: &module, program, layout, routes: &RefCell::default(), inlined, batcher };
-    let mut routines =
-        program.routines.iter().map(|routine| host.define_steps(|emitter| emitter.steps(&routine.steps)));
+    let routes = &RefCell::default();
+    let host = Host { context, module: &module, program, layout, routes, inlined, batcher, has_ranges: false };
+    let mut routines = program.routines.iter();
     for (number, entry) in entries.iter().enumerate() {
-        host.define_entry(number, entry, &routines.by_ref().take(entry.routine_count()).collect::<Result<Vec<_>>>()?)?;
+        let host = Host { has_ranges: entry.ranges.is_some(), ..host };
+        let own = routines.by_ref().take(entry.routine_count());
+        let own = own.map(|routine| host.define_steps(|emitter| emitter.recurring_steps(&routine.steps)));
+        host.define_entry(number, entry, &own.collect::<Result<Vec<_>>>()?)?;
     }
     let constants = module.add_global(context.i8_type(), None, CONSTANTS_SYMBOL);
     constants.set_visibility(GlobalVisibility::Hidden);
@@ -118,6 +121,8 @@ struct Host<'c, 'a> {
     inlined: &'a FxHashMap<*const Step, usize>,
     /// An inlined loop has none, as its arrays may be on the stack.
     batcher: Option<&'a Batcher<'a>>,
+    /// Whether the sizes, and so the times, of the current entry's steps change from call to call.
+    has_ranges: bool,
 }
 
 impl<'c, 'a> Host<'c, 'a> {
@@ -276,6 +281,22 @@ impl<'c> Emitter<'c, '_> {
         Ok(())
     }
 
+    /// The steps of a routine or of a loop's body.
+    fn recurring_steps(&mut self, steps: &[Step]) -> Result<()> {
+        let host = self.host;
+        let Some(cycles) = host.batcher.filter(|_| !host.has_ranges).and_then(|batcher| batcher.paced_cycles(steps))
+        else {
+            return self.steps(steps);
+        };
+        let function = host.define_steps(|inner| inner.steps(steps))?.as_global_value();
+        let words = host.context.i64_type().array_type(host.layout.sizeof_pace.div_ceil(WORD_BYTES) as u32);
+        let pace = host.module.add_global(words, None, "xla_aot.pace");
+        pace.set_initializer(&words.const_zero());
+        pace.set_linkage(Linkage::Private);
+        let [function, pace] = [function, pace].map(|global| global.as_pointer_value().into());
+        self.try_support("xla_aot_run_paced", &[function, pace, host.word(cycles as u64).into()])
+    }
+
     fn batch(&mut self, batch: Batch) -> Result<()> {
         match batch {
             Batch::Alone(step) => return self.step(step),
@@ -341,7 +362,7 @@ impl<'c> Emitter<'c, '_> {
         self.builder.position_at_end(top);
         let value = test(self)?;
         self.continue_if(value, IntPredicate::NE, after)?;
-        self.steps(body)?;
+        self.recurring_steps(body)?;
         self.builder.build_unconditional_branch(top)?;
         self.resume_at(after);
         Ok(())

@@ -16,6 +16,8 @@ CALL(args) CALL(results) CALL(scratch) CALL(constants) CALL(workspace) CALL(seed
 NUMBER(sizeof_model, sizeof(struct model))
 MODEL(arena_bytes) MODEL(workspace_bytes) MODEL(devices) MODEL(constants) MODEL(cpu_features)
 
+NUMBER(sizeof_pace, sizeof(struct pace))
+
 NUMBER(size_floordiv, SIZE_FLOORDIV) NUMBER(size_mod, SIZE_MOD) NUMBER(size_min, SIZE_MIN_OF) NUMBER(size_max, SIZE_MAX_OF)
 NUMBER(size_dimension, SIZE_DIMENSION)
 

@@ -9,10 +9,8 @@
 
 typedef unsigned long pthread_t;
 typedef struct { uint64_t bits[16]; } sigset_t;
-struct timespec { int64_t seconds, nanoseconds; };
-enum { CLOCK_MONOTONIC = 1, SIG_SETMASK = 2, FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 };
+enum { SIG_SETMASK = 2, FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 };
 
-int clock_gettime(int clock, struct timespec *time);
 int getpid(void);
 int pthread_create(pthread_t *thread, const void *attributes, void *(*start)(void *), void *argument);
 int pthread_join(pthread_t thread, void **result);
@@ -57,9 +55,7 @@ __attribute__((weak)) struct {
 
 // Whether a thread that began to wait at `*since` (0 at first) should look again before it parks.
 OUTLINED int keep_spinning(int64_t *since, int may_yield) {
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  int64_t now = time.seconds * 1000000000 + time.nanoseconds;
+  int64_t now = nanoseconds_now();
   if (!*since) *since = now;
   if (may_yield && now - *since > YIELD_NANOSECONDS) sched_yield();
   xla_aot_pause();

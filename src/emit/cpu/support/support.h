@@ -112,6 +112,19 @@ struct division {
   uint64_t threads, tasks;
 };
 
+// What pace.c has learnt about one stretch of steps. Each has its own, which starts as zeros.
+struct pace {
+  int is_taken;    // By the call that may touch the rest.
+  size_t threads;  // What the rest holds for.
+  enum way { SHARED, ALONE } way;
+  int is_trial;
+  int64_t nanoseconds[2];     // Of a run in the last round of each way.
+  uint64_t rounds, patience;  // How many rounds have passed since the last trial, and how many must.
+  int64_t warmth;             // How long this round has warmed up for.
+  int64_t samples[3];
+  size_t sample_count;
+};
+
 // launch.c: runs the tasks from `first` to before `end` on the call's threads.
 INTERNAL int xla_aot_run_tasks(struct call *call, void (*run)(void *const *, uint64_t, char *), void *const *arguments,
                                uint64_t first, uint64_t end);
@@ -131,6 +144,16 @@ INTERNAL void xla_aot_pause(void);
 // Linux's numbers, for the C library's `syscall`.
 INTERNAL extern const struct syscalls { long futex, openat, read, close; } xla_aot_syscalls;
 long syscall(long number, ...);
+
+struct timespec { int64_t seconds, nanoseconds; };
+int clock_gettime(int clock, struct timespec *time);
+
+static inline int64_t nanoseconds_now(void) {
+  enum { CLOCK_MONOTONIC = 1 };
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return time.seconds * 1000000000 + time.nanoseconds;
+}
 
 // Hooks are the caller's code, so they run in the caller's floating-point mode.
 static inline int finish_hook(struct call *call, int status) {
