@@ -23,7 +23,8 @@ use std::collections::BTreeSet;
 const MOST_CYCLES: f64 = 200.0;
 /// Of all a loop's launches together. It bounds the time to compile.
 const MOST_VALUES: usize = 1000;
-const MOST_LOCAL_BYTES: u64 = 64;
+/// A few registers.
+const MOST_LOCAL_BYTES: u64 = 256;
 /// It bounds the frame.
 const MOST_LOCALS: usize = 32;
 
@@ -59,7 +60,7 @@ pub fn values(step: &Step, program: &Program, machine: &Machine) -> Option<usize
             (kernel.tasks == 1 && kernel.callees.is_empty() && kernel.cycles(machine) <= MOST_CYCLES)
                 .then(|| kernel.value_count())
         }
-        Step::Copy { to, .. } => (to.bytes <= 16 * MOST_LOCAL_BYTES).then_some(4),
+        Step::Copy { to, .. } => (to.bytes <= 4 * MOST_LOCAL_BYTES).then_some(4),
         Step::Repeat { .. } | Step::While { .. } | Step::Branch { .. } => {
             step.nested().into_iter().flatten().try_fold(4, |sum, step| Some(sum + values(step, program, machine)?))
         }
@@ -115,6 +116,8 @@ pub fn module<'c>(
     };
     let function = host.define_steps(|emitter| emitter.inlined_loop(looped))?;
     function.as_global_value().set_name(&symbol(number));
+    // Processors predict a few comparisons better than one jump through a table.
+    function.add_attribute(AttributeLoc::Function, context.create_string_attribute("no-jump-tables", "true"));
     function.set_linkage(Linkage::External);
     function.as_global_value().set_visibility(GlobalVisibility::Hidden);
     Ok(module)
