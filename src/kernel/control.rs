@@ -146,6 +146,11 @@ impl Builder {
         self.branch_of_kind(condition, BranchKind::Plain, arm)
     }
 
+    /// A branch whose `condition` seldom holds, so that the other arm has the straight path and gives the cost.
+    pub fn rare_branch(&mut self, condition: Value, arm: impl FnMut(&mut Self, bool) -> Vec<Value>) -> Vec<Value> {
+        self.branch_of_kind(condition, BranchKind::Rare, arm)
+    }
+
     /// A branch out of which values are hoisted as out of a loop, so they must be safe to compute either way.
     pub fn speculative_branch(
         &mut self,

@@ -270,15 +270,15 @@ impl<'a> Product<'a> {
             return element(b, k.inner.clone(), false);
         }
         let (bits, last_count) = (32 / self.group, (self.inner_k_elements() - 1) % self.group + 1);
-        let members = self.group_members(k.inner);
-        let word = if let [wide] = &members[..] {
-            let all = element(b, wide.clone(), false);
-            let all = b.splat(all, wide.lanes());
-            let parts = b.cast(Cast::Signed, all, Prim::integer(bits as u32));
-            b.reinterpret(parts, Prim::I32)
-        } else {
+        let mut word = |b: &mut Builder, run: Option<Expr>| {
+            if let Some(run) = run {
+                let all = element(b, run.clone(), false);
+                let all = b.splat(all, run.lanes());
+                let parts = b.cast(Cast::Signed, all, Prim::integer(bits as u32));
+                return b.reinterpret(parts, Prim::I32);
+            }
             let zero = b.bits(Prim::I32, 0);
-            (0..).zip(members).fold(zero, |word, (number, inner)| {
+            (0..).zip(self.group_members(k.inner)).fold(zero, |word, (number, inner)| {
                 let part = element(b, inner, number >= last_count);
                 let part = b.cast(Cast::Unsigned, part, Prim::I32);
                 let part = b.and(part, (1 << bits) - 1);
@@ -286,13 +286,22 @@ impl<'a> Product<'a> {
                 b.or(part, word)
             })
         };
+        let word = match self.group_run(k.inner) {
+            // Only the vector with the last group runs past the end of K.
+            Some(run) if last_count < self.group => {
+                let end = run.split_lanes().1 + i64::from(run.lanes());
+                let is_ragged = b.is_less(&self.inner_k_elements().into(), &end);
+                b.rare_branch(is_ragged, |b, is_ragged| vec![word(b, (!is_ragged).then(|| run.clone()))])[0]
+            }
+            run => word(b, run),
+        };
         let word = b.cast(Cast::Bits, word, self.prim());
         self.row_bias().filter(|_| side == Side::M).map_or(word, |bias| b.xor(word, i64::from(bias as i32)))
     }
 
     /// Notes what [`Self::factor`] loads in the first batch.
     pub fn follow_factor(&self, accesses: &mut Accesses, side: Side, free: &Expr, k: KSplit<&Expr>) {
-        for inner in self.group_members(k.inner) {
+        for inner in self.group_run(k.inner).map_or_else(|| self.group_members(k.inner), |run| vec![run]) {
             let mut read = self.element_index(side, &0.into(), free, KSplit { outer: k.outer, inner: &inner });
             read.guards.push((inner, self.inner_k_elements()));
             accesses.follow_guarded(&[self.operand(side)], &read);
@@ -342,13 +351,15 @@ impl<'a> Product<'a> {
         if lines > MOST_LINES || gathers(&read_line(0)) { vec![whole] } else { (0..lines).map(read_line).collect() }
     }
 
-    /// The inner coordinates of the elements that make up the factors at `inner`: one wide vector, if they are consecutive, or
-    /// else a vector for each member of the groups.
-    fn group_members(&self, inner: &Expr) -> Vec<Expr> {
+    /// The inner coordinates of the elements that make up the factors at `inner`, if they are consecutive.
+    fn group_run(&self, inner: &Expr) -> Option<Expr> {
         let (varying, start) = inner.split_lanes();
-        if inner.lanes() > 1 && varying == Expr::lane(inner.lanes()) && self.inner_k_elements() % self.group == 0 {
-            return vec![start * self.group + Expr::lane(self.group as u32 * inner.lanes())];
-        }
+        (inner.lanes() > 1 && varying == Expr::lane(inner.lanes()))
+            .then(|| start * self.group + Expr::lane(self.group as u32 * inner.lanes()))
+    }
+
+    /// The same in any case, as a vector for each member of the groups.
+    fn group_members(&self, inner: &Expr) -> Vec<Expr> {
         (0..self.group).map(|member| inner * self.group + member).collect()
     }
 
