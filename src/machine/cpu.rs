@@ -106,7 +106,8 @@ const COSTS: Costs = Costs {
     memory_byte: 1.5,
     kernel: 300.0,
     launch_bytes: 64 << 10,
-    shallow_depth: 6,
+    // Longer ones measured slower where the stride of their transpose is a large power of two.
+    short_row: 20,
     // A part is long enough to be worth a task.
     reductions: ReductionParts {
         enough_rows: 16,

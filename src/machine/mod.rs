@@ -9,8 +9,8 @@ mod gpu;
 pub use cpu::{CpuModel, VectorUnit};
 pub use gpu::GpuModel;
 
-use crate::array::ElementType;
-use crate::hlo::{Contraction, GemmSizes, Operand, Operands, Precision, Tiles};
+use crate::array::{ArrayShape, ElementType};
+use crate::hlo::{Contraction, Operands, Precision, Tiles};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
@@ -114,8 +114,8 @@ pub struct Costs {
     pub kernel: f64,
     /// The memory traffic that takes as long as launching a contraction does.
     pub launch_bytes: usize,
-    /// Up to this depth a dot takes as long as storing its result, which a loop does while it computes, and tiles after.
-    pub shallow_depth: i64,
+    /// Vectors run across rows of up to this length, and so would gather from them.
+    pub short_row: i64,
     pub reductions: ReductionParts,
     /// With fewer rows than this, a scan along rows is cut into short blocks to make more of them.
     pub enough_scan_rows: i64,
@@ -143,14 +143,17 @@ pub struct ReductionParts {
 impl Machine {
     /// Whether a contraction gets a kernel of tiles.
     pub fn tiles(&self, contraction: &Contraction) -> bool {
-        /// A loop's vectors run along the columns, which must fill a few of them.
-        const LEAST_COLUMNS: i64 = 64;
-        let GemmSizes { n, k, .. } = contraction.sizes();
-        let suits_loop = k <= self.costs.shallow_depth
-            && n >= LEAST_COLUMNS
-            && !contraction.is_convolution()
-            && !contraction.contracts_minor_dim(Operand::Rhs);
-        !suits_loop && contraction.tiles().is_some_and(|it| it == Tiles::Matrices || self.skeletons.matrix_vector)
+        contraction.tiles().is_some_and(|it| it == Tiles::Matrices || self.skeletons.matrix_vector)
+    }
+
+    /// Whether an array of short rows, whose elements a loop takes so many `reads` of, is worth storing transposed.
+    pub fn stores_transposed(&self, array: &ArrayShape, reads: f64) -> bool {
+        // Guesses: the rows fill vectors, and the reads outweigh one more pass and one more kernel.
+        const LEAST_ROWS: i64 = 32;
+        const LEAST_READS_OF_EACH: f64 = 16.0;
+        const LEAST_READS: f64 = 32768.0;
+        matches!(array.dims[..], [.., rows, length] if rows >= LEAST_ROWS && (2..=self.costs.short_row).contains(&length))
+            && reads >= LEAST_READS.max(LEAST_READS_OF_EACH * array.element_count() as f64)
     }
 
     pub fn may_round_to_tf32(&self, precision: Precision) -> bool {

@@ -37,6 +37,7 @@ mod split_scatters;
 mod support;
 #[cfg(test)]
 mod tests;
+mod transpose_terms;
 mod trim_loops;
 mod unroll_control_flow;
 mod weights;

@@ -77,6 +77,9 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         optional("contract-recurrences", |module| contract_recurrences::contract_recurrences(module, machine))
             .only_if(machine.instructions.has_fma)
             .with_control_flow(),
+        // After the last simplification, which would fold the transposes away.
+        optional("transpose-terms", |module| transpose_terms::transpose_terms(module, machine))
+            .only_if(machine.costs.short_row > 0),
         needed("drop-barriers", barriers::drop_barriers),
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion))
             .reaching(HloStage::Fused),

@@ -283,6 +283,54 @@ fn products_of_bf16_and_of_few_sums_take_any_depth() {
 }
 
 #[test]
+fn the_last_group_of_a_depth_may_be_incomplete() {
+    for (ty, sum, k) in
+        [("s8", "s32", 125), ("s8", "s32", 190), ("u8", "s32", 2303), ("bf16", "f32", 63), ("bf16", "f32", 1087)]
+    {
+        let entry = format!(
+            "x = {ty}[17,{k}] parameter(0)  w = {ty}[19,{k}] parameter(1)
+            ROOT r = {sum}[17,19] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"
+        );
+        check("", &entry, numbers, EXACT);
+    }
+}
+
+#[test]
+fn shallow_products_finish_whole_and_partial_tiles() {
+    for (ty, batch, m, n, k) in
+        [("f32", 1, 53, 211, 5), ("f32", 3, 10, 96, 64), ("f64", 2, 31, 41, 9), ("bf16", 1, 25, 70, 33)]
+    {
+        let product = format!(
+            "x = {ty}[{batch},{m},{k}] parameter(0)  w = {ty}[{batch},{n},{k}] parameter(1)  bias = {ty}[{n}] parameter(2)
+            d = {ty}[{batch},{m},{n}] dot(x, w), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}},
+                rhs_contracting_dims={{2}}
+            all = {ty}[{batch},{m},{n}] broadcast(bias), dimensions={{2}}"
+        );
+        for result in ["tuple(d)", "add(d, all)"] {
+            check("", &format!("{product}  ROOT r = {result}"), numbers, EXACT);
+        }
+    }
+}
+
+#[test]
+fn short_sums_over_all_pairs_read_a_transposed_operand() {
+    let add = "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }";
+    for (m, n, k) in [(150, 67, 2), (70, 97, 3), (41, 64, 7), (23, 45, 20)] {
+        let all = format!("f32[2,{m},{n},{k}]");
+        let entry = format!(
+            "x = f32[2,{m},{k}] parameter(0)  y = f32[2,{n},{k}] parameter(1)  zero = f32[] constant(0)
+            rows = {all} broadcast(x), dimensions={{0,1,3}}  columns = {all} broadcast(y), dimensions={{0,2,3}}
+            d = subtract(rows, columns)  s = multiply(d, d)
+            distances = f32[2,{m},{n}] reduce(s, zero), dimensions={{3}}, to_apply=add
+            products = f32[2,{m},{n}] dot(x, y), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}},
+                rhs_contracting_dims={{2}}
+            ROOT r = tuple(distances, products)"
+        );
+        check(add, &entry, numbers, EXACT);
+    }
+}
+
+#[test]
 fn convolutions_of_planes_take_any_width() {
     for (width, stride, pad) in [(21, 1, 1), (7, 1, 1), (13, 1, 0), (37, 2, 1)] {
         let [height, result_width] = [6, width].map(|size| (size + 2 * pad - 3) / stride + 1);

@@ -6,7 +6,7 @@ use super::estimate::{Estimate, estimate_all};
 use super::groups::{Groups, Placement, beneath_reshapes};
 use super::reads::{Read, by_kernel, terms};
 use super::role::Role;
-use crate::hlo::{Computation, InstId, Op, Reason, is_small_part, ops, state_position, updated_operands};
+use crate::hlo::{Computation, Inst, InstId, Op, Reason, is_small_part, ops, state_position, updated_operands};
 use crate::index::{self, Expr};
 use crate::machine::Machine;
 use rustc_hash::FxHashSet;
@@ -124,6 +124,7 @@ impl<'a> Policy<'a> {
 
     fn may_look_through(&self, state: &Groups, id: InstId, reads: &[Read]) -> Result<(), Reason> {
         let inst = &self.computation[id];
+        require(!self.is_gathered_again(id, reads), Reason::TooCostlyToGather)?;
         if inst.operands.iter().all(|&operand| matches!(self.computation[operand].op, Op::Constant(_))) {
             return Ok(());
         }
@@ -228,6 +229,16 @@ impl<'a> Policy<'a> {
             && fits(state, &reads[..1], 1)
             && state.loops.deepest_trips(row) <= rows as f64
             && reads.iter().all(|read| read.branch == 0 && read.index.starts_with(row))
+    }
+
+    /// Whether it turns short rows into columns for sums that read it many times, as `transpose_terms` arranges.
+    fn is_gathered_again(&self, id: InstId, reads: &[Read]) -> bool {
+        let Inst { op: Op::Transpose { permutation }, operands, .. } = &self.computation[id] else { return false };
+        let in_sums = reads.iter().filter(|read| read.in_reduction && !read.is_packed);
+        permutation.last().is_some_and(|&last| last + 2 == permutation.len())
+            && self
+                .machine
+                .stores_transposed(self.computation.array(operands[0]), in_sums.map(|read| read.evaluations).sum())
     }
 
     /// Whether it is a small part of a buffer that is about to change. Read any later, it would have the whole copied.

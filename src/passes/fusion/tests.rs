@@ -66,11 +66,31 @@ fn each_fusion_has_the_kind_of_the_instruction_that_shapes_it() {
 }
 
 #[test]
-fn a_shallow_dot_is_a_loop_and_a_deeper_one_is_tiled() {
-    for (depth, is_loop) in [(5, true), (16, false)] {
-        let operands =
-            format!("a = slice(x), slice={{[0:256], [0:{depth}]}}  b = slice(w), slice={{[0:{depth}], [0:256]}}");
-        let kinds = fusions(&format!("{operands}  ROOT y = f32[256,256] dot(a, b), DOT"));
-        assert!(matches!(&kinds[..], [(_, kind, _)] if (*kind == FusionKind::Loop) == is_loop), "{kinds:?}");
+fn short_rows_are_stored_transposed_for_the_sums_that_would_gather_them_many_times() {
+    let distances = |points: i64, length: i64, other_use: &str| {
+        let all = format!("f32[{points},256,{length}]");
+        format!(
+            "a = slice(x), slice={{[0:{points}], [0:{length}]}}  b = slice(w), slice={{[0:256], [0:{length}]}}
+             rows = {all} broadcast(a), dimensions={{0,2}}  columns = {all} broadcast(b), dimensions={{1,2}}
+             d = subtract(rows, columns)  s = multiply(d, d)
+             y = f32[{points},256] reduce(s, zero), dimensions={{2}}, to_apply=add  ROOT t = tuple(y{other_use})"
+        )
+    };
+    let dot = |depth: i64| {
+        format!(
+            "a = slice(x), slice={{[0:256], [0:{depth}]}}  b = slice(w), slice={{[0:256], [0:{depth}]}}
+             ROOT y = f32[256,256] dot(a, b), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"
+        )
+    };
+    for (entry, is_stored) in [
+        (distances(100, 7, ""), true),
+        (distances(100, 64, ""), false),
+        (distances(8, 20, ""), false),
+        (distances(100, 7, ", d"), false),
+        (dot(3), true),
+        (dot(5), false),
+    ] {
+        let reasons = Vec::from_iter(fusions(&entry).into_iter().flat_map(|(.., reasons)| reasons));
+        assert_eq!(reasons.contains(&Reason::TooCostlyToGather), is_stored, "{entry}");
     }
 }

@@ -6,7 +6,7 @@
 //!   load the panel's columns at k, as a few vectors
 //!   for each row of the strip          unrolled
 //!     tile[row] += broadcast(the row's factor at k) × columns
-//! the strip's sums += tile
+//! the strip's sums += tile           or, if K is short, the epilogue of the tile
 //! ```
 
 use super::prefetch::NextBlock;
@@ -30,7 +30,7 @@ struct RegisterTile<'t> {
 
 impl Gemm<'_, '_> {
     /// Runs the microkernel on a strip and each panel. Its results replace the strip's sums where `starts_sums` holds,
-    /// and are added to them elsewhere.
+    /// and are added to them elsewhere; unless it [finishes tiles](Gemm::finishes_tiles).
     pub(super) fn multiply_strip(
         &mut self,
         b: &mut Builder,
@@ -39,22 +39,41 @@ impl Gemm<'_, '_> {
         starts_sums: Value,
         next: Option<&NextBlock>,
     ) {
-        let (tiling, columns) = (self.tiling, &self.task.columns);
+        let (tiling, columns, finishes_tiles) = (self.tiling, &self.task.columns, self.finishes_tiles);
         let mut multiply_panel = |b: &mut Builder, first_column: Expr, width: i64| {
             let pieces = vector_pieces(width, tiling.lanes).into_iter();
             let vectors = Vec::from_iter(pieces.map(|(start, lanes)| &first_column + start + Expr::lane(lanes as u32)));
             let tile = RegisterTile { strip, vectors: &vectors, block };
             self.unless_padding(b, Side::N, &(&columns.start + &first_column), width, |gemm, b| {
                 let sums = gemm.microkernel(b, tile, next);
-                gemm.add_to_sums(b, tile, &sums, starts_sums);
+                if gemm.finishes_tiles {
+                    gemm.finish_tile(b, tile, &sums)
+                } else {
+                    gemm.add_to_sums(b, tile, &sums, starts_sums)
+                }
             });
         };
         let width = tiling.tile_columns;
-        if tiling.columns.source == Source::InPlace {
+        if tiling.columns.source == Source::InPlace || finishes_tiles {
             columns.for_chunks(b, width, multiply_panel);
         } else {
             // The last packed panel is computed whole. Its spare columns hold anything, and are never used.
             b.repeat(columns.chunks(width), |b, panel| multiply_panel(b, panel * width, width));
+        }
+    }
+
+    /// Runs the epilogue on a tile in registers, so that its stores overlap the next tile's products.
+    fn finish_tile(&mut self, b: &mut Builder, tile: RegisterTile, sums: &[Value]) {
+        let rows = &tile.strip.rows;
+        for (row_sums, row) in sums.chunks(tile.vectors.len()).zip(0..) {
+            let exists = b.is_less(&row.into(), &rows.count);
+            b.when(exists, |b| {
+                let number = b.assume_within(&(&rows.start + row), rows.total);
+                let m = self.task.numbered_rows.position(&self.e, b, &number);
+                for (columns, &sum) in tile.vectors.iter().zip(row_sums) {
+                    self.finish_vector(b, &m, columns, |_, _| sum);
+                }
+            });
         }
     }
 

@@ -11,6 +11,8 @@
 //!       after the last block of K      the fused epilogue, over the strip's sums
 //! ```
 //!
+//! If K is short and the epilogue small, the epilogue runs on each register tile instead.
+//!
 //! A *strip* is as many rows as the register tile has, and a *panel* is as many columns. Where the result is too small
 //! to keep many threads busy, K is split among tasks too. They then store their sums, and the epilogue runs later.
 //!
@@ -38,8 +40,8 @@ mod tiling;
 pub use choice::{Choice, choices, contraction};
 pub use panels::{fusion_cycles, has_tile_of_width, panel_width};
 
-use crate::index::Expr;
-use crate::kernel::{BufferId, Builder, Prim};
+use crate::index::{Expr, vector_at};
+use crate::kernel::{BufferId, Builder, Prim, Value};
 use crate::lower::Lowered;
 use crate::lower::cpu::tasks::Part;
 use crate::lower::element::Elements;
@@ -133,6 +135,8 @@ struct Gemm<'a, 'f> {
     /// The needed rows and columns, where their numbers have gaps. That takes reading them as vectors.
     gapped_rows: Option<Extent>,
     gapped_columns: Option<Extent>,
+    /// Whether the epilogue runs on each register tile, and `sums` is not used.
+    finishes_tiles: bool,
 }
 
 impl<'a, 'f> Gemm<'a, 'f> {
@@ -171,6 +175,7 @@ impl<'a, 'f> Gemm<'a, 'f> {
                 .then(|| b.local(Prim::I64, tiling.tile_rows)),
             needed_k: product.needed_k(),
             gapped_rows: Some(product.needed(Side::M)).filter(|rows| rows.has_gaps() && !task.numbered_rows.has_gaps()),
+            finishes_tiles: finishes_tiles(product, tiling),
             gapped_columns: Some(product.needed(Side::N)).filter(Extent::has_gaps),
         }
     }
@@ -209,7 +214,9 @@ impl<'a, 'f> Gemm<'a, 'f> {
                     };
                     gemm.multiply_strip(b, &strip, &block, starts_sums, next.as_ref());
                     gemm.carry_strip(b, &strip, step);
-                    b.when(is_last, |b| gemm.finish_strip(b, &strip));
+                    if !gemm.finishes_tiles {
+                        b.when(is_last, |b| gemm.finish_strip(b, &strip));
+                    }
                 });
             });
         });
@@ -276,15 +283,47 @@ impl<'a, 'f> Gemm<'a, 'f> {
         b.repeat(&strip.rows.count, |b, row| {
             let m = task.numbered_rows.position(&self.e, b, &(&strip.rows.start + &row));
             task.columns.for_vectors(b, self.tiling.lanes, |b, column| {
-                let n = &task.columns.start + &column;
-                self.unless_padding(b, Side::N, &n.split_lanes().1, n.lanes().into(), |gemm, b| {
-                    let sum = b.load(totals, &gemm.sum_offset(strip, &row, &column));
-                    match gemm.partial_sums {
-                        Some(all) => all.store(b, &[&task.k_part, &task.batch, &m, &n].map(Expr::clone), sum),
-                        None => gemm.product.finish(&mut gemm.e, b, &task.batch, &m, &n, sum),
-                    }
-                });
+                self.finish_vector(b, &m, &column, |gemm, b| b.load(totals, &gemm.sum_offset(strip, &row, &column)));
             });
         });
     }
+
+    /// The same for some of the task's columns in row `m` of the result.
+    fn finish_vector(
+        &mut self,
+        b: &mut Builder,
+        m: &Expr,
+        columns: &Expr,
+        sum: impl FnOnce(&Self, &mut Builder) -> Value,
+    ) {
+        let (task, n) = (self.task, &self.task.columns.start + columns);
+        self.unless_padding(b, Side::N, &n.split_lanes().1, n.lanes().into(), |gemm, b| {
+            let sum = sum(gemm, b);
+            match gemm.partial_sums {
+                Some(all) => all.store(b, &[&task.k_part, &task.batch, m, &n].map(Expr::clone), sum),
+                None => gemm.product.finish(&mut gemm.e, b, &task.batch, m, &n, sum),
+            }
+        });
+    }
+}
+
+/// With a short K, the trip of the sums through memory is a large part of the time. To save it takes a copy of the
+/// epilogue for each register of the tile, so that must be small.
+fn finishes_tiles(product: &Product, tiling: &Tiling) -> bool {
+    // At this K the gain measured 3 to 7%.
+    const LONGEST_K: i64 = 64;
+    const MOST_EPILOGUE_VALUES: usize = 24;
+    let vectors = product.size(Side::N) / tiling.lanes;
+    if tiling.k_block_count(product) > 1 || tiling.block_k() > LONGEST_K || vectors == 0 {
+        return false;
+    }
+    let (mut e, mut b) = Elements::start(product.fusion);
+    let sums = b.local(product.prim(), tiling.lanes);
+    b.repeat(product.size(Side::M), |b, row| {
+        b.repeat(vectors, |b, vector| {
+            let sum = b.load(sums, &Expr::lane(tiling.lanes as u32));
+            product.finish(&mut e, b, &0.into(), &row, &vector_at(&vector, tiling.lanes), sum);
+        })
+    });
+    e.finish(b).launches[0].kernel.value_count() <= MOST_EPILOGUE_VALUES
 }
