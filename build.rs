@@ -162,6 +162,8 @@ fn main() {
     }
     // Relocating LLVM's tables would take a third of the time to start.
     println!("cargo::rustc-link-arg-bins=-no-pie");
+    // LLVM's static constructors then lie together, and starting maps a few pages for them instead of thousands.
+    println!("cargo::rustc-link-arg-bins=-Wl,-z,keep-text-section-prefix");
     // Libraries of custom calls set XLA's status with these.
     for function in ["XlaCustomCallStatusSetSuccess", "XlaCustomCallStatusSetFailure"] {
         println!("cargo::rustc-link-arg-bins=-Wl,--undefined={function},--export-dynamic-symbol={function}");
