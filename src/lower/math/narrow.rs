@@ -1,6 +1,6 @@
 //! Between the bits of the floats below 32 bits, and f32 or f64.
 
-use super::term::Term;
+use super::term::{Term, patch_rare_lanes};
 use crate::array::{ElementType, FloatFormat, Specials};
 use crate::kernel::{Binary, Builder, Cast, Node, Prim, Value};
 
@@ -92,9 +92,10 @@ pub fn bf16_square(x: Term<'_>) -> Term<'_> {
 /// the lanes share may be inverted once.
 pub fn bf16_quotient<'b>(x: Term<'b>, y: Term<'b>) -> Term<'b> {
     let quotient = if y.lanes() < x.lanes() {
-        // The scale keeps the reciprocal normal, and the excess keeps the least normal quotient from being flushed.
-        let scale = y.like(1.0).unless(y.abs().gt(8.0), 0.125);
-        x * ((1.0 + libm::ldexp(1.0, -21)) / (y * scale)) * scale
+        // The excess keeps the least normal quotient from being flushed. So would a huge divisor's reciprocal be.
+        let (reciprocal, is_huge) = ((1.0 + libm::ldexp(1.0, -21)) / y, y.abs().gt(libm::ldexp(1.0, 126)));
+        let [quotient] = patch_rare_lanes(is_huge, [x * reciprocal], [x, y], |[x, y]| [x / y]);
+        quotient
     } else {
         x / y
     };
