@@ -78,6 +78,8 @@ pub enum Unary {
     /// Defined for zero.
     LeadingZeros,
     Popcount,
+    /// CPU: the same scalar integer, of which LLVM knows nothing.
+    Opaque,
 }
 
 /// Integer division by zero or with overflow, and shifts by the width or more, are undefined.

@@ -94,7 +94,7 @@ impl Builder {
         }
         match LanePattern::of(offset) {
             LanePattern::Contiguous if mask.is_none() || self.machine.instructions.has_masked_loads => {
-                let mask = mask.map(|mask| self.splat(mask, lanes));
+                let mask = mask.map(|mask| self.load_mask(mask, lanes));
                 self.load_run(buffer, &offset.split_lanes().1, lanes, mask)
             }
             LanePattern::Near { steps, first, span } if mask.is_some() && self.masks_words_of(buffer) => {
@@ -129,6 +129,23 @@ impl Builder {
                 self.vector(scalars)
             }
         }
+    }
+
+    /// For AVX, LLVM 22 drops the mask from a register of a load if it finds only late that all its lanes are off. So a
+    /// mask of several registers must be constant from the start, or never become so.
+    fn load_mask(&mut self, mask: Value, lanes: u32) -> Value {
+        let mask = self.splat(mask, lanes);
+        if self.machine.vector_bytes != 32
+            || lanes <= 8
+            || matches!(self.node(mask), Node::Constant(_) | Node::Constants(_))
+        {
+            return mask;
+        }
+        // In words, as the instruction takes it: LLVM would pack booleans into bytes and unpack them again.
+        let (words, zero) = (self.cast(Cast::Signed, mask, Prim::I32), self.bits(Prim::I32, 0));
+        let zero = self.unary(Unary::Opaque, zero);
+        let words = self.or(words, zero);
+        self.compare(Predicate::Lt, words, 0)
     }
 
     /// Whether masked loads from a buffer are quick. Few processors have them for elements below 32 bits.

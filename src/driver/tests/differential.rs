@@ -19,6 +19,23 @@ pub type BackEnd = (&'static str, CompileOptions, Vec<LoadOptions>);
 
 pub const BASELINE: &str = if cfg!(target_arch = "x86_64") { "x86-64" } else { "generic" };
 
+/// A processor for each instruction set that this one has.
+pub fn processors() -> Vec<&'static str> {
+    let mut names = vec![BASELINE];
+    #[cfg(target_arch = "x86_64")]
+    {
+        use std::arch::is_x86_feature_detected as has;
+        let levels = [
+            ("x86-64-v2", has!("sse4.2")),
+            ("sandybridge", has!("avx")),
+            ("x86-64-v3", has!("avx2")),
+            ("x86-64-v4", has!("avx512vl")),
+        ];
+        names.extend(levels.into_iter().filter_map(|(name, is_here)| is_here.then_some(name)));
+    }
+    names
+}
+
 /// On one thread and on several, with guard pages against either end of every buffer.
 pub fn on_cpu(name: &'static str) -> BackEnd {
     let options = CompileOptions { target: Some(Target::Cpu), cpu: Some(name.into()), ..Default::default() };
@@ -37,11 +54,15 @@ pub fn back_ends() -> Vec<BackEnd> {
 }
 
 pub fn compare(module: &Module, flags: &Flags) -> Result<()> {
+    compare_on(back_ends(), module, flags)
+}
+
+fn compare_on(back_ends: Vec<BackEnd>, module: &Module, flags: &Flags) -> Result<()> {
     let mut rng = Rng::with_seed(1);
     let parameters = global_signature(module)?.0.parameters;
     let arguments: Vec<Array> = parameters.iter().map(|parameter| whole_numbers(&parameter.shape, &mut rng)).collect();
     let expected = interpreter::run(module, &arguments, &mut HostIo::default()).context("interpreter")?;
-    back_ends().into_iter().try_for_each(|(name, options, loads)| {
+    back_ends.into_iter().try_for_each(|(name, options, loads)| {
         check(module, &arguments, &expected, &(name, CompileOptions { flags: flags.clone(), ..options }, loads))
     })
 }
@@ -67,8 +88,11 @@ pub fn check(module: &Module, arguments: &[Array], expected: &[Array], (name, op
 #[test]
 fn written_modules_match_the_interpreter() {
     let modules = modules_in("testdata/hlo/exact").into_iter();
+    let all = || processors().into_iter().chain(["native"]).map(on_cpu).chain([in_emulator()]).collect();
     let failures: Vec<String> = modules
-        .filter_map(|(name, module)| Some(format!("{name}: {:#}", compare(&module, &Flags::default()).err()?)))
+        .filter_map(|(name, module)| {
+            Some(format!("{name}: {:#}", compare_on(all(), &module, &Flags::default()).err()?))
+        })
         .collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }

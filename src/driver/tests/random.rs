@@ -1,6 +1,6 @@
 //! Random modules on random back ends, against the interpreter. `scripts/fuzz` makes long runs of this.
 
-use super::differential::{BASELINE, BackEnd, check, in_emulator, on_cpu};
+use super::differential::{BackEnd, check, in_emulator, on_cpu, processors};
 use super::generator::random_case;
 use super::shrink::{Case, shrink};
 use super::xla_quirks::xla_can_judge;
@@ -13,23 +13,6 @@ use fastrand::Rng;
 use std::path::Path;
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::time::Duration;
-
-/// A processor for each instruction set that this one has.
-fn processors() -> Vec<&'static str> {
-    let mut names = vec![BASELINE];
-    #[cfg(target_arch = "x86_64")]
-    {
-        use std::arch::is_x86_feature_detected as has;
-        let levels = [
-            ("x86-64-v2", has!("sse4.2")),
-            ("sandybridge", has!("avx")),
-            ("x86-64-v3", has!("avx2")),
-            ("x86-64-v4", has!("avx512vl")),
-        ];
-        names.extend(levels.into_iter().filter_map(|(name, is_here)| is_here.then_some(name)));
-    }
-    names
-}
 
 fn with_random_flags((name, options, loads): BackEnd, rng: &mut Rng) -> BackEnd {
     let passes = list_passes(&options).unwrap().into_iter();

@@ -156,6 +156,13 @@ impl<'c> Translator<'c, '_> {
                     &[operand, self.context.bool_type().const_zero().into()],
                 );
             }
+            (Unary::Opaque, _) => {
+                let ty = types[0].fn_type(&[types[0].into()], false);
+                let nothing =
+                    self.context.create_inline_asm(ty, String::new(), "=r,0".into(), false, false, None, false);
+                let call = self.builder.build_indirect_call(ty, nothing, &[operand.into()], "")?;
+                return Ok(call.try_as_basic_value().unwrap_basic());
+            }
             (Unary::Abs, _) => "llvm.fabs",
             (Unary::Sqrt, _) => "llvm.sqrt",
             (Unary::Floor, _) => "llvm.floor",
