@@ -57,8 +57,7 @@ pub fn staged_body(e: &mut Elements, b: &mut Builder, loops: &Loops, index: &[Ex
         buffer
     };
     let (target, inside) = loops.scatter_target(e, b, index);
-    // A constant index gives a target that may be out of bounds.
-    let last = target.high().clamp(0, root.shape.arrays()[0].element_count() - 1);
+    let last = target.high();
     let offsets = b.narrow_index_value(&target);
     let offsets = b.select(inside, offsets, -1);
     let offsets = stage(b, offsets);

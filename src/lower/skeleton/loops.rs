@@ -125,7 +125,9 @@ impl<'a> Loops<'a> {
             let last = whole[dim] - window[dim];
             let start = e.given_start(b, indices, &indexing.start_index(indices_rank, &index, component), last);
             let fits = b.compare(Predicate::ULe, start, last);
-            starts.push(b.as_index(start, 0, last));
+            let start = b.as_index(start, 0, last);
+            // A constant keeps its own value, however far outside it is.
+            starts.push(start.as_constant().map_or(start, |start| start.clamp(0, last).into()));
             inside = b.and(fits, inside);
         }
         (linearize(&indexing.operand_index(whole.len(), indices_rank, &index, &starts), whole), inside)
