@@ -59,6 +59,12 @@ int main(void) {
   count_alone(300, 100, 300);
   CHECK(count_alone(10000, 100, 300) == 0);
 
+  // Long runs are not tried alone, and a trial ends at the first.
+  start_afresh();
+  CHECK(count_alone(1000, 3000, 6000) == 0);
+  start_afresh();
+  CHECK(count_alone(1000, 500, 14000) == 1);
+
   // Workers that have not yet got a core gain nothing, and cost little.
   start_afresh();
   CHECK(count_alone(10000, 315, 300) < 300);

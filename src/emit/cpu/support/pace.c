@@ -10,6 +10,8 @@
 enum { WARM_UP_NANOSECONDS = 300000 };
 // The rounds between trials double, within these limits, for as long as the trials fail.
 enum { LEAST_PATIENCE = 2, MOST_PATIENCE = 64 };
+// Runs that take longer than this are not tried on one thread. The compiler's estimate knows nothing of cache misses.
+enum { LONGEST_NANOSECONDS = 2000000 };
 // A guess at how many of the compiler's estimated cycles a core gets through, at best.
 enum { MOST_CYCLES_PER_NANOSECOND = 8 };
 
@@ -17,9 +19,9 @@ static int64_t median(const int64_t samples[3]) {
   return MAX(MIN(samples[0], samples[1]), MIN(MAX(samples[0], samples[1]), samples[2]));
 }
 
-static void end_round(struct pace *pace) {
+static void end_round(struct pace *pace, int64_t nanoseconds) {
   int64_t *times = pace->nanoseconds;
-  times[pace->way] = median(pace->samples);
+  times[pace->way] = nanoseconds;
   pace->warmth = pace->sample_count = 0;
   if (pace->is_trial) {
     // A worker may take milliseconds to get a core, and until then the ways are level. So sharing wins a near tie.
@@ -29,18 +31,20 @@ static void end_round(struct pace *pace) {
     pace->is_trial = pace->rounds = 0;
   } else if (++pace->rounds >= pace->patience) {
     // While sharing is ahead, a trial would only make some runs late.
-    pace->is_trial = pace->way == ALONE || times[ALONE] < times[SHARED];
+    pace->is_trial = pace->way == ALONE || (times[ALONE] < times[SHARED] && times[SHARED] < LONGEST_NANOSECONDS);
     if (pace->is_trial) pace->way = !pace->way;
   }
 }
 
 static void record(struct pace *pace, int64_t nanoseconds) {
-  if (pace->warmth < WARM_UP_NANOSECONDS) {
+  if (pace->is_trial && pace->way == ALONE && nanoseconds > LONGEST_NANOSECONDS) {
+    end_round(pace, nanoseconds);
+  } else if (pace->warmth < WARM_UP_NANOSECONDS) {
     pace->warmth += nanoseconds;
-    return;
+  } else {
+    pace->samples[pace->sample_count++] = nanoseconds;
+    if (pace->sample_count == sizeof pace->samples / sizeof *pace->samples) end_round(pace, median(pace->samples));
   }
-  pace->samples[pace->sample_count++] = nanoseconds;
-  if (pace->sample_count == sizeof pace->samples / sizeof *pace->samples) end_round(pace);
 }
 
 // Runs `steps`, which by the compiler's estimate take so many `cycles` on one thread.
