@@ -142,8 +142,9 @@ fn compile_support() -> Result<()> {
 /// tenth of a small compilation to load and bind.
 fn link_cpp_library_statically() -> Result<()> {
     let linker = env::var("RUSTC_LINKER").unwrap_or("cc".into());
-    let archive = PathBuf::from(run(Command::new(linker).arg("-print-file-name=libstdc++.a"))?);
-    if archive.is_absolute() {
+    let found = run(Command::new(linker).arg("-print-file-name=libstdc++.a")).map(PathBuf::from);
+    // A C compiler without the archive prints its bare name, and another kind of linker fails.
+    if let Some(archive) = found.ok().filter(|archive| archive.is_absolute()) {
         // llvm-sys asks for the library by name, and the linker takes it from the first folder that has either kind.
         let out = out_dir()?;
         fs::write(format!("{out}/libstdc++.a"), format!("INPUT({archive:?})\n"))
@@ -163,6 +164,7 @@ fn main() {
     // Relocating LLVM's tables would take a third of the time to start.
     println!("cargo::rustc-link-arg-bins=-no-pie");
     // LLVM's static constructors then lie together, and starting maps a few pages for them instead of thousands.
+    // GNU ld does that unasked, and ignores the option.
     println!("cargo::rustc-link-arg-bins=-Wl,-z,keep-text-section-prefix");
     // Libraries of custom calls set XLA's status with these.
     for function in ["XlaCustomCallStatusSetSuccess", "XlaCustomCallStatusSetFailure"] {

@@ -106,8 +106,8 @@ const COSTS: Costs = Costs {
     memory_byte: 1.5,
     kernel: 300.0,
     launch_bytes: 64 << 10,
-    // Longer ones measured slower where the stride of their transpose is a large power of two.
-    short_row: 20,
+    // Beyond these, the transpose leaves L2, or its rows meet in one set of L1 if their stride is a power of two.
+    transposed_operands: Some(ShortRows { row_bytes: 80, bytes: CORE.l2_bytes as usize / 4 }),
     // A part is long enough to be worth a task.
     reductions: ReductionParts {
         enough_rows: 16,

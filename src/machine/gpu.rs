@@ -86,7 +86,7 @@ const COSTS: Costs = Costs {
     kernel: 1e6,
     // What memory moves in about 3 microseconds.
     launch_bytes: 4 << 20,
-    short_row: 0,
+    transposed_operands: None,
     // A part of a row is the work of one block, and a part of a column that of a few threads.
     reductions: ReductionParts {
         enough_rows: 64,

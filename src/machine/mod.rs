@@ -114,8 +114,8 @@ pub struct Costs {
     pub kernel: f64,
     /// The memory traffic that takes as long as launching a contraction does.
     pub launch_bytes: usize,
-    /// Vectors run across rows of up to this length, and so would gather from them.
-    pub short_row: i64,
+    /// The largest arrays that are stored transposed for short sums, if any are.
+    pub transposed_operands: Option<ShortRows>,
     pub reductions: ReductionParts,
     /// With fewer rows than this, a scan along rows is cut into short blocks to make more of them.
     pub enough_scan_rows: i64,
@@ -125,6 +125,13 @@ pub struct Costs {
     pub updates_per_scatter_copy: Option<i64>,
     /// In a loop, arithmetic on so few elements takes as long as its chain of dependencies and its mispredictions.
     pub latency_bound_elements: i64,
+}
+
+/// The size of an array whose rows are too short for vectors to run along them.
+#[derive(Clone, Copy, Debug)]
+pub struct ShortRows {
+    pub row_bytes: usize,
+    pub bytes: usize,
 }
 
 /// The number of terms in each partial result, when a long reduction is split to give it more parallelism.
@@ -150,9 +157,13 @@ impl Machine {
     pub fn stores_transposed(&self, array: &ArrayShape, reads: f64) -> bool {
         // Guesses: the rows fill vectors, and the reads outweigh one more pass and one more kernel.
         const LEAST_ROWS: i64 = 32;
-        const LEAST_READS_OF_EACH: f64 = 16.0;
+        const LEAST_READS_OF_EACH: f64 = 32.0;
         const LEAST_READS: f64 = 32768.0;
-        matches!(array.dims[..], [.., rows, length] if rows >= LEAST_ROWS && (2..=self.costs.short_row).contains(&length))
+        let ([.., rows, length], Some(most)) = (&array.dims[..], self.costs.transposed_operands) else { return false };
+        *rows >= LEAST_ROWS
+            && *length > 1
+            && *length as usize * array.ty.bytes() <= most.row_bytes
+            && array.byte_size() <= most.bytes
             && reads >= LEAST_READS.max(LEAST_READS_OF_EACH * array.element_count() as f64)
     }
 

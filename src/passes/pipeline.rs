@@ -79,7 +79,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
             .with_control_flow(),
         // After the last simplification, which would fold the transposes away.
         optional("transpose-terms", |module| transpose_terms::transpose_terms(module, machine))
-            .only_if(machine.costs.short_row > 0),
+            .only_if(machine.costs.transposed_operands.is_some()),
         needed("drop-barriers", barriers::drop_barriers),
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion))
             .reaching(HloStage::Fused),

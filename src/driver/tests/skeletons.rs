@@ -226,11 +226,11 @@ fn a_staged_scatter_applies_colliding_updates_in_order_and_drops_those_outside()
 
 #[test]
 fn a_staged_scatter_drops_a_constant_index_that_is_outside() {
-    for index in [-1, -7, 16] {
+    for index in [-1, -7, 16, i64::MIN, i64::MAX] {
         let entry = format!(
-            "x = f32[16] parameter(0)  u = f32[64] parameter(1)  v = exponential(u)
-            c = s32[] constant({index})  i = s32[64,1] broadcast(c), dimensions={{}}
-            ROOT r = f32[16] scatter(x, i, v), update_window_dims={{}}, inserted_window_dims={{0}},
+            "x = f32[16,3] parameter(0)  u = f32[64] parameter(1)  v = exponential(u)
+            c = s64[] constant({index})  i = s64[64,1] broadcast(c), dimensions={{}}
+            ROOT r = f32[16,3] scatter(x, i, v), update_window_dims={{}}, inserted_window_dims={{0,1}},
                 scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=f"
         );
         check("f { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }", &entry, numbers, EXACT);
@@ -284,6 +284,12 @@ fn products_of_bf16_and_of_few_sums_take_any_depth() {
 
 #[test]
 fn the_last_group_of_a_depth_may_be_incomplete() {
+    // What is read past the end of a row must not reach its sums, even times zero.
+    fn with_nan_starting_a_row(shape: &ArrayShape, rng: &mut Rng) -> Array {
+        let mut array = numbers(shape, rng);
+        array.set_bits(5 * shape.dims[1] as usize, Array::scalar(shape.ty, Scalar::Float(f64::NAN)).bits(0));
+        array
+    }
     for (ty, sum, k) in
         [("s8", "s32", 125), ("s8", "s32", 190), ("u8", "s32", 2303), ("bf16", "f32", 63), ("bf16", "f32", 1087)]
     {
@@ -291,7 +297,7 @@ fn the_last_group_of_a_depth_may_be_incomplete() {
             "x = {ty}[17,{k}] parameter(0)  w = {ty}[19,{k}] parameter(1)
             ROOT r = {sum}[17,19] dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}"
         );
-        check("", &entry, numbers, EXACT);
+        check("", &entry, with_nan_starting_a_row, EXACT);
     }
 }
 
@@ -315,7 +321,7 @@ fn shallow_products_finish_whole_and_partial_tiles() {
 #[test]
 fn short_sums_over_all_pairs_read_a_transposed_operand() {
     let add = "add { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }";
-    for (m, n, k) in [(150, 67, 2), (70, 97, 3), (41, 64, 7), (23, 45, 20)] {
+    for (m, n, k) in [(150, 67, 2), (70, 97, 3), (41, 64, 7), (33, 45, 20)] {
         let all = format!("f32[2,{m},{n},{k}]");
         let entry = format!(
             "x = f32[2,{m},{k}] parameter(0)  y = f32[2,{n},{k}] parameter(1)  zero = f32[] constant(0)

@@ -23,7 +23,7 @@ use std::collections::BTreeSet;
 const MOST_CYCLES: f64 = 200.0;
 /// Of all a loop's launches together. It bounds the time to compile.
 const MOST_VALUES: usize = 1000;
-/// A few registers.
+/// Four of the widest registers. What does not fit those of the processor stays on the stack.
 const MOST_LOCAL_BYTES: u64 = 256;
 /// It bounds the frame.
 const MOST_LOCALS: usize = 32;

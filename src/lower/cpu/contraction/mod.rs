@@ -157,7 +157,9 @@ impl<'a, 'f> Gemm<'a, 'f> {
     fn new(e: Elements<'f>, b: &mut Builder, product: &'a Product<'f>, tiling: &'a Tiling, task: &'a Task) -> Self {
         let (prim, k_blocks, k_parts) = (product.prim(), tiling.task_k_blocks, tiling.k_parts(product));
         let packed_len = |source, size: i64| if source == Source::InPlace { 0 } else { size * tiling.block_k() };
-        let sums_len = tiling.task_columns * if k_blocks == 1 { tiling.tile_rows } else { tiling.task_rows };
+        let finishes_tiles = finishes_tiles(product, tiling);
+        let rows_of_sums = if k_blocks == 1 { tiling.tile_rows } else { tiling.task_rows };
+        let sums_len = if finishes_tiles { 0 } else { rows_of_sums * tiling.task_columns };
         let summation = product.blocks(k_blocks, 1);
         Self {
             product,
@@ -175,7 +177,7 @@ impl<'a, 'f> Gemm<'a, 'f> {
                 .then(|| b.local(Prim::I64, tiling.tile_rows)),
             needed_k: product.needed_k(),
             gapped_rows: Some(product.needed(Side::M)).filter(|rows| rows.has_gaps() && !task.numbered_rows.has_gaps()),
-            finishes_tiles: finishes_tiles(product, tiling),
+            finishes_tiles,
             gapped_columns: Some(product.needed(Side::N)).filter(Extent::has_gaps),
         }
     }
