@@ -45,6 +45,7 @@ impl Builder {
             finer_divisions: Vec::new(),
             threads: 1,
             workspace_bytes: 0,
+            work_varies: false,
         };
         let scopes = vec![Scope { id: 0, statements: Vec::new(), floor: 0 }];
         Self {

@@ -355,6 +355,8 @@ pub struct Kernel {
     pub threads: u32,
     /// A multiple of 64.
     pub workspace_bytes: u64,
+    /// Whether its work differs much from one launch to the next, so that their times cannot be compared.
+    pub work_varies: bool,
 }
 
 impl Kernel {

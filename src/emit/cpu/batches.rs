@@ -84,7 +84,7 @@ impl<'a> Batcher<'a> {
     /// The cycles of steps that do the same work in every run. A loop that uses the pool is left to be paced by itself.
     fn steady_cycles(&self, steps: &[Step]) -> Option<f64> {
         let cycles = |step: &Step| match step {
-            Step::Launch { kernel, .. } => Some(self.cycles[*kernel]),
+            Step::Launch { kernel, .. } if !self.program.kernels[*kernel].1.work_varies => Some(self.cycles[*kernel]),
             Step::Copy { to, .. } | Step::Seed { to } | Step::DeviceNumber { to } => {
                 Some(to.bytes as f64 / COPIED_BYTES_PER_CYCLE)
             }

@@ -139,8 +139,9 @@ fn independent_steps_share_a_launch_and_others_keep_their_order() {
 #[test]
 fn only_short_steps_that_use_the_pool_and_always_do_the_same_are_paced() {
     let (x, y) = (slice(Space::Parameter(0), 0, 1), slice(Space::Result(0), 0, 1));
-    let [serial, short, long] = [0, 1, 2].map(|kernel| Step::Launch { kernel, args: vec![y, x] });
-    let program = program(Vec::from([1, 100, 100_000_000].map(|len| accumulate(len, 1))), Vec::new(), &[]);
+    let [serial, short, long, varying] = [0, 1, 2, 3].map(|kernel| Step::Launch { kernel, args: vec![y, x] });
+    let mut program = program(Vec::from([1, 100, 100_000_000, 100].map(|len| accumulate(len, 1))), Vec::new(), &[]);
+    program.kernels[3].1.work_varies = true;
     let repeat = |count, step: &Step| Step::Repeat { count, body: vec![step.clone()] };
     let search = Step::While { condition: Vec::new(), predicate: y, body: vec![serial.clone()] };
     let batcher = Batcher::new(&program, &host().machine);
@@ -151,6 +152,7 @@ fn only_short_steps_that_use_the_pool_and_always_do_the_same_are_paced() {
         (repeat(10, &short), false),
         (search, false),
         (long, false),
+        (varying, false),
     ] {
         assert_eq!(batcher.paced_cycles(&[short.clone(), other.clone()]).is_some(), is_paced, "{other:?}");
     }

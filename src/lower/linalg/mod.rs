@@ -57,7 +57,10 @@ pub fn step(fusion: Fusion) -> Lowered {
         assert_eq!(arguments.arrays.len(), 0, "{} has arrays left over", step.algorithm.name());
         zero
     });
-    e.finish(b)
+    let mut lowered = e.finish(b);
+    // A panel has less left to do in each trip, and an iteration ends when it converges.
+    lowered.launches[0].kernel.work_varies = true;
+    lowered
 }
 
 fn build(algorithm: Algorithm, arguments: &mut Arguments) {
