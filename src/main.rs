@@ -40,14 +40,14 @@ unsafe impl GlobalAlloc for ExitWhenExhausted {
     }
 }
 
-/// Defines functions that inkwell mentions and we never call. llvm-sys's own would link all of LLVM's back ends, whose
-/// constructors run at every start.
+/// Defines functions that inkwell mentions and we never call. The real ones would link all of LLVM's back ends, whose
+/// constructors run at every start, and its interpreter, which needs libffi.
 macro_rules! unused_initialisers {
     ($($name:ident)*) => {$(
-        // SAFETY: the linker takes llvm-sys's definition only if there is no other.
+        // SAFETY: the linker takes a library's definition only if there is no other.
         #[unsafe(no_mangle)]
         extern "C" fn $name() {
-            unreachable!("each back end is initialised by its name")
+            unreachable!("{} is not linked", stringify!($name))
         }
     )*};
 }
@@ -56,7 +56,7 @@ unused_initialisers! {
     LLVM_InitializeAllAsmParsers LLVM_InitializeAllAsmPrinters LLVM_InitializeAllDisassemblers
     LLVM_InitializeAllTargetInfos LLVM_InitializeAllTargetMCs LLVM_InitializeAllTargets
     LLVM_InitializeNativeAsmParser LLVM_InitializeNativeAsmPrinter LLVM_InitializeNativeDisassembler
-    LLVM_InitializeNativeTarget
+    LLVM_InitializeNativeTarget LLVMLinkInInterpreter LLVMLinkInMCJIT
 }
 
 fn main() -> std::process::ExitCode {
