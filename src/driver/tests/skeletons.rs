@@ -226,11 +226,13 @@ fn a_staged_scatter_applies_colliding_updates_in_order_and_drops_those_outside()
 
 #[test]
 fn a_staged_scatter_drops_a_constant_index_that_is_outside() {
-    for index in [-1, -7, 16, i64::MIN, i64::MAX] {
+    let near = [-1, -7, 16].map(|index| ("16", "0", "s32", index));
+    let extreme = [i64::MIN, i64::MAX].map(|index| ("16,3", "0,1", "s64", index));
+    for (dims, all_dims, ty, index) in near.into_iter().chain(extreme) {
         let entry = format!(
-            "x = f32[16,3] parameter(0)  u = f32[64] parameter(1)  v = exponential(u)
-            c = s64[] constant({index})  i = s64[64,1] broadcast(c), dimensions={{}}
-            ROOT r = f32[16,3] scatter(x, i, v), update_window_dims={{}}, inserted_window_dims={{0,1}},
+            "x = f32[{dims}] parameter(0)  u = f32[64] parameter(1)  v = exponential(u)
+            c = {ty}[] constant({index})  i = {ty}[64,1] broadcast(c), dimensions={{}}
+            ROOT r = f32[{dims}] scatter(x, i, v), update_window_dims={{}}, inserted_window_dims={{{all_dims}}},
                 scatter_dims_to_operand_dims={{0}}, index_vector_dim=1, to_apply=f"
         );
         check("f { a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT c = add(a, b) }", &entry, numbers, EXACT);

@@ -273,6 +273,6 @@ fn a_feature_brings_its_level_only_where_the_code_would_use_it() {
     };
     assert_eq!(dots("znver3", &["+avx512bf16"]), dots("znver4", &[]));
     assert_eq!(dots("znver4", &["-avx512bf16"]) + 1, dots("znver4", &[]));
-    // Cooper Lake has it, but not all of the levels below it.
+    // Only the code for AMD's processors uses it.
     assert_eq!(dots("x86-64-v3", &["+avx512bf16"]), dots("x86-64-v3", &[]));
 }
