@@ -73,12 +73,16 @@ impl<'a> Batcher<'a> {
         self.steady_cycles(steps).filter(|&cycles| cycles <= MOST_PACED_CYCLES && self.is_shared(steps))
     }
 
-    /// Whether any of the steps themselves goes to the pool.
-    fn is_shared(&self, steps: &[Step]) -> bool {
-        self.batches(steps).into_iter().any(|batch| match batch {
+    /// Whether a batch goes to the pool. The steps within a loop or a branch do not count.
+    pub fn uses_pool(&self, batch: Batch) -> bool {
+        match batch {
             Batch::Alone(step) => self.is_divided(step),
             Batch::Copies(_) | Batch::Launches(_) => true,
-        })
+        }
+    }
+
+    fn is_shared(&self, steps: &[Step]) -> bool {
+        self.batches(steps).into_iter().any(|batch| self.uses_pool(batch))
     }
 
     /// The cycles of steps that do the same work in every run. A loop that uses the pool is left to be paced by itself.

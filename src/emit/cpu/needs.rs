@@ -21,16 +21,14 @@ impl Needs {
         if entries.iter().any(|entry| entry.ranges.is_some()) {
             needs.support.extend([Part::Dispatch, Part::Launch, Part::Pool]);
         }
-        let (batcher, parallel): (_, &[Part]) =
-            (Batcher::new(program, machine), &[Part::Launch, Part::Pace, Part::Pool]);
+        let batcher = Batcher::new(program, machine);
         let mut pending = Vec::from_iter(program.routines.iter().flat_map(|routine| batcher.batches(&routine.steps)));
         while let Some(batch) = pending.pop() {
-            let Batch::Alone(step) = batch else {
-                needs.support.extend(parallel);
-                continue;
-            };
+            if batcher.uses_pool(batch) {
+                needs.support.extend([Part::Launch, Part::Pace, Part::Pool]);
+            }
+            let Batch::Alone(step) = batch else { continue };
             let parts: &[Part] = match step {
-                Step::Launch { kernel, .. } if program.kernels[*kernel].1.tasks > 1 => parallel,
                 Step::Receive { .. } | Step::Send { .. } => &[Part::Transfer],
                 Step::StartExchange(_) | Step::EndExchange { .. } => &[Part::Exchange],
                 Step::HostCall(call) => match &call.callee {

@@ -145,7 +145,12 @@ impl<'c> Translator<'c, '_> {
         self.total(terms)?.map_or(Ok(pointer), |count| self.advance_in(buffer, pointer, count))
     }
 
-    fn advance_in(&self, buffer: BufferId, pointer: PointerValue<'c>, count: IntValue<'c>) -> Result<PointerValue<'c>> {
+    pub(super) fn advance_in(
+        &self,
+        buffer: BufferId,
+        pointer: PointerValue<'c>,
+        count: IntValue<'c>,
+    ) -> Result<PointerValue<'c>> {
         self.advance(pointer, self.kernel.buffers[buffer.0 as usize].prim, count.into())
     }
 

@@ -170,7 +170,7 @@ impl<'c> Translator<'c, '_> {
         if let Some(address) = self.address_in_stream(buffer, offset)? {
             return Ok(address);
         }
-        self.advance(self.buffers[number], self.kernel.buffers[number].prim, self.get(offset))
+        self.advance_in(buffer, self.buffers[number], self.get(offset).into_int_value())
     }
 
     fn new_block(&self) -> BasicBlock<'c> {

@@ -57,6 +57,5 @@ fn is_tiled(computation: &Computation, id: InstId, machine: &Machine) -> bool {
     };
     // Products of small integers would have to shuffle their panels.
     let prepacks = machine.skeletons.prepacked_operands && it.accumulator().is_float();
-    let has_weight = is_prepacked(it.operands.lhs) || is_prepacked(it.operands.rhs);
-    machine.tiles(&it) || (prepacks && has_weight && it.tiles_given(is_prepacked).is_some())
+    machine.tiles(&it) || (prepacks && it.tiles_given(is_prepacked).is_some())
 }
