@@ -26,7 +26,9 @@ pub fn module(bytes: &[u8]) -> bool {
 pub fn manifest(bytes: &[u8]) -> bool {
     let Ok(manifest) = reseal(bytes) else { return false };
     if let TargetManifest::Cuda(cuda) = &manifest.target {
-        runtime::cuda::check::program(&manifest, cuda, 1 << 10, manifest.device_count().unwrap_or(1)).ok();
+        for build in &cuda.builds {
+            runtime::cuda::check::program(&manifest, build, 1 << 10, manifest.device_count().unwrap_or(1)).ok();
+        }
     }
     manifest.entries.iter().for_each(|entry| drop(entry.global_signature()));
     let inspection = driver::Inspection::of_artifact(Artifact::new(manifest, Default::default()));

@@ -244,7 +244,7 @@ fn every_failure_of_the_driver_is_reported() {
         ("cuMemcpyHtoDAsync_v2=1", 2, "cannot copy to the GPU"),
         ("cuMemcpyDtoDAsync_v2=1", 2, "cannot copy within the GPU"),
         ("cuMemcpyDtoHAsync_v2=700", 2, "cannot copy from the GPU: CUDA_ERROR_ILLEGAL_ADDRESS"),
-        ("cuLaunchKernel=701", 2, "cannot launch kernel"),
+        ("cuLaunchKernelEx=701", 2, "cannot launch kernel"),
         ("cuStreamSynchronize=700", 2, "cannot finish the GPU's work"),
     ] {
         let (outcome, log) = run_on_mock(&sandbox, "80", failure);

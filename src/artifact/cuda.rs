@@ -1,6 +1,6 @@
 //! CUDA's part of the manifest, with the architectures and limits that the compiler and the runtime must agree on.
 
-use super::{Matmul, Step};
+use super::{Matmul, Step, TensorMap};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::fmt;
@@ -8,10 +8,10 @@ use std::str::FromStr;
 
 const MAX_BLOCKS: u32 = i32::MAX as u32;
 const MAX_THREADS: u32 = 1024;
-/// What every GPU from sm_80 on can give a block. Some have more, but the same code is to run on the others.
-pub const MAX_SHARED_BYTES: u32 = 99 << 10;
-/// Since PTX 8.1, a kernel's parameters may take 32,764 bytes.
-const MAX_ARGUMENTS: usize = 32_764 / size_of::<u64>();
+/// What every GPU from sm_80 on can give a block.
+const PORTABLE_SHARED_BYTES: u32 = 99 << 10;
+/// For all of a kernel's parameters, since PTX 8.1.
+const MAX_PARAMETER_BYTES: usize = 32_764;
 
 /// Those that both LLVM 22 and ptxas 13 know. The suffixes that each may take follow it.
 const KNOWN: [(u32, &str); 12] = [
@@ -30,7 +30,8 @@ const KNOWN: [(u32, &str); 12] = [
 ];
 
 /// A target of ptxas, such as `sm_80` or `sm_90a`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct Architecture {
     /// The compute capability: ten times the major version, plus the minor.
     pub capability: u32,
@@ -39,14 +40,17 @@ pub struct Architecture {
 }
 
 impl Architecture {
+    /// What is compiled for when `--arch` is not given.
+    pub const DEFAULT: Self = Self { capability: 80, suffix: None };
+
     pub fn all() -> impl Iterator<Item = Self> {
         KNOWN.into_iter().flat_map(|(capability, suffixes)| {
             [None].into_iter().chain(suffixes.chars().map(Some)).map(move |suffix| Self { capability, suffix })
         })
     }
 
-    pub fn cubin_file(self, name: &str) -> String {
-        format!("{name}.{self}.cubin")
+    pub fn cubin_file(self, name: &str, part: usize) -> String {
+        if part == 0 { format!("{name}.{self}.cubin") } else { format!("{name}.{self}.{part}.cubin") }
     }
 
     pub fn ptx_file(self, name: &str) -> String {
@@ -62,6 +66,16 @@ impl Architecture {
             None => capability >= self.capability,
             Some('a') => capability == self.capability,
             Some(_) => capability >= self.capability && capability / 10 == self.capability / 10,
+        }
+    }
+
+    /// The most shared memory that a block may have. Unless code is tied to one capability, the driver may compile its
+    /// PTX for a later GPU that has less, as sm_120 has less than sm_90.
+    pub const fn block_shared_bytes(self) -> u32 {
+        match (self.capability, self.suffix) {
+            (75, _) => 64 << 10,
+            (90..120, Some('a')) => 227 << 10,
+            _ => PORTABLE_SHARED_BYTES,
         }
     }
 }
@@ -83,11 +97,53 @@ impl FromStr for Architecture {
     }
 }
 
-/// Describes `NAME.ARCH.cubin` and `NAME.ARCH.ptx` for each architecture.
+impl TryFrom<String> for Architecture {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Architecture> for String {
+    fn from(architecture: Architecture) -> Self {
+        architecture.to_string()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "OldestFlat", into = "OldestFlat")]
 pub struct CudaManifest {
-    pub architectures: Vec<String>,
-    /// The file with the bytes of `Space::Constants`, if there are any.
+    /// Never none. They are in the order of their oldest architectures.
+    pub builds: Vec<CudaBuild>,
+}
+
+/// In `manifest.json`, the oldest build's fields are the manifest's own.
+#[derive(Serialize, Deserialize)]
+struct OldestFlat {
+    #[serde(flatten)]
+    oldest: CudaBuild,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    later_builds: Vec<CudaBuild>,
+}
+
+impl From<OldestFlat> for CudaManifest {
+    fn from(OldestFlat { oldest, later_builds }: OldestFlat) -> Self {
+        Self { builds: [oldest].into_iter().chain(later_builds).collect() }
+    }
+}
+
+impl From<CudaManifest> for OldestFlat {
+    fn from(CudaManifest { mut builds }: CudaManifest) -> Self {
+        Self { oldest: builds.remove(0), later_builds: builds }
+    }
+}
+
+/// One lowering of the model. The architectures that share it each have their own PTX and cubins of its kernels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CudaBuild {
+    pub architectures: Vec<Architecture>,
+    /// The file with the bytes of `Space::Constants`, if there are any. Builds may share it.
     pub constants: Option<String>,
     /// The host object that holds the kernels for the emulator, if it was asked for.
     pub emulator: Option<String>,
@@ -128,6 +184,9 @@ mod program_if_alone {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CudaKernel {
     pub symbol: String,
+    /// Which of an architecture's cubins holds it. The PTX is one file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub part: usize,
     pub blocks: u32,
     pub threads: u32,
     /// The dynamic shared memory of each block.
@@ -135,6 +194,17 @@ pub struct CudaKernel {
     /// What ptxas reports that it stores to local memory for want of registers, on the architecture with most.
     pub spilled_bytes: u64,
     pub arguments: Vec<CudaArgument>,
+    /// Each is encoded for a launch, and passed by value after the arguments' addresses.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tensor_maps: Vec<TensorMap>,
+    /// Whether it is launched with programmatic stream serialization. It may then start before the kernel before it
+    /// ends, so it executes `griddepcontrol.wait` before it touches global memory.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub overlaps_previous: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 /// What a kernel needs of the memory behind one of its pointers.
@@ -146,31 +216,67 @@ pub struct CudaArgument {
 }
 
 impl CudaManifest {
+    /// Those of all the builds, in rising order.
+    pub fn architectures(&self) -> Vec<Architecture> {
+        let mut all = Vec::from_iter(self.builds.iter().flat_map(|build| build.architectures.iter().copied()));
+        all.sort();
+        all
+    }
+
+    /// The newest architecture whose code a GPU runs, and its build. If that one's cubins do not run there, none do.
+    pub fn code_for(&self, capability: u32) -> Option<(Architecture, &CudaBuild)> {
+        let all = self.builds.iter().flat_map(|build| build.architectures.iter().map(move |&it| (it, build)));
+        all.filter(|(it, _)| it.ptx_runs_on(capability)).max_by_key(|&(architecture, _)| architecture)
+    }
+
+    /// The calls of cuBLASLt in all the builds.
+    pub fn matmuls(&self) -> Vec<&Matmul> {
+        self.builds.iter().flat_map(CudaBuild::matmuls).collect()
+    }
+
+    /// Whether a runtime that reads format versions 1 and 2 would run it as it is meant to.
+    pub(super) fn suits_version_2(&self) -> bool {
+        let suits = |kernel: &CudaKernel| {
+            kernel.part == 0 && kernel.tensor_maps.is_empty() && kernel.shared_bytes <= PORTABLE_SHARED_BYTES
+        };
+        matches!(&self.builds[..], [only] if only.kernels.iter().all(suits))
+    }
+}
+
+impl CudaBuild {
     /// The program's calls of cuBLASLt.
     pub fn matmuls(&self) -> Vec<&Matmul> {
         let steps = self.routines.iter().flat_map(|steps| Step::all(steps));
         steps.filter_map(|step| if let Step::Matmul(call) = step { Some(&**call) } else { None }).collect()
     }
+
+    /// The names of an architecture's cubins, by part. There is at least one.
+    pub fn cubin_files(&self, name: &str, architecture: Architecture) -> impl Iterator<Item = String> {
+        let last = self.kernels.iter().map(|kernel| kernel.part).fold(0, usize::max);
+        (0..=last).map(move |part| architecture.cubin_file(name, part))
+    }
 }
 
 impl CudaKernel {
-    /// Refuses a kernel that no GPU can launch.
-    pub fn check_limits(&self) -> Result<()> {
-        let Self { symbol, blocks, threads, shared_bytes, arguments, .. } = self;
+    /// Refuses a kernel that some GPU which runs code for these architectures cannot launch.
+    pub fn check_limits(&self, architectures: &[Architecture]) -> Result<()> {
+        let Self { symbol, blocks, threads, shared_bytes, arguments, tensor_maps, .. } = self;
         ensure!(*blocks <= MAX_BLOCKS, "kernel {symbol} has more than CUDA's limit of {MAX_BLOCKS} blocks");
         ensure!(
             (1..=MAX_THREADS).contains(threads),
             "kernel {symbol} has {threads} threads in a block, but CUDA allows 1 to {MAX_THREADS}"
         );
-        ensure!(
-            *shared_bytes <= MAX_SHARED_BYTES,
-            "kernel {symbol} needs {shared_bytes} bytes of shared memory, but may have {MAX_SHARED_BYTES}"
-        );
-        ensure!(
-            arguments.len() <= MAX_ARGUMENTS,
-            "kernel {symbol} has {} arguments, but CUDA allows {MAX_ARGUMENTS}",
-            arguments.len()
-        );
+        for architecture in architectures {
+            let most = architecture.block_shared_bytes();
+            ensure!(
+                *shared_bytes <= most,
+                "kernel {symbol} needs {shared_bytes} bytes of shared memory, but may have {most} on {architecture}"
+            );
+        }
+        let left = MAX_PARAMETER_BYTES.saturating_sub(tensor_maps.len() * TensorMap::PARAMETER_BYTES);
+        let padding = if tensor_maps.is_empty() { 0 } else { left % TensorMap::PARAMETER_ALIGNMENT };
+        let most = (left - padding) / size_of::<u64>();
+        ensure!(arguments.len() <= most, "kernel {symbol} has {} arguments, but CUDA allows {most}", arguments.len());
         Ok(())
     }
 }

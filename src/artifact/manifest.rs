@@ -6,11 +6,16 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// The newest. An artifact has the oldest version that can describe it, so that older runtimes take it if they can.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
-/// Version 1 has one entry, without ranges.
-pub fn format_version_for(entries: &[Entry]) -> u32 {
-    if matches!(entries, [Entry { ranges: None, .. }]) { 1 } else { FORMAT_VERSION }
+/// Version 1 has one entry, without ranges. Version 3 adds CUDA's later builds, cubins in parts, tensor maps, and
+/// kernels with more shared memory than every GPU has.
+pub fn format_version_for(entries: &[Entry], target: &TargetManifest) -> u32 {
+    match (entries, target) {
+        (_, TargetManifest::Cuda(cuda)) if !cuda.suits_version_2() => 3,
+        ([Entry { ranges: None, .. }], _) => 1,
+        _ => 2,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -16,10 +16,11 @@ mod signature;
 mod size;
 mod slice;
 mod solve;
+mod tensor_map;
 mod variant;
 
 pub use arguments::{LOADER, LOADER_FILE, string_literal};
-pub use cuda::{Architecture, CudaArgument, CudaKernel, CudaManifest, MAX_SHARED_BYTES};
+pub use cuda::{Architecture, CudaArgument, CudaBuild, CudaKernel, CudaManifest};
 pub use devices::*;
 pub use entry::Entry;
 #[cfg(any(fuzzing, test))]
@@ -33,6 +34,7 @@ pub use signature::{Input, Output, Parameter, Signature};
 pub use size::{Factor, Function, Size, gcd};
 pub use slice::{CUDA_ALIGNMENT, Slice, Space};
 pub use solve::{SizedArgument, solve_sizes};
+pub use tensor_map::TensorMap;
 pub use variant::{Padded, Variant};
 
 /// A compiled model: its manifest and the files that the manifest lists, by name.

@@ -87,20 +87,21 @@ impl Outline {
         self.variants.iter().enumerate().flat_map(|(entry, parts)| vec![entry; parts.len().max(1)]).collect()
     }
 
-    /// The finished entries, and the scratch that serves them all.
-    pub fn complete(self, program: &Program) -> (Vec<Entry>, u64) {
-        let (mut entries, mut routines) = (self.entries, &program.routines[..]);
-        let mut scratch_bytes = routines.iter().map(|routine| routine.scratch_bytes).fold(0, u64::max);
+    /// The finished entries, and the scratch that serves them all in every build. They describe the first build's work.
+    pub fn complete(self, builds: &[Program]) -> (Vec<Entry>, u64) {
+        let arena_bytes = |routine: usize| builds.iter().map(|it| it.routines[routine].scratch_bytes).fold(0, u64::max);
+        let (mut entries, routines, mut first) = (self.entries, &builds[0].routines, 0);
+        let mut scratch_bytes = (0..routines.len()).map(arena_bytes).fold(0, u64::max);
         for (entry, parts) in entries.iter_mut().zip(self.variants) {
-            entry.callbacks = Hook::all(&routines[0].steps);
-            entry.work = routines[0].work.clone();
-            for ((dimensions, bounded), routine) in parts.into_iter().zip(routines) {
+            entry.callbacks = Hook::all(&routines[first].steps);
+            entry.work = routines[first].work.clone();
+            for ((dimensions, bounded), routine) in parts.into_iter().zip(first..) {
                 let ranges = entry.ranges.as_ref().expect("only a module with ranges has variants");
-                let variant = Variant::new(dimensions, &bounded, ranges, routine.scratch_bytes);
+                let variant = Variant::new(dimensions, &bounded, ranges, arena_bytes(routine));
                 scratch_bytes = scratch_bytes.max(variant.scratch_bytes(&entry.signature));
                 entry.variants.push(variant);
             }
-            routines = &routines[entry.routine_count()..];
+            first += entry.routine_count();
         }
         (entries, scratch_bytes)
     }

@@ -17,7 +17,7 @@ pub use stage::{Printed, Stage, apply_passes, list_passes, reach_stage};
 use crate::array::Array;
 use crate::artifact::{Artifact, Manifest, Output, Parameter, Signature, Site, TargetManifest, format_version_for};
 use crate::emit::cpu::{CpuTarget, emit_cpu};
-use crate::emit::cuda::{emit_cuda, gpu_machine};
+use crate::emit::cuda::{self, Build, emit_cuda, gpu_machine};
 use crate::emit::link::link;
 use crate::emit::{Emitted, LlvmIr, parallel};
 use crate::hlo::{Diagnostics, FusionSpec, InModule, Module, Op};
@@ -32,6 +32,7 @@ use anyhow::{Result, ensure};
 use entries::Outline;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
+use std::{iter, slice};
 
 /// The arrays that a module declares.
 pub fn signature(module: &Module) -> Signature {
@@ -74,10 +75,7 @@ pub fn compile_entries(
 ) -> Result<Artifact> {
     let (outline, modules) = Outline::of(entries)?;
     let owners = outline.owners();
-    let work = |modules, watch: Watch| {
-        let program = |modules, machine, sites: Option<&mut _>| program(modules, machine, options, sites, watch);
-        make_artifact(outline, modules, options, default_name, watch, program)
-    };
+    let work = |modules, watch: Watch| make_artifact(outline, modules, options, default_name, watch, program);
     dump::with_dumps(modules, options, watch, work, |artifact| Some(artifact)).map_err(|error| {
         let Some(routine) = InModule::of(&error) else { return error };
         InModule::mark(error, owners[routine], owners.len())
@@ -106,24 +104,24 @@ fn artifact_of_lowered(
     lowered: FxHashMap<FusionSpec, Lowered>,
     options: &CompileOptions,
     flags: &Flags,
-    adjust: impl FnOnce(&mut Vec<crate::artifact::Step>),
+    adjust: impl Fn(&mut Vec<crate::artifact::Step>),
 ) -> Result<Artifact> {
-    let (outline, modules) = Outline::of(vec![module.into()])?;
-    make_artifact(outline, modules, options, "candidate", &|_| {}, |modules, _, _| {
-        let mut program = plan(&modules, &[lowered], flags, None)?;
+    let ((outline, modules), lowered) = (Outline::of(vec![module.into()])?, [lowered]);
+    make_artifact(outline, modules, options, "candidate", &|_| {}, |modules, _, _, _, _| {
+        let mut program = plan(&modules, &lowered, flags, None)?;
         adjust(&mut program.routines[0].steps);
         Ok(program)
     })
 }
 
-/// `program` turns the modules into what is emitted.
+/// `program` turns the modules into what is emitted, once for each build.
 fn make_artifact(
     outline: Outline,
     modules: Vec<Module>,
     options: &CompileOptions,
     default_name: &str,
     watch: Watch,
-    program: impl FnOnce(Vec<Module>, Machine, Option<&mut Vec<Site>>) -> Result<Program>,
+    program: impl Fn(Vec<Module>, Machine, &CompileOptions, Option<&mut Vec<Site>>, Watch) -> Result<Program>,
 ) -> Result<Artifact> {
     let (target, name) = (options.checked_target()?, options.model_name(default_name)?);
     let has_devices = outline.entries[0].devices.is_some();
@@ -154,8 +152,8 @@ fn make_artifact(
             ensure!(is_alone, "--emit=exe runs one device, but the module is for several; use xla-aot run");
             let cpu = CpuTarget::of(options)?;
             let mut sites = options.emit.contains(&EmitKind::Profile).then(Vec::new);
-            let program = program(modules, cpu.machine, sites.as_mut())?;
-            let (entries, scratch_bytes) = outline.complete(&program);
+            let program = program(modules, cpu.machine, options, sites.as_mut(), watch)?;
+            let (entries, scratch_bytes) = outline.complete(slice::from_ref(&program));
             watch(Event::Stage("emit"));
             let wants_assembly = options.emit.contains(&EmitKind::Asm);
             let (mut manifest, mut files) =
@@ -166,11 +164,24 @@ fn make_artifact(
             (entries, scratch_bytes, TargetManifest::Cpu(manifest), vec!["m", "pthread"], files)
         }
         Target::Cuda => {
-            let program = program(modules, gpu_machine(options)?, None)?;
-            let (entries, scratch_bytes) = outline.complete(&program);
+            let of_builds = cuda::options_of_builds(options)?;
+            let (mut programs, mut architectures) = (Vec::new(), Vec::new());
+            for (options, modules) in of_builds.iter().zip(iter::repeat_n(modules, of_builds.len())) {
+                let progress: Watch = &|event| {
+                    if let Event::Stage(_) | Event::Progress { .. } = event {
+                        watch(event);
+                    }
+                };
+                let watch = if programs.is_empty() { watch } else { progress };
+                programs.push(program(modules, gpu_machine(options)?, options, None, watch)?);
+                architectures.push(cuda::architectures(options)?);
+            }
+            let (entries, scratch_bytes) = outline.complete(&programs);
             watch(Event::Stage("emit"));
-            let (manifest, files) = emit_cuda(&program, options, &name, listener)?;
-            let architectures: Vec<String> = manifest.architectures.iter().map(ToString::to_string).collect();
+            let builds =
+                architectures.iter().zip(&programs).map(|(architectures, program)| Build { architectures, program });
+            let (manifest, files) = emit_cuda(&Vec::from_iter(builds), options, &name, listener)?;
+            let architectures = Vec::from_iter(manifest.architectures().into_iter().map(String::from));
             used.insert("arch".into(), architectures.join(","));
             let needs = [("cuda", true), ("cublasLt", !manifest.matmuls().is_empty()), ("nccl", has_devices)];
             let libraries = needs.into_iter().filter_map(|(library, is_needed)| is_needed.then_some(library)).collect();
@@ -181,7 +192,7 @@ fn make_artifact(
         files.insert(format!("{name}.ll"), listing.text()?.into_bytes());
     }
     let manifest = Manifest {
-        format_version: format_version_for(&entries),
+        format_version: format_version_for(&entries, &target),
         name,
         target,
         libraries: libraries.iter().map(ToString::to_string).collect(),

@@ -57,7 +57,7 @@ pub struct Instructions {
 }
 
 /// An instruction that adds several products to each sum.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DotInstruction {
     pub factors: Operands<ElementType>,
     pub accumulator: ElementType,

@@ -6,6 +6,7 @@ use super::inline_calls::inline_calls;
 use super::split_complex::split_complex;
 use super::support::check_support;
 use crate::array::{Array, ArrayShape, Scalar, Shape, Tolerance, TypeClass};
+use crate::artifact::Architecture;
 use crate::hlo::{Diagnostics, HloStage, Module, verify, verify_stage};
 use crate::machine::{Machine, VectorUnit};
 use crate::runtime::{HostIo, buffer};
@@ -30,7 +31,7 @@ pub fn module(computations: &str, entry: &str) -> Module {
 
 pub const CPU: Machine = Machine::for_cpu(VectorUnit::AVX2);
 /// The target for which the most is expanded.
-pub const GPU: Machine = Machine::for_gpu(80, true);
+pub const GPU: Machine = Machine::for_gpu(Architecture::DEFAULT, true);
 
 pub fn reduced_to_core(module: &Module) -> Result<Module, Diagnostics> {
     check_support(module, &CPU)?;

@@ -197,11 +197,16 @@ int cuFuncSetAttribute(struct kernel *kernel, int attribute, int value) {
     return SUCCESS;
 }
 
-int cuLaunchKernel(struct kernel *kernel, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
-                   unsigned threads_y, unsigned threads_z, unsigned shared, void *stream, void **values, void **extra) {
+// CUlaunchConfig.
+struct config { unsigned blocks[3], threads[3], shared; void *stream; const void *attributes; unsigned attribute_count; };
+
+int cuLaunchKernelEx(const struct config *config, struct kernel *kernel, void **values, void **extra) {
+    void *stream = config->stream;
+    unsigned blocks = config->blocks[0];
     ON_STREAM(stream);
-    REQUIRE(blocks && threads == kernel->threads && blocks_y * blocks_z * threads_y * threads_z == 1, INVALID_VALUE);
-    REQUIRE(shared == kernel->shared && !extra, INVALID_VALUE);
+    REQUIRE(blocks && config->threads[0] == kernel->threads, INVALID_VALUE);
+    REQUIRE(config->blocks[1] * config->blocks[2] * config->threads[1] * config->threads[2] == 1, INVALID_VALUE);
+    REQUIRE(config->shared == kernel->shared && !extra, INVALID_VALUE);
     struct launch launch = {kernel, blocks, calloc(kernel->parameters, sizeof(uint64_t))};
     for (unsigned i = 0; i < kernel->parameters; i++) launch.arguments[i] = *(uint64_t *)values[i] ^ DEVICE;
     return mock_enqueue(stream, run_launch, &launch, sizeof launch);

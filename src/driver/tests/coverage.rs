@@ -2,6 +2,7 @@
 
 use super::in_repository;
 use crate::array::{Array, ArrayShape, ElementType, TypeClass};
+use crate::artifact::Architecture;
 use crate::driver::{program, signature};
 use crate::emit::cpu::CpuTarget;
 use crate::emit::parallel;
@@ -52,7 +53,11 @@ fn is_taken(text: &str, ty: ElementType, cpu: Machine) -> [bool; 3] {
         host.feed(channel, Array::zeroed(ArrayShape::new(ty, [2, 2])));
     }
     let lowers_for = |machine| program(vec![module.clone()], machine, &Default::default(), None, &|_| {}).is_ok();
-    [interpreter::run(&module, &arguments, &mut host).is_ok(), lowers_for(cpu), lowers_for(Machine::for_gpu(80, true))]
+    [
+        interpreter::run(&module, &arguments, &mut host).is_ok(),
+        lowers_for(cpu),
+        lowers_for(Machine::for_gpu(Architecture::DEFAULT, true)),
+    ]
 }
 
 /// Names whole classes of types where it can.

@@ -2,7 +2,7 @@
 
 use super::generator::whole_numbers;
 use crate::array::{Array, Shape};
-use crate::artifact::{CudaManifest, Step, TargetManifest};
+use crate::artifact::{CudaBuild, Step, TargetManifest};
 use crate::driver::compile;
 use crate::options::{CompileOptions, EmitKind, Flags, Target};
 use crate::runtime::{Executable, HostIo, LoadOptions};
@@ -12,7 +12,7 @@ use fastrand::Rng;
 const ROWS_BY_COLUMNS: &str = "lhs_contracting_dims={1}, rhs_contracting_dims={0}";
 
 #[track_caller]
-fn checked(text: &str, slices_in_place: bool) -> CudaManifest {
+fn checked(text: &str, slices_in_place: bool) -> CudaBuild {
     let module = import::parse_text(text).unwrap_or_else(|faults| panic!("{faults}\n{text}"));
     let mut rng = Rng::with_seed(5);
     let parameters = module.entry().parameter_shapes().flat_map(Shape::arrays);
@@ -30,9 +30,9 @@ fn checked(text: &str, slices_in_place: bool) -> CudaManifest {
     for (actual, expected) in executable.run(&arguments, &mut HostIo::default()).unwrap().iter().zip(&expected) {
         assert!(actual.values().eq(expected.values()), "{text}");
     }
-    let TargetManifest::Cuda(cuda) = artifact.manifest.target else { unreachable!() };
+    let TargetManifest::Cuda(mut cuda) = artifact.manifest.target else { unreachable!() };
     assert_eq!(artifact.manifest.libraries.contains(&"cublasLt".into()), !cuda.matmuls().is_empty());
-    cuda
+    cuda.builds.remove(0)
 }
 
 /// A letter for each step: `k` for a kernel, `L` for the library and `c` for a copy.

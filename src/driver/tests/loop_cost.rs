@@ -2,7 +2,7 @@
 
 use super::differential::compare;
 use super::{in_repository, read_module};
-use crate::artifact::Step;
+use crate::artifact::{Architecture, Step};
 use crate::driver::program;
 use crate::emit::cpu::CpuTarget;
 use crate::hlo::Module;
@@ -75,7 +75,7 @@ fn cost(program: &Program, steps: &[Step], machine: &Machine) -> f64 {
 fn check(body: &str) {
     const SIZE: i64 = 1_000_003;
     compare(&looped(body, 301), &Flags::default()).unwrap_or_else(|fault| panic!("{fault:#}\n{body}"));
-    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(80, true)] {
+    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(Architecture::DEFAULT, true)] {
         let program = program(vec![looped(body, SIZE)], machine, &Default::default(), None, &|_| {}).unwrap();
         let trip = program.routines[0]
             .steps
@@ -167,7 +167,9 @@ fn a_network_of_selects_does_not_multiply_its_updates() {
     }
     let module = looped(&(body + "next = add(a40, b40)"), 1 << 20);
     let kernels =
-        program(vec![module], Machine::for_gpu(80, true), &Default::default(), None, &|_| {}).unwrap().routines[0]
+        program(vec![module], Machine::for_gpu(Architecture::DEFAULT, true), &Default::default(), None, &|_| {})
+            .unwrap()
+            .routines[0]
             .work
             .len();
     assert!(kernels < 200, "{kernels}");
@@ -242,7 +244,7 @@ fn a_barrier_keeps_recomputed_values_apart() {
         text += &product(&format!("g{n}"), "16", &format!("e{n}"), "w", 1);
     }
     let module = parse_text(&(text + &last + "ROOT all = tuple(g0, total0) }")).unwrap();
-    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(80, true)] {
+    for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(Architecture::DEFAULT, true)] {
         let bytes = program(vec![module.clone()], machine, &Default::default(), None, &|_| {}).unwrap().routines[0]
             .scratch_bytes;
         assert!(bytes <= 6 * WIDE_BYTES, "{bytes}");

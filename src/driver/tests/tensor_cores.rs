@@ -182,7 +182,7 @@ fn check_attention(module: Module, tolerance: f64) {
     let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap().remove(0);
     let artifact = compile(module, &emulated(), "m", &|_| {}).unwrap();
     let TargetManifest::Cuda(cuda) = &artifact.manifest.target else { panic!("not for CUDA") };
-    assert_eq!((cuda.routines[0].len(), artifact.manifest.scratch_bytes), (1, 0), "{parameters:?}");
+    assert_eq!((cuda.builds[0].routines[0].len(), artifact.manifest.scratch_bytes), (1, 0), "{parameters:?}");
     let mismatch = Tolerance { rtol: tolerance, atol: tolerance }.mismatch(&emulate(&artifact, &arguments), &expected);
     assert!(mismatch.is_none(), "{parameters:?}: {}", mismatch.unwrap());
 }

@@ -187,7 +187,7 @@ impl Bench {
 
 fn spilled_bytes(artifact: &Artifact) -> u64 {
     let TargetManifest::Cuda(cuda) = &artifact.manifest.target else { return 0 };
-    cuda.kernels.iter().map(|kernel| kernel.spilled_bytes).sum()
+    cuda.builds.iter().flat_map(|build| &build.kernels).map(|kernel| kernel.spilled_bytes).sum()
 }
 
 /// By XLA's rule for autotuning.

@@ -1,6 +1,6 @@
 //! Describes each kernel for the manifest, and defines it in LLVM as a CUDA entry point.
 
-use crate::artifact::{CUDA_ALIGNMENT, CudaArgument, CudaKernel, Step};
+use crate::artifact::{Architecture, CUDA_ALIGNMENT, CudaArgument, CudaKernel, Step};
 use crate::emit::function::{Convention, define_kernel};
 use crate::error::Internal;
 use crate::kernel::{Access, Block, Buffer, Kernel, Node, Statement, Storage};
@@ -19,15 +19,16 @@ pub struct Entry<'a> {
     pub launch: &'a CudaKernel,
 }
 
-pub fn describe(program: &Program) -> Result<Vec<CudaKernel>> {
+pub fn describe(program: &Program, architectures: &[Architecture]) -> Result<Vec<CudaKernel>> {
     let mut launches = (program.kernels.iter().enumerate())
         .map(|(number, (name, kernel))| describe_kernel(format!("k{number}_{name}"), kernel))
-        .collect::<Result<Vec<_>>>()?;
+        .collect::<Vec<_>>();
+    launches.iter().try_for_each(|launch| launch.check_limits(architectures))?;
     program.routines.iter().try_for_each(|routine| lower_alignments(&routine.steps, &mut launches))?;
     Ok(launches)
 }
 
-fn describe_kernel(symbol: String, kernel: &Kernel) -> Result<CudaKernel> {
+fn describe_kernel(symbol: String, kernel: &Kernel) -> CudaKernel {
     let describe = |access: &Access| CudaArgument { bytes: 0, alignment: CUDA_ALIGNMENT, written: access.written };
     let mut arguments: Vec<CudaArgument> = kernel.arguments.iter().map(describe).collect();
     for &Buffer { storage, prim, len } in &kernel.buffers {
@@ -37,9 +38,17 @@ fn describe_kernel(symbol: String, kernel: &Kernel) -> Result<CudaKernel> {
     }
     let [blocks, shared_bytes] =
         [kernel.tasks, kernel.workspace_bytes].map(|count| count.try_into().unwrap_or(u32::MAX));
-    let launch = CudaKernel { symbol, blocks, threads: kernel.threads, shared_bytes, spilled_bytes: 0, arguments };
-    launch.check_limits()?;
-    Ok(launch)
+    CudaKernel {
+        symbol,
+        part: 0,
+        blocks,
+        threads: kernel.threads,
+        shared_bytes,
+        spilled_bytes: 0,
+        arguments,
+        tensor_maps: Vec::new(),
+        overlaps_previous: false,
+    }
 }
 
 /// Leaves each argument with the alignment that all its launches give it, by which LLVM merges loads and stores.

@@ -13,10 +13,10 @@ use super::cpu::{CpuTarget, object_code};
 use super::listing::{Emitted, Listener, show};
 use super::merge::Merger;
 use super::parallel;
-use crate::artifact::{Architecture, CudaKernel, CudaManifest};
+use crate::artifact::{Architecture, CudaBuild, CudaKernel, CudaManifest};
 use crate::error::into_internal;
 use crate::kernel::Node;
-use crate::machine::Machine;
+use crate::machine::{GpuModel, Machine};
 use crate::options::{CompileOptions, EmitKind, Flags, MatmulPrecision};
 use crate::plan::Program;
 use crate::runtime::cuda::emulator::abi;
@@ -28,62 +28,74 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use tools::{Assembled, Ptxas};
 
-const DEFAULT_ARCHITECTURE: Architecture = Architecture { capability: 80, suffix: None };
-
 /// A shard is closed when its kernels have this many values: enough work to hide the setting up of LLVM.
 const SHARD_VALUES: usize = 2000;
 
-/// The manifest's part for CUDA, and the artifact's files by name.
+/// A program that was lowered for these architectures.
+pub struct Build<'a> {
+    pub architectures: &'a [Architecture],
+    pub program: &'a Program,
+}
+
+/// The manifest's part for CUDA, and the artifact's files by name. `listener` is shown the oldest architecture's code.
 pub fn emit_cuda(
-    program: &Program,
+    builds: &[Build],
     options: &CompileOptions,
     name: &str,
     listener: Listener,
 ) -> Result<(CudaManifest, BTreeMap<String, Vec<u8>>)> {
-    let architectures = architectures(options)?;
-    let launches = kernels::describe(program)?;
+    let launches = builds.iter().map(|build| kernels::describe(build.program, build.architectures));
+    let launches = launches.collect::<Result<Vec<_>>>()?;
     let ptxas = ptxas(options)?;
-    let mut nodes = program.kernels.iter().flat_map(|(_, kernel)| &kernel.values);
+    let mut nodes = builds.iter().flat_map(|build| &build.program.kernels).flat_map(|(_, kernel)| &kernel.values);
     let libdevice = if nodes.any(|(node, _)| matches!(node, Node::Library(..))) {
         let (bitcode, file) = tools::libdevice(options, ptxas.as_ref())?;
         Some(Libdevice { bitcode, file })
     } else {
         None
     };
-    let shards = Shards::new(program, &launches);
+    let shards = Vec::from_iter(builds.iter().zip(&launches).map(|(build, it)| Shards::new(build.program, it)));
+    let total = builds.iter().zip(&shards).map(|(build, shards)| build.architectures.len() * shards.runs.len()).sum();
+    let count = parallel::counter(|done| listener(Emitted::Progress { done, total }));
 
-    let mut files = BTreeMap::new();
-    let count =
-        parallel::counter(|done| listener(Emitted::Progress { done, total: architectures.len() * shards.runs.len() }));
-    let write_ptx = |&architecture| {
-        let listener: Listener = if architecture == architectures[0] { listener } else { &|_| {} };
-        Ok((architecture, shards.ptx(architecture, libdevice.as_ref(), listener, &count)?))
-    };
-    let sources = architectures.iter().map(write_ptx).collect::<Result<Vec<_>>>()?;
-    let mut cubins = Vec::new();
-    if let Some(ptxas) = &ptxas {
-        let assemble = |(architecture, ptx): &(Architecture, String)| ptxas.assemble(ptx, *architecture);
-        cubins = parallel::map(&sources, |(_, ptx)| ptx.len(), || Ok(assemble))?;
+    let (mut manifest, mut files) = (CudaManifest { builds: Vec::new() }, BTreeMap::new());
+    for ((&Build { architectures, program }, launches), shards) in builds.iter().zip(&launches).zip(&shards) {
+        let write_ptx = |&architecture| {
+            let listener: Listener = if architecture == builds[0].architectures[0] { listener } else { &|_| {} };
+            Ok((architecture, shards.ptx(architecture, libdevice.as_ref(), listener, &count)?))
+        };
+        let sources = architectures.iter().map(write_ptx).collect::<Result<Vec<_>>>()?;
+        let mut cubins = Vec::new();
+        if let Some(ptxas) = &ptxas {
+            let assemble = |(architecture, ptx): &(Architecture, String)| ptxas.assemble(ptx, *architecture);
+            cubins = parallel::map(&sources, |(_, ptx)| ptx.len(), || Ok(assemble))?;
+        }
+        let kernels = with_spills(launches, &cubins, &options.flags)?;
+        for (architecture, Assembled { cubin, .. }) in architectures.iter().zip(cubins) {
+            files.insert(architecture.cubin_file(name, 0), cubin);
+        }
+        if let (true, _) = options.cuda_forms() {
+            files.extend(sources.into_iter().map(|(it, ptx)| (it.ptx_file(name), ptx.into_bytes())));
+        }
+        let is_oldest = manifest.builds.is_empty();
+        let constants = (!program.constants.is_empty()).then(|| {
+            let mut known = manifest.builds.iter().filter_map(|build| build.constants.clone());
+            known.find(|file| files[file] == program.constants).unwrap_or_else(|| {
+                let stem = if is_oldest { name.into() } else { format!("{name}.{}", architectures[0]) };
+                let file = format!("{stem}.constants.bin");
+                files.insert(file.clone(), program.constants.clone());
+                file
+            })
+        });
+        let emulator = (is_oldest && options.emit.contains(&EmitKind::Emulator)).then(|| format!("{name}.emulator.o"));
+        if let Some(file) = &emulator {
+            let host = CpuTarget::new(None, Some(abi::PROCESSOR))?;
+            files.insert(file.clone(), shards.emulator_object(architectures[0], &host)?);
+        }
+        let routines = program.routines.iter().map(|routine| routine.steps.clone()).collect();
+        manifest.builds.push(CudaBuild { architectures: architectures.into(), constants, emulator, kernels, routines });
     }
-    let kernels = with_spills(&launches, &cubins, &options.flags)?;
-    for (architecture, Assembled { cubin, .. }) in architectures.iter().zip(cubins) {
-        files.insert(architecture.cubin_file(name), cubin);
-    }
-    if let (true, _) = options.cuda_forms() {
-        files.extend(sources.into_iter().map(|(architecture, ptx)| (architecture.ptx_file(name), ptx.into_bytes())));
-    }
-    let constants = (!program.constants.is_empty()).then(|| format!("{name}.constants.bin"));
-    if let Some(file) = &constants {
-        files.insert(file.clone(), program.constants.clone());
-    }
-    let emulator = options.emit.contains(&EmitKind::Emulator).then(|| format!("{name}.emulator.o"));
-    if let Some(file) = &emulator {
-        let host = CpuTarget::new(None, Some(abi::PROCESSOR))?;
-        files.insert(file.clone(), shards.emulator_object(architectures[0], &host)?);
-    }
-    let architectures = architectures.iter().map(Architecture::to_string).collect();
-    let routines = program.routines.iter().map(|routine| routine.steps.clone()).collect();
-    Ok((CudaManifest { architectures, constants, emulator, kernels, routines }, files))
+    Ok((manifest, files))
 }
 
 fn with_spills(launches: &[CudaKernel], cubins: &[Assembled], flags: &Flags) -> Result<Vec<CudaKernel>> {
@@ -101,10 +113,23 @@ fn with_spills(launches: &[CudaKernel], cubins: &[Assembled], flags: &Flags) -> 
     Ok(kernels)
 }
 
-/// What the kernels may use. All architectures share them, so the oldest decides.
+/// The options of each build, whose architectures have one model. They are in the order of their oldest.
+pub fn options_of_builds(options: &CompileOptions) -> Result<Vec<CompileOptions>> {
+    let mut builds: Vec<(&GpuModel, Vec<String>)> = Vec::new();
+    for architecture in architectures(options)? {
+        let model = GpuModel::of(architecture);
+        match builds.iter_mut().find(|(known, _)| *known == model) {
+            Some((_, names)) => names.push(architecture.into()),
+            None => builds.push((model, vec![architecture.into()])),
+        }
+    }
+    Ok(builds.into_iter().map(|(_, arch)| CompileOptions { arch, ..options.clone() }).collect())
+}
+
+/// That of the oldest build.
 pub fn gpu_machine(options: &CompileOptions) -> Result<Machine> {
     let allows_tf32 = options.matmul_precision.unwrap_or_default() == MatmulPrecision::Default;
-    Ok(Machine::for_gpu(architectures(options)?[0].capability, allows_tf32))
+    Ok(Machine::for_gpu(architectures(options)?[0], allows_tf32))
 }
 
 /// None if no cubins are wanted.
@@ -118,7 +143,7 @@ pub fn architectures(options: &CompileOptions) -> Result<Vec<Architecture>> {
     let mut architectures = options.arch.iter().map(|name| name.parse()).collect::<Result<Vec<Architecture>>>()?;
     architectures.sort();
     architectures.dedup();
-    Ok(if architectures.is_empty() { vec![DEFAULT_ARCHITECTURE] } else { architectures })
+    Ok(if architectures.is_empty() { vec![Architecture::DEFAULT] } else { architectures })
 }
 
 /// A program's kernels, in the runs that are compiled in parallel.

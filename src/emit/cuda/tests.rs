@@ -1,6 +1,6 @@
 //! Kernels built by hand, through ptxas and the emulator.
 
-use super::emit_cuda;
+use super::{Build, emit_cuda};
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::artifact::*;
 use crate::index::Expr;
@@ -37,7 +37,7 @@ fn slice(space: Space, offset: u64, bytes: u64) -> Slice {
 
 /// A kernel from one f32 array to another, each with an element for every thread.
 fn kernel(blocks: i64, threads: i64, body: impl FnOnce(&mut Builder, [BufferId; 2], Expr, Expr)) -> Kernel {
-    let mut b = Builder::new(Machine::for_gpu(80, true));
+    let mut b = Builder::new(Machine::for_gpu(Architecture::DEFAULT, true));
     let buffers = [READ, WRITE].map(|access| b.argument(Prim::F32, blocks * threads, access));
     let (block, thread) = (b.tasks(blocks), b.threads(threads));
     body(&mut b, buffers, block * threads + &thread, thread);
@@ -62,12 +62,9 @@ fn launching(kernel: Kernel) -> Program {
 
 fn compile(program: &Program, len: usize, arch: &[&str]) -> Result<Artifact> {
     let arch = arch.iter().map(|name| name.to_string()).collect();
-    let (cuda, files) = emit_cuda(
-        program,
-        &CompileOptions { emit: vec![EmitKind::Emulator], arch, ..Default::default() },
-        "m",
-        &|_| {},
-    )?;
+    let options = CompileOptions { emit: vec![EmitKind::Emulator], arch, ..Default::default() };
+    let build = Build { architectures: &super::architectures(&options)?, program };
+    let (cuda, files) = emit_cuda(&[build], &options, "m", &|_| {})?;
     let manifest = Manifest {
         format_version: FORMAT_VERSION,
         name: "m".into(),
@@ -176,7 +173,7 @@ fn shards_that_each_use_libdevice_join_into_the_same_bytes_every_time() {
 
 #[test]
 fn a_kernel_may_have_more_arguments_than_fit_in_4_kb() {
-    let mut b = Builder::new(Machine::for_gpu(80, true));
+    let mut b = Builder::new(Machine::for_gpu(Architecture::DEFAULT, true));
     let mut sum = b.float(Prim::F32, 0.0);
     for _ in 0..600 {
         let input = b.argument(Prim::F32, 1, READ);
@@ -369,7 +366,7 @@ fn a_damaged_host_program_is_refused_before_it_runs() {
         (Step::Branch { selector: scratch(0, 4), branches: Vec::new() }, "a branch has nothing to choose from"),
     ] {
         let TargetManifest::Cuda(cuda) = &mut artifact.manifest.target else { unreachable!() };
-        cuda.routines[0] = vec![Step::Repeat { count: 0, body: vec![step] }];
+        cuda.builds[0].routines[0] = vec![Step::Repeat { count: 0, body: vec![step] }];
         let error = format!("{:#}", emulate(&artifact, &[0.0], &mut HostIo::default()).unwrap_err());
         assert!(error.starts_with("the manifest's host program is damaged") && error.ends_with(expected), "{error}");
     }

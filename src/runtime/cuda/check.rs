@@ -1,20 +1,25 @@
 //! Proves, before anything runs, that a host program stays within its memory and writes only what it may.
 
 use crate::artifact::{
-    CUDA_ALIGNMENT, Callee, CudaKernel, CudaManifest, Exchange, Manifest, Matmul, Route, Signature, Slice, Space, Step,
+    CUDA_ALIGNMENT, Callee, CudaBuild, CudaKernel, Exchange, Manifest, Matmul, Route, Signature, Slice, Space, Step,
     Transfer,
 };
 use anyhow::{Context, Result, bail, ensure};
 
-pub fn program(manifest: &Manifest, cuda: &CudaManifest, constant_bytes: u64, devices: usize) -> Result<()> {
-    cuda.kernels.iter().try_for_each(CudaKernel::check_limits)?;
+pub fn program(manifest: &Manifest, build: &CudaBuild, constant_bytes: u64, devices: usize) -> Result<()> {
+    for kernel in &build.kernels {
+        kernel.check_limits(&build.architectures)?;
+        for (number, map) in kernel.tensor_maps.iter().enumerate() {
+            map.check(&kernel.arguments).with_context(|| format!("tensor map {number} of kernel {}", kernel.symbol))?;
+        }
+    }
     let signatures = manifest.entries.iter().flat_map(|entry| match &entry.ranges {
         None => vec![entry.signature.clone()],
         Some(ranges) => entry.variants.iter().map(|it| it.routine_signature(&entry.signature, ranges)).collect(),
     });
-    let (signatures, kernels, scratch_bytes) = (Vec::from_iter(signatures), &cuda.kernels, manifest.scratch_bytes);
-    ensure!(signatures.len() == cuda.routines.len(), "it has the wrong number of routines");
-    signatures.iter().zip(&cuda.routines).try_for_each(|(signature, steps)| {
+    let (signatures, kernels, scratch_bytes) = (Vec::from_iter(signatures), &build.kernels, manifest.scratch_bytes);
+    ensure!(signatures.len() == build.routines.len(), "it has the wrong number of routines");
+    signatures.iter().zip(&build.routines).try_for_each(|(signature, steps)| {
         Checker { kernels, signature, scratch_bytes, constant_bytes, devices, trips: 1 }.steps(steps)
     })
 }

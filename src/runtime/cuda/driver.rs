@@ -1,65 +1,28 @@
 //! An artifact's kernels on a real GPU. All work of a call goes to one stream, which keeps it in order.
 
+use super::code::{Code, Modules};
 use super::cublas::{Cublas, WORKSPACE_BYTES};
 use super::queue::{CommandQueue, Rows};
-use crate::artifact::{Architecture, Artifact, CudaKernel, CudaManifest, Matmul};
-use crate::error::MachineLacks;
+use super::tensor_map;
+use crate::artifact::{CudaKernel, Matmul};
 use crate::runtime::collectives::Communicator;
-use crate::runtime::device::gpu::status::{Status, describe, warn_of};
+use crate::runtime::device::gpu::Gpu;
+use crate::runtime::device::gpu::status::{Status, warn_of};
 use crate::runtime::device::gpu::stream::{self, Graph, Stream};
-use crate::runtime::device::gpu::{Context, Gpu};
-use anyhow::{Context as _, Result, bail};
-use cudarc::driver::result::{self as cu, DriverError};
-use cudarc::driver::sys::{self, CUresult};
-use std::ffi::{CString, c_void};
+use anyhow::Result;
+use cudarc::driver::result as cu;
+use cudarc::driver::sys;
+use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
 /// `CU_DEVICE_ATTRIBUTE_MAX_PITCH`, which every GPU that we compile for has.
 const MOST_PITCH: u64 = i32::MAX as u64;
 
-/// Loads the newest cubin that this GPU runs, or else the newest PTX.
-fn load_module(context: &Context, artifact: &Artifact, manifest: &CudaManifest) -> Result<sys::CUmodule> {
-    let (name, capability) = (&artifact.manifest.name, context.capability()?);
-    let gpu = context.name()?;
-    let mut built = manifest.architectures.iter().map(|text| text.parse()).collect::<Result<Vec<Architecture>>>()?;
-    built.sort();
-    let load = |file: &str| -> Result<Result<sys::CUmodule, DriverError>> {
-        log::info!("loading {file} on {gpu} (sm_{capability})");
-        // PTX must end in a zero; a cubin knows its own length.
-        let image = [artifact.file(file)?, &[0]].concat();
-        context.enter()?;
-        // SAFETY: the image is a whole file, by its checksum, and the driver copies what it keeps.
-        Ok(unsafe { cu::module::load_data(image.as_ptr().cast()) })
-    };
-    let newest = |runs_on: fn(Architecture, u32) -> bool, file: fn(Architecture, &str) -> String| {
-        let files = built.iter().filter(|&&built| runs_on(built, capability)).map(|&built| file(built, name));
-        files.rev().find(|file| artifact.files.contains_key(file))
-    };
-    let ptx = newest(Architecture::ptx_runs_on, Architecture::ptx_file);
-    if let Some(file) = newest(Architecture::cubin_runs_on, Architecture::cubin_file) {
-        match load(&file)? {
-            // As a driver answers that is older than the ptxas.
-            Err(error @ DriverError(CUresult::CUDA_ERROR_INVALID_IMAGE | CUresult::CUDA_ERROR_NO_BINARY_FOR_GPU))
-                if ptx.is_some() =>
-            {
-                log::warn!("the driver refuses {file}: {}; compiling the PTX instead", describe(error))
-            }
-            module => return module.to(format_args!("load {file}")),
-        }
-    }
-    let Some(file) = ptx else {
-        bail!(MachineLacks(format!(
-            "the kernels are compiled for {}, which {gpu} cannot run; compile with --arch=sm_{capability}",
-            manifest.architectures.join(", ")
-        )));
-    };
-    load(&file)?.to(format_args!("load {file}"))
-}
-
 pub struct Driver {
-    module: sys::CUmodule,
     kernels: Vec<(CudaKernel, sys::CUfunction)>,
+    /// Holds the kernels' code.
+    _modules: Modules,
     cublas: Option<Cublas>,
     stream: Stream,
     /// Where work goes: `stream`, or one of the caller's.
@@ -73,29 +36,15 @@ pub struct Driver {
 unsafe impl Send for Driver {}
 
 impl Driver {
-    pub fn load(
-        artifact: &Artifact,
-        manifest: &CudaManifest,
-        gpu: Arc<Gpu>,
-        communicator: Option<&Communicator>,
-    ) -> Result<Self> {
+    /// The code's build must have passed [`super::check::program`].
+    pub fn load(code: &Code, gpu: Arc<Gpu>, communicator: Option<&Communicator>) -> Result<Self> {
         gpu.context.enter()?;
-        let (stream, calls) = (Stream::new()?, manifest.matmuls());
+        let (stream, calls) = (Stream::new()?, code.build.matmuls());
         let cublas = (!calls.is_empty()).then(|| Cublas::load(&calls)).transpose()?;
-        let module = load_module(&gpu.context, artifact, manifest)?;
-        let mut driver = Self { module, kernels: Vec::new(), cublas, current: stream.0, stream, gpu };
-        for kernel in &manifest.kernels {
-            let symbol = CString::new(kernel.symbol.as_str()).context("a kernel's symbol is damaged")?;
-            // SAFETY: the module is loaded until the driver is dropped.
-            let function = unsafe { cu::module::get_function(driver.module, symbol) };
-            let function = function.to(format_args!("find kernel {}", kernel.symbol))?;
-            // Unless it asks, a kernel may have only 48 KB.
-            let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            // SAFETY: the function is one of the loaded module's.
-            unsafe { cu::function::set_function_attribute(function, limit, kernel.shared_bytes as i32) }
-                .to(format_args!("give kernel {} its shared memory", kernel.symbol))?;
-            driver.kernels.push((kernel.clone(), function));
-        }
+        let modules = code.load(&gpu.context)?;
+        let with_function = |kernel: &CudaKernel| Ok((kernel.clone(), modules.function(kernel)?));
+        let kernels = code.build.kernels.iter().map(with_function).collect::<Result<_>>()?;
+        let driver = Self { kernels, _modules: modules, cublas, current: stream.0, stream, gpu };
         if let Some(communicator) = communicator {
             super::nccl::connect(communicator, driver.gpu.context.clone(), &driver.stream)?;
         }
@@ -105,9 +54,8 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // SAFETY: the module is loaded, and its functions go with `self`.
-        let unload = |()| unsafe { cu::module::unload(self.module) }.to("unload the kernels");
-        warn_of(self.gpu.context.enter().and_then(unload));
+        // The fields are dropped next, and need their context.
+        warn_of(self.gpu.context.enter());
     }
 }
 
@@ -175,19 +123,40 @@ impl CommandQueue for Driver {
     }
 
     unsafe fn launch(&self, kernel: usize, arguments: &[u64]) -> Result<()> {
-        let (CudaKernel { symbol, blocks, threads, shared_bytes, .. }, function) = &self.kernels[kernel];
-        if *blocks == 0 {
+        let (kernel, function) = &self.kernels[kernel];
+        if kernel.blocks == 0 {
             return Ok(());
         }
-        // The driver takes the address of each argument's value.
-        let mut values: Vec<*mut c_void> =
-            arguments.iter().map(|argument| std::ptr::from_ref(argument).cast_mut().cast()).collect();
         self.gpu.context.enter()?;
-        // SAFETY: the caller's promise. The driver only reads the values, and before it returns.
-        unsafe {
-            cu::launch_kernel(*function, (*blocks, 1, 1), (*threads, 1, 1), *shared_bytes, self.current, &mut values)
-        }
-        .to(format_args!("launch kernel {symbol}"))
+        // SAFETY: the maps were checked before loading.
+        let maps = kernel.tensor_maps.iter().map(|map| unsafe { tensor_map::encode(map, arguments[map.argument]) });
+        let maps: Vec<_> =
+            maps.collect::<Result<_, _>>().to(format_args!("encode a tensor map for kernel {}", kernel.symbol))?;
+        // The driver takes the address of each parameter's value.
+        let mut values: Vec<*mut c_void> = (arguments.iter().map(|address| ptr::from_ref(address).cast_mut().cast()))
+            .chain(maps.iter().map(|map| ptr::from_ref(map).cast_mut().cast()))
+            .collect();
+        let mut overlap = sys::CUlaunchAttribute {
+            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; _],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        };
+        let config = sys::CUlaunchConfig {
+            gridDimX: kernel.blocks,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: kernel.threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: kernel.shared_bytes,
+            hStream: self.current,
+            attrs: &mut overlap,
+            numAttrs: kernel.overlaps_previous.into(),
+        };
+        // SAFETY: the caller's promise. The driver only reads the configuration and the values, and before it returns.
+        unsafe { sys::cuLaunchKernelEx(&config, *function, values.as_mut_ptr(), ptr::null_mut()) }
+            .result()
+            .to(format_args!("launch kernel {}", kernel.symbol))
     }
 
     unsafe fn matmul(&self, call: &Matmul, addresses: [u64; 3], workspace: u64) -> Result<()> {

@@ -4,7 +4,7 @@ use super::dispatch::Dispatch;
 use super::queue::CommandQueue;
 use super::replay::{Graphs, Sequence};
 use crate::array::ArrayShape;
-use crate::artifact::{Callee, CudaManifest, Entry, Exchange, HostCall, Manifest, Slice, Space, Step};
+use crate::artifact::{Callee, CudaBuild, Entry, Exchange, HostCall, Manifest, Slice, Space, Step};
 use crate::runtime::backend::{Addresses, Backend, Selection};
 use crate::runtime::buffer;
 use crate::runtime::collectives::{Communicator, ExchangeStart};
@@ -62,11 +62,11 @@ impl<Q: CommandQueue> Executor<Q> {
         queue: Q,
         device: &Device,
         manifest: &Manifest,
-        cuda: &CudaManifest,
+        build: &CudaBuild,
         constants: &[u8],
         communicator: Option<Arc<Communicator>>,
     ) -> Result<Self> {
-        let (mut routines, planned_bytes) = (cuda.routines.iter().cloned(), manifest.scratch_bytes);
+        let (mut routines, planned_bytes) = (build.routines.iter().cloned(), manifest.scratch_bytes);
         let with_routines = |entry: &Entry| (entry.clone(), routines.by_ref().take(entry.routine_count()).collect());
         let entries = manifest.entries.iter().map(with_routines).collect();
         let memory = device.allocate(constants.len())?;
@@ -75,7 +75,7 @@ impl<Q: CommandQueue> Executor<Q> {
         let workspace = Some(queue.workspace_bytes()).filter(|&bytes| bytes > 0);
         let scratch_bytes =
             planned_bytes.saturating_add(workspace.map_or(0, |bytes| bytes + WORKSPACE_ALIGNMENT)) as usize;
-        let most_graph_sets = MOST_GRAPH_SETS * cuda.routines.len();
+        let most_graph_sets = MOST_GRAPH_SETS * build.routines.len();
         let state = Mutex::new(State { graphs: FxHashMap::default(), queue });
         Ok(Self { state, entries, planned_bytes, scratch_bytes, most_graph_sets, constants: memory, communicator })
     }

@@ -4,6 +4,7 @@
 //! the [`emulator`]'s.
 
 pub mod check;
+mod code;
 mod cublas;
 mod dispatch;
 mod driver;
@@ -12,12 +13,14 @@ mod executor;
 mod nccl;
 mod queue;
 mod replay;
+mod tensor_map;
 
 use super::backend::Backend;
 use super::collectives::Communicator;
 use super::device::Device;
-use crate::artifact::{Artifact, CudaManifest};
+use crate::artifact::{Artifact, CudaBuild, CudaManifest};
 use anyhow::{Context, Result};
+use code::Code;
 use driver::Driver;
 use emulator::Emulator;
 use executor::Executor;
@@ -31,19 +34,29 @@ pub fn load(
     communicator: Option<Arc<Communicator>>,
 ) -> Result<Box<dyn Backend>> {
     let manifest = &artifact.manifest;
-    let constants = cuda.constants.as_ref().map(|name| artifact.file(name)).transpose()?.unwrap_or_default();
     let ranks = communicator.as_ref().map_or(1, |communicator| communicator.size);
-    check::program(manifest, cuda, constants.len() as u64, ranks).context("the manifest's host program is damaged")?;
     Ok(match device.gpu() {
         None => {
-            let emulator = Emulator::load(artifact, cuda)?;
-            Box::new(Executor::new(emulator, device, manifest, cuda, constants, communicator)?)
+            let build = &cuda.builds[0];
+            let constants = checked_constants(artifact, build, ranks)?;
+            let emulator = Emulator::load(artifact, build)?;
+            Box::new(Executor::new(emulator, device, manifest, build, constants, communicator)?)
         }
         Some(gpu) => {
-            let driver = Driver::load(artifact, cuda, gpu.clone(), communicator.as_deref())?;
-            Box::new(Executor::new(driver, device, manifest, cuda, constants, communicator)?)
+            let code = Code::choose(artifact, cuda, &gpu.context)?;
+            let constants = checked_constants(artifact, code.build, ranks)?;
+            let driver = Driver::load(&code, gpu.clone(), communicator.as_deref())?;
+            Box::new(Executor::new(driver, device, manifest, code.build, constants, communicator)?)
         }
     })
+}
+
+/// A build's constants, once its program is proved safe with them.
+fn checked_constants<'a>(artifact: &'a Artifact, build: &CudaBuild, ranks: usize) -> Result<&'a [u8]> {
+    let constants = build.constants.as_ref().map(|name| artifact.file(name)).transpose()?.unwrap_or_default();
+    check::program(&artifact.manifest, build, constants.len() as u64, ranks)
+        .context("the manifest's host program is damaged")?;
+    Ok(constants)
 }
 
 /// The name of the first GPU that is visible.

@@ -7,6 +7,7 @@ use super::mma::FragmentLoader;
 use super::shared_tile::{Layout, SharedTile, TilePosition, TileShape};
 use super::warp_tile::WarpTile;
 use crate::array::ElementType;
+use crate::artifact::Architecture;
 use crate::index::Expr;
 use crate::kernel::{Binary, Builder, Kernel, Node, Prim, TensorType, Value};
 use crate::lower::product::Side;
@@ -57,7 +58,7 @@ fn has_conflict(starts: &[u64], bytes: u64) -> bool {
 #[test]
 fn warps_read_tiles_without_bank_conflicts() {
     for layout in layouts() {
-        let mut b = Builder::new(Machine::for_gpu(80, true));
+        let mut b = Builder::new(Machine::for_gpu(Architecture::DEFAULT, true));
         let prim = crate::lower::math::memory_prim(layout.unit.factor_type());
         let (lane_id, tile) = (b.threads(32), SharedTile { layout, buffer: b.local(prim, layout.element_count()) });
         let (size, stage) = (layout.shape.free.min(64), Expr::from(0));

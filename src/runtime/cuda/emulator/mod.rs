@@ -14,7 +14,7 @@ mod warp;
 pub use allocator::PoisoningAllocator;
 
 use super::queue::{CommandQueue, Rows};
-use crate::artifact::{Artifact, CudaKernel, CudaManifest, Matmul};
+use crate::artifact::{Artifact, CudaBuild, CudaKernel, Matmul};
 use crate::error::MachineLacks;
 use crate::runtime::device::pointer;
 use crate::runtime::loader::{Image, system_symbol};
@@ -42,8 +42,8 @@ pub struct Emulator {
 }
 
 impl Emulator {
-    pub fn load(artifact: &Artifact, manifest: &CudaManifest) -> Result<Self> {
-        let file = (manifest.emulator.as_ref())
+    pub fn load(artifact: &Artifact, build: &CudaBuild) -> Result<Self> {
+        let file = (build.emulator.as_ref())
             .context("the artifact has no kernels for the emulator; compile it with --emit=emulator")?;
         ensure!(has_processor(), MachineLacks(format!("the emulator needs a processor of level {}", abi::PROCESSOR)));
         let image = Image::load(artifact.file(file)?, system_symbol).with_context(|| format!("cannot load {file}"))?;
@@ -59,7 +59,7 @@ impl Emulator {
             Ok(HostKernel { launch: launch.clone(), entry, is_cooperative: cooperative.is_some(), poison_shared })
         };
         Ok(Self {
-            kernels: manifest.kernels.iter().map(find).collect::<Result<_>>()?,
+            kernels: build.kernels.iter().map(find).collect::<Result<_>>()?,
             backwards: Cell::new(false),
             _image: image,
         })
