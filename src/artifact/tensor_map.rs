@@ -14,8 +14,11 @@ pub struct TensorMap {
     pub argument: usize,
     /// The bytes from the argument's address to the first element.
     pub offset: u64,
-    /// Elements are only copied, so the driver is told of unsigned integers of this size.
+    /// Unless they are rounded, elements are only copied, so the driver is told of unsigned integers of this size.
     pub element_bytes: u32,
+    /// Whether the elements are f32, and are rounded to the nearest TF32 as they are loaded.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub rounds_to_tf32: bool,
     /// The innermost first.
     pub dims: Vec<u64>,
     /// In bytes, for all dimensions but the innermost.
@@ -33,9 +36,10 @@ impl TensorMap {
 
     /// Refuses what the driver would, and a map that reaches outside its argument, which is one of these.
     pub fn check(&self, arguments: &[CudaArgument]) -> Result<()> {
-        let Self { argument, offset, element_bytes, dims, strides, box_dims, swizzle_bytes } = self;
+        let Self { argument, offset, element_bytes, rounds_to_tf32, dims, strides, box_dims, swizzle_bytes } = self;
         let argument = arguments.get(*argument).with_context(|| format!("there is no argument {argument}"))?;
         ensure!([1, 2, 4].contains(element_bytes), "its elements have {element_bytes} bytes");
+        ensure!(!rounds_to_tf32 || *element_bytes == 4, "it rounds elements of {element_bytes} bytes to TF32");
         ensure!([0, 32, 64, 128].contains(swizzle_bytes), "there is no swizzle of {swizzle_bytes} bytes");
         ensure!(
             (1..=5).contains(&dims.len()) && strides.len() + 1 == dims.len() && box_dims.len() == dims.len(),
@@ -75,6 +79,7 @@ mod tests {
             argument: 0,
             offset: 32,
             element_bytes: 2,
+            rounds_to_tf32: false,
             dims: vec![100, 10],
             strides: vec![256],
             box_dims: vec![64, 256],
@@ -88,6 +93,7 @@ mod tests {
             (TensorMap { argument: 1, ..sound() }, "not aligned"),
             (TensorMap { offset: 8, ..sound() }, "not aligned"),
             (TensorMap { element_bytes: 3, ..sound() }, "3 bytes"),
+            (TensorMap { rounds_to_tf32: true, ..sound() }, "to TF32"),
             (TensorMap { swizzle_bytes: 16, ..sound() }, "no swizzle"),
             (TensorMap { swizzle_bytes: 64, ..sound() }, "the box"),
             (TensorMap { box_dims: vec![4, 8], ..sound() }, "the box"),

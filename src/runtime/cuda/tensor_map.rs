@@ -11,6 +11,7 @@ use std::ptr;
 /// The map has passed [`TensorMap::check`].
 pub unsafe fn encode(map: &TensorMap, address: u64) -> Result<sys::CUtensorMap, DriverError> {
     let data_type = match map.element_bytes {
+        _ if map.rounds_to_tf32 => DataType::CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
         1 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT8,
         2 => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT16,
         _ => DataType::CU_TENSOR_MAP_DATA_TYPE_UINT32,
