@@ -37,6 +37,7 @@ impl Builder {
     pub fn new(machine: Machine) -> Self {
         let kernel = Kernel {
             arguments: Vec::new(),
+            tensor_maps: Vec::new(),
             buffers: Vec::new(),
             values: Vec::new(),
             body: Block::default(),

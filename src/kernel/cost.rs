@@ -16,7 +16,7 @@ impl Kernel {
         let cost = |statement: &Statement| match statement {
             Statement::Let(value) => self.value_cost(*value, machine),
             Statement::Store { value, .. } => 2.0 * self.registers(*value, machine),
-            Statement::Prefetch { .. } | Statement::Barrier | Statement::AsyncCopy(_) => 1.0,
+            Statement::Prefetch { .. } | Statement::Barrier | Statement::AsyncCopy(_) | Statement::Hopper(_) => 1.0,
             Statement::Call(call) => {
                 let callee = &self.callees[call.callee];
                 callee.block_cost(&callee.body, machine)

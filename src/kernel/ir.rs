@@ -1,5 +1,8 @@
 //! The data of a kernel.
 
+use super::{HopperNode, HopperStatement};
+use crate::artifact::TensorMap;
+
 /// A machine type. Integers have no sign; the operations on them do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Prim {
@@ -190,6 +193,7 @@ pub enum Node {
     MatrixProduct(TensorType, [Value; 3]),
     /// GPU: an `I32` with two f32 rounded to bf16, the first in its low half.
     Bf16Pair(Value, Value),
+    Hopper(Box<HopperNode>),
 }
 
 /// What tensor cores multiply. The sums are f32, or s32 for `S8`.
@@ -214,6 +218,7 @@ impl Node {
             }
             Self::LoadMatrices { offset, .. } | Self::Table(_, offset) => vec![*offset],
             Self::MatrixProduct(_, operands) => operands.to_vec(),
+            Self::Hopper(node) => node.operands(),
             Self::Fma(a, b, c) | Self::ByteProducts(a, b, c) | Self::Bf16Products(a, b, c) | Self::Select(a, b, c) => {
                 vec![*a, *b, *c]
             }
@@ -258,6 +263,7 @@ pub enum Statement {
     /// GPU: waits for every thread of the block, and makes their stores visible.
     Barrier,
     AsyncCopy(AsyncCopy),
+    Hopper(Box<HopperStatement>),
 }
 
 /// GPU: a thread's copies to shared memory, which run while it goes on.
@@ -343,6 +349,8 @@ impl Division {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     pub arguments: Vec<Access>,
+    /// GPU: views of the arguments for TMA, which are passed after them.
+    pub tensor_maps: Vec<TensorMap>,
     pub buffers: Vec<Buffer>,
     pub values: Vec<(Node, Type)>,
     pub body: Block,

@@ -9,12 +9,14 @@ mod control;
 mod cost;
 mod divisions;
 mod gpu;
+mod hopper;
 mod indices;
 mod ir;
 mod memory;
 
 pub use arithmetic::Operand;
 pub use builder::Builder;
+pub use hopper::*;
 pub use ir::*;
 pub use memory::LanePattern;
 

@@ -10,6 +10,7 @@ use std::fmt;
 pub enum Schedule {
     Cpu(cpu::Choice),
     Cuda(cuda::Tiling),
+    Hopper(cuda::hopper::Tiling),
     Cublas,
 }
 

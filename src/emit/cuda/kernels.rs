@@ -46,7 +46,7 @@ fn describe_kernel(symbol: String, kernel: &Kernel) -> CudaKernel {
         shared_bytes,
         spilled_bytes: 0,
         arguments,
-        tensor_maps: Vec::new(),
+        tensor_maps: kernel.tensor_maps.clone(),
         overlaps_previous: false,
     }
 }
@@ -87,6 +87,7 @@ fn has_barrier(block: &Block) -> bool {
         | Statement::Store { .. }
         | Statement::Prefetch { .. }
         | Statement::AsyncCopy(_)
+        | Statement::Hopper(_)
         | Statement::Call(_) => false,
     })
 }
@@ -111,7 +112,7 @@ pub fn define(module: &Module, Entry { kernel, launch }: Entry) -> Result<()> {
         function.add_attribute(AttributeLoc::Function, context.create_string_attribute(key, value));
     }
     // Otherwise ptxas spills a few registers to fit more blocks, which a pipelined tile does not need.
-    if kernel.values.iter().any(|(node, _)| matches!(node, Node::MatrixProduct(..))) {
+    if kernel.values.iter().any(|(node, _)| matches!(node, Node::MatrixProduct(..) | Node::Hopper(_))) {
         function.add_attribute(AttributeLoc::Function, context.create_string_attribute("nvvm.minctasm", "1"));
     }
     // Without the second, LLVM turns tests of a float's bits into `abs.ftz`, which loses denormals.

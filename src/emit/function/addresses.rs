@@ -102,7 +102,7 @@ impl<'c> Translator<'c, '_> {
                     self.survey(otherwise, body)?;
                 }
                 Statement::Loop(_) => return None,
-                Statement::Call(_) | Statement::Barrier | Statement::AsyncCopy(_) => {}
+                Statement::Call(_) | Statement::Barrier | Statement::AsyncCopy(_) | Statement::Hopper(_) => {}
             }
         }
         Some(())

@@ -2,7 +2,9 @@
 
 use super::Translator;
 use crate::error::Internal;
-use crate::kernel::{AsyncCopy, Binary, BufferId, Cast, Kernel, Node, Prim, Storage, TensorType, Type, Value};
+use crate::kernel::{
+    AsyncCopy, Binary, BufferId, Cast, Kernel, Node, Prim, SWIZZLE_ALIGNMENT, Storage, TensorType, Type, Value,
+};
 use anyhow::{Result, ensure};
 use inkwell::AddressSpace;
 use inkwell::attributes::AttributeLoc;
@@ -66,7 +68,7 @@ impl<'c> Translator<'c, '_> {
         let declare = || {
             let space = Some(AddressSpace::from(SHARED_MEMORY));
             let global = self.module.add_global(self.context.i8_type().array_type(0), space, &name);
-            global.set_alignment(MOST_ALIGNMENT);
+            global.set_alignment(if self.kernel.tensor_maps.is_empty() { MOST_ALIGNMENT } else { SWIZZLE_ALIGNMENT });
             global
         };
         self.module.get_global(&name).unwrap_or_else(declare).as_pointer_value()
@@ -129,7 +131,7 @@ impl<'c> Translator<'c, '_> {
         self.registers_as_vector(call, ty)
     }
 
-    fn registers_as_vector(&self, call: CallSiteValue<'c>, ty: Type) -> Result<BasicValueEnum<'c>> {
+    pub(super) fn registers_as_vector(&self, call: CallSiteValue<'c>, ty: Type) -> Result<BasicValueEnum<'c>> {
         let (b, registers) = (&self.builder, call.try_as_basic_value().unwrap_basic().into_struct_value());
         let insert = |vector, lane| {
             b.build_insert_element(vector, b.build_extract_value(registers, lane, "")?, self.word(lane), "")

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod gpu;
+mod hopper;
 mod nodes;
 
 pub use gpu::{Conversion, SHARED_MEMORY, shared_memory_symbol};
@@ -23,14 +24,15 @@ use inkwell::values::{BasicMetadataValueEnum, BasicValue, BasicValueEnum, Functi
 pub enum Convention<'a> {
     /// `void kernel(ptr argument..., i64 task, ptr workspace)`, calling libm.
     Cpu,
-    /// `void kernel(ptr argument...)`, using NVVM's intrinsics and calling libdevice. It is given each argument's alignment.
+    /// `void kernel(ptr argument..., tensor map...)`, using NVVM's intrinsics and calling libdevice.
+    /// It is given each argument's alignment.
     Gpu { alignments: &'a [u32] },
 }
 
 pub fn kernel_type<'c>(module: &Module<'c>, kernel: &Kernel, convention: Convention) -> FunctionType<'c> {
     let context = module.get_context();
     let pointer = BasicMetadataTypeEnum::from(context.ptr_type(AddressSpace::default()));
-    let mut parameters = vec![pointer; kernel.arguments.len()];
+    let mut parameters = vec![pointer; kernel.arguments.len() + kernel.tensor_maps.len()];
     if convention == Convention::Cpu {
         parameters.extend([context.i64_type().into(), pointer]);
     }
@@ -57,6 +59,9 @@ pub fn define_kernel<'c>(
         if !access.written {
             mark(AttributeLoc::Param(number), "readonly");
         }
+    }
+    for map in 0..kernel.tensor_maps.len() {
+        hopper::mark_tensor_map(function, (kernel.arguments.len() + map) as u32);
     }
     if convention == Convention::Cpu {
         mark(AttributeLoc::Param(kernel.arguments.len() as u32 + 1), "noalias");
@@ -198,6 +203,7 @@ impl<'c> Translator<'c, '_> {
                 Statement::Call(call) => self.call(call)?,
                 Statement::Barrier => self.barrier()?,
                 Statement::AsyncCopy(copy) => self.async_copy(*copy)?,
+                Statement::Hopper(statement) => self.hopper_statement(statement)?,
             }
         }
         Ok(())

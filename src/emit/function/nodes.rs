@@ -109,6 +109,7 @@ impl<'c> Translator<'c, '_> {
             }
             Node::MatrixProduct(factors, _) => self.matrix_product(*factors, &operands, *ty)?,
             Node::Bf16Pair(..) => self.conversion(Conversion::ToBf16Pair, &operands)?,
+            Node::Hopper(node) => self.hopper_node(node, *ty)?,
         })
     }
 

@@ -44,7 +44,9 @@ impl Backend for Cpu {
             FusionKind::Contraction(_) => {
                 let choice = schedule.map(|schedule| match schedule {
                     Schedule::Cpu(choice) => choice,
-                    Schedule::Cuda(_) | Schedule::Cublas => unreachable!("{schedule} is not for the CPU"),
+                    Schedule::Cuda(_) | Schedule::Hopper(_) | Schedule::Cublas => {
+                        unreachable!("{schedule} is not for the CPU")
+                    }
                 });
                 contraction::contraction(&Product::of(fusion), choice)
             }

@@ -6,6 +6,7 @@
 //!               transposing   a block for each tile, which it transposes in shared memory
 //!               scatter       sorts the updates by target, then a thread for each target
 //! Contraction   contraction   a block for each tile of the result, on tensor cores or with FMAs
+//!               contraction/hopper   on sm_90a, a block for each multiprocessor, with `wgmma` and TMA
 //!               library       a call of cuBLASLt
 //! Attention     contraction/attention
 //! Scan          scan
@@ -29,17 +30,22 @@ mod reduction;
 mod scan;
 mod scatter;
 mod sort;
+mod subfusion;
 mod thread_group;
 mod transposing;
 mod vectorize;
 
-pub use contraction::Tiling;
+pub use contraction::{Tiling, hopper};
 
 use super::product::Product;
 use super::skeleton::{Loops, Scan, Sort};
 use super::{Backend, Fusion, Lowered, Schedule};
 use crate::hlo::FusionKind;
+use crate::options::Flags;
 use library::CublasGemm;
+
+/// So many of Hopper's tilings are put near the front, where a tuner's shortlist has them.
+const SHORTLISTED_HOPPER_TILINGS: usize = 4;
 
 pub struct Cuda;
 
@@ -51,6 +57,9 @@ impl Backend for Cuda {
                 let product = Product::of(fusion);
                 match schedule.unwrap_or_else(|| self.schedules(&product)[0]) {
                     Schedule::Cuda(tiling) => contraction::contraction(&product.along_result(), tiling),
+                    Schedule::Hopper(tiling) => {
+                        hopper::Gemm::of(&product.along_result()).expect("a legal schedule").lower(tiling)
+                    }
                     Schedule::Cublas => CublasGemm::of(fusion).expect("a legal schedule").lower(),
                     schedule @ Schedule::Cpu(_) => unreachable!("{schedule} is not for CUDA"),
                 }
@@ -73,9 +82,19 @@ impl Backend for Cuda {
         }
         let mut schedules =
             Vec::from_iter(contraction::tilings(&product.along_result()).into_iter().map(Schedule::Cuda));
+        let hopper = hopper::Gemm::of(&product.along_result()).map_or(Vec::new(), |gemm| gemm.tilings());
+        add_hopper_schedules(&mut schedules, hopper, flags);
         if suits_library && flags.xla_gpu_cublas_fallback {
             schedules.insert(1, Schedule::Cublas);
         }
         schedules
     }
+}
+
+/// Hopper's kernels have run on no GPU, so only a flag puts them before the first of `schedules`.
+fn add_hopper_schedules(schedules: &mut Vec<Schedule>, tilings: Vec<hopper::Tiling>, flags: &Flags) {
+    let position = usize::from(!flags.xla_gpu_experimental_enable_hopper_kernels);
+    let mut hopper = tilings.into_iter().map(Schedule::Hopper);
+    schedules.splice(position..position, hopper.by_ref().take(SHORTLISTED_HOPPER_TILINGS));
+    schedules.extend(hopper);
 }

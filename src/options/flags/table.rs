@@ -29,6 +29,8 @@ declare_flags! {
         Stable xla_gpu_enable_triton_gemm: bool = true;
         /// Let cuBLASLt compete with the generated kernels
         Stable xla_gpu_cublas_fallback: bool = true;
+        /// On sm_90a, use wgmma and TMA for every dot and attention that they can compute, without tuning
+        Experimental xla_gpu_experimental_enable_hopper_kernels: bool = false;
     },
     Autotuning {
         /// 0 times nothing; 1 to 3 time the candidates; 4 and above also check their results. Only `tune` times

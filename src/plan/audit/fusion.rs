@@ -158,7 +158,11 @@ fn mark_written(kernel: &Kernel, block: &Block, is_written: &mut [bool]) {
                 is_written.iter_mut().zip(&kernel.arguments).for_each(|(mark, access)| *mark |= access.written);
             }
             // An asynchronous copy writes only shared memory.
-            Statement::Let(_) | Statement::Prefetch { .. } | Statement::Barrier | Statement::AsyncCopy(_) => {}
+            Statement::Let(_)
+            | Statement::Prefetch { .. }
+            | Statement::Barrier
+            | Statement::AsyncCopy(_)
+            | Statement::Hopper(_) => {}
         }
     }
 }

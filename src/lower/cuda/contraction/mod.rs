@@ -39,11 +39,13 @@
 //! | `math_unit`, `warp_tile`, `mma` | A warp's products |
 //! | `epilogue` | From the accumulators to the outputs |
 //! | `attention` | A skeleton of its own, made of the same parts |
+//! | `hopper` | Both skeletons for `sm_90a`, with `wgmma` and TMA |
 
 mod attention;
 mod axes;
 mod cost;
 mod epilogue;
+pub mod hopper;
 mod loader;
 mod math_unit;
 mod mma;

@@ -13,9 +13,9 @@
 //! cuBLASLt is column-major, so it computes the transpose of our row-major product: its A is the right operand, its B
 //! is the left, and its M is our N.
 
-mod subfusion;
 mod view;
 
+use super::subfusion;
 use crate::array::{ArrayShape, ElementType};
 use crate::artifact::{Compute, Gemm, Matrix};
 use crate::hlo::indexing::pick;
@@ -116,7 +116,11 @@ impl<'a> CublasGemm<'a> {
             Source::Copied(order) => {
                 let (operand, ty) = (dot.operands[side as usize], self.gemm.a.ty);
                 let copy = temporary(&mut lowered, &fusion.computation.array(operand).with_type(ty));
-                subfusion::prologue(fusion, operand, order, ty).add_to(&mut lowered, &[copy]);
+                let prologue = subfusion::prologue(fusion, operand, |b, operand| {
+                    let converted = b.convert(operand, ty);
+                    b.transpose(converted, order)
+                });
+                prologue.add_to(&mut lowered, &[copy]);
                 copy
             }
         });

@@ -1,6 +1,6 @@
 //! Cuts the operations before and after a dot out of its fusion, and lowers them as loop fusions of their own.
 
-use crate::array::{ArrayShape, ElementType};
+use crate::array::ArrayShape;
 use crate::hlo::{Builder, Computation, FusionKind, InstId, Limits, Module, Op};
 use crate::lower::{Argument, Fusion, Lowered};
 use std::sync::Arc;
@@ -21,12 +21,9 @@ struct Stored {
     buffer: Argument,
 }
 
-/// Computes a dot's operand and stores it in type `ty`, with its dimensions in that `order`.
-pub fn prologue<'a>(parent: Fusion<'a>, value: InstId, order: &[usize], ty: ElementType) -> Subfusion<'a> {
-    Subfusion::new(parent, value, None, |b, value| {
-        let converted = b.convert(value, ty);
-        b.transpose(converted, order)
-    })
+/// Computes a dot's operand, and stores what `arrange` makes of it.
+pub fn prologue(parent: Fusion, operand: InstId, arrange: impl FnOnce(&mut Builder, InstId) -> InstId) -> Subfusion {
+    Subfusion::new(parent, operand, None, arrange)
 }
 
 /// Computes the fusion's outputs from the dot's result, which the library has stored in `buffer` with that `shape`.
