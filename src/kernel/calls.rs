@@ -1,4 +1,4 @@
-//! CPU kernels that are made of other kernels. The callees share one workspace.
+//! Kernels that are made of other kernels. The callees share one workspace.
 
 use super::*;
 use crate::index::Expr;
@@ -51,8 +51,28 @@ impl Builder {
     }
 
     fn call(&mut self, kernel: Kernel, arguments: Vec<BufferId>, task: &Expr, workspace: BufferId) {
-        let call = Call { callee: self.kernel.callees.len(), arguments, task: self.index_value(task), workspace };
+        let (callee, task) = (self.kernel.callees.len(), self.index_value(task));
         self.kernel.callees.push(kernel);
+        let call = Call { callee, arguments, alternatives: Vec::new(), task, thread: None, workspace };
+        self.push(Statement::Call(Box::new(call)));
+    }
+
+    /// GPU: runs the thread of a kernel that has these coordinates, on the arguments in `instances[instance]`.
+    pub fn call_in_thread(
+        &mut self,
+        kernel: Kernel,
+        mut instances: Vec<Vec<BufferId>>,
+        instance: &Expr,
+        coordinates: [&Expr; 2],
+        workspace: BufferId,
+    ) {
+        let alternative =
+            |(arguments, number): (Vec<BufferId>, i64)| (self.is_within(&(instance - number), 1), arguments);
+        let alternatives = instances.drain(1..).zip(1..).map(alternative).collect();
+        let [task, thread] = coordinates.map(|coordinate| self.index_value(coordinate));
+        let (callee, arguments) = (self.kernel.callees.len(), instances.remove(0));
+        self.kernel.callees.push(kernel);
+        let call = Call { callee, arguments, alternatives, task, thread: Some(thread), workspace };
         self.push(Statement::Call(Box::new(call)));
     }
 }

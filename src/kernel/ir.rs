@@ -258,7 +258,7 @@ pub enum Statement {
         otherwise: Block,
         results: Vec<Value>,
     },
-    /// CPU: runs one task of another kernel.
+    /// Runs one task of another kernel, or on a GPU one thread of that task.
     Call(Box<Call>),
     /// GPU: waits for every thread of the block, and makes their stores visible.
     Barrier,
@@ -282,7 +282,11 @@ pub struct Call {
     /// Its place in the kernel's `callees`.
     pub callee: usize,
     pub arguments: Vec<BufferId>,
+    /// GPU: the arguments to take instead, those of the last condition that holds.
+    pub alternatives: Vec<(Value, Vec<BufferId>)>,
     pub task: Value,
+    /// GPU: if the callee has barriers, all its threads must be called together, in the first warps of the block.
+    pub thread: Option<Value>,
     pub workspace: BufferId,
 }
 

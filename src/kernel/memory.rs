@@ -60,6 +60,16 @@ impl Builder {
         self.buffer(Storage::Workspace(offset), prim, len)
     }
 
+    /// The memory of another buffer, from a byte offset that only a local one may have.
+    pub fn view(&mut self, buffer: BufferId, offset: u64, prim: Prim, len: i64) -> BufferId {
+        let storage = match self.describe(buffer).storage {
+            Storage::Workspace(start) => Storage::Workspace(start + offset),
+            storage if offset == 0 => storage,
+            storage => unreachable!("{storage:?} has no offset"),
+        };
+        self.buffer(storage, prim, len)
+    }
+
     /// See [`Storage::Variable`].
     pub fn variable(&mut self, ty: Type) -> BufferId {
         self.buffer(Storage::Variable, ty.prim, ty.lanes.into())

@@ -3,6 +3,7 @@
 //! Kernels are made with [`Builder`], which shares equal values and hoists invariant ones out of loops.
 
 mod arithmetic;
+mod block_cost;
 mod builder;
 mod calls;
 mod control;
@@ -13,8 +14,10 @@ mod hopper;
 mod indices;
 mod ir;
 mod memory;
+mod queries;
 
 pub use arithmetic::Operand;
+pub use block_cost::{MOST_SHARING_THREADS, WARP_THREADS};
 pub use builder::Builder;
 pub use hopper::*;
 pub use ir::*;

@@ -45,6 +45,8 @@ pub struct Lowered {
     pub updated: usize,
     /// Pairs of an output and an operand that may share memory.
     pub may_share: Vec<(usize, usize)>,
+    /// Whether it is one GPU kernel, so small that it should share a launch.
+    pub is_small: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -116,7 +118,12 @@ impl<'a> Fusion<'a> {
 
     /// `schedule` is one of [`Self::schedules`]. Without it, the first of them is taken.
     pub fn lower(self, schedule: Option<Schedule>) -> Lowered {
-        self.backend().lower(self, schedule)
+        let lowered = self.backend().lower(self, schedule);
+        let is_small = match (self.machine.processor, &lowered.launches[..], &lowered.library) {
+            (Processor::Gpu(gpu), [launch], None) => launch.kernel.is_small(gpu),
+            _ => false,
+        };
+        Lowered { is_small, ..lowered }
     }
 
     /// The schedules among which a tuner chooses, the one that looks quickest first. Only a contraction has any.

@@ -3,7 +3,7 @@
 use crate::artifact::{Architecture, CUDA_ALIGNMENT, CudaArgument, CudaKernel, Step};
 use crate::emit::function::{Convention, define_kernel};
 use crate::error::Internal;
-use crate::kernel::{Access, Block, Buffer, Kernel, Node, Statement, Storage};
+use crate::kernel::{Access, Buffer, Kernel, Node, Storage};
 use crate::plan::Program;
 use anyhow::{Result, bail, ensure};
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -78,20 +78,6 @@ fn lower_alignments(steps: &[Step], launches: &mut [CudaKernel]) -> Result<()> {
     Ok(())
 }
 
-fn has_barrier(block: &Block) -> bool {
-    block.statements.iter().any(|statement| match statement {
-        Statement::Barrier => true,
-        Statement::Loop(looped) => has_barrier(&looped.body),
-        Statement::If { then, otherwise, .. } => has_barrier(then) || has_barrier(otherwise),
-        Statement::Let(_)
-        | Statement::Store { .. }
-        | Statement::Prefetch { .. }
-        | Statement::AsyncCopy(_)
-        | Statement::Hopper(_)
-        | Statement::Call(_) => false,
-    })
-}
-
 pub fn define(module: &Module, Entry { kernel, launch }: Entry) -> Result<()> {
     // A GPU faults on a misaligned access, where the emulator's processor would not.
     for buffer in &kernel.buffers {
@@ -111,15 +97,16 @@ pub fn define(module: &Module, Entry { kernel, launch }: Entry) -> Result<()> {
     for (key, value) in [("nvvm.reqntid", threads.as_str()), FLUSH_DENORMALS] {
         function.add_attribute(AttributeLoc::Function, context.create_string_attribute(key, value));
     }
-    // Otherwise ptxas spills a few registers to fit more blocks, which a pipelined tile does not need.
-    if kernel.values.iter().any(|(node, _)| matches!(node, Node::MatrixProduct(..) | Node::Hopper(_))) {
+    // Otherwise ptxas spills a few registers to fit more blocks, which neither a pipelined tile nor a lone block needs.
+    let is_tiled = kernel.values.iter().any(|(node, _)| matches!(node, Node::MatrixProduct(..) | Node::Hopper(_)));
+    if is_tiled || kernel.tasks == 1 {
         function.add_attribute(AttributeLoc::Function, context.create_string_attribute("nvvm.minctasm", "1"));
     }
     // Without the second, LLVM turns tests of a float's bits into `abs.ftz`, which loses denormals.
     for name in ["convergent", "noimplicitfloat"] {
         function.add_attribute(AttributeLoc::Function, context.create_enum_attribute(kind(name), 0));
     }
-    let has_barrier = has_barrier(&kernel.body);
+    let has_barrier = kernel.has_barrier();
     for (argument, number) in launch.arguments.iter().zip(0..) {
         let place = AttributeLoc::Param(number);
         function.add_attribute(place, context.create_enum_attribute(kind("align"), argument.alignment.into()));

@@ -63,8 +63,11 @@ pub fn trailing_zeros(kernel: &Kernel) -> Vec<u32> {
 }
 
 impl<'c> Translator<'c, '_> {
-    pub(super) fn shared_memory(&self, symbol: &str) -> PointerValue<'c> {
-        let name = shared_memory_symbol(symbol);
+    pub(super) fn shared_memory(&self) -> PointerValue<'c> {
+        if let Some(caller) = &self.caller {
+            return caller.workspace;
+        }
+        let name = shared_memory_symbol(&self.function.get_name().to_string_lossy());
         let declare = || {
             let space = Some(AddressSpace::from(SHARED_MEMORY));
             let global = self.module.add_global(self.context.i8_type().array_type(0), space, &name);
@@ -76,16 +79,26 @@ impl<'c> Translator<'c, '_> {
 
     /// In bytes. A GPU loads or stores a vector whole only if it is aligned, and a CPU does not care.
     pub(super) fn alignment(&self, buffer: BufferId, offset: Value) -> u32 {
+        let element_bytes = self.kernel.buffers[buffer.0 as usize].prim.bytes();
+        self.start_alignment(buffer).min(element_bytes << self.trailing_zeros[offset.index()])
+    }
+
+    pub(super) fn start_alignment(&self, buffer: BufferId) -> u32 {
         let buffer = self.kernel.buffers[buffer.0 as usize];
-        let start = match (self.convention, buffer.storage) {
-            (super::Convention::Cpu, _) => return buffer.prim.bytes(),
+        match (self.convention, buffer.storage) {
+            (super::Convention::Cpu, _) => buffer.prim.bytes(),
             (super::Convention::Gpu { alignments }, Storage::Argument(number)) => alignments[number],
             (_, Storage::Workspace(_) | Storage::Variable) => MOST_ALIGNMENT,
-        };
-        start.min(buffer.prim.bytes() << self.trailing_zeros[offset.index()])
+        }
     }
 
     pub(super) fn barrier(&self) -> Result<()> {
+        let threads = self.kernel.threads;
+        if self.caller.as_ref().is_some_and(|caller| caller.threads > threads) {
+            // The block's other threads may be waiting at the first barrier meanwhile.
+            let arguments = [1, threads].map(|word| self.word(word).into());
+            return self.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.count", &[], &arguments).map(drop);
+        }
         self.intrinsic("llvm.nvvm.barrier.cta.sync.aligned.all", &[], &[self.word(0).into()]).map(drop)
     }
 

@@ -3,6 +3,7 @@
 mod addresses;
 mod gpu;
 mod hopper;
+mod inlined;
 mod nodes;
 
 pub use gpu::{Conversion, SHARED_MEMORY, shared_memory_symbol};
@@ -18,6 +19,7 @@ use inkwell::context::ContextRef;
 use inkwell::module::Module;
 use inkwell::types::{BasicMetadataTypeEnum, BasicTypeEnum, FunctionType};
 use inkwell::values::{BasicMetadataValueEnum, BasicValue, BasicValueEnum, FunctionValue, PhiValue, PointerValue};
+use inlined::Caller;
 
 /// How a kernel is called.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,23 +69,9 @@ pub fn define_kernel<'c>(
         mark(AttributeLoc::Param(kernel.arguments.len() as u32 + 1), "noalias");
     }
 
-    let builder = context.create_builder();
-    builder.position_at_end(context.append_basic_block(function, ""));
-    let values = vec![None; kernel.values.len()];
-    let (buffers, trailing_zeros) = (Vec::new(), gpu::trailing_zeros(kernel));
-    let mut translator = Translator {
-        context,
-        module,
-        builder,
-        function,
-        kernel,
-        convention,
-        buffers,
-        values,
-        trailing_zeros,
-        streams: Streams::default(),
-    };
-    translator.locate_buffers(symbol)?;
+    let mut translator = Translator::new(module, function, kernel, convention);
+    translator.builder.position_at_end(context.append_basic_block(function, ""));
+    translator.locate_buffers()?;
     translator.block(&kernel.body)?;
     translator.builder.build_return(None)?;
     Ok(function)
@@ -101,14 +89,41 @@ struct Translator<'c, 'a> {
     values: Vec<Option<BasicValueEnum<'c>>>,
     /// Of the current loop.
     streams: Streams<'c>,
+    /// If the kernel is being translated within another.
+    caller: Option<Caller<'c>>,
 }
 
-impl<'c> Translator<'c, '_> {
+impl<'c, 'a> Translator<'c, 'a> {
+    fn new(
+        module: &'a Module<'c>,
+        function: FunctionValue<'c>,
+        kernel: &'a Kernel,
+        convention: Convention<'a>,
+    ) -> Self {
+        let context = module.get_context();
+        Self {
+            context,
+            module,
+            builder: context.create_builder(),
+            function,
+            kernel,
+            convention,
+            trailing_zeros: gpu::trailing_zeros(kernel),
+            buffers: Vec::new(),
+            values: vec![None; kernel.values.len()],
+            streams: Streams::default(),
+            caller: None,
+        }
+    }
+
     fn parameter(&self, number: usize) -> BasicValueEnum<'c> {
+        if let Some(caller) = &self.caller {
+            return caller.arguments[number].into();
+        }
         self.function.get_nth_param(number as u32).expect("a parameter of the kernel's type")
     }
 
-    fn locate_buffers(&mut self, symbol: &str) -> Result<()> {
+    fn locate_buffers(&mut self) -> Result<()> {
         for buffer in &self.kernel.buffers {
             let pointer = match buffer.storage {
                 Storage::Argument(number) => self.parameter(number).into_pointer_value(),
@@ -118,7 +133,7 @@ impl<'c> Translator<'c, '_> {
                 Storage::Workspace(offset) => {
                     let workspace = match self.convention {
                         Convention::Cpu => self.parameter(self.kernel.arguments.len() + 1).into_pointer_value(),
-                        Convention::Gpu { .. } => self.shared_memory(symbol),
+                        Convention::Gpu { .. } => self.shared_memory(),
                     };
                     self.advance(workspace, Prim::I8, self.context.i64_type().const_int(offset, false).into())?
                 }
@@ -200,7 +215,8 @@ impl<'c> Translator<'c, '_> {
                 Statement::If { condition, is_rare, then, otherwise, results } => {
                     self.branch(*condition, *is_rare, [then, otherwise], results)?
                 }
-                Statement::Call(call) => self.call(call)?,
+                Statement::Call(call) if self.convention == Convention::Cpu => self.call(call)?,
+                Statement::Call(call) => self.inline(call)?,
                 Statement::Barrier => self.barrier()?,
                 Statement::AsyncCopy(copy) => self.async_copy(*copy)?,
                 Statement::Hopper(statement) => self.hopper_statement(statement)?,

@@ -134,6 +134,9 @@ impl<'c> Translator<'c, '_> {
     }
 
     fn coordinate(&self, coordinate: Coordinate) -> Result<BasicValueEnum<'c>> {
+        if let Some(caller) = &self.caller {
+            return Ok(if coordinate == Coordinate::Task { caller.task } else { caller.thread });
+        }
         let register = match (self.convention, coordinate) {
             (Convention::Cpu, _) => return Ok(self.parameter(self.kernel.arguments.len())),
             (_, Coordinate::Task) => "llvm.nvvm.read.ptx.sreg.ctaid.x",
