@@ -1,7 +1,7 @@
-//! Compiles the support code that every CPU object holds, and sets options for linking the binary.
+//! Compiles the support code that every object holds, and sets options for linking the binary.
 //!
 //! The support code is the same for every model, and would take longer to compile than the rest of a small one. So it
-//! is compiled here, once for each triple, and `$OUT_DIR/support.rs` hands the objects to `src/emit/cpu/support/mod.rs`.
+//! is compiled here, once for each triple, and a Rust file in `$OUT_DIR` hands the objects to each folder's `mod.rs`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,27 +9,58 @@ use std::{env, fs};
 
 type Result<T> = std::result::Result<T, String>;
 
-const SOURCES: &str = "src/emit/cpu/support";
-/// The one file that the sources include from another folder.
+/// The one file that the sources include from outside `FOLDERS`.
 const COMMON_HEADER: &str = "src/artifact/common.h";
 
 struct Triple {
     name: &'static str,
-    /// The C file with what is particular to the architecture.
-    processor: &'static str,
+    /// As the crate `object` names it.
+    architecture: &'static str,
     flags: &'static [&'static str],
 }
 
 /// The code for a triple runs on every processor of its architecture, and with either glibc or musl.
 const TRIPLES: &[Triple] = &[
-    Triple { name: "x86_64-linux-gnu", processor: "x86_64", flags: &[] },
+    Triple { name: "x86_64-linux-gnu", architecture: "X86_64", flags: &[] },
     // Outlined atomics would be calls into libgcc.
-    Triple { name: "aarch64-linux-gnu", processor: "aarch64", flags: &["-mno-outline-atomics"] },
+    Triple { name: "aarch64-linux-gnu", architecture: "Aarch64", flags: &["-mno-outline-atomics"] },
 ];
 
-/// The C files that every triple shares.
-const PORTABLE_PARTS: &[&str] =
-    &["call", "cpus", "dispatch", "launch", "pace", "pool", "transfer", "exchange", "status", "callback", "ffi"];
+/// C files, and a `layout.c` that describes their structs.
+struct Folder {
+    path: &'static str,
+    /// The stem of the Rust file that is written for it.
+    name: &'static str,
+    /// Each is compiled into an object. `processor` stands for the file that is named after the architecture.
+    parts: &'static [&'static str],
+}
+
+const FOLDERS: &[Folder] = &[
+    Folder { path: "src/emit/tables", name: "tables", parts: &[] },
+    Folder {
+        path: "src/emit/cpu/support",
+        name: "cpu_support",
+        parts: &[
+            "call",
+            "cpus",
+            "dispatch",
+            "launch",
+            "pace",
+            "pool",
+            "transfer",
+            "exchange",
+            "status",
+            "callback",
+            "ffi",
+            "processor",
+        ],
+    },
+    Folder {
+        path: "src/emit/cuda/object/support",
+        name: "cuda_support",
+        parts: &["call", "driver", "errors", "load", "steps", "dispatch", "hooks", "cublas"],
+    },
+];
 
 const FLAGS: &[&str] = &[
     "-std=gnu11",
@@ -84,7 +115,7 @@ fn find_clang() -> Result<PathBuf> {
 fn compile(clang: &Path, triple: &Triple, source: &str, output: &[&str]) -> Result<String> {
     let mut command = Command::new(clang);
     command.arg(format!("--target={}", triple.name)).args(FLAGS).args(triple.flags);
-    run(command.arg(format!("{SOURCES}/{source}.c")).args(output))
+    run(command.arg(format!("{source}.c")).args(output))
 }
 
 /// A constant of `layout.c`, as a field of the Rust struct `Layout`.
@@ -110,32 +141,48 @@ fn read_layout(ir: &str) -> Result<Vec<LayoutField>> {
     globals.map(field).collect()
 }
 
-/// Writes the objects, and `support.rs`: the struct `Layout`, and for each triple a `static` that is named after it.
-fn compile_support() -> Result<()> {
-    println!("cargo::rerun-if-changed={SOURCES}");
-    println!("cargo::rerun-if-changed={COMMON_HEADER}");
-    let (clang, out) = (find_clang()?, out_dir()?);
-    let mut rust = String::new();
+/// Writes the folder's objects, and Rust that defines `Layout`, `Support` and `Support::of`.
+fn compile_folder(clang: &Path, Folder { path, name, parts }: &Folder) -> Result<()> {
+    println!("cargo::rerun-if-changed={path}");
+    let out = out_dir()?;
+    let mut rust = String::from("/// What one triple has of the support code.\npub struct Support {\n");
+    rust.extend(parts.iter().map(|part| format!("    {part}: &'static [u8],\n")));
+    rust += "    pub layout: Layout,\n}\n";
+    let mut arms = String::new();
     for (number, triple) in TRIPLES.iter().enumerate() {
-        let layout = read_layout(&compile(&clang, triple, "layout", &["-S", "-emit-llvm", "-o", "-"])?)?;
+        let layout =
+            read_layout(&compile(clang, triple, &format!("{path}/layout"), &["-S", "-emit-llvm", "-o", "-"])?)?;
         if number == 0 {
-            rust += "/// What `layout.c` says of the structs that generated code reads and fills.\n";
+            rust += "/// What `layout.c` says of the structs that the compiler generates.\n";
             rust += "pub struct Layout {\n";
             rust.extend(layout.iter().map(|field| format!("    pub {}: {},\n", field.name, field.ty)));
             rust += "}\n";
         }
-        rust += &format!("static {}: Support = Support {{\n", triple.name.to_uppercase().replace('-', "_"));
-        for (part, source) in PORTABLE_PARTS.iter().map(|&part| (part, part)).chain([("processor", triple.processor)]) {
-            let object = format!("{part}.{}.o", triple.name);
-            compile(&clang, triple, source, &["-c", "-o", &format!("{out}/{object}")])?;
+        let variable = triple.architecture.to_uppercase();
+        arms += &format!("            Architecture::{} => &{variable},\n", triple.architecture);
+        rust += &format!("static {variable}: Support = Support {{\n");
+        for &part in *parts {
+            let source = if part == "processor" { &triple.architecture.to_lowercase() } else { part };
+            let object = format!("{name}.{part}.{}.o", triple.name);
+            compile(clang, triple, &format!("{path}/{source}"), &["-c", "-o", &format!("{out}/{object}")])?;
             rust += &format!("    {part}: include_bytes!({object:?}),\n");
         }
         rust += "    layout: Layout {\n";
         rust.extend(layout.iter().map(|field| format!("        {}: {},\n", field.name, field.value)));
         rust += "    },\n};\n";
     }
-    let file = format!("{out}/support.rs");
+    rust +=
+        "impl Support {\n    pub fn of(architecture: Architecture) -> &'static Self {\n        match architecture {\n";
+    rust += &arms;
+    rust += "            _ => unreachable!(\"no triple is for {architecture:?}\"),\n        }\n    }\n}\n";
+    let file = format!("{out}/{name}.rs");
     fs::write(&file, rust).map_err(|error| format!("cannot write {file}: {error}"))
+}
+
+fn compile_support() -> Result<()> {
+    println!("cargo::rerun-if-changed={COMMON_HEADER}");
+    let clang = find_clang()?;
+    FOLDERS.iter().try_for_each(|folder| compile_folder(&clang, folder))
 }
 
 /// Links the binary with LLVM's C++ library as an archive, where the system has one. The shared library would take a

@@ -102,12 +102,12 @@ fn it_launches_on_the_callers_stream_and_memory_without_waiting() {
 }
 
 #[test]
-fn a_launch_with_rng_waits_for_its_seed() {
+fn a_launch_with_rng_does_not_wait_for_its_seed() {
     let noisy = "HloModule decay, input_output_alias={ {}: (0, {}, may-alias) }
         ENTRY main { average = f32[4] parameter(0)  sample = f32[4] parameter(1)  a = f32[] constant(0)  b = f32[] constant(1)
             noise = f32[4] rng(a, b), distribution=rng_uniform  total = add(average, sample)  ROOT next = add(total, noise) }";
-    // One to upload the constants, one for each of three launches, and the program's own.
-    assert_eq!(run_on_mock_driver("tests/c/library_on_a_stream.c", noisy).counts, "0 recorded, 0 replayed, 5 waits\n");
+    // One to upload the constants, and the program's own.
+    assert_eq!(run_on_mock_driver("tests/c/library_on_a_stream.c", noisy).counts, "0 recorded, 0 replayed, 2 waits\n");
 }
 
 #[test]

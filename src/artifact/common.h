@@ -16,7 +16,13 @@ enum {
   XLA_AOT_ERROR_CUSTOM_CALL = 7,  /* A custom call set its status to failure, or an FFI handler gave an error. */
   XLA_AOT_ERROR_DEVICE = 8,       /* options->device is not below the model's count of devices. */
   XLA_AOT_ERROR_CALLBACK = 9,     /* A Python callback that no hook serves was reached, as when a check has failed. */
-  XLA_AOT_ERROR_SIZES = 12        /* A size is outside its range, or the sizes break a constraint. Nothing was written. */
+  XLA_AOT_ERROR_SIZES = 12,       /* A size is outside its range, or the sizes break a constraint. Nothing was written. */
+  /* Only a CUDA model gives the rest. Its NAME_last_error says more of any error. */
+  XLA_AOT_ERROR_GPU = 13,         /* This machine lacks a driver, cuBLASLt, or a GPU that runs the model's code. */
+  XLA_AOT_ERROR_MEMORY = 14,      /* The GPU or the host has too little free memory. */
+  XLA_AOT_ERROR_DRIVER = 15,      /* Another call of the driver or of cuBLASLt failed. */
+  XLA_AOT_ERROR_ARRAY = 16,       /* An argument or a result is null, or not aligned. Nothing was written. */
+  XLA_AOT_ERROR_CAPTURE = 17      /* The stream is being captured in a graph, but the model must wait for the GPU. */
 };
 
 #define XLA_AOT_SCRATCH_ALIGNMENT 64
@@ -107,6 +113,9 @@ typedef struct xla_aot_options {
      it does not serve it returns XLA_AOT_ERROR_CALLBACK, which is as if there were no hook: a debug_print is skipped,
      and any other callback ends the call with that code. */
   int (*callback)(void *context, const xla_aot_callback *callback);
+  /* For a CUDA model: a CUstream or cudaStream_t of the current context. Null is the legacy default stream. Such a
+     model has no use for threads and parallel_for. */
+  void *stream;
 } xla_aot_options;
 
 #ifdef __cplusplus
@@ -114,6 +123,6 @@ typedef struct xla_aot_options {
 #endif
 
 #define XLA_AOT_DEFAULT_OPTIONS \
-  {sizeof(xla_aot_options), 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL}
+  {sizeof(xla_aot_options), 0, 0, NULL, NULL, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL, NULL, NULL}
 
 #endif /* XLA_AOT_COMMON_H */

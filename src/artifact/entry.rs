@@ -68,6 +68,14 @@ impl Entry {
         self.variants.len().max(1)
     }
 
+    /// The arrays that each of its routines sees.
+    pub fn routine_signatures(&self) -> Vec<Signature> {
+        match &self.ranges {
+            None => vec![self.signature.clone()],
+            Some(ranges) => self.variants.iter().map(|it| it.routine_signature(&self.signature, ranges)).collect(),
+        }
+    }
+
     /// The arrays of all devices together, which a run takes and gives.
     pub fn global_signature(&self) -> Signature {
         self.devices.as_ref().map_or_else(|| self.signature.clone(), |devices| devices.global(&self.signature))

@@ -1,10 +1,11 @@
-//! `NAME.h`: the C interface of a CPU object.
+//! `NAME.h`: the C interface of an object.
 
 mod callbacks;
+mod cuda;
 mod sizes;
 
 use super::arguments::ArgumentTable;
-use super::{CpuManifest, Entry, Parameter, Signature, Space};
+use super::{CpuManifest, CudaManifest, Entry, Parameter, Signature, Space};
 use crate::array::ArrayShape;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -21,8 +22,15 @@ pub struct Header<'a> {
     /// A C identifier.
     pub name: &'a str,
     pub entries: &'a [Entry],
-    pub arena_bytes: u64,
-    pub cpu: &'a CpuManifest,
+    /// Without what each of a CPU's threads needs.
+    pub scratch_bytes: u64,
+    pub target: HeaderTarget<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub enum HeaderTarget<'a> {
+    Cpu(&'a CpuManifest),
+    Cuda { cuda: &'a CudaManifest, triple: &'a str },
 }
 
 /// The declarations of one entry.
@@ -155,20 +163,24 @@ impl Section<'_> {
 
 impl fmt::Display for Header<'_> {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { name, entries, arena_bytes, cpu } = self;
+        let Self { name, entries, scratch_bytes, target } = self;
         let prefixes = Vec::from_iter(entries.iter().map(|entry| entry.prefix(name)));
         let sections = Vec::from_iter(prefixes.iter().zip(*entries).map(|(name, entry)| Section {
             name,
             signature: &entry.signature,
             entry,
         }));
-        writeln!(f, "/* The model {name}, compiled by xla-aot for {} ({}).", comment(&cpu.triple), comment(&cpu.cpu))?;
-        for symbol in &cpu.custom_calls {
+        let (triple, processor, custom_calls, library, call) = match *target {
+            HeaderTarget::Cpu(cpu) => (&cpu.triple[..], comment(&cpu.cpu), &cpu.custom_calls[..], "m", ""),
+            HeaderTarget::Cuda { cuda, triple } => (triple, cuda::processor(cuda), &[][..], "dl", cuda::CALL),
+        };
+        writeln!(f, "/* The model {name}, compiled by xla-aot for {} ({processor}).", comment(triple))?;
+        for symbol in custom_calls {
             writeln!(f, "   The program must define the custom call {}.", comment(symbol))?;
         }
         write!(
             f,
-            r#"   Link with {name}.o -lm -lpthread. */
+            r#"   Link with {name}.o -l{library} -lpthread. */
 
 {common}
 #ifndef XLA_AOT_MODEL_{name}
@@ -179,14 +191,14 @@ impl fmt::Display for Header<'_> {
         )?;
         sizes::introduction(f, entries)?;
         sections.iter().try_for_each(|section| section.sizes(f))?;
+        f.write_str("#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n")?;
+        if let HeaderTarget::Cuda { .. } = target {
+            cuda::functions(f, name)?;
+        }
         write!(
             f,
-            r#"#ifdef __cplusplus
-extern "C" {{
-#endif
-
-/* The length of the scratch that a call with these options needs. options may be NULL. */
-size_t {scratch_bytes}(const xla_aot_options *options);
+            r#"/* The length of the scratch that a call with these options needs. options may be NULL. */
+size_t {scratch_symbol}(const xla_aot_options *options);
 
 /* {runs}, and returns XLA_AOT_OK or an error code. options may be NULL.
 
@@ -195,28 +207,35 @@ size_t {scratch_bytes}(const xla_aot_options *options);
    each dimension as int32_t. A result overlaps no other array, unless it is said below that it may.
 
    scratch is aligned to XLA_AOT_SCRATCH_ALIGNMENT, and its contents matter neither before a call nor after.
-   Calls with separate scratch and results may run at the same time. */
+   Calls with separate scratch and results may run at the same time.{call} */
 "#,
-            scratch_bytes = scratch_symbol(name),
+            scratch_symbol = scratch_symbol(name),
             runs = if entries.len() > 1 { "Each runs one entry of the model" } else { "Runs the model" },
         )?;
         sections.iter().try_for_each(|section| section.function(f))?;
-        write!(
-            f,
-            r#"
-#ifdef __cplusplus
-}}
-#endif
-
-/* The length of the scratch when options->threads is set to this number, as a constant expression. */
-#define {name}_SCRATCH_BYTES_FOR(threads) ((size_t){arena_bytes} + (size_t)(threads) * {workspace_bytes})
-"#,
-            workspace_bytes = cpu.scratch_bytes_per_thread,
-        )?;
+        f.write_str("\n#ifdef __cplusplus\n}\n#endif\n\n")?;
+        match target {
+            HeaderTarget::Cpu(cpu) => writeln!(
+                f,
+                "/* The length of the scratch when options->threads is set to this number, as a constant expression. */
+#define {name}_SCRATCH_BYTES_FOR(threads) ((size_t){scratch_bytes} + (size_t)(threads) * {})",
+                cpu.scratch_bytes_per_thread,
+            )?,
+            HeaderTarget::Cuda { .. } => writeln!(
+                f,
+                "/* The length of the scratch, as a constant expression. */
+#define {name}_SCRATCH_BYTES ((size_t){scratch_bytes})"
+            )?,
+        }
+        let mut routines = 0..0;
         for section in &sections {
             writeln!(f)?;
             if entries.len() > 1 {
                 writeln!(f, "/* ---- The arrays of {}_run ---- */", section.name)?;
+            }
+            routines = routines.end..routines.end + section.entry.routine_count();
+            if let HeaderTarget::Cuda { cuda, .. } = target {
+                section.capture(f, cuda, routines.clone())?;
             }
             section.arrays(f)?;
             ArgumentTable { prefix: section.name, entry: section.entry }.fmt(f)?;

@@ -25,7 +25,7 @@ pub use devices::*;
 pub use entry::Entry;
 #[cfg(any(fuzzing, test))]
 pub use folder::reseal;
-pub use header::{Header, SCRATCH_ALIGNMENT, scratch_symbol};
+pub use header::{Header, HeaderTarget, SCRATCH_ALIGNMENT, scratch_symbol};
 pub use manifest::*;
 pub use matmul::{Compute, Gemm, Matmul, Matrix};
 pub use program::*;

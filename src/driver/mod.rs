@@ -146,6 +146,8 @@ fn make_artifact(
             watch(Event::Llvm(part));
         }
     };
+    let object_host = cuda::object::host(options, has_devices)?;
+    used.extend(object_host.iter().map(|host| ("triple".into(), host.triple.clone())));
     let (entries, scratch_bytes, target, libraries, mut files) = match target {
         Target::Cpu => {
             let is_alone = !has_devices || !options.emit.contains(&EmitKind::Exe);
@@ -158,7 +160,7 @@ fn make_artifact(
             let wants_assembly = options.emit.contains(&EmitKind::Asm);
             let (mut manifest, mut files) =
                 emit_cpu(&program, &cpu, &name, &entries, scratch_bytes, wants_assembly, listener)?;
-            link(&mut files, options, &name, &entries, &manifest)?;
+            link(&mut files, options, &name, &entries, &cpu.triple, &manifest.custom_calls)?;
             manifest.profile = sites;
             used.extend([("triple".into(), cpu.triple), ("cpu".into(), cpu.cpu)]);
             (entries, scratch_bytes, TargetManifest::Cpu(manifest), vec!["m", "pthread"], files)
@@ -201,6 +203,9 @@ fn make_artifact(
         options: used,
         files: BTreeMap::new(),
     };
+    if let (Some(host), TargetManifest::Cuda(cuda)) = (&object_host, &manifest.target) {
+        cuda::object::add_object(&mut files, &manifest, cuda, host, options)?;
+    }
     Ok(Artifact::new(manifest, files))
 }
 

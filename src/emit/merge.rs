@@ -63,6 +63,14 @@ impl<'a> Merger<'a> {
         Ok(())
     }
 
+    /// Adds the object if it defines a symbol that is needed so far, as a linker takes a member of an archive.
+    pub fn add_if_needed(&mut self, bytes: &[u8]) -> Result<()> {
+        let file = File::parse(bytes)?;
+        let mut defined = file.symbols().filter(|symbol| symbol.is_global() && !symbol.is_undefined());
+        let is_needed = defined.any(|symbol| self.undefined().any(|name| symbol.name() == Ok(name)));
+        if is_needed { self.add_object(bytes) } else { Ok(()) }
+    }
+
     /// Defines `name` as read-only bytes, in a section of their own.
     pub fn add_constants(&mut self, name: &str, bytes: &'a [u8], alignment: u64) {
         let is_large = bytes.len() >= LARGE_BYTES && self.output.architecture() == Architecture::X86_64;

@@ -8,5 +8,6 @@ mod listing;
 mod llvm;
 mod merge;
 pub mod parallel;
+mod tables;
 
 pub use listing::{Emitted, LlvmIr, Part};

@@ -19,15 +19,15 @@ pub enum Target {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum EmitKind {
-    /// CPU: NAME.o and NAME.h, which every CPU artifact has
+    /// NAME.o and NAME.h, which every CPU artifact has. For CUDA they hold the cubins and the PTX
     Obj,
-    /// CPU: libNAME.a
+    /// libNAME.a
     StaticLib,
-    /// CPU: libNAME.so
+    /// libNAME.so
     SharedLib,
     /// CPU: NAME, a program that reads and writes .npy and .npz files
     Exe,
-    /// CPU: xla_aot_weights.h, which maps .safetensors files onto the arguments
+    /// xla_aot_weights.h, which maps .safetensors files onto the arguments
     Loader,
     /// CPU: NAME.s, the model's own code, for reading
     Asm,
@@ -46,11 +46,9 @@ pub enum EmitKind {
 impl EmitKind {
     fn target(self) -> Option<Target> {
         match self {
-            Self::Obj | Self::StaticLib | Self::SharedLib | Self::Exe | Self::Loader | Self::Asm | Self::Profile => {
-                Some(Target::Cpu)
-            }
+            Self::Exe | Self::Asm | Self::Profile => Some(Target::Cpu),
             Self::Ptx | Self::Cubin | Self::Emulator => Some(Target::Cuda),
-            Self::LlvmIr => None,
+            Self::Obj | Self::StaticLib | Self::SharedLib | Self::Loader | Self::LlvmIr => None,
         }
     }
 }
@@ -99,11 +97,11 @@ pub struct CompileOptions {
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     pub emit: Vec<EmitKind>,
 
-    /// CPU: the C compiler that links --emit=shared-lib and --emit=exe [default: cc]
+    /// The C compiler that links --emit=shared-lib and --emit=exe [default: cc]
     #[arg(long, value_name = "PROGRAM")]
     pub cc: Option<PathBuf>,
 
-    /// CPU: the target triple, x86-64 or AArch64 Linux [default: this machine's]
+    /// The object's target triple, x86-64 or AArch64 Linux [default: this machine's]
     #[arg(long, visible_alias = "target_triple")]
     pub triple: Option<String>,
 
@@ -138,8 +136,9 @@ impl CompileOptions {
         }
         let is_linked = self.emit.contains(&EmitKind::SharedLib) || self.emit.contains(&EmitKind::Exe);
         anyhow::ensure!(is_linked || self.cc.is_none(), "--cc needs --emit=shared-lib or --emit=exe");
+        let has_object = target == Target::Cpu || self.has_cuda_object();
+        anyhow::ensure!(has_object || self.triple.is_none(), "--triple needs --target=cpu or --emit=obj");
         let specific = [
-            ("--triple", self.triple.is_some(), Target::Cpu),
             ("--cpu", self.cpu.is_some(), Target::Cpu),
             ("--target_features", !self.features.is_empty(), Target::Cpu),
             ("--arch", !self.arch.is_empty(), Target::Cuda),
@@ -148,6 +147,12 @@ impl CompileOptions {
             Some((option, _, owner)) => anyhow::bail!("{option} needs --target={}", spelling(&owner)),
             None => Ok(target),
         }
+    }
+
+    /// Whether it is for CUDA, and asks for an object or for what goes with one.
+    pub fn has_cuda_object(&self) -> bool {
+        let kinds = [EmitKind::Obj, EmitKind::StaticLib, EmitKind::SharedLib, EmitKind::Loader];
+        self.target == Some(Target::Cuda) && self.emit.iter().any(|kind| kinds.contains(kind))
     }
 
     /// Whether a CUDA artifact has PTX, and whether it has cubins. It has both unless `--emit` names just one.

@@ -14,7 +14,8 @@ use super::listing::{Emitted, Listener, show};
 use super::llvm::{retarget, run_passes, verify};
 use super::merge::Merger;
 use super::parallel;
-use crate::artifact::{CpuManifest, Entry, Header, SCRATCH_ALIGNMENT, Step, scratch_symbol};
+use super::tables::Tables;
+use crate::artifact::{CpuManifest, Entry, Header, HeaderTarget, SCRATCH_ALIGNMENT, Step, scratch_symbol};
 use crate::error::{Internal, into_internal};
 use crate::plan::Program;
 use crate::runtime::loader::is_system_symbol;
@@ -135,7 +136,7 @@ impl Compilation<'_> {
     fn merge(&self, code: &[Code], needs: &Needs, exports: &Exports) -> Result<Vec<u8>> {
         let mut merger = Merger::new(self.target.architecture());
         code.iter().try_for_each(|unit| merger.add_object(&unit.object))?;
-        Support::of(self.target.instructions).add_to(&mut merger, &needs.support)?;
+        Support::of(self.target.architecture()).add_to(&mut merger, &needs.support)?;
         exports.iter().for_each(|(exported, defined)| merger.rename(defined, exported));
         merger.add_constants(CONSTANTS_SYMBOL, &self.program.constants, SCRATCH_ALIGNMENT);
         for symbol in merger.undefined() {
@@ -153,7 +154,7 @@ type Exports = BTreeMap<String, String>;
 
 fn exports(name: &str, entries: &[Entry]) -> Exports {
     let functions =
-        entries.iter().enumerate().map(|(number, entry)| (entry.symbol(name), host::entries::symbol(number)));
+        entries.iter().enumerate().map(|(number, entry)| (entry.symbol(name), Tables::entry_symbol(number)));
     functions.chain([(scratch_symbol(name), "xla_aot_scratch_bytes".into())]).collect()
 }
 
@@ -192,7 +193,7 @@ pub fn emit_cpu(
         custom_calls: needs.custom_calls.iter().cloned().collect(),
         profile: None,
     };
-    let header = Header { name, entries, arena_bytes, cpu: &manifest }.to_string();
+    let header = Header { name, entries, scratch_bytes: arena_bytes, target: HeaderTarget::Cpu(&manifest) }.to_string();
     let mut files = BTreeMap::from([(format!("{name}.o"), object), (format!("{name}.h"), header.into_bytes())]);
     files.extend(wants_assembly.then(|| (format!("{name}.s"), assembly.into_bytes())));
     Ok((manifest, files))

@@ -158,7 +158,7 @@ impl CpuTarget {
     }
 
     /// A code generator that is several times quicker, for glue that must run on every CPU of the architecture.
-    pub(super) fn baseline_code_generator(&self) -> Result<TargetMachine> {
+    pub fn baseline_code_generator(&self) -> Result<TargetMachine> {
         self.target_machine("", OptimizationLevel::None)
     }
 

@@ -5,6 +5,7 @@ mod calls;
 mod emulator;
 mod kernels;
 mod libdevice;
+pub mod object;
 mod ptx;
 mod stand_ins;
 mod tools;

@@ -2,10 +2,10 @@
 
 mod table;
 
-use crate::artifact::{CpuManifest, Entry, LOADER, LOADER_FILE};
+use crate::artifact::{Entry, LOADER, LOADER_FILE};
 use crate::error::MachineLacks;
 use crate::files::TemporaryFolder;
-use crate::options::{CompileOptions, EmitKind};
+use crate::options::{CompileOptions, EmitKind, Target};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::fs;
@@ -47,7 +47,8 @@ pub fn link(
     options: &CompileOptions,
     name: &str,
     entries: &[Entry],
-    cpu: &CpuManifest,
+    triple: &str,
+    custom_calls: &[String],
 ) -> Result<()> {
     if options.emit.contains(&EmitKind::Loader) {
         let header = files.insert(LOADER_FILE.into(), LOADER.into());
@@ -58,17 +59,17 @@ pub fn link(
     if !(archive || shared || executable) {
         return Ok(());
     }
-    let is_native = cpu.triple == format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let is_native = triple == format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
     ensure!(
         is_native || options.cc.is_some() || !(shared || executable),
-        "name a C compiler that links for {} with --cc",
-        cpu.triple
+        "name a C compiler that links for {triple} with --cc"
     );
     let folder = BuildFolder(TemporaryFolder::new().context("cannot create a temporary folder")?);
     let object = format!("{name}.o");
     folder.put(&object, &files[&object])?;
+    let library = if options.target == Some(Target::Cuda) { "-ldl" } else { "-lm" };
     let with_cc = |product: &str, arguments: &[&str]| {
-        let arguments = [arguments, &[&object, "-lm", "-lpthread", "-o", product]].concat();
+        let arguments = [arguments, &[&object, library, "-lpthread", "-o", product]].concat();
         let cc = options.cc.as_deref().unwrap_or(Path::new("cc"));
         folder.make(product, cc, &arguments, "install a C compiler, or name one with --cc")
     };
@@ -84,9 +85,9 @@ pub fn link(
     }
     if executable {
         ensure!(
-            cpu.custom_calls.is_empty(),
+            custom_calls.is_empty(),
             "--emit=exe has no definition of the custom call {}; link {object} into a program that has",
-            cpu.custom_calls.join(", ")
+            custom_calls.join(", ")
         );
         RUNNER.iter().try_for_each(|(file, text)| folder.put(file, text.as_bytes()))?;
         // The hyphens keep these apart from any model's files.

@@ -1,8 +1,8 @@
 //! Proves, before anything runs, that a host program stays within its memory and writes only what it may.
 
 use crate::artifact::{
-    CUDA_ALIGNMENT, Callee, CudaBuild, CudaKernel, Exchange, Manifest, Matmul, Route, Signature, Slice, Space, Step,
-    Transfer,
+    CUDA_ALIGNMENT, Callee, CudaBuild, CudaKernel, Entry, Exchange, Manifest, Matmul, Route, Signature, Slice, Space,
+    Step, Transfer,
 };
 use anyhow::{Context, Result, bail, ensure};
 
@@ -13,10 +13,7 @@ pub fn program(manifest: &Manifest, build: &CudaBuild, constant_bytes: u64, devi
             map.check(&kernel.arguments).with_context(|| format!("tensor map {number} of kernel {}", kernel.symbol))?;
         }
     }
-    let signatures = manifest.entries.iter().flat_map(|entry| match &entry.ranges {
-        None => vec![entry.signature.clone()],
-        Some(ranges) => entry.variants.iter().map(|it| it.routine_signature(&entry.signature, ranges)).collect(),
-    });
+    let signatures = manifest.entries.iter().flat_map(Entry::routine_signatures);
     let (signatures, kernels, scratch_bytes) = (Vec::from_iter(signatures), &build.kernels, manifest.scratch_bytes);
     ensure!(signatures.len() == build.routines.len(), "it has the wrong number of routines");
     signatures.iter().zip(&build.routines).try_for_each(|(signature, steps)| {
@@ -68,8 +65,8 @@ impl Checker<'_> {
                 ensure!(!branches.is_empty(), "a branch has nothing to choose from");
                 branches.iter().try_for_each(|branch| self.steps(branch))
             }
-            Step::Seed { to } => self.write(to, size_of::<u64>() as u64),
-            Step::DeviceNumber { to } => self.write(to, size_of::<u32>() as u64),
+            Step::Seed { to } => self.set_words(to, size_of::<u64>() as u64),
+            Step::DeviceNumber { to } => self.set_words(to, size_of::<u32>() as u64),
             Step::StartExchange(exchange) => self.exchange(exchange),
             Step::EndExchange { .. } => self.has_peers(),
             Step::Receive { channel: _, arrays } => {
@@ -93,6 +90,11 @@ impl Checker<'_> {
             }
             Step::CustomCall(call) => bail!("the custom call {:?} can only run on the CPU", call.symbol),
         }
+    }
+
+    fn set_words(&self, to: &Slice, needed: u64) -> Result<()> {
+        ensure!(to.offset.is_multiple_of(size_of::<u32>() as u64), "a number is not aligned");
+        self.write(to, needed)
     }
 
     fn has_peers(&self) -> Result<()> {

@@ -18,6 +18,8 @@ use std::ptr;
 
 /// What NVIDIA recommends for Hopper and later.
 pub const WORKSPACE_BYTES: u64 = 32 << 20;
+/// What cuBLASLt asks of its workspace.
+pub const WORKSPACE_ALIGNMENT: u64 = 256;
 
 /// One of the library's objects, and the function that destroys it.
 struct Owned<T: Copy>(T, unsafe fn(T) -> Result<(), CublasError>);
@@ -102,13 +104,8 @@ impl Cublas {
 
 impl Plan {
     fn new(handle: sys::cublasLtHandle_t, gemm: &Gemm, alignments: [u32; 3]) -> Result<Self, CublasError> {
-        let (compute, scale) = match gemm.compute {
-            Compute::F32 => (cublasComputeType_t::CUBLAS_COMPUTE_32F, ElementType::F32),
-            Compute::Tf32 => (cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32, ElementType::F32),
-            Compute::F64 => (cublasComputeType_t::CUBLAS_COMPUTE_64F, ElementType::F64),
-            Compute::S32 => (cublasComputeType_t::CUBLAS_COMPUTE_32I, ElementType::S32),
-        };
-        let operation = Owned(lt::create_matmul_desc(compute, data_type(scale))?, lt::destroy_matmul_desc);
+        let (compute, scale) = compute_types(gemm.compute);
+        let operation = Owned(lt::create_matmul_desc(compute, scale)?, lt::destroy_matmul_desc);
         // CUBLAS_OP_N is 0 and CUBLAS_OP_T is 1.
         for (attribute, matrix) in [(CUBLASLT_MATMUL_DESC_TRANSA, gemm.a), (CUBLASLT_MATMUL_DESC_TRANSB, gemm.b)] {
             operation.set(lt::set_matmul_desc_attribute, attribute, i32::from(matrix.transposed))?;
@@ -165,7 +162,18 @@ fn on_device(address: u64) -> *mut c_void {
     ptr::without_provenance_mut(address as usize)
 }
 
-fn data_type(ty: ElementType) -> cudaDataType {
+/// The library's names for how it is to sum, and for the type of alpha and beta.
+pub fn compute_types(compute: Compute) -> (cublasComputeType_t, cudaDataType) {
+    let (compute, scale) = match compute {
+        Compute::F32 => (cublasComputeType_t::CUBLAS_COMPUTE_32F, ElementType::F32),
+        Compute::Tf32 => (cublasComputeType_t::CUBLAS_COMPUTE_32F_FAST_TF32, ElementType::F32),
+        Compute::F64 => (cublasComputeType_t::CUBLAS_COMPUTE_64F, ElementType::F64),
+        Compute::S32 => (cublasComputeType_t::CUBLAS_COMPUTE_32I, ElementType::S32),
+    };
+    (compute, data_type(scale))
+}
+
+pub fn data_type(ty: ElementType) -> cudaDataType {
     match ty {
         ElementType::F16 => cudaDataType::CUDA_R_16F,
         ElementType::Bf16 => cudaDataType::CUDA_R_16BF,
@@ -177,6 +185,6 @@ fn data_type(ty: ElementType) -> cudaDataType {
     }
 }
 
-fn describe(Gemm { batches, m, n, k, a, .. }: &Gemm) -> String {
+pub fn describe(Gemm { batches, m, n, k, a, .. }: &Gemm) -> String {
     format!("a product of {} with m={m}, n={n} and k={k}, in a batch of {batches}", a.ty)
 }

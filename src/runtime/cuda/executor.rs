@@ -1,5 +1,6 @@
 //! Follows a host program on any [`CommandQueue`].
 
+use super::cublas::WORKSPACE_ALIGNMENT;
 use super::dispatch::Dispatch;
 use super::queue::CommandQueue;
 use super::replay::{Graphs, Sequence};
@@ -14,8 +15,6 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// What cuBLASLt asks of its workspace.
-const WORKSPACE_ALIGNMENT: u64 = 256;
 /// Graphs are kept for so many sets of addresses a routine. A guess: a loop that frees its results gets the same few
 /// again and again.
 const MOST_GRAPH_SETS: usize = 8;
@@ -138,6 +137,14 @@ impl<Q: CommandQueue> Call<'_, Q> {
         if bytes.is_empty() { Ok(()) } else { unsafe { self.queue.upload(self.address(to), bytes) } }
     }
 
+    /// Unlike `write`, this does not wait.
+    fn set_words(&self, to: &Slice, words: &[u32]) -> Result<()> {
+        assert!(size_of_val(words) as u64 <= to.bytes);
+        let mut placed = (self.address(to)..).step_by(size_of::<u32>()).zip(words);
+        // SAFETY: the slice was checked to be aligned and within its allocation, and the words fit it.
+        placed.try_for_each(|(address, &word)| unsafe { self.queue.set_word(address, word) })
+    }
+
     fn read(&self, from: &Slice, count: usize) -> Result<Vec<u8>> {
         assert!(count as u64 <= from.bytes);
         let mut bytes = vec![0; count];
@@ -232,10 +239,10 @@ impl<Q: CommandQueue> Call<'_, Q> {
                 let number = u32::from_le_bytes(self.read(selector, size_of::<u32>())?.as_chunks().0[0]);
                 self.run(&branches[(number as usize).min(branches.len() - 1)], trip, host)
             }
-            Step::Seed { to } => self.write(to, &host.seed.to_le_bytes()),
+            Step::Seed { to } => self.set_words(to, &[host.seed as u32, (host.seed >> 32) as u32]),
             Step::DeviceNumber { to } => {
                 let rank = self.executor.communicator.as_ref().map_or(0, |communicator| communicator.rank as u32);
-                self.write(to, &rank.to_le_bytes())
+                self.set_words(to, &[rank])
             }
             Step::StartExchange(exchange) => self.start_exchange(exchange),
             Step::EndExchange { id } => self.communicator().end(*id),

@@ -5,7 +5,7 @@
 
 pub mod check;
 mod code;
-mod cublas;
+pub mod cublas;
 mod dispatch;
 mod driver;
 pub mod emulator;
@@ -13,7 +13,7 @@ mod executor;
 mod nccl;
 mod queue;
 mod replay;
-mod tensor_map;
+pub mod tensor_map;
 
 use super::backend::Backend;
 use super::collectives::Communicator;

@@ -1,9 +1,9 @@
 //! The steps of an exchange between devices, and the tables that describe it to `support/exchange.c`.
 
 use super::{Emitter, Host};
-use crate::artifact::{Exchange, Route, Slice, Space};
+use crate::artifact::{Exchange, Route};
 use anyhow::Result;
-use inkwell::values::{BasicValueEnum, StructValue};
+use inkwell::values::BasicValueEnum;
 use rustc_hash::FxHashMap;
 
 /// The addresses of the two tables that describe a [`Route`].
@@ -16,11 +16,6 @@ pub struct RouteTables<'c> {
 }
 
 impl<'c> Host<'c, '_> {
-    /// The address of a constant C array.
-    pub(super) fn array_of(self, items: impl Iterator<Item = impl Into<BasicValueEnum<'c>>>) -> BasicValueEnum<'c> {
-        self.constant(self.context.const_struct(&Vec::from_iter(items.map(Into::into)), false))
-    }
-
     fn route_tables(self, route: &Route) -> RouteTables<'c> {
         let (layout, peer_type) = (self.layout, self.context.i32_type());
         // Equal lists are stored once, since all members of a group have the same.
@@ -32,49 +27,37 @@ impl<'c> Host<'c, '_> {
                 start
             })
         };
-        let routes = self.array_of((0..self.program.devices).map(|device| {
+        let routes = self.tables.array_of((0..self.program.devices).map(|device| {
             let (targets, sources) = (route.targets(device), route.sources(device));
-            self.record(layout.sizeof_route)
+            self.tables
+                .record(layout.sizeof_route)
                 .integer(layout.route_target_count, targets.len() as u64)
                 .integer(layout.route_source_count, sources.len() as u64)
                 .integer(layout.route_first_target, start_of(targets))
                 .integer(layout.route_first_source, start_of(sources))
                 .finish()
         }));
-        RouteTables { routes, peers: self.constant(peer_type.const_array(&peers)) }
-    }
-
-    /// A `struct location`.
-    pub(super) fn location(self, slice: &Slice) -> StructValue<'c> {
-        let layout = self.layout;
-        let (space, index) = match slice.space {
-            Space::Parameter(index) => (layout.space_parameter, index),
-            Space::Result(index) => (layout.space_result, index),
-            Space::Scratch => (layout.space_scratch, 0),
-            Space::Constants => (layout.space_constants, 0),
-        };
-        self.record(layout.sizeof_location)
-            .integer(layout.location_space, space)
-            .integer(layout.location_index, index as u64)
-            .integer(layout.location_offset, slice.offset)
-            .finish()
+        RouteTables { routes, peers: self.tables.constant(peer_type.const_array(&peers)) }
     }
 
     /// The address of a `struct exchange`.
     fn describe_exchange(self, exchange: &Exchange) -> BasicValueEnum<'c> {
         let (layout, route) = (self.layout, &exchange.route);
-        let locations = self.array_of(exchange.sent.iter().chain(&exchange.received).map(|slice| self.location(slice)));
-        let part_bytes = Vec::from_iter(exchange.part_bytes.iter().map(|&bytes| self.word(bytes)));
-        let part_bytes = self.constant(self.context.i64_type().const_array(&part_bytes));
+        let locations = self
+            .tables
+            .array_of(exchange.sent.iter().chain(&exchange.received).map(|slice| self.tables.location(slice)));
+        let part_bytes = Vec::from_iter(exchange.part_bytes.iter().map(|&bytes| self.tables.word(bytes)));
+        let part_bytes = self.tables.constant(self.context.i64_type().const_array(&part_bytes));
         let tables = *self.routes.borrow_mut().entry(route.clone()).or_insert_with(|| self.route_tables(route));
         let record = self
+            .tables
             .record(layout.sizeof_exchange)
             .pointer(layout.exchange_routes, tables.routes)
             .pointer(layout.exchange_peers, tables.peers)
             .pointer(layout.exchange_locations, locations)
             .integer(layout.exchange_sent_count, exchange.sent.len() as u64)
             .integer(layout.exchange_received_count, exchange.received.len() as u64)
-            .pointer(layout.exchange_name, self.c_string(exchange.name.as_bytes()))
+            .pointer(layout.exchange_name, self.tables.c_string(exchange.name.as_bytes()))
             .integer(layout.exchange_signature, exchange.signature)
             .integer(layout.exchange_id, exchange.id)
             .integer(layout.exchange_channel, exchange.channel.into())
@@ -82,7 +65,7 @@ impl<'c> Host<'c, '_> {
             .integer(layout.exchange_is_split, exchange.is_split.into())
             .integer(layout.exchange_array_count, exchange.part_bytes.len() as u64)
             .pointer(layout.exchange_part_bytes, part_bytes);
-        self.constant(record.finish())
+        self.tables.constant(record.finish())
     }
 }
 
@@ -93,6 +76,6 @@ impl Emitter<'_, '_> {
     }
 
     pub(super) fn end_exchange(&mut self, id: u64) -> Result<()> {
-        self.try_support("xla_aot_end_exchange", &[self.host.word(id).into()])
+        self.try_support("xla_aot_end_exchange", &[self.host.tables.word(id).into()])
     }
 }

@@ -9,6 +9,7 @@ use crate::emit::cpu::batches::touched;
 use crate::emit::cpu::support::Support;
 use crate::emit::cpu::{CpuTarget, kernel_symbol};
 use crate::emit::function::{Convention, define_kernel};
+use crate::emit::tables::Tables;
 use crate::machine::Machine;
 use crate::plan::Program;
 use anyhow::Result;
@@ -103,10 +104,11 @@ pub fn module<'c>(
             function.set_linkage(Linkage::Internal);
         }
     }
-    let layout = &Support::of(target.instructions).layout;
+    let layout = &Support::of(target.architecture()).layout;
     let host = Host {
         context,
         module: &module,
+        tables: Tables::new(&module, target.architecture()),
         program,
         layout,
         routes: &RefCell::default(),
@@ -127,7 +129,7 @@ impl Emitter<'_, '_> {
     fn inlined_loop(&mut self, looped: &Step) -> Result<()> {
         let (mut written_back, mut locals) = (Vec::new(), 0);
         for (range, is_written) in ranges(looped, self.host.program) {
-            let (home, bytes) = (self.address(&range)?, self.host.word(range.bytes));
+            let (home, bytes) = (self.address(&range)?, self.host.tables.word(range.bytes));
             if range.bytes > MOST_LOCAL_BYTES || locals == MOST_LOCALS {
                 self.range_addresses.push((range, home));
                 continue;

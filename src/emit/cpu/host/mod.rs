@@ -4,29 +4,26 @@
 //! `struct call` where it is needed, so that no value lives from one step to the next.
 
 mod calls;
-pub mod entries;
 mod exchange;
-mod host_call;
 pub mod inlined;
-mod record;
 
 use super::batches::{Batch, Batcher};
-use super::support::{Layout, Member, Support};
+use super::support::{Layout, Support};
 use super::target::Instructions;
 use super::{CONSTANTS_SYMBOL, CpuTarget};
 use crate::artifact::{Argument, Entry, Route, Slice, Space, Step};
+use crate::emit::tables::{Member, Tables};
 use crate::plan::Program;
 use anyhow::Result;
 use exchange::RouteTables;
+use inkwell::IntPredicate;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::basic_block::BasicBlock;
 use inkwell::builder::Builder;
 use inkwell::context::Context;
 use inkwell::module::{Linkage, Module};
-use inkwell::types::{BasicType, FunctionType, PointerType};
+use inkwell::types::{BasicType, FunctionType};
 use inkwell::values::{BasicValue, BasicValueEnum, FunctionValue, IntValue, PointerValue};
-use inkwell::{AddressSpace, GlobalVisibility, IntPredicate};
-use record::Record;
 use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 
@@ -78,10 +75,11 @@ pub fn module<'c>(
 ) -> Result<Module<'c>> {
     let module = context.create_module("host");
     let inlined = &inlined.iter().map(|&looped| std::ptr::from_ref(looped)).zip(0..).collect();
-    let layout = &Support::of(target.instructions).layout;
+    let layout = &Support::of(target.architecture()).layout;
+    let tables = Tables::new(&module, target.architecture());
     let batcher = Some(&Batcher::new(program, &target.machine));
     let routes = &RefCell::default();
-    let host = Host { context, module: &module, program, layout, routes, inlined, batcher, has_ranges: false };
+    let host = Host { context, module: &module, tables, program, layout, routes, inlined, batcher, has_ranges: false };
     let mut routines = program.routines.iter();
     for (number, entry) in entries.iter().enumerate() {
         let host = Host { has_ranges: entry.ranges.is_some(), ..host };
@@ -89,23 +87,19 @@ pub fn module<'c>(
         let own = own.map(|routine| host.define_steps(|emitter| emitter.recurring_steps(&routine.steps)));
         host.define_entry(number, entry, &own.collect::<Result<Vec<_>>>()?)?;
     }
-    let constants = module.add_global(context.i8_type(), None, CONSTANTS_SYMBOL);
-    constants.set_visibility(GlobalVisibility::Hidden);
     let features = match target.instructions {
         Instructions::X86_64(level) => level.required_bits(),
         Instructions::Aarch64 => [0; 6],
     };
-    let value = host
+    let model = tables
         .record(layout.sizeof_model)
         .integer(layout.model_arena_bytes, arena_bytes)
         .integer(layout.model_workspace_bytes, workspace_bytes)
         .integer(layout.model_devices, program.devices as u64)
-        .pointer(layout.model_constants, constants.as_pointer_value())
+        .pointer(layout.model_constants, tables.declare_data(CONSTANTS_SYMBOL))
         .integers(layout.model_cpu_features, &features.map(u64::from))
         .finish();
-    let model = module.add_global(value.get_type(), None, "xla_aot_model");
-    model.set_initializer(&value);
-    model.set_constant(true);
+    tables.define_data("xla_aot_model", model);
     Ok(module)
 }
 
@@ -113,6 +107,7 @@ pub fn module<'c>(
 struct Host<'c, 'a> {
     context: &'c Context,
     module: &'a Module<'c>,
+    tables: Tables<'c, 'a>,
     program: &'a Program,
     layout: &'a Layout,
     /// Many exchanges have the same route, and share its tables.
@@ -126,18 +121,6 @@ struct Host<'c, 'a> {
 }
 
 impl<'c, 'a> Host<'c, 'a> {
-    fn pointer_type(self) -> PointerType<'c> {
-        self.context.ptr_type(AddressSpace::default())
-    }
-
-    fn word(self, value: u64) -> IntValue<'c> {
-        self.context.i64_type().const_int(value, false)
-    }
-
-    fn record(self, bytes: u64) -> Record<'c> {
-        Record::new(self.context, bytes)
-    }
-
     /// Starts a local function, whose first parameter is a pointer.
     fn start_function(self, name: &str, ty: FunctionType<'c>) -> Emitter<'c, 'a> {
         let function = self.module.add_function(name, ty, Some(Linkage::Internal));
@@ -148,10 +131,24 @@ impl<'c, 'a> Host<'c, 'a> {
         Emitter { host: self, builder, function, failure: None, room: FUNCTION_WEIGHT, range_addresses: Vec::new() }
     }
 
+    /// `routines` are the entry's own.
+    fn define_entry(self, number: usize, entry: &Entry, routines: &[FunctionValue<'c>]) -> Result<()> {
+        let routine = match &entry.ranges {
+            None => routines[0],
+            Some(ranges) => {
+                let addresses = routines.iter().map(|routine| routine.as_global_value().as_pointer_value().into());
+                let tables = self.tables.ranges(entry, ranges, &Vec::from_iter(addresses));
+                self.define_steps(|emitter| emitter.try_support("xla_aot_dispatch", &[tables]))?
+            }
+        };
+        self.tables.define_entry(number, entry, routine.as_global_value().as_pointer_value().into())
+    }
+
     /// Defines an `int steps(struct call *)`, which returns 0 unless a step has failed.
     fn define_steps(self, emit: impl FnOnce(&mut Emitter<'c, 'a>) -> Result<()>) -> Result<FunctionValue<'c>> {
         let status = self.context.i32_type();
-        let mut emitter = self.start_function("xla_aot.steps", status.fn_type(&[self.pointer_type().into()], false));
+        let mut emitter =
+            self.start_function("xla_aot.steps", status.fn_type(&[self.tables.pointer_type().into()], false));
         emit(&mut emitter)?;
         emitter.builder.build_return(Some(&status.const_zero()))?;
         if let Some(failure) = emitter.failure {
@@ -200,11 +197,16 @@ impl<'c> Emitter<'c, '_> {
 
     fn advance(&self, pointer: PointerValue<'c>, bytes: u64) -> Result<PointerValue<'c>> {
         // SAFETY: one index on a scalar type is always well formed.
-        Ok(unsafe { self.builder.build_gep(self.host.context.i8_type(), pointer, &[self.host.word(bytes)], "") }?)
+        Ok(unsafe {
+            self.builder.build_gep(self.host.context.i8_type(), pointer, &[self.host.tables.word(bytes)], "")
+        }?)
     }
 
     fn load_pointer(&self, base: PointerValue<'c>, offset: u64) -> Result<PointerValue<'c>> {
-        Ok(self.builder.build_load(self.host.pointer_type(), self.advance(base, offset)?, "")?.into_pointer_value())
+        Ok(self
+            .builder
+            .build_load(self.host.tables.pointer_type(), self.advance(base, offset)?, "")?
+            .into_pointer_value())
     }
 
     fn pointer_at(&self, table: PointerValue<'c>, index: usize) -> Result<PointerValue<'c>> {
@@ -294,7 +296,7 @@ impl<'c> Emitter<'c, '_> {
         pace.set_initializer(&words.const_zero());
         pace.set_linkage(Linkage::Private);
         let [function, pace] = [function, pace].map(|global| global.as_pointer_value().into());
-        self.try_support("xla_aot_run_paced", &[function, pace, host.word(cycles as u64).into()])
+        self.try_support("xla_aot_run_paced", &[function, pace, host.tables.word(cycles as u64).into()])
     }
 
     fn batch(&mut self, batch: Batch) -> Result<()> {
@@ -318,12 +320,12 @@ impl<'c> Emitter<'c, '_> {
             Step::Copy { from, to } => self.copy(from, to),
             Step::Repeat { count, body } => {
                 let left = self.local_words(1)?;
-                self.builder.build_store(left, self.host.word(*count))?;
+                self.builder.build_store(left, self.host.tables.word(*count))?;
                 let count_down = |emitter: &mut Self| {
                     let count = emitter.builder.build_load(context.i64_type(), left, "")?.into_int_value();
                     emitter
                         .builder
-                        .build_store(left, emitter.builder.build_int_sub(count, emitter.host.word(1), "")?)?;
+                        .build_store(left, emitter.builder.build_int_sub(count, emitter.host.tables.word(1), "")?)?;
                     Ok(count)
                 };
                 self.repeat_while(count_down, body)
@@ -351,7 +353,7 @@ impl<'c> Emitter<'c, '_> {
     /// Fills the slice with the low bytes of a member of `struct call` that is an integer.
     fn copy_call_member(&self, member: Member, to: &Slice) -> Result<()> {
         let from = self.advance(self.call(), member.offset)?;
-        self.builder.build_memcpy(self.address(to)?, 1, from, 1, self.host.word(to.bytes.min(member.bytes)))?;
+        self.builder.build_memcpy(self.address(to)?, 1, from, 1, self.host.tables.word(to.bytes.min(member.bytes)))?;
         Ok(())
     }
 

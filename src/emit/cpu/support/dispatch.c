@@ -1,50 +1,9 @@
 // An entry with ranges: checks the sizes, chooses the variant, and moves arrays between their dense and padded forms.
 
+#include "../../tables/ranges.h"
 #include "support.h"
 
 enum { TASK_BYTES = 128 << 10, PARALLEL_BYTES = 512 << 10 };
-
-static int64_t apply(int64_t function, int64_t a, int64_t b) {
-  if (function == SIZE_MIN_OF) return MIN(a, b);
-  if (function == SIZE_MAX_OF) return a < b ? b : a;
-  if (b == 0) return 0;
-  if (b == -1) return function == SIZE_MOD ? 0 : (int64_t)-(uint64_t)a;
-  int rounds_down = a % b != 0 && (a % b < 0) != (b < 0);
-  return function == SIZE_MOD ? a % b + (rounds_down ? b : 0) : a / b - rounds_down;
-}
-
-// The value of the size at `*code`, which is moved past it.
-static int64_t evaluate(const int64_t **code, const int64_t *sizes) {
-  uint64_t sum = 0;
-  for (int64_t terms = *(*code)++; terms--;) {
-    uint64_t product = *(*code)++;
-    for (int64_t factors = *(*code)++; factors--;) {
-      int64_t factor = *(*code)++;
-      if (factor >= SIZE_DIMENSION) {
-        product *= sizes[factor - SIZE_DIMENSION];
-      } else {
-        int64_t first = evaluate(code, sizes);
-        product *= apply(factor, first, evaluate(code, sizes));
-      }
-    }
-    sum += product;
-  }
-  return sum;
-}
-
-enum fit { OUT_OF_BOUNDS, SHORT, FULL };
-
-// Fills `dims` with the array's real sizes.
-static enum fit measure(const struct padded *array, const int64_t *sizes, int64_t *dims) {
-  const int64_t *code = array->sizes;
-  enum fit fit = FULL;
-  for (size_t dim = 0; dim < array->rank; dim++) {
-    dims[dim] = evaluate(&code, sizes);
-    if (dims[dim] < 0 || dims[dim] > array->bounds[dim]) return OUT_OF_BOUNDS;
-    if (dims[dim] < array->bounds[dim]) fit = SHORT;
-  }
-  return fit;
-}
 
 // A row is as much as is contiguous in both forms. The first `outer_rank` dimensions number the rows.
 struct rows {
@@ -92,21 +51,6 @@ static int copy_array(struct call *call, const struct padded *array, const int64
   return 0;
 }
 
-// Null for sizes that the entry does not take.
-static const struct variant *choose(const struct ranges *ranges, const int64_t *sizes) {
-  for (const struct variant *variant = ranges->variants; variant < ranges->variants + ranges->variant_count; variant++) {
-    size_t dim = 0;
-    while (dim < ranges->dimension_count && variant->least[dim] <= sizes[dim] && sizes[dim] <= variant->most[dim]) dim++;
-    if (dim < ranges->dimension_count) continue;
-    const int64_t *code = ranges->constraints;
-    for (size_t constraint = 0; constraint < ranges->constraint_count; constraint++) {
-      if (!evaluate(&code, sizes)) return 0;
-    }
-    return variant;
-  }
-  return 0;
-}
-
 INTERNAL int xla_aot_dispatch(struct call *call, const struct ranges *ranges) {
   const struct variant *variant = call->sizes ? choose(ranges, call->sizes) : 0;
   if (!variant) return fail(call, XLA_AOT_ERROR_SIZES);
@@ -136,7 +80,7 @@ INTERNAL int xla_aot_dispatch(struct call *call, const struct ranges *ranges) {
 
   call->args = args;
   call->results = results;
-  if (variant->routine(call)) return call->error;
+  if (((routine *)variant->routine)(call)) return call->error;
 
   for (const struct padded *array = arrays; array < end; array++) {
     if (!array->is_result || measure(array, call->sizes, dims) == FULL) continue;

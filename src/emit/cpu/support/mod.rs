@@ -1,8 +1,9 @@
 //! The hand-written part of each object: the C in this folder, which `build.rs` compiles for each triple.
 
-use super::target::Instructions;
 use crate::emit::merge::Merger;
+use crate::emit::tables::Member;
 use anyhow::Result;
+use object::Architecture;
 use std::collections::BTreeSet;
 
 /// A C file. An object holds only those that its program needs.
@@ -23,41 +24,10 @@ pub enum Part {
     Ffi,
 }
 
-/// Where a member lies in its C struct.
-#[derive(Clone, Copy, Debug)]
-pub struct Member {
-    pub offset: u64,
-    pub bytes: u64,
-}
-
-/// The support code of one triple: an object for each [`Part`], and the layout of its structs.
-pub struct Support {
-    call: &'static [u8],
-    cpus: &'static [u8],
-    processor: &'static [u8],
-    dispatch: &'static [u8],
-    launch: &'static [u8],
-    pace: &'static [u8],
-    pool: &'static [u8],
-    transfer: &'static [u8],
-    exchange: &'static [u8],
-    status: &'static [u8],
-    callback: &'static [u8],
-    ffi: &'static [u8],
-    pub layout: Layout,
-}
-
-// Defines `Layout`, with a field for each constant of `layout.c`, and a `static Support` for each triple in `build.rs`.
-include!(concat!(env!("OUT_DIR"), "/support.rs"));
+// Defines `Layout`, with a field for each constant of `layout.c`, and `Support`, with an object for each part.
+include!(concat!(env!("OUT_DIR"), "/cpu_support.rs"));
 
 impl Support {
-    pub fn of(instructions: Instructions) -> &'static Self {
-        match instructions {
-            Instructions::X86_64(_) => &X86_64_LINUX_GNU,
-            Instructions::Aarch64 => &AARCH64_LINUX_GNU,
-        }
-    }
-
     fn object(&self, part: Part) -> &'static [u8] {
         match part {
             Part::Call => self.call,

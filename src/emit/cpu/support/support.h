@@ -1,16 +1,6 @@
 // What the support code in each object shares with itself and with the generated host program.
-//
-// It includes no header of the C library, so that clang compiles it for any triple without that system's headers.
-// The compiler learns from layout.c where the members of these structs lie.
 
-#include "../../../artifact/common.h"
-
-#define INTERNAL __attribute__((visibility("hidden")))
-#define OUTLINED __attribute__((noinline)) static
-#define LOAD(place, order) __atomic_load_n(&(place), __ATOMIC_##order)
-#define STORE(place, value, order) __atomic_store_n(&(place), value, __ATOMIC_##order)
-#define MIN(a, b) ((a) < (b) ? (a) : (b))
-#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#include "../../tables/tables.h"
 
 // One call of a model.
 struct call {
@@ -41,37 +31,6 @@ struct model {
   uint32_t cpu_features[6];
 };
 INTERNAL extern const struct model xla_aot_model;
-
-// The code of a size is a list of numbers: how many terms it has, and for each the coefficient, how many factors it
-// has, and those. A factor is SIZE_DIMENSION plus a dimension's position, or a function followed by two sizes.
-enum { SIZE_FLOORDIV, SIZE_MOD, SIZE_MIN_OF, SIZE_MAX_OF, SIZE_DIMENSION };
-
-// These three are generated for an entry with ranges, from their namesakes in artifact/variant.rs and ranges.rs.
-struct padded {
-  uint64_t is_result, index, offset, element_bytes, rank;
-  const int64_t *bounds;
-  const int64_t *sizes;  // The code of each.
-};
-
-struct variant {
-  routine *routine;
-  const int64_t *least, *most;  // For each dimension.
-  const struct padded *arrays;
-  uint64_t array_count, sizes_offset, addresses_offset;
-};
-
-struct ranges {
-  uint64_t dimension_count, parameter_count, result_count, most_rank, constraint_count, variant_count;
-  const int64_t *constraints;  // The code of each, whose value is 0 for sizes that break it.
-  const struct variant *variants;
-};
-
-// Where an array lies.
-struct location {
-  enum { PARAMETER, RESULT, SCRATCH, CONSTANTS } space;
-  uint32_t index;  // Of the parameter or the result.
-  uint64_t offset;
-};
 
 static inline void *address(const struct call *call, struct location location) {
   const char *base = location.space == PARAMETER ? call->args[location.index]

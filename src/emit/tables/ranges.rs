@@ -1,42 +1,12 @@
-//! The function that a user calls for each entry, and for one with ranges the tables that `dispatch.c` reads.
+//! What a dispatcher knows of an entry with ranges.
 
-use super::Host;
+use super::Tables;
 use crate::artifact::{Entry, Factor, Function, Padded, Ranges, Size, Space, Variant};
-use anyhow::Result;
-use inkwell::module::Linkage;
-use inkwell::values::{BasicMetadataValueEnum, BasicValueEnum, FunctionValue, StructValue};
+use inkwell::values::{BasicValueEnum, StructValue};
 
-/// Until the object's parts are merged, which renames it.
-pub fn symbol(number: usize) -> String {
-    format!("xla_aot.entry.{number}")
-}
-
-impl<'c> Host<'c, '_> {
-    /// `routines` are the entry's own.
-    pub(super) fn define_entry(self, number: usize, entry: &Entry, routines: &[FunctionValue<'c>]) -> Result<()> {
-        let routine = match &entry.ranges {
-            None => routines[0],
-            Some(ranges) => {
-                let tables = self.ranges(entry, ranges, routines);
-                self.define_steps(|emitter| emitter.try_support("xla_aot_dispatch", &[tables]))?
-            }
-        };
-        let function_type =
-            |pointers| self.context.i32_type().fn_type(&vec![self.pointer_type().into(); pointers], false);
-        let has_sizes = entry.ranges.is_some();
-        let emitter = self.start_function(&symbol(number), function_type(4 + usize::from(has_sizes)));
-        emitter.function.set_linkage(Linkage::External);
-        let mut arguments: Vec<BasicMetadataValueEnum> = vec![routine.as_global_value().as_pointer_value().into()];
-        arguments.extend((!has_sizes).then(|| BasicMetadataValueEnum::from(self.pointer_type().const_null())));
-        arguments.extend(emitter.function.get_param_iter().map(BasicMetadataValueEnum::from));
-        let enter = self.declare("xla_aot_enter", function_type(arguments.len()));
-        let status = emitter.builder.build_call(enter, &arguments, "")?.try_as_basic_value().unwrap_basic();
-        emitter.builder.build_return(Some(&status))?;
-        Ok(())
-    }
-
-    /// The address of a `struct ranges`.
-    fn ranges(self, entry: &Entry, ranges: &Ranges, routines: &[FunctionValue<'c>]) -> BasicValueEnum<'c> {
+impl<'c> Tables<'c, '_> {
+    /// The address of a `struct ranges`. There is the address of a routine for each of the entry's variants.
+    pub fn ranges(self, entry: &Entry, ranges: &Ranges, routines: &[BasicValueEnum<'c>]) -> BasicValueEnum<'c> {
         let variants = entry.variants.iter().zip(routines);
         let variants = variants.map(|(variant, &routine)| self.variant(entry, ranges, variant, routine));
         let most_rank = ranges.parameters.iter().chain(&ranges.results).map(Vec::len).max().unwrap_or(0);
@@ -54,11 +24,17 @@ impl<'c> Host<'c, '_> {
         self.constant(record.finish())
     }
 
-    fn variant(self, entry: &Entry, ranges: &Ranges, variant: &Variant, routine: FunctionValue<'c>) -> StructValue<'c> {
+    fn variant(
+        self,
+        entry: &Entry,
+        ranges: &Ranges,
+        variant: &Variant,
+        routine: BasicValueEnum<'c>,
+    ) -> StructValue<'c> {
         let arrays = variant.padded.iter().map(|padded| self.padded(entry, ranges, padded));
         let layout = self.layout;
         self.record(layout.sizeof_variant)
-            .pointer(layout.variant_routine, routine.as_global_value().as_pointer_value())
+            .pointer(layout.variant_routine, routine)
             .pointer(layout.variant_least, self.numbers(variant.dimensions.iter().map(|it| it.least)))
             .pointer(layout.variant_most, self.numbers(variant.dimensions.iter().map(|it| it.most)))
             .integer(layout.variant_array_count, variant.padded.len() as u64)
@@ -83,11 +59,6 @@ impl<'c> Host<'c, '_> {
             .finish()
     }
 
-    pub(super) fn numbers(self, numbers: impl Iterator<Item = i64>) -> BasicValueEnum<'c> {
-        let words = Vec::from_iter(numbers.map(|number| self.word(number as u64)));
-        self.constant(self.context.i64_type().const_array(&words))
-    }
-
     /// The address of their code, one after another.
     fn sizes<'s>(self, ranges: &Ranges, sizes: impl Iterator<Item = &'s Size>) -> BasicValueEnum<'c> {
         let mut code = Vec::new();
@@ -95,7 +66,7 @@ impl<'c> Host<'c, '_> {
         self.numbers(code.into_iter())
     }
 
-    /// `support.h` describes the code.
+    /// `ranges.h` describes the code.
     fn encode(self, ranges: &Ranges, size: &Size, code: &mut Vec<i64>) {
         let layout = self.layout;
         code.push(size.terms().count() as i64);

@@ -1,20 +1,26 @@
 //! Constant values of the support code's C structs, laid out as clang lays them out.
 
-use crate::emit::cpu::support::Member;
-use inkwell::context::Context;
+use inkwell::context::ContextRef;
 use inkwell::values::{BasicValue, BasicValueEnum, StructValue};
 use std::num::NonZeroU32;
 
+/// Where a member lies in its C struct.
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    pub offset: u64,
+    pub bytes: u64,
+}
+
 /// A struct whose members are given in any order. Those that are not given are zero.
 pub struct Record<'c> {
-    context: &'c Context,
+    context: ContextRef<'c>,
     bytes: u64,
     members: Vec<(Member, BasicValueEnum<'c>)>,
 }
 
 impl<'c> Record<'c> {
     /// `bytes` is the struct's `sizeof`.
-    pub fn new(context: &'c Context, bytes: u64) -> Self {
+    pub fn new(context: ContextRef<'c>, bytes: u64) -> Self {
         Self { context, bytes, members: Vec::new() }
     }
 
@@ -22,6 +28,10 @@ impl<'c> Record<'c> {
     pub fn pointer(mut self, member: Member, address: impl BasicValue<'c>) -> Self {
         self.members.push((member, address.as_basic_value_enum()));
         self
+    }
+
+    pub fn pointer_or_null(self, member: Member, address: Option<impl BasicValue<'c>>) -> Self {
+        address.into_iter().fold(self, |record, address| record.pointer(member, address))
     }
 
     /// Sets a member that is an integer of any width.

@@ -1,11 +1,35 @@
-//! Python callbacks and handlers of XLA's FFI: the constants that describe a call to the support code.
+//! What the user's code is told: of arrays that pass to or from the host, of Python callbacks and of FFI handlers.
 
-use super::{Emitter, Host};
+use super::Tables;
 use crate::artifact::{Attribute, CallbackKind, Callee, Dictionary, HostCall, Transfer, ffi_type};
-use anyhow::Result;
-use inkwell::values::{BasicValueEnum, StructValue};
+use inkwell::values::{BasicValueEnum, FunctionValue, StructValue};
 
-impl<'c> Host<'c, '_> {
+impl<'c> Tables<'c, '_> {
+    /// Declares it with the type of `API_VERSION_ORIGINAL`. Any other is called by the support code.
+    pub fn users_function(self, symbol: &str) -> FunctionValue<'c> {
+        let original = self.context.void_type().fn_type(&[self.pointer_type().into(); 2], false);
+        self.module.get_function(symbol).unwrap_or_else(|| self.module.add_function(symbol, original, None))
+    }
+
+    /// The address of an `xla_aot_transfer`.
+    pub fn transfer(self, channel: i64, arrays: &[Transfer], index: usize) -> BasicValueEnum<'c> {
+        let Transfer { shape, slice } = &arrays[index];
+        let dims: Vec<_> = shape.dims.iter().map(|&size| self.word(size as u64)).collect();
+        let is_dynamic: Vec<u8> = (0..shape.rank()).map(|dim| shape.dynamic_dims.contains(&dim).into()).collect();
+        let layout = self.layout;
+        let record = self
+            .record(layout.sizeof_transfer)
+            .integer(layout.transfer_channel, channel as u64)
+            .integer(layout.transfer_index, index as u64)
+            .integer(layout.transfer_count, arrays.len() as u64)
+            .integer(layout.transfer_bytes, slice.bytes)
+            .pointer(layout.transfer_type, self.c_string(shape.ty.name().as_bytes()))
+            .integer(layout.transfer_rank, shape.rank() as u64)
+            .pointer(layout.transfer_dims, self.constant(self.context.i64_type().const_array(&dims)))
+            .pointer(layout.transfer_is_dynamic, self.c_string(&is_dynamic));
+        self.constant(record.finish())
+    }
+
     /// The address of bytes that are aligned for any number.
     fn aligned_bytes(self, bytes: &[u8]) -> BasicValueEnum<'c> {
         let aligner = self.context.i64_type().const_array(&[]);
@@ -80,7 +104,7 @@ impl<'c> Host<'c, '_> {
     }
 
     /// The address of a `struct host_call`.
-    fn describe_call(self, call: &HostCall) -> BasicValueEnum<'c> {
+    pub fn host_call(self, call: &HostCall) -> BasicValueEnum<'c> {
         let layout = self.layout;
         let alias = |result| match &call.callee {
             Callee::Handler(handler) => handler.aliases.get(&result).copied(),
@@ -112,19 +136,5 @@ impl<'c> Host<'c, '_> {
             }
         };
         self.constant(record.finish())
-    }
-}
-
-impl Emitter<'_, '_> {
-    pub(super) fn host_call(&mut self, call: &HostCall) -> Result<()> {
-        let null = self.host.pointer_type().const_null();
-        let arrays = Vec::from_iter(call.operands.iter().chain(&call.results));
-        let data = self.table(&arrays, |array| array.as_ref().map_or(Ok(null), |array| self.address(&array.slice)))?;
-        let sizes = call.sizes.map_or(Ok(null), |sizes| self.address(&sizes))?;
-        let function = match call.callee {
-            Callee::Callback(_) => "xla_aot_call_back",
-            Callee::Handler(_) => "xla_aot_call_handler",
-        };
-        self.try_support(function, &[self.host.describe_call(call), data.into(), sizes.into()])
     }
 }
