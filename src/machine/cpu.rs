@@ -92,6 +92,7 @@ const SKELETONS: Skeletons = Skeletons {
     factorisations: true,
     matrix_vector: true,
     kept_rows: true,
+    thread_groups: None,
     prepacked_operands: true,
     exact_depth: true,
     library_gemm: false,
@@ -106,6 +107,7 @@ const COSTS: Costs = Costs {
     memory_byte: 1.5,
     kernel: 300.0,
     launch_bytes: 64 << 10,
+    merges_epilogues: false,
     // Beyond these, the transpose leaves L2, or its rows meet in one set of L1 if their stride is a power of two.
     transposed_operands: Some(ShortRows { row_bytes: 80, bytes: CORE.l2_bytes as usize / 4 }),
     // A part is long enough to be worth a task.

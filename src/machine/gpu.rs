@@ -22,6 +22,8 @@ pub struct GpuModel {
     pub f32_fmas_per_cycle: f64,
     pub shared_bytes_per_cycle: f64,
     pub global_bytes_per_cycle: f64,
+    /// Between the L2 cache and memory, for the whole GPU.
+    pub memory_bytes_per_cycle: f64,
     /// From asking for global memory until it arrives.
     pub fetch_cycles: f64,
     pub barrier_cycles: f64,
@@ -50,6 +52,8 @@ const A100: GpuModel = GpuModel {
     shared_bytes_per_cycle: 128.0,
     // Near the L2 cache's share for each multiprocessor, since blocks that run together read the same operands.
     global_bytes_per_cycle: 40.0,
+    // 1.56 TB a second at 1.41 GHz.
+    memory_bytes_per_cycle: 1100.0,
     fetch_cycles: 1000.0,
     barrier_cycles: 100.0,
     // About 3 microseconds.
@@ -71,6 +75,7 @@ const A40: GpuModel = GpuModel {
     shared_bytes: 100 << 10,
     f32_fmas_per_cycle: 128.0,
     global_bytes_per_cycle: 20.0,
+    memory_bytes_per_cycle: 400.0,
     launch_cycles: 5000.0,
     // 150 TFLOPS against 37.4.
     tensor_cores: &tensor_cores(4.0),
@@ -78,7 +83,7 @@ const A40: GpuModel = GpuModel {
 };
 
 /// Its multiprocessor has the A40's rates: 362 TFLOPS against 91.6.
-const L40S: GpuModel = GpuModel { multiprocessors: 142, launch_cycles: 7500.0, ..A40 };
+const L40S: GpuModel = GpuModel { multiprocessors: 142, memory_bytes_per_cycle: 340.0, launch_cycles: 7500.0, ..A40 };
 
 /// The SXM form.
 const H100: GpuModel = GpuModel {
@@ -86,6 +91,7 @@ const H100: GpuModel = GpuModel {
     shared_bytes: 228 << 10,
     f32_fmas_per_cycle: 128.0,
     global_bytes_per_cycle: 33.0,
+    memory_bytes_per_cycle: 1800.0,
     launch_cycles: 5500.0,
     has_dependent_launch: true,
     has_tf32_rounding: true,
@@ -99,13 +105,18 @@ const H100_ALONE: GpuModel =
     GpuModel { block_shared_bytes: block_shared_bytes(90, Some('a')), has_warpgroup_mma: true, ..H100 };
 
 /// Its faster tensor cores take instructions of their own, so `mma.sync` is given the H100's rates.
-const B200: GpuModel = GpuModel { multiprocessors: 148, ..H100 };
+const B200: GpuModel = GpuModel { multiprocessors: 148, memory_bytes_per_cycle: 4000.0, ..H100 };
 
 const B200_ALONE: GpuModel = GpuModel { block_shared_bytes: block_shared_bytes(100, Some('a')), ..B200 };
 
 /// Its multiprocessor has the L40S's rates.
-const RTX_PRO_6000: GpuModel =
-    GpuModel { multiprocessors: 188, has_dependent_launch: true, has_tf32_rounding: true, ..L40S };
+const RTX_PRO_6000: GpuModel = GpuModel {
+    multiprocessors: 188,
+    memory_bytes_per_cycle: 680.0,
+    has_dependent_launch: true,
+    has_tf32_rounding: true,
+    ..L40S
+};
 
 impl GpuModel {
     /// Architectures whose models are equal share one lowering.
@@ -152,6 +163,7 @@ const SKELETONS: Skeletons = Skeletons {
     matrix_vector: false,
     // A group of threads keeps its row in registers.
     kept_rows: false,
+    thread_groups: Some(ThreadGroups { vector_bytes: 16 }),
     prepacked_operands: false,
     exact_depth: false,
     library_gemm: true,
@@ -164,10 +176,12 @@ const SKELETONS: Skeletons = Skeletons {
 const COSTS: Costs = Costs {
     // About 10 T operations a second, against 1.6 TB of memory.
     memory_byte: 6.0,
-    // Far less than a launch's latency, most of which the kernel before it hides.
-    kernel: 1e6,
+    // A microsecond. A kernel that waits for another takes two or three, but work that is repeated to save it often
+    // fills only part of the GPU.
+    kernel: 1e7,
     // What memory moves in about 3 microseconds.
     launch_bytes: 4 << 20,
+    merges_epilogues: true,
     transposed_operands: None,
     // A part of a row is the work of one block, and a part of a column that of a few threads.
     reductions: ReductionParts {

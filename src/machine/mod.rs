@@ -82,6 +82,8 @@ pub struct Skeletons {
     pub matrix_vector: bool,
     /// Loops that keep a row of a value in a workspace, to read it several times.
     pub kept_rows: bool,
+    /// Loops in which a group of threads shares each long reduction.
+    pub thread_groups: Option<ThreadGroups>,
     /// Contractions that read an operand which was packed ahead of time.
     pub prepacked_operands: bool,
     /// Tiled dots that read nothing past the [`Limits`](crate::hlo::Limits) on their terms, so that no kernel need store
@@ -94,6 +96,12 @@ pub struct Skeletons {
     pub attention_blocks: AttentionBlocks,
     /// Calls of the user's own functions between kernels.
     pub custom_calls: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ThreadGroups {
+    /// How much of a matrix's row a thread takes at once.
+    pub vector_bytes: usize,
 }
 
 /// How an attention that is cut into blocks runs. Each variant gives the usual size of a block's scores.
@@ -114,6 +122,9 @@ pub struct Costs {
     pub kernel: f64,
     /// The memory traffic that takes as long as launching a contraction does.
     pub launch_bytes: usize,
+    /// Whether merged dots do better to share their epilogue, which then tests for its part, than to leave it to kernels
+    /// of its own.
+    pub merges_epilogues: bool,
     /// The largest arrays that are stored transposed for short sums, if any are.
     pub transposed_operands: Option<ShortRows>,
     pub reductions: ReductionParts,

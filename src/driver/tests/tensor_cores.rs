@@ -45,7 +45,15 @@ fn check_tilings(text: &str, options: &CompileOptions) {
     let mut seen = BTreeSet::new();
     for schedule in all {
         let Schedule::Cuda(tiling) = schedule else { continue };
-        let fields = [tiling.block_m, tiling.block_n, tiling.block_k, tiling.warps, tiling.stages, tiling.split_k];
+        let fields = [
+            tiling.block_m,
+            tiling.block_n,
+            tiling.block_k,
+            tiling.warps,
+            tiling.stages,
+            tiling.split_k,
+            tiling.slices,
+        ];
         if fields.into_iter().enumerate().filter(|&field| seen.insert(field)).count() == 0 {
             continue;
         }
@@ -101,6 +109,16 @@ fn tilings_without_tensor_cores_match_the_interpreter() {
 fn tilings_of_a_convolution_match_the_interpreter() {
     let text = "ENTRY main { x = bf16[2,11,9,16] parameter(0)  w = bf16[3,3,16,37] parameter(1)
         ROOT y = f32[2,6,9,37] convolution(x, w), window={size=3x3 stride=2x1 pad=1_1x1_1}, dim_labels=b01f_01io->b01f }";
+    check_tilings(text, &emulated());
+}
+
+#[test]
+fn tilings_of_concatenated_operands_match_the_interpreter() {
+    // Tiles of up to 32 lie within one part, and are copied from it. Wider ones go through registers.
+    let text = "ENTRY main { a = f32[32,136] parameter(0)  b = f32[27,136] parameter(1)
+        c = f32[136,32] parameter(2)  d = f32[136,64] parameter(3)  e = f32[136,20] parameter(4)
+        x = f32[59,136] concatenate(a, b), dimensions={0}  w = f32[136,116] concatenate(c, d, e), dimensions={1}
+        ROOT y = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0} }";
     check_tilings(text, &emulated());
 }
 
@@ -207,11 +225,11 @@ fn attention_merges_its_blocks_of_keys() {
 }
 
 /// What NVIDIA's disassembler, which `scripts/setup --tests` puts beside ptxas, makes of the cubin. No kernel may spill.
-fn disassembly(module: Module) -> String {
-    let mut options = CompileOptions { target: Some(Target::Cuda), ..Default::default() };
+fn disassembly(module: Module, arch: &str) -> String {
+    let mut options = CompileOptions { target: Some(Target::Cuda), arch: vec![arch.into()], ..Default::default() };
     options.flags.xla_gpu_fail_ptx_compilation_on_register_spilling = true;
     let (artifact, cubin) = (compile(module, &options, "m", &|_| {}).unwrap(), tempfile::NamedTempFile::new().unwrap());
-    std::fs::write(&cubin, artifact.file("m.sm_80.cubin").unwrap()).unwrap();
+    std::fs::write(&cubin, artifact.file(&format!("m.{arch}.cubin")).unwrap()).unwrap();
     let tool = ptxas(&options).unwrap().unwrap().path.with_file_name("nvdisasm");
     let listing = std::process::Command::new(&tool)
         .arg(cubin.path())
@@ -220,10 +238,33 @@ fn disassembly(module: Module) -> String {
     String::from_utf8(listing.stdout).unwrap()
 }
 
+/// The instructions of the first loop that has an `HMMA`.
+fn main_loop(listing: &str) -> Vec<&str> {
+    let lines = Vec::from_iter(listing.lines().map(str::trim));
+    let ending_at = |end: usize| {
+        let label = lines[end].split_once("BRA")?.1.split(['(', ')']).nth(1)?;
+        let start = lines[..end].iter().position(|line| line.strip_suffix(':') == Some(label))?;
+        Some(Vec::from_iter(lines[start..=end].iter().copied().filter(|line| line.starts_with("/*"))))
+    };
+    (0..lines.len()).filter_map(ending_at).find(|body| body.iter().any(|line| line.contains("HMMA"))).expect("a loop")
+}
+
+#[test]
+fn a_large_tf32_product_takes_at_most_four_instructions_for_each_mma() {
+    for arch in ["sm_80", "sm_90a"] {
+        let text = "ENTRY main { x = f32[1024,1024] parameter(0)  w = f32[1024,1024] parameter(1)
+            ROOT y = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0} }";
+        let listing = disassembly(parse_text(text).unwrap(), arch);
+        let body = main_loop(&listing);
+        let count = |name: &str| body.iter().filter(|line| line.contains(name)).count();
+        assert!(count("LDGSTS") > 0 && body.len() <= 4 * count("HMMA"), "{arch}: {}", body.join("\n"));
+    }
+}
+
 #[test]
 fn the_machine_code_uses_tensor_cores_and_wide_accesses() {
     let has_all = |module: Module, instructions: &[&str]| {
-        let listing = disassembly(module);
+        let listing = disassembly(module, "sm_80");
         instructions
             .iter()
             .for_each(|instruction| assert!(listing.contains(instruction), "no {instruction} in {listing}"));

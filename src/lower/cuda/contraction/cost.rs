@@ -3,17 +3,20 @@
 //! ```text
 //! throughput bound   blocks on one multiprocessor × (iterations × busy cycles + epilogue)
 //! latency bound      waves of resident blocks × (first load + iterations × an iteration's latency + epilogue)
-//! time               the two bounds, overlapped; plus split-K's second kernel
+//! memory bound       the operands, the result and any partial sums, once each through the GPU's memory
+//! time               the three bounds, overlapped; plus split-K's second kernel
 //! ```
 //!
 //! Rates and limits come from the [`GpuModel`]. The model has not been calibrated on a GPU.
 
 use super::axes::Mn;
 use super::loader::TileLoader;
-use super::math_unit::MathUnit;
+use super::math_unit::{MMA_K_BYTES, MathUnit};
+use super::mma::{FRAGMENT_REGISTERS, FRAGMENT_SIZE, tf32_rounding_instructions};
 use super::tiling::Tiling;
 use super::warp_tile::FMA_THREAD_GRID;
 use crate::array::ElementType;
+use crate::kernel::TensorType;
 use crate::lower::ceil_div;
 use crate::lower::cuda::grid::WARP_SIZE;
 use crate::lower::product::{Product, Side};
@@ -37,6 +40,12 @@ const ASYNC_COPY_CYCLES: f64 = 2.0;
 const REGISTER_COPY_CYCLES: f64 = 6.0;
 /// How many threads that read the same words of shared memory are served for the price of one. An estimate.
 const THREADS_PER_BROADCAST: i64 = 2;
+/// The instructions with which a warp counts an iteration, waits for its tiles and finds them, as in the disassembly.
+const LOOP_INSTRUCTIONS: i64 = 32;
+/// From one `mma` to the next that adds to the same accumulator. An estimate.
+const MMA_LATENCY_CYCLES: f64 = 32.0;
+/// How many partial sums a thread of split-K's second kernel asks for before it waits. An estimate.
+const PARTIAL_SUMS_IN_FLIGHT: i64 = 8;
 
 pub struct CostModel<'a> {
     pub product: &'a Product<'a>,
@@ -62,11 +71,26 @@ impl CostModel<'_> {
         let waves = ceil_div(blocks_per_multiprocessor, self.resident_blocks(tiling));
 
         let (iteration, iterations) = (self.iteration_cycles(tiling), tiling.iterations(product) as f64);
-        let epilogue = tiling.epilogue_bytes(product, tiling.block_m) as f64 / gpu.global_bytes_per_cycle;
+        let epilogue = self.epilogue_cycles(tiling);
         let throughput_bound = blocks_per_multiprocessor as f64 * (iterations * iteration.busy + epilogue);
         let latency_bound = waves as f64 * (gpu.fetch_cycles + iterations * iteration.latency + epilogue);
         let slowdown = if self.thread_registers(tiling) > gpu.thread_registers { SPILL_SLOWDOWN } else { 1.0 };
-        slowdown * overlapped(&[throughput_bound, latency_bound]) + self.split_k_cycles(tiling)
+        let memory_bound = self.memory_bytes(tiling) as f64 / gpu.memory_bytes_per_cycle;
+        slowdown * overlapped(&[throughput_bound, latency_bound, memory_bound]) + self.split_k_cycles(tiling)
+    }
+
+    /// What the multiplying kernel must read and write. Most of a convolution's input is read again from the cache.
+    fn memory_bytes(&self, tiling: Tiling) -> i64 {
+        let operand_bytes = |side| self.product.fusion.computation.array(self.product.operand(side)).byte_size() as i64;
+        Mn::from_fn(operand_bytes)
+            .iter()
+            .fold(tiling.partial_sum_bytes(self.product), |sum, &it| sum.saturating_add(it))
+    }
+
+    /// Each slice's sums go to shared memory and back, and then their total to global memory.
+    fn epilogue_cycles(&self, tiling: Tiling) -> f64 {
+        let bytes = tiling.epilogue_bytes(self.product, tiling.block_m) as f64;
+        2.0 * bytes / self.gpu.shared_bytes_per_cycle + bytes / tiling.slices as f64 / self.gpu.global_bytes_per_cycle
     }
 
     /// The registers that a thread needs if it is not to spill.
@@ -90,28 +114,47 @@ impl CostModel<'_> {
         if tiling.split_k == 1 {
             return 0.0;
         }
-        let bytes_per_cycle = self.gpu.global_bytes_per_cycle * self.gpu.multiprocessors as f64;
-        self.gpu.launch_cycles + tiling.partial_sum_bytes(self.product) as f64 / bytes_per_cycle
+        // It reads them from the L2 cache at best, and then writes the result, while nothing else runs.
+        let (gpu, partial_sums) = (self.gpu, tiling.partial_sum_bytes(self.product) as f64);
+        let reading = partial_sums / (gpu.global_bytes_per_cycle * gpu.multiprocessors as f64);
+        let writing = partial_sums / tiling.split_k as f64 / gpu.memory_bytes_per_cycle;
+        let waiting = gpu.fetch_cycles * ceil_div(tiling.split_k, PARTIAL_SUMS_IN_FLIGHT) as f64;
+        gpu.launch_cycles + overlapped(&[reading + writing, waiting])
     }
 
     fn iteration_cycles(&self, tiling: Tiling) -> IterationCycles {
         let gpu = self.gpu;
         let arithmetic = (tiling.block_m * tiling.block_n * tiling.block_k) as f64 / self.multiply_adds_per_cycle();
         let copies = Mn::from_fn(|side| self.copy_cycles(tiling, side));
-        let issue = arithmetic + (copies.m.issue + copies.n.issue);
+        let instructions = (tiling.warps * (self.fragment_instructions(tiling) + LOOP_INSTRUCTIONS)) as f64;
+        let others = instructions / gpu.schedulers as f64 + (copies.m.issue + copies.n.issue);
+        let issue = match self.unit {
+            // The schedulers go on to other instructions while the tensor cores work.
+            MathUnit::TensorCores(_) => overlapped(&[arithmetic, others]),
+            MathUnit::Fma(_) => arithmetic + others,
+        };
         let shared_memory = self.shared_traffic_bytes(tiling) as f64 / gpu.shared_bytes_per_cycle;
         let global_memory = copies.m.transfer + copies.n.transfer;
 
         // A block with fewer warps than there are schedulers leaves some idle.
         let issue_alone = issue * (gpu.schedulers as f64 / tiling.warps as f64).max(1.0);
-        // `cp.async` spreads a load's latency over the iterations by which it is ahead.
-        let all_async = self.loaders.iter().all(|loader| loader.is_async);
-        let iterations_ahead = if all_async { (tiling.stages - 1).max(1) } else { 1 };
-        let load_wait = gpu.fetch_cycles / iterations_ahead as f64;
+        let chain = match self.unit {
+            MathUnit::TensorCores(_) => self.unit.additions(tiling.slice_k()) as f64 * MMA_LATENCY_CYCLES,
+            MathUnit::Fma(_) => 0.0,
+        };
         IterationCycles {
             busy: overlapped(&[issue, shared_memory, global_memory]),
-            latency: overlapped(&[issue_alone + gpu.barrier_cycles, load_wait]),
+            latency: overlapped(&[issue_alone.max(chain) + gpu.barrier_cycles, copies.m.wait.max(copies.n.wait)]),
         }
+    }
+
+    /// What a warp issues in one iteration to load its fragments, and to round them to TF32.
+    fn fragment_instructions(&self, tiling: Tiling) -> i64 {
+        let MathUnit::TensorCores(ty) = self.unit else { return 0 };
+        let steps = tiling.slice_k() * self.unit.factor_bytes() / MMA_K_BYTES;
+        let rounding =
+            if ty == TensorType::Tf32 { FRAGMENT_REGISTERS * tf32_rounding_instructions(self.gpu) } else { 0 };
+        steps * tiling.warp_tile().iter().sum::<i64>() / FRAGMENT_SIZE * (1 + rounding)
     }
 
     fn multiply_adds_per_cycle(&self) -> f64 {
@@ -134,16 +177,22 @@ impl CostModel<'_> {
             MathUnit::TensorCores(_) => m + n,
             MathUnit::Fma(_) => (m / FMA_THREAD_GRID.m + n / FMA_THREAD_GRID.n) * WARP_SIZE / THREADS_PER_BROADCAST,
         };
-        tiling.warps * warp_reads * tiling.block_k * self.unit.factor_bytes() + tiling.stage_bytes(self.unit)
+        tiling.warps * warp_reads * tiling.slice_k() * self.unit.factor_bytes() + tiling.stage_bytes(self.unit)
     }
 
     fn copy_cycles(&self, tiling: Tiling, side: Side) -> CopyCycles {
-        let (loader, free, bytes) = (&self.loaders[side], tiling.block_tile()[side], self.unit.factor_bytes());
-        let elements = free * tiling.block_k;
+        let (free, bytes) = (tiling.block_tile()[side], self.unit.factor_bytes());
+        let (loader, elements) = (self.loaders[side].for_tiles_of(free), free * tiling.block_k);
         let line_bytes = bytes * if loader.is_k_major { tiling.block_k } else { free };
         let transferred_bytes = (elements * bytes) as f64 * (1.0 + WASTED_BYTES_PER_LINE / line_bytes as f64);
         let instructions = elements as f64 / (loader.lanes * WARP_SIZE) as f64;
+        let fetches = match loader.is_async {
+            // `cp.async` spreads a load's latency over the iterations by which it is ahead.
+            true => 1.0 / (tiling.stages - 1).max(1) as f64,
+            false => loader.round_trips(elements / tiling.threads()) as f64,
+        };
         CopyCycles {
+            wait: fetches * self.gpu.fetch_cycles,
             issue: instructions * if loader.is_async { ASYNC_COPY_CYCLES } else { REGISTER_COPY_CYCLES },
             transfer: transferred_bytes / self.gpu.global_bytes_per_cycle,
         }
@@ -156,6 +205,8 @@ struct CopyCycles {
     issue: f64,
     /// Spent on moving the bytes from global memory.
     transfer: f64,
+    /// Spent on waiting for them, if nothing else runs.
+    wait: f64,
 }
 
 /// The time of several things that run side by side: the slowest, and a fraction of the others.

@@ -1,7 +1,10 @@
 //! Loads tiles of an operand from global into shared memory.
 //!
-//! The block's threads take the tile's vectors round-robin, line by line, so their loads are coalesced. An operand that
-//! is plain memory is copied by `cp.async`. Any other goes through registers, where the fused operations compute it.
+//! The block's threads take the tile's vectors round-robin, 128 bytes of each line at a time. So their loads are
+//! coalesced, and a thread's loads from a longer line differ only in a constant that the instruction holds.
+//!
+//! An operand that is plain memory is copied by `cp.async`, and so is a concatenation of such parts, if no tile spans
+//! two. Any other goes through registers, where the fused operations compute it.
 
 use super::axes::OperandAxes;
 use super::math_unit::{MathUnit, before_widening};
@@ -16,7 +19,7 @@ use crate::lower::element::access::{Accesses, Load};
 use crate::lower::element::{Elements, is_in_memory, zero};
 use crate::lower::extent::{Extent, limited_taps};
 use crate::lower::product::{Product, Side};
-use crate::lower::{Fusion, math};
+use crate::lower::{Fusion, ceil_div, math};
 
 /// A thread with more vectors than this to load from a tile uses a loop. An estimate: they take up to 32 registers.
 const MOST_UNROLLED_LOADS: i64 = 8;
@@ -24,6 +27,8 @@ const MOST_UNROLLED_LOADS: i64 = 8;
 const LOOP_UNROLL_FACTOR: i64 = 4;
 /// `cp.async` copies 4, 8 or 16 bytes.
 const NARROWEST_ASYNC_COPY_BYTES: i64 = 4;
+/// A line of the L1 and L2 caches.
+const CACHE_LINE_BYTES: i64 = 128;
 
 /// From a batch, a row or column, and a position along K, to an index of the operand.
 type IndexMap<'a> = dyn Fn(&OperandAxes<Expr>) -> GuardedIndex + 'a;
@@ -43,6 +48,8 @@ pub struct TileLoader<'a> {
     pub lanes: i64,
     /// Whether `cp.async` copies them.
     pub is_async: bool,
+    /// If it is a concatenation of rows or columns that `cp.async` can copy, the loader of each part.
+    parts: Vec<TileLoader<'a>>,
 }
 
 /// What a block is asked to load into.
@@ -70,8 +77,17 @@ pub fn store_pending(b: &mut Builder, pending: Vec<PendingStore>) {
 impl<'a> TileLoader<'a> {
     /// For the operand on one side of a product.
     pub fn of(product: &'a Product<'a>, side: Side, unit: MathUnit) -> Self {
-        let sizes = OperandAxes { batch: product.batches(), free: product.size(side), k: product.k() };
-        Self::with_index(product, side, unit, sizes, move |at| product.operand_index(side, &at.batch, &at.free, &at.k))
+        let whole = Self::of_whole(product, side, unit);
+        let parts = if side == Side::N { product.column_parts() } else { product.swapped().column_parts() };
+        let parts = Vec::from_iter(parts.iter().flatten().map(|part| Self::of_whole(part, Side::N, unit)));
+        let are_copied = parts.iter().all(|part| part.is_async && part.is_k_major == whole.is_k_major);
+        if are_copied { Self { parts, ..whole } } else { whole }
+    }
+
+    fn of_whole(product: &Product<'a>, side: Side, unit: MathUnit) -> Self {
+        let (sizes, own) =
+            (OperandAxes { batch: product.batches(), free: product.size(side), k: product.k() }, product.clone());
+        Self::with_index(product, side, unit, sizes, move |at| own.operand_index(side, &at.batch, &at.free, &at.k))
     }
 
     /// The same, with the caller's own sizes and index map.
@@ -87,8 +103,18 @@ impl<'a> TileLoader<'a> {
         let is_input =
             |dot: &Dot| dot.contraction.is_convolution() && dot.contraction.operands.lhs == product.operand(side);
         let convolution = Dot::first_in(fusion.computation).filter(is_input);
-        let mut loader =
-            Self { fusion, operand, unit, sizes, index, convolution, is_k_major: true, lanes: 1, is_async: false };
+        let mut loader = Self {
+            fusion,
+            operand,
+            unit,
+            sizes,
+            index,
+            convolution,
+            is_k_major: true,
+            lanes: 1,
+            is_async: false,
+            parts: Vec::new(),
+        };
         loader.is_k_major = loader.is_contiguous_along_k();
         let line_length = if loader.is_k_major { sizes.k } else { sizes.free };
         let most_lanes = power_of_two_dividing(line_length, WIDEST_ACCESS_BYTES / unit.factor_bytes());
@@ -97,6 +123,16 @@ impl<'a> TileLoader<'a> {
             .find_map(|lanes| Some((lanes, loader.vectorized_loads(lanes)?)))
             .expect("one lane is always a vector");
         Self { lanes, is_async: loader.can_copy_async(lanes, &loads), ..loader }
+    }
+
+    /// Whether each tile of so many rows or columns lies within one of the parts.
+    fn loads_by_parts(&self, free: i64) -> bool {
+        self.parts.split_last().is_some_and(|(_, earlier)| earlier.iter().all(|part| part.sizes.free % free == 0))
+    }
+
+    /// The loader that does the work for tiles of so many rows or columns: this one, or the slowest of its parts'.
+    pub fn for_tiles_of(&self, free: i64) -> &Self {
+        self.parts.iter().min_by_key(|part| part.lanes).filter(|_| self.loads_by_parts(free)).unwrap_or(self)
     }
 
     /// See [`limited_taps`].
@@ -145,6 +181,13 @@ impl<'a> TileLoader<'a> {
             && loads.last().is_some_and(is_full_vector)
     }
 
+    /// How many times in turn a thread waits for global memory, if it loads so many `elements` of a tile through
+    /// registers.
+    pub fn round_trips(&self, elements: i64) -> i64 {
+        let vectors = elements / self.lanes;
+        if vectors <= MOST_UNROLLED_LOADS { 1 } else { vectors / LOOP_UNROLL_FACTOR }
+    }
+
     /// Allocates shared memory for so many stages of tiles.
     pub fn allocate(&self, b: &mut Builder, shape: TileShape, stages: i64) -> SharedTile {
         let layout = Layout { unit: self.unit, is_k_major: self.is_k_major, shape };
@@ -162,6 +205,10 @@ impl<'a> TileLoader<'a> {
         tile: SharedTile,
         origin: &OperandAxes<Expr>,
     ) -> Vec<PendingStore> {
+        if self.loads_by_parts(tile.layout.shape.free) {
+            self.load_from_part(e, b, request, tile, origin);
+            return Vec::new();
+        }
         let (threads, vectors) = (request.thread.high() + 1, tile.layout.element_count() / self.lanes);
         let mut load_unrolled = |b: &mut Builder, first: Expr, count: i64| -> Vec<PendingStore> {
             let load = |copy| self.load_vector(e, b, request, tile, origin, (&first + copy) * threads + request.thread);
@@ -183,6 +230,29 @@ impl<'a> TileLoader<'a> {
         Vec::new()
     }
 
+    /// Branches to the part that holds the tile, in the same way for the whole block.
+    fn load_from_part(
+        &self,
+        e: &mut Elements,
+        b: &mut Builder,
+        request: &LoadRequest,
+        tile: SharedTile,
+        origin: &OperandAxes<Expr>,
+    ) {
+        let size = tile.layout.shape.free;
+        let mut number = origin.free.floor_div(size);
+        for part in &self.parts {
+            let tiles = ceil_div(part.sizes.free, size);
+            let holds_tile = b.is_within(&number, tiles);
+            b.when(holds_tile, |b| {
+                let origin = OperandAxes { free: b.assume_within(&number, tiles) * size, ..origin.clone() };
+                let pending = part.load(e, b, request, tile, &origin);
+                store_pending(b, pending);
+            });
+            number = number - tiles;
+        }
+    }
+
     /// Starts to load the tile's vector of this index. `None` if `cp.async` stores it too.
     fn load_vector(
         &self,
@@ -193,9 +263,11 @@ impl<'a> TileLoader<'a> {
         origin: &OperandAxes<Expr>,
         vector: Expr,
     ) -> Option<PendingStore> {
-        let vectors_per_line = tile.layout.line_length() / self.lanes;
-        let in_line = vector_at(&vector.modulo(vectors_per_line), self.lanes);
-        let position = TilePosition { line: vector.floor_div(vectors_per_line), in_line };
+        let length = tile.layout.line_length();
+        let segment_length = length.min(CACHE_LINE_BYTES / self.unit.factor_bytes());
+        let order = [length / segment_length, tile.layout.element_count() / length, segment_length / self.lanes];
+        let [segment, line, in_segment] = delinearize(&vector, &order).try_into().expect("three sizes");
+        let position = TilePosition { line, in_line: segment * segment_length + vector_at(&in_segment, self.lanes) };
         let TileCoordinates { free, k } = tile.layout.coordinates(&position);
         let at = OperandAxes { batch: origin.batch.clone(), free: &origin.free + free, k: &origin.k + k };
         let mut read = (self.index)(&at);

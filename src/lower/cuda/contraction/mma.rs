@@ -18,8 +18,9 @@ use super::axes::Mn;
 use super::math_unit::MMA_K_BYTES;
 use super::shared_tile::{Layout, SharedTile, TilePosition};
 use crate::index::Expr;
-use crate::kernel::{Builder, Cast, Predicate, Prim, TensorType, Unary, Value};
+use crate::kernel::{Builder, Cast, Prim, TensorType, Value};
 use crate::lower::product::Side;
+use crate::machine::GpuModel;
 
 /// The rows or columns in a fragment, which is the M of an `mma`.
 pub const FRAGMENT_SIZE: i64 = 16;
@@ -30,9 +31,11 @@ pub const ACCUMULATOR_LANES: usize = 4;
 /// The threads that share a row or column.
 pub const QUAD_SIZE: i64 = 4;
 /// The registers that a thread has of a fragment.
-const FRAGMENT_REGISTERS: i64 = 4;
-/// The low bits of an f32's mantissa that TF32 lacks.
-const TF32_DROPPED_BITS: i64 = 13;
+pub const FRAGMENT_REGISTERS: i64 = 4;
+/// The bits of an f32's mantissa that TF32 keeps.
+const TF32_MANTISSA_BITS: i32 = 10;
+/// The sign and the exponent of an f32.
+const SIGN_AND_EXPONENT: i64 = -1 << (f32::MANTISSA_DIGITS - 1);
 
 /// Loads a warp's fragments from one operand's tile.
 pub struct FragmentLoader {
@@ -84,7 +87,7 @@ impl FragmentLoader {
 
     /// The addresses that this thread gives to load the fragment at `free` and `k`: one for `ldmatrix`, or else one for
     /// each register. For `ldmatrix`, each eight threads give the eight lines of one matrix.
-    fn addresses(&self, free: &Expr, k: i64) -> Vec<TilePosition> {
+    fn addresses(&self, free: &Expr, k: &Expr) -> Vec<TilePosition> {
         let (layout, lane_id) = (self.layout(), &self.lane_id);
         let Quadrant { free_half, k_half } = self.quadrant(&lane_id.floor_div(HALF_FRAGMENT));
         let (line_in_matrix, matrix_k) = (lane_id.modulo(HALF_FRAGMENT), layout.chunk_length());
@@ -110,8 +113,9 @@ impl FragmentLoader {
     }
 
     /// The thread's four words of the fragment that starts at `free` and `k` in a stage's tile.
-    pub fn load(&self, b: &mut Builder, stage: &Expr, free: &Expr, k: i64) -> Value {
-        let offsets = Vec::from_iter(self.addresses(free, k).iter().map(|position| self.tile.offset(stage, position)));
+    pub fn load(&self, b: &mut Builder, stage: &Expr, free: &Expr, k: impl Into<Expr>) -> Value {
+        let positions = self.addresses(free, &k.into());
+        let offsets = Vec::from_iter(positions.iter().map(|position| self.tile.offset(stage, position)));
         let words = match &offsets[..] {
             [line] => b.load_matrices(self.tile.buffer, line, !self.layout().is_k_major),
             _ => {
@@ -143,13 +147,86 @@ impl FragmentLoader {
     }
 }
 
-/// Adds half of TF32's last place to each finite f32. `mma` truncates, which alone would bias products towards zero.
+/// All of a warp's fragments along one side, for one step of K.
+///
+/// Which row or column of the tile is which of a fragment's is ours to choose. TF32 that `ldmatrix` cannot load is
+/// dealt out in *runs*: a quad takes up to four neighbours, one for each of as many half fragments, with one load.
+///
+/// ```text
+/// column of the tile    0 1 2 3   4 5 6 7   ...   28 29 30 31
+/// half fragment         0 1 2 3   0 1 2 3          0  1  2  3
+/// quad                  0 0 0 0   1 1 1 1          7  7  7  7
+/// ```
+pub struct WarpFragments {
+    pub loader: FragmentLoader,
+    /// The first row or column, in the tile.
+    pub start: Expr,
+    /// How many rows or columns.
+    pub size: i64,
+}
+
+impl WarpFragments {
+    fn loads_runs(&self) -> bool {
+        self.loader.ty == TensorType::Tf32 && !self.loader.layout().is_k_major
+    }
+
+    /// How many of a quad's rows or columns are neighbours in the tile.
+    pub fn run_length(&self) -> i64 {
+        match self.loader.layout() {
+            layout if self.loads_runs() => layout.chunk_length().min(self.size / HALF_FRAGMENT),
+            layout if layout.transposes_bytes() => 2,
+            _ => 1,
+        }
+    }
+
+    /// The tile's row or column for the one of this `index` in a half fragment, which is counted through all of them.
+    pub fn position(&self, half: i64, index: &Expr) -> Expr {
+        let run = self.run_length();
+        &self.start + (index + half / run * HALF_FRAGMENT) * run + half % run
+    }
+
+    /// The thread's four words of each fragment that starts at `k` in a stage's tile.
+    pub fn load(&self, b: &mut Builder, stage: &Expr, k: &Expr) -> Vec<Value> {
+        let (FragmentLoader { tile, lane_id, .. }, run) = (&self.loader, self.run_length());
+        let fragments = 0..self.size / FRAGMENT_SIZE;
+        if !self.loads_runs() {
+            return fragments.map(|it| self.loader.load(b, stage, &(&self.start + it * FRAGMENT_SIZE), k)).collect();
+        }
+        let mut load_run = |first_half: i64, k_half: i64| {
+            let line = k + k_half * QUAD_SIZE + lane_id.modulo(QUAD_SIZE);
+            let in_line = self.position(first_half, &lane_id.floor_div(QUAD_SIZE)) + Expr::lane(run as u32);
+            b.load(tile.buffer, &tile.offset(stage, &TilePosition { line, in_line }))
+        };
+        let first_halves = (0..self.size / HALF_FRAGMENT).step_by(run as usize);
+        let runs = Vec::from_iter(first_halves.map(|half| [0, 1].map(|k_half| load_run(half, k_half))));
+        let gather = |fragment: i64| {
+            let word = |register: i64| {
+                let Quadrant { free_half, k_half } = self.loader.quadrant(&register.into());
+                let half = 2 * fragment + free_half.constant_term();
+                b.lane(runs[(half / run) as usize][k_half.constant_term() as usize], (half % run) as u32)
+            };
+            let words = (0..FRAGMENT_REGISTERS).map(word).collect();
+            let words = b.vector(words);
+            round_to_tf32(b, words)
+        };
+        fragments.map(gather).collect()
+    }
+}
+
+/// The words that `mma` takes as the nearest TF32 to each f32. It truncates, which alone would bias products towards
+/// zero.
 pub fn round_to_tf32(b: &mut Builder, words: Value) -> Value {
     let (bits, numbers) = (b.cast(Cast::Bits, words, Prim::I32), b.cast(Cast::Bits, words, Prim::F32));
-    let magnitudes = b.unary(Unary::Abs, numbers);
-    let is_finite = b.compare(Predicate::Lt, magnitudes, f64::INFINITY);
-    let rounded = b.add(bits, 1 << (TF32_DROPPED_BITS - 1));
-    b.select(is_finite, rounded, bits)
+    // Adds half of TF32's last place, in two instructions. One integer addition would carry a NaN into its sign.
+    let leading = b.and(bits, SIGN_AND_EXPONENT);
+    let leading = b.cast(Cast::Bits, leading, Prim::F32);
+    let rounded = b.fma(leading, 0.5f64.powi(TF32_MANTISSA_BITS + 1), numbers);
+    b.cast(Cast::Bits, rounded, Prim::I32)
+}
+
+/// What [`round_to_tf32`] takes for each word.
+pub fn tf32_rounding_instructions(gpu: &GpuModel) -> i64 {
+    if gpu.has_tf32_rounding { 1 } else { 2 }
 }
 
 /// Adds the product of every pair of fragments to the accumulators. There is one for each fragment of the M side and

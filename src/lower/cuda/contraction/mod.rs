@@ -6,7 +6,7 @@
 //!
 //! ```text
 //! grid      a block for each batch, split of K, and block tile of block_m × block_n
-//! block     1 to 8 warps, each with a warp tile of 16 to 64 rows and columns
+//! block     1 to 8 warps, each with a warp tile of 16 to 64 rows and columns, and all or a slice of block_k
 //!
 //!           main loop: for each block_k of the block's split of K
 //!             barrier
@@ -30,7 +30,9 @@
 //!                    +----------+    +--------+--------+
 //! ```
 //!
-//! With split-K, the epilogue stores partial sums in a temporary. A second kernel adds them in order and finishes them.
+//! A product with few results finds more parallel work along K, in two ways. With sliced-K, several warps have the same
+//! warp tile, and the epilogue adds their sums. With split-K, several blocks have the same block tile, and the epilogue
+//! stores partial sums in a temporary. A second kernel adds them in order and finishes them.
 //!
 //! | Files | Job |
 //! |---|---|
@@ -137,12 +139,11 @@ fn gemm<'a>(
     let shared = Mn::from_fn(|side| {
         loaders[side].allocate(b, TileShape { free: tiling.block_tile()[side], k: tiling.block_k }, tiling.stages)
     });
-    let (warp_grid, warp_size) = (tiling.warp_grid(), tiling.warp_tile());
-    let [warp_m, warp_n] = &delinearize(&thread.floor_div(WARP_SIZE), &[warp_grid.m, warp_grid.n])[..] else {
-        unreachable!("two dimensions")
-    };
-    let warp_origin = Mn { m: warp_m * warp_size.m, n: warp_n * warp_size.n };
-    let warp_tile = WarpTile { unit, shared, origin: warp_origin, size: warp_size, lane_id: thread.modulo(WARP_SIZE) };
+    let (warp_grid, size) = (tiling.warp_grid(), tiling.warp_tile());
+    let warps = [tiling.slices, warp_grid.m, warp_grid.n];
+    let [slice, warp_m, warp_n] = delinearize(&thread.floor_div(WARP_SIZE), &warps).try_into().expect("three sizes");
+    let (warp_origin, lane_id) = (Mn { m: warp_m * size.m, n: warp_n * size.n }, thread.modulo(WARP_SIZE));
+    let warp_tile = WarpTile { unit, shared, origin: warp_origin, size, slice, slice_k: tiling.slice_k(), lane_id };
 
     let (zero, iterations) = (product.zero(b), tiling.iterations(product));
     let (zeros, summation) = (warp_tile.zeros(b, zero), tiling.summation(product, unit));

@@ -14,8 +14,10 @@ use crate::lower::product::{Product, Side};
 
 const LARGEST_BLOCK_TILE: i64 = 256;
 const LARGEST_WARP_TILE: i64 = 64;
-/// The most of K in a tile: 128 bytes, which span all the banks.
-const MOST_BLOCK_K_BYTES: i64 = BANKS * BANK_BYTES;
+/// The most of K that a warp takes in an iteration: 128 bytes, which span all the banks.
+const MOST_SLICE_BYTES: i64 = BANKS * BANK_BYTES;
+/// The least, if warps share a tile's K.
+const LEAST_SLICE_BYTES: i64 = 2 * MMA_K_BYTES;
 const WARP_COUNTS: [i64; 4] = [1, 2, 4, 8];
 const MOST_STAGES: i64 = 4;
 const MOST_SPLITS: i64 = 256;
@@ -44,18 +46,32 @@ fn powers_of_two(least: i64, most: i64, size: i64) -> impl Iterator<Item = i64> 
     std::iter::successors(Some(least), move |&power| (power < most.min(size)).then_some(2 * power))
 }
 
+/// Each `block_k` with each number of slices.
+fn depths(product: &Product, unit: MathUnit) -> Vec<(i64, i64)> {
+    let with_slices = |slices: i64| {
+        let least_bytes = if slices == 1 { MMA_K_BYTES } else { LEAST_SLICE_BYTES };
+        let [least, most] = [least_bytes, MOST_SLICE_BYTES].map(|bytes| slices * bytes / unit.factor_bytes());
+        // More than half of the slices have work.
+        let is_filled = move |&block_k: &i64| slices == 1 || block_k < 2 * product.k();
+        powers_of_two(least, most, product.k()).filter(is_filled).map(move |block_k| (block_k, slices))
+    };
+    WARP_COUNTS.into_iter().flat_map(with_slices).collect()
+}
+
 fn candidates(product: &Product, unit: MathUnit) -> Vec<Tiling> {
     let block_sizes = |side| powers_of_two(FRAGMENT_SIZE, LARGEST_BLOCK_TILE, product.size(side));
-    let (least_k, most_k) = (MMA_K_BYTES / unit.factor_bytes(), MOST_BLOCK_K_BYTES / unit.factor_bytes());
-    let mut candidates = Vec::new();
+    let (depths, mut candidates) = (depths(product, unit), Vec::new());
     for block_m in block_sizes(Side::M) {
         for block_n in block_sizes(Side::N) {
-            for block_k in powers_of_two(least_k, most_k, product.k()) {
+            for &(block_k, slices) in &depths {
                 let useful_splits = product.k() / block_k / FEWEST_ITERATIONS_PER_SPLIT;
-                for warps in WARP_COUNTS {
+                for warps in WARP_COUNTS.into_iter().filter(|&warps| warps >= slices) {
+                    let plain = Tiling { block_m, block_n, block_k, warps, stages: 1, split_k: 1, slices };
+                    if !plain.warp_tile().iter().all(|size| (FRAGMENT_SIZE..=LARGEST_WARP_TILE).contains(size)) {
+                        continue;
+                    }
                     for split_k in powers_of_two(1, MOST_SPLITS, useful_splits) {
-                        let with_stages = |stages| Tiling { block_m, block_n, block_k, warps, stages, split_k };
-                        candidates.extend((1..=MOST_STAGES).map(with_stages));
+                        candidates.extend((1..=MOST_STAGES).map(|stages| Tiling { stages, split_k, ..plain }));
                     }
                 }
             }
@@ -65,8 +81,9 @@ fn candidates(product: &Product, unit: MathUnit) -> Vec<Tiling> {
 }
 
 fn is_legal(product: &Product, unit: MathUnit, loaders: &Mn<TileLoader>, tiling: Tiling) -> bool {
+    let loaders = Mn::from_fn(|side| loaders[side].for_tiles_of(tiling.block_tile()[side]));
     let copies_widest =
-        |loader: &TileLoader| loader.is_async && loader.lanes * unit.factor_bytes() == WIDEST_ACCESS_BYTES;
+        |loader: &&TileLoader| loader.is_async && loader.lanes * unit.factor_bytes() == WIDEST_ACCESS_BYTES;
     let most_registers = if matches!(unit, MathUnit::TensorCores(_)) && loaders.iter().all(copies_widest) {
         MOST_ACCUMULATOR_REGISTERS
     } else {
@@ -80,8 +97,7 @@ fn is_legal(product: &Product, unit: MathUnit, loaders: &Mn<TileLoader>, tiling:
         _ => 2..=2,
     };
     let last_split_start = (tiling.split_k - 1) * iterations * tiling.block_k;
-    tiling.warp_tile().iter().all(|size| (FRAGMENT_SIZE..=LARGEST_WARP_TILE).contains(size))
-        && tiling.accumulator_registers(product) <= most_registers
+    tiling.accumulator_registers(product) <= most_registers
         && stages.contains(&tiling.stages)
         && tiling.shared_bytes(product, unit) <= product.fusion.machine.gpu().block_shared_bytes
         && last_split_start < product.k()

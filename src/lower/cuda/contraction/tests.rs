@@ -64,7 +64,8 @@ fn warps_read_tiles_without_bank_conflicts() {
         let (size, stage) = (layout.shape.free.min(64), Expr::from(0));
         let origin = Mn::from_fn(|_| Expr::from(layout.shape.free - size));
         let (shared, size) = (Mn { m: tile, n: tile }, Mn { m: size, n: size });
-        let warp_tile = WarpTile { unit: layout.unit, shared, origin, size, lane_id: lane_id.clone() };
+        let (slice, slice_k) = (Expr::from(0), layout.shape.k);
+        let warp_tile = WarpTile { unit: layout.unit, shared, origin, size, slice, slice_k, lane_id: lane_id.clone() };
         let zero = b.bits(if matches!(layout.unit, MathUnit::Fma(_)) { prim } else { Prim::F32 }, 0);
         let zeros = warp_tile.zeros(&mut b, zero);
         warp_tile.multiply(&mut b, &stage, &zeros);

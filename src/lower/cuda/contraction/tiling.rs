@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 /// The elements by which the epilogue's rows are padded in shared memory. Consecutive rows of 4-byte sums then start
 /// eight banks apart, so four rows of eight columns cover the 32 banks.
-const EPILOGUE_PADDING: i64 = 8;
+pub(super) const EPILOGUE_PADDING: i64 = 8;
 /// The epilogue may use so much shared memory even if the main loop uses less. An estimate of what costs no occupancy.
 const EPILOGUE_ALLOWANCE_BYTES: i64 = 16 << 10;
 
@@ -32,6 +32,17 @@ pub struct Tiling {
     pub stages: i64,
     /// How many blocks share one block tile, each with a part of K.
     pub split_k: i64,
+    /// How many warps share one warp tile, each with a slice of `block_k`. CUTLASS calls this sliced-K.
+    #[serde(default = "one", skip_serializing_if = "is_one")]
+    pub slices: i64,
+}
+
+fn one() -> i64 {
+    1
+}
+
+fn is_one(count: &i64) -> bool {
+    *count == 1
 }
 
 impl Tiling {
@@ -51,7 +62,7 @@ impl Tiling {
     /// The warps along each side of the block tile. Warp tiles are as square as can be, which reads the least.
     pub(super) fn warp_grid(self) -> Mn<i64> {
         let mut grid = Mn { m: 1, n: 1 };
-        for _ in 0..self.warps.ilog2() {
+        for _ in 0..(self.warps / self.slices).ilog2() {
             if self.block_m / grid.m < self.block_n / grid.n {
                 grid.n *= 2;
             } else {
@@ -65,6 +76,11 @@ impl Tiling {
         Mn::from_fn(|side| self.block_tile()[side] / self.warp_grid()[side])
     }
 
+    /// How much of K a warp covers in one iteration.
+    pub(super) fn slice_k(self) -> i64 {
+        self.block_k / self.slices
+    }
+
     /// The iterations of a block's main loop.
     pub(super) fn iterations(self, product: &Product) -> i64 {
         ceil_div(product.k(), self.block_k * self.split_k)
@@ -72,7 +88,7 @@ impl Tiling {
 
     /// How those iterations are grouped to keep long sums accurate.
     pub(super) fn summation(self, product: &Product, unit: MathUnit) -> Blocks {
-        product.blocks(self.iterations(product), unit.additions(self.block_k))
+        product.blocks(self.iterations(product), unit.additions(self.slice_k()))
     }
 
     /// The shared memory of one stage: a tile of each operand.
@@ -80,13 +96,13 @@ impl Tiling {
         (self.block_m + self.block_n) * self.block_k * unit.factor_bytes()
     }
 
-    /// The elements from one row to the next in the epilogue's shared memory.
-    pub(super) fn epilogue_pitch(self) -> i64 {
-        self.block_n + EPILOGUE_PADDING
+    /// The elements that one slice's sums of so many rows take in the epilogue's shared memory.
+    pub(super) fn epilogue_elements(self, rows: i64) -> i64 {
+        rows * (self.block_n + EPILOGUE_PADDING)
     }
 
     pub(super) fn epilogue_bytes(self, product: &Product, rows: i64) -> i64 {
-        rows * self.epilogue_pitch() * i64::from(product.prim().bytes())
+        self.slices * self.epilogue_elements(rows) * i64::from(product.prim().bytes())
     }
 
     /// The rows that the epilogue passes through shared memory at once: all if they fit, or else a warp tile's.
@@ -102,7 +118,8 @@ impl Tiling {
 
     /// The registers that a thread's accumulators take.
     pub(super) fn accumulator_registers(self, product: &Product) -> i64 {
-        self.block_m * self.block_n / self.threads() * (i64::from(product.prim().bytes()) / REGISTER_BYTES)
+        self.slices * self.block_m * self.block_n / self.threads()
+            * (i64::from(product.prim().bytes()) / REGISTER_BYTES)
     }
 
     /// The size of split-K's temporary.

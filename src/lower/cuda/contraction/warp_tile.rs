@@ -5,7 +5,7 @@
 
 use super::axes::Mn;
 use super::math_unit::MathUnit;
-use super::mma::{self, ACCUMULATOR_LANES, FRAGMENT_SIZE, FragmentLoader, HALF_FRAGMENT};
+use super::mma::{self, ACCUMULATOR_LANES, FRAGMENT_SIZE, FragmentLoader, HALF_FRAGMENT, QUAD_SIZE, WarpFragments};
 use super::shared_tile::{SharedTile, TilePosition};
 use crate::index::{Expr, vector_at};
 use crate::kernel::{Builder, TensorType, Value};
@@ -21,6 +21,10 @@ pub struct WarpTile {
     /// Its first row and column in the block tile.
     pub origin: Mn<Expr>,
     pub size: Mn<i64>,
+    /// Which slice of the tiles' K it multiplies.
+    pub slice: Expr,
+    /// The elements of K in a slice.
+    pub slice_k: i64,
     /// The thread's index in its warp.
     pub lane_id: Expr,
 }
@@ -56,52 +60,48 @@ impl WarpTile {
         }
     }
 
+    /// With tensor cores, how many of a quad's rows or columns are neighbours. Otherwise 1.
+    pub fn run_length(&self, side: Side) -> i64 {
+        if let MathUnit::TensorCores(ty) = self.unit { self.fragments(ty)[side].run_length() } else { 1 }
+    }
+
     fn mma_multiply(&self, b: &mut Builder, ty: TensorType, stage: &Expr, accumulators: &[Value]) -> Vec<Value> {
-        let loaders = self.fragment_loaders(ty);
-        let k_starts = (0..self.shared.m.layout.shape.k).step_by(loaders.m.k() as usize);
+        let fragments = self.fragments(ty);
+        let k_starts = (0..self.slice_k).step_by(fragments.m.loader.k() as usize);
         k_starts.fold(accumulators.to_vec(), |accumulators, k| {
-            let Mn { m, n } = Mn::from_fn(|side| {
-                Vec::from_iter(self.fragment_starts(side).map(|start| loaders[side].load(b, stage, &start, k)))
-            });
+            let Mn { m, n } = Mn::from_fn(|side| fragments[side].load(b, stage, &(&self.slice * self.slice_k + k)));
             mma::multiply(b, ty, Mn { m: &m, n: &n }, &accumulators)
         })
     }
 
     fn mma_positions(&self, ty: TensorType) -> Vec<Vec<Mn<Expr>>> {
-        let (loaders, mut positions) = (self.fragment_loaders(ty), Vec::new());
-        for row in self.fragment_starts(Side::M) {
-            for column in self.fragment_starts(Side::N) {
-                for n_half in 0..2 {
-                    let position = |lane| {
-                        let Mn { m, n } = mma::accumulator_position(Mn::from_fn(|side| &loaders[side]), n_half, lane);
-                        Mn { m: m + &row, n: n + &column }
-                    };
-                    positions.push((0..ACCUMULATOR_LANES as i64).map(position).collect());
-                }
+        let (fragments, mut positions) = (self.fragments(ty), Vec::new());
+        let (quad, thread_in_quad) = (self.lane_id.floor_div(QUAD_SIZE), self.lane_id.modulo(QUAD_SIZE));
+        for m_fragment in 0..self.size.m / FRAGMENT_SIZE {
+            for n_half in 0..self.size.n / HALF_FRAGMENT {
+                let position = |lane: i64| Mn {
+                    m: fragments.m.position(2 * m_fragment + lane / 2, &quad),
+                    n: fragments.n.position(n_half, &(&thread_in_quad * 2 + lane % 2)),
+                };
+                positions.push((0..ACCUMULATOR_LANES as i64).map(position).collect());
             }
         }
         positions
     }
 
-    fn fragment_loaders(&self, ty: TensorType) -> Mn<FragmentLoader> {
-        Mn::from_fn(|side| FragmentLoader {
-            tile: self.shared[side],
-            ty,
-            side,
-            lane_id: self.lane_id.clone(),
-            is_interleaved: false,
+    fn fragments(&self, ty: TensorType) -> Mn<WarpFragments> {
+        Mn::from_fn(|side| {
+            let (tile, lane_id) = (self.shared[side], self.lane_id.clone());
+            let loader = FragmentLoader { tile, ty, side, lane_id, is_interleaved: false };
+            WarpFragments { loader, start: self.origin[side].clone(), size: self.size[side] }
         })
-    }
-
-    /// The first row or column of each fragment, in the block tile.
-    fn fragment_starts(&self, side: Side) -> impl Iterator<Item = Expr> {
-        (0..self.size[side] / FRAGMENT_SIZE).map(move |fragment| &self.origin[side] + fragment * FRAGMENT_SIZE)
     }
 
     /// A loop over K, one 16-byte chunk at a time.
     fn fma_multiply(&self, b: &mut Builder, stage: &Expr, accumulators: &[Value]) -> Vec<Value> {
-        let layout = self.shared.m.layout;
-        b.fold(layout.shape.k / layout.chunk_length(), accumulators, |b, chunk, accumulators| {
+        let chunks = self.slice_k / self.shared.m.layout.chunk_length();
+        b.fold(chunks, accumulators, |b, chunk, accumulators| {
+            let chunk = &self.slice * chunks + chunk;
             let factors = Mn::from_fn(|side| self.load_factors(b, side, stage, &chunk));
             factors.m.into_iter().zip(factors.n).fold(accumulators.to_vec(), |accumulators, (rows, columns)| {
                 let columns = b.vector(columns);
