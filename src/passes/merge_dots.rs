@@ -1,6 +1,7 @@
 //! Merges independent dots that share an operand: their other operands are concatenated, and the one result sliced.
 //!
-//! Fusion never stores such a concatenation, so the dot reads each part where it lies.
+//! Fusion never stores such a concatenation, so the dot reads each part where it lies. Where launches are costly, work
+//! that all the dots go on to, such as adding a bias, is merged too, so that it can be the one dot's epilogue.
 
 use super::weights::is_plain_weight;
 use crate::array::{ArrayShape, ElementType};
@@ -48,6 +49,15 @@ struct Group {
     dots: Vec<InstId>,
     /// The operand that they do not share.
     side: usize,
+    /// The steps that follow them, each with an instruction for every dot.
+    epilogue: Vec<Vec<InstId>>,
+}
+
+impl Group {
+    /// The dots, and then each step of the epilogue.
+    fn members(&self) -> Vec<InstId> {
+        [self.dots.clone(), self.epilogue.concat()].concat()
+    }
 }
 
 fn stages(computation: &Computation, effects: &Effects) -> Vec<Stage> {
@@ -77,6 +87,33 @@ fn is_better_alone(computation: &Computation, dot: InstId, side: usize, users: &
     let saved_bytes = computation.array(shared).byte_size() + machine.costs.launch_bytes;
     (machine.skeletons.prepacked_operands && is_constant)
         || (has_epilogue && computation.array(dot).byte_size() > saved_bytes)
+}
+
+/// The elementwise steps that all the dots take alike, with nothing else but broadcasts that are ready before the dots.
+fn common_epilogue(
+    computation: &Computation,
+    dots: &[InstId],
+    users: &[Vec<InstId>],
+    stages: &[Stage],
+) -> Vec<Vec<InstId>> {
+    let stage = stages[dots[0].index()];
+    let is_ready =
+        |id: InstId| matches!(computation[id].op, Op::Broadcast { .. }) && stages[id.index()].dots < stage.dots;
+    // The value's only user, and all that the same step after another dot must have in common with it.
+    let step_after = |&value: &InstId| {
+        let (&user, inst) = users[value.index()].first().map(|user| (user, &computation[*user]))?;
+        let suits = users[value.index()].iter().all(|&other| other == user)
+            && inst.op.is_elementwise()
+            && stages[user.index()] == stage
+            && inst.operands.iter().all(|&operand| operand == value || is_ready(operand));
+        let operands = inst.operands.iter().map(|&operand| (operand == value, computation.array(operand).ty));
+        suits.then(|| (user, (&inst.op, inst.shape.array().ty, Vec::from_iter(operands))))
+    };
+    let next = |values: &Vec<InstId>| {
+        let (step, forms): (Vec<_>, Vec<_>) = values.iter().map(step_after).collect::<Option<_>>()?;
+        forms.iter().all(|form| *form == forms[0]).then_some(step)
+    };
+    std::iter::successors(Some(dots.to_vec()), next).skip(1).collect()
 }
 
 fn find_groups(computation: &Computation, effects: &Effects, machine: &Machine, threshold_bytes: i64) -> Vec<Group> {
@@ -114,7 +151,11 @@ fn find_groups(computation: &Computation, effects: &Effects, machine: &Machine, 
                 if members.len() > 1 {
                     members.sort_unstable();
                     members.iter().for_each(|dot| is_merged[dot.index()] = true);
-                    groups.push(Group { dots: members, side });
+                    let epilogue = match machine.costs.merges_epilogues {
+                        true => common_epilogue(computation, &members, &users, &stages),
+                        false => Vec::new(),
+                    };
+                    groups.push(Group { dots: members, side, epilogue });
                 }
             }
         }
@@ -126,7 +167,7 @@ fn find_groups(computation: &Computation, effects: &Effects, machine: &Machine, 
 fn rebuild(module: &mut Module, id: ComputationId, groups: &[Group]) {
     let old = module[id].clone();
     let group_of: FxHashMap<InstId, &Group> =
-        groups.iter().flat_map(|group| group.dots.iter().map(move |&dot| (dot, group))).collect();
+        groups.iter().flat_map(|group| group.members().into_iter().map(move |id| (id, group))).collect();
     let mut b = Builder::new(module);
     let mut values: Vec<Option<InstId>> = vec![None; old.insts.len()];
     let mut pending: Vec<InstId> = old.ids().rev().collect();
@@ -135,8 +176,8 @@ fn rebuild(module: &mut Module, id: ComputationId, groups: &[Group]) {
             continue;
         }
         let group = group_of.get(&next);
-        let members = group.map_or(std::slice::from_ref(&next), |group| &group.dots);
-        let needed = || members.iter().flat_map(|&member| &old[member].operands);
+        let members = group.map_or_else(|| vec![next], |group| group.members());
+        let needed = || members.iter().flat_map(|&member| &old[member].operands).filter(|id| !members.contains(id));
         let Some(operands) = needed().map(|operand| values[operand.index()]).collect::<Option<Vec<_>>>() else {
             pending.push(next);
             pending.extend(needed().rev());
@@ -152,21 +193,45 @@ fn rebuild(module: &mut Module, id: ComputationId, groups: &[Group]) {
     module[id] = b.finish(&old.name, values[old.root.index()].expect("every instruction is built"));
 }
 
-/// `operands` holds the two of each dot in turn. Returns the value of each dot.
-fn merge(b: &mut Builder, old: &Computation, Group { dots, side }: &Group, operands: &[InstId]) -> Vec<InstId> {
+/// `operands` holds the two of each dot in turn, and then the broadcasts of each instruction in the epilogue. Returns
+/// the value of each member.
+fn merge(b: &mut Builder, old: &Computation, group: &Group, operands: &[InstId]) -> Vec<InstId> {
+    let Group { dots, side, epilogue } = group;
     let [dim, result_dim] = joined_dims(old, dots[0], *side).expect("a free dimension");
-    let parts: Vec<InstId> = operands.chunks(2).map(|pair| pair[*side]).collect();
-    let mut joined = [operands[0], operands[1]];
+    let (factors, mut rest) = operands.split_at(2 * dots.len());
+    let parts: Vec<InstId> = factors.chunks(2).map(|pair| pair[*side]).collect();
+    let mut joined = [factors[0], factors[1]];
     joined[*side] = b.concatenate(&parts, dim);
     let mut shape = old.array(dots[0]).clone();
     shape.dims[result_dim] = b.array(joined[*side]).dims[dim];
-    let whole = b.push(old[dots[0]].op.clone(), &joined, shape);
+    let (mut whole, mut last) = (b.push(old[dots[0]].op.clone(), &joined, shape.clone()), dots);
+    let mut values = slices(b, old, whole, dots, result_dim);
+    for step in epilogue {
+        let inst = &old[step[0]];
+        let count = inst.operands.iter().filter(|&&operand| operand != last[0]).count();
+        let broadcasts = rest.split_off(..count * step.len()).expect("an operand for each");
+        let mut parts = (0..count).map(|at| Vec::from_iter(broadcasts[at..].iter().copied().step_by(count)));
+        b.origin = Arc::clone(&inst.origin);
+        let join = |&operand: &InstId| match operand == last[0] {
+            true => whole,
+            false => b.concatenate(&parts.next().expect("a broadcast"), result_dim),
+        };
+        let joined = Vec::from_iter(inst.operands.iter().map(join));
+        (whole, last) =
+            (b.push(inst.op.clone(), &joined, ArrayShape::new(inst.shape.array().ty, shape.dims.clone())), step);
+        values.extend(slices(b, old, whole, step, result_dim));
+    }
+    values
+}
+
+/// Cuts `whole` along `dim` into the values of the instructions that it stands for.
+fn slices(b: &mut Builder, old: &Computation, whole: InstId, parts: &[InstId], dim: usize) -> Vec<InstId> {
     let mut end = 0;
-    let slice = |&dot: &InstId| {
+    let slice = |&part: &InstId| {
         let start = end;
-        end += old.array(dot).dims[result_dim];
-        b.origin = Arc::clone(&old[dot].origin);
-        b.slice_in_dim(whole, result_dim, start, end)
+        end += old.array(part).dims[dim];
+        b.origin = Arc::clone(&old[part].origin);
+        b.slice_in_dim(whole, dim, start, end)
     };
-    dots.iter().map(slice).collect()
+    parts.iter().map(slice).collect()
 }

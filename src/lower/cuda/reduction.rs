@@ -25,6 +25,8 @@
 //!
 //! thread    sums its rows in registers; the group all-reduces; rank 0 stores
 //! ```
+//!
+//! In both, the terms may need other reductions, as those of a norm times a matrix do. Each group does these first.
 
 use super::grid::{
     BLOCK_THREADS, REGISTER_BYTES, WARP_SIZE, ceil_power_of_two, floor_power_of_two, power_of_two_dividing,
@@ -36,6 +38,7 @@ use crate::lower::element::access::ReductionAccess;
 use crate::lower::extent::Extent;
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};
+use crate::machine::GpuModel;
 
 /// An output row longer than this, and than its reductions, is cut into segments. Each has its own group, which repeats
 /// the reductions. An estimate: it is 32 elements for each thread of a block.
@@ -64,9 +67,16 @@ pub fn with_thread_groups(loops: &Loops) -> Option<Lowered> {
         let is_broadcast = loops.dims[reduction.row_dims..].iter().any(|&size| size > 1);
         reduction.is_contiguous || is_broadcast
     };
-    match reductions.iter().filter(is_row_reduction).map(|reduction| reduction.row_dims).max() {
-        Some(row_dims) => Some(row_reduction(loops, row_dims, terms)),
-        None => column_reduction(loops, terms),
+    let Some(row_dims) = reductions.iter().filter(is_row_reduction).map(|reduction| reduction.row_dims).max() else {
+        return column_reduction(loops, terms);
+    };
+    // With both kinds, as in a norm times a matrix, the one that does the most work decides.
+    let work = |it: &&LongReduction| loops.dims[..it.row_dims].iter().product::<i64>().saturating_mul(it.terms);
+    match reductions.iter().max_by_key(work).filter(|heaviest| !is_row_reduction(heaviest)) {
+        None => Some(row_reduction(loops, row_dims, terms)),
+        Some(heaviest) => column_reduction(loops, heaviest.terms)
+            // A thread for each result would repeat a longer reduction too often.
+            .or_else(|| (terms > heaviest.terms).then(|| row_reduction(loops, row_dims, terms))),
     }
 }
 
@@ -119,7 +129,8 @@ fn column_reduction(loops: &Loops, terms: i64) -> Option<Lowered> {
     let lanes = most_trailing_lanes(loops);
     (results / lanes < ENOUGH_THREADS).then(|| {
         build_vectorized(loops.fusion, lanes, |e, b, lanes| {
-            let mut group = ThreadGroup::launch(b, column_groups(results / lanes, terms, lanes));
+            let layout = column_groups(b.machine.gpu(), results / lanes, terms, lanes);
+            let mut group = ThreadGroup::launch(b, layout);
             group.unroll_limit = unroll_limit(loops, lanes);
             let is_first = b.is_within(&group.rank, 1);
             let stores = b.and(is_first, group.is_active);
@@ -132,9 +143,13 @@ fn column_reduction(loops: &Loops, terms: i64) -> Option<Lowered> {
 }
 
 /// A group for each of so many `vectors` of results: large enough to fill the GPU, if the terms and coalescing allow.
-fn column_groups(vectors: i64, terms: i64, lanes: i64) -> GroupLayout {
+fn column_groups(gpu: &GpuModel, vectors: i64, terms: i64, lanes: i64) -> GroupLayout {
     let most_stride = ceil_power_of_two(vectors);
-    let least_stride = most_stride.min((FEWEST_COALESCED_ELEMENTS / lanes).max(FEWEST_COALESCED_THREADS));
+    let mut least_stride = most_stride.min((FEWEST_COALESCED_ELEMENTS / lanes).max(FEWEST_COALESCED_THREADS));
+    // Narrower blocks waste some of each sector, which costs no time while each has a multiprocessor to itself.
+    while least_stride > 1 && ceil_div(vectors, least_stride / 2) <= gpu.multiprocessors {
+        least_stride /= 2;
+    }
     let size = ceil_power_of_two(ENOUGH_THREADS / vectors)
         .min(ceil_power_of_two(terms / TARGET_ITERATIONS))
         .min(BLOCK_THREADS / least_stride);
@@ -155,7 +170,7 @@ fn unroll_limit(loops: &Loops, lanes: i64) -> i64 {
 /// A reduction with at least a term for each thread of a warp.
 struct LongReduction {
     terms: i64,
-    /// Whether consecutive terms lie next to each other in some operand.
+    /// Whether consecutive terms lie next to each other in memory.
     is_contiguous: bool,
     /// How many of the outermost loops its result depends on. It is the same throughout the loops within those.
     row_dims: usize,

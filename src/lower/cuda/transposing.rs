@@ -16,10 +16,9 @@
 //! Shared memory holds a tile for each transposed operand, up to four. Other operands are loaded directly.
 
 use super::grid::{BANK_BYTES, BLOCK_THREADS, WARP_SIZE};
-use super::vectorize::is_large;
 use crate::index::{Expr, Var, delinearize};
 use crate::kernel::{BufferId, Builder, Value};
-use crate::lower::element::access::{Accesses, Load};
+use crate::lower::element::access::{Accesses, Load, is_large};
 use crate::lower::element::{Elements, OperandRead, OperandSource};
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};

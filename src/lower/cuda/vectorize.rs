@@ -5,6 +5,7 @@ use crate::array::ArrayShape;
 use crate::hlo::{Inst, arithmetic_cost};
 use crate::index::Expr;
 use crate::kernel::{Builder, Value};
+use crate::lower::element::access::is_large;
 use crate::lower::element::{Elements, OperandRead, OperandSource};
 use crate::lower::skeleton::Loops;
 use crate::lower::{Fusion, Lowered};
@@ -22,13 +23,6 @@ const MOST_OPERATIONS: i64 = 2048;
 /// How many times an instruction with a combiner counts towards [`MOST_OPERATIONS`], since its loop is unrolled. An
 /// estimate.
 const COMBINER_COPIES: i64 = 4;
-/// An array this many times smaller than the largest, such as a bias, adds little to the memory traffic. An estimate.
-const SMALL_ARRAY_RATIO: i64 = 4;
-
-/// Whether an array of so many `elements` is large enough, beside the `largest`, that its access pattern matters.
-pub fn is_large(elements: i64, largest: i64) -> bool {
-    SMALL_ARRAY_RATIO * elements >= largest
-}
 
 /// The fusion's operands and outputs.
 pub fn arrays_of<'a>(fusion: Fusion<'a>) -> Vec<&'a ArrayShape> {

@@ -15,6 +15,13 @@ use rustc_hash::FxHashSet;
 
 /// The ids of our variables start above those of any kernel's values, so that an index may hold both.
 const FIRST_VARIABLE: u32 = 1 << 31;
+/// An array this many times smaller than the largest, such as a bias, adds little to the memory traffic. An estimate.
+const SMALL_ARRAY_RATIO: i64 = 4;
+
+/// Whether an array of so many `elements` is large enough, beside the `largest`, that its access pattern matters.
+pub fn is_large(elements: i64, largest: i64) -> bool {
+    SMALL_ARRAY_RATIO * elements >= largest
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Load<'a> {
@@ -28,7 +35,7 @@ pub struct Load<'a> {
 pub struct ReductionAccess {
     pub index: Vec<Expr>,
     pub terms: i64,
-    /// Whether consecutive terms lie next to each other in some operand.
+    /// Whether consecutive terms lie next to each other in one of the operands of which it reads the most.
     pub is_contiguous: bool,
 }
 
@@ -225,8 +232,14 @@ impl<'a> Accesses<'a> {
             let first_load = this.loads.len();
             term(this, at);
             // Of the copies that unrolling makes, the first speaks for the innermost loop.
-            if let Some([step]) = at.iter().rfind(|at| at.high() > 0).map(Expr::terms) {
-                let is_contiguous = this.loads[first_load..].iter().any(|load| load.offset.terms().contains(step));
+            if let Some(innermost) = at.iter().rfind(|at| at.high() > 0)
+                && let [step] = innermost.terms()
+            {
+                let moving = this.loads[first_load..].iter().filter(|load| load.stride(innermost) != 0);
+                let moving = Vec::from_iter(moving.map(|load| (load, load.footprint(index.iter().chain(at)))));
+                let largest = moving.iter().map(|&(_, elements)| elements).fold(0, i64::max);
+                let is_contiguous = (moving.iter())
+                    .any(|&(load, elements)| is_large(elements, largest) && load.offset.terms().contains(step));
                 let terms = extents.iter().product();
                 this.reductions.push(ReductionAccess { index: index.to_vec(), terms, is_contiguous });
             }
@@ -255,6 +268,18 @@ impl Load<'_> {
             self.offset.evaluate(&value).expect("every variable has a value")
         };
         at(1) - at(0)
+    }
+
+    /// About how many elements it reads over all values of these coordinates, while other variables stay as they are.
+    fn footprint<'e>(&self, coordinates: impl Iterator<Item = &'e Expr>) -> i64 {
+        let (mut running, mut elements) = (FxHashSet::default(), 1i64);
+        coordinates.for_each(|coordinate| coordinate.visit_vars(&mut |var| _ = running.insert(var.id)));
+        self.offset.visit_vars(&mut |var| {
+            if running.remove(&var.id) {
+                elements = elements.saturating_mul(var.high - var.low + 1);
+            }
+        });
+        elements.min(self.shape.element_count())
     }
 }
 
@@ -302,6 +327,17 @@ mod tests {
                 let found = Vec::from_iter(accesses.reductions.iter().map(|it| (it.terms, it.is_contiguous)));
                 assert_eq!(found, [(64, is_contiguous)]);
             });
+        }
+    }
+
+    #[test]
+    fn a_matrix_decides_whether_its_product_with_a_vector_is_contiguous() {
+        for (dim, is_contiguous) in [(0, false), (1, true)] {
+            let body = format!(
+                "x = f32[64] parameter(0)  w = f32[64,64] parameter(1)
+                 ROOT y = f32[64] dot(x, w), lhs_contracting_dims={{0}}, rhs_contracting_dims={{{dim}}}"
+            );
+            analyse(&body, |accesses, _| assert_eq!(accesses.reductions[0].is_contiguous, is_contiguous));
         }
     }
 

@@ -2,10 +2,10 @@
 //!
 //! The unit is the time of a simple operation on one element. The thresholds are guesses, as `policy`'s are.
 
-use super::reads::{Read, terms};
+use super::reads::{Read, SHORT_REDUCTION, terms};
 use super::role::Role;
 use crate::array::ArrayShape;
-use crate::hlo::{Computation, InstId, Op, arithmetic_cost};
+use crate::hlo::{Computation, InstId, Op, arithmetic_cost, ops};
 use crate::machine::Machine;
 
 /// What one element of a value takes, back to the values that are likely to be stored.
@@ -22,10 +22,16 @@ pub struct Estimate {
     pub is_merged_dot_operand: bool,
 }
 
-pub fn estimate_all(computation: &Computation, roles: &[Role]) -> Vec<Estimate> {
+pub fn estimate_all(computation: &Computation, roles: &[Role], machine: &Machine) -> Vec<Estimate> {
     let users = computation.users();
     let mut estimates: Vec<Estimate> = Vec::with_capacity(roles.len());
     let keeps_order = |id: InstId| matches!(&computation[id].op, op if op.is_elementwise() || *op == Op::Reshape);
+    // Thread groups shape a kernel as tiles do, so what follows their product is as good as its epilogue.
+    let is_shared_by_threads = |id: InstId| {
+        machine.skeletons.thread_groups.is_some()
+            && matches!(computation[id].op, ops!(Contraction))
+            && terms(computation, id) > SHORT_REDUCTION
+    };
     for (id, inst) in computation.iter() {
         let is_merged_dot_operand = matches!(inst.op, Op::Concatenate { .. })
             && matches!(users[id.index()][..], [user] if matches!(computation[user].op, Op::Dot(_)));
@@ -49,8 +55,9 @@ pub fn estimate_all(computation: &Computation, roles: &[Role]) -> Vec<Estimate> 
                 } else {
                     estimate.bytes_read += source.ty.bytes() as f64 * share;
                 }
-                let is_last_in_tiles = role == Role::Tiled || estimates[operand.index()].is_sole_epilogue;
-                estimate.is_sole_epilogue |= is_last_in_tiles && users.len() == 1 && keeps_order(id);
+                let is_last_in_kernel =
+                    role == Role::Tiled || is_shared_by_threads(operand) || estimates[operand.index()].is_sole_epilogue;
+                estimate.is_sole_epilogue |= is_last_in_kernel && users.len() == 1 && keeps_order(id);
                 let is_in_tiles = role == Role::Tiled || estimates[operand.index()].is_epilogue;
                 estimate.is_epilogue |= is_in_tiles && users.iter().all(|&user| keeps_order(user));
             }

@@ -1,6 +1,6 @@
 //! The kernels that the sweep has formed so far, and what they ask of the instructions that it has yet to reach.
 
-use super::reads::{Loops, Read};
+use super::reads::{Loops, Read, terms};
 use super::role::Role;
 use crate::hlo::{Computation, Cumulative, FusionKind, InstId, Op, OpClass, Reason, ops, updated_operands};
 use crate::index::{self, Expr};
@@ -22,6 +22,8 @@ pub enum Placement {
     Recomputed,
     /// By the one kernel that reads it, a row at a time into a workspace.
     KeptRow,
+    /// A reduction that the terms of another need, by each thread group before it starts on those.
+    Nested { read: Read },
     /// By an existing kernel, at `read`, which stores it as one more output. It may keep its rows too.
     ExtraOutput { read: Read, keeps_rows: bool, reason: Reason },
     /// By a kernel of its own. If it is a view, other kernels may compute it for themselves all the same.
@@ -35,7 +37,7 @@ impl Placement {
     pub fn reason(&self) -> Option<Reason> {
         match *self {
             Self::ExtraOutput { reason, .. } | Self::OwnKernel { reason, .. } => Some(reason),
-            Self::Outside | Self::Recomputed | Self::KeptRow | Self::Alias { .. } => None,
+            Self::Outside | Self::Recomputed | Self::KeptRow | Self::Nested { .. } | Self::Alias { .. } => None,
         }
     }
 }
@@ -58,6 +60,16 @@ pub struct Group {
     /// How many evaluations of instructions its code holds.
     pub size: usize,
     pub has_reduction: bool,
+    /// Its longest reduction that is within no other.
+    pub longest_sum: Option<Sum>,
+}
+
+/// A reduction's loop, as thread groups would run it.
+#[derive(Clone, Copy)]
+pub struct Sum {
+    pub terms: f64,
+    /// How many groups run it, each for its own results.
+    pub thread_groups: f64,
 }
 
 impl Group {
@@ -91,7 +103,8 @@ impl<'a> Groups<'a> {
         let roles = computation.ids().map(|id| Role::of(computation, id, machine)).collect();
         let mut needs = vec![None; count];
         needs[computation.root.index()] = Some(Need { user: InstId(u32::MAX), reason: Reason::Result });
-        Self { computation, roles, loops: Loops::default(), groups: Vec::new(), reads: vec![Vec::new(); count], needs }
+        let loops = Loops::new(machine.skeletons.thread_groups);
+        Self { computation, roles, loops, groups: Vec::new(), reads: vec![Vec::new(); count], needs }
     }
 
     pub fn finish(self) -> Vec<Group> {
@@ -127,6 +140,7 @@ impl<'a> Groups<'a> {
                 inst.operands.iter().for_each(|&operand| self.need(operand, Need { user: id, reason }));
             }
             Placement::KeptRow => self.keep_rows(id, &reads[0]),
+            Placement::Nested { read } => self.compute_at(id, &read),
             Placement::ExtraOutput { read, keeps_rows, reason } => {
                 self.groups[read.group].outputs.push((id, reason));
                 if keeps_rows { self.keep_rows(id, &read) } else { self.compute_at(id, &read) }
@@ -174,6 +188,7 @@ impl<'a> Groups<'a> {
             root_read: read.clone(),
             size: 0,
             has_reduction: false,
+            longest_sum: None,
         });
         self.compute_at(id, &read);
     }
@@ -199,6 +214,12 @@ impl<'a> Groups<'a> {
             group.kind = FusionKind::Contraction(Default::default());
         }
         group.has_reduction |= role == Role::Reduction;
+        if role == Role::Reduction && !read.in_reduction {
+            let terms = terms(self.computation, id);
+            let thread_groups = read.evaluations / self.loops.results_per_group(self.computation, id);
+            group.longest_sum =
+                group.longest_sum.filter(|sum| sum.terms >= terms).or(Some(Sum { terms, thread_groups }));
+        }
         let updated = updated_operands(inst);
         for (position, &operand) in inst.operands.iter().enumerate() {
             let reason = match inst.op {

@@ -4,10 +4,10 @@
 
 use super::estimate::{Estimate, estimate_all};
 use super::groups::{Groups, Placement, beneath_reshapes};
-use super::reads::{Read, by_kernel, terms};
+use super::reads::{Read, SHORT_REDUCTION, by_kernel, terms};
 use super::role::Role;
 use crate::hlo::{Computation, Inst, InstId, Op, Reason, is_small_part, ops, state_position, updated_operands};
-use crate::index::{self, Expr};
+use crate::index::{self, Expr, Var};
 use crate::machine::Machine;
 use rustc_hash::FxHashSet;
 
@@ -23,8 +23,6 @@ const MOST_OUTPUTS: usize = 8;
 /// That does not hold for a value that dwarfs its sources.
 const MOST_KERNELS: usize = 4;
 
-/// A reduction this short is unrolled, and fuses like elementwise work.
-const SHORT_REDUCTION: f64 = 8.0;
 /// Every task of a kernel computes for itself what its elements have in common. That is too much for a reduction with
 /// fewer results than the first, and more terms than the second.
 const FEW_RESULTS: f64 = 16.0;
@@ -65,7 +63,8 @@ impl<'a> Policy<'a> {
         });
         let overwritten =
             destinations.map(|id| beneath_reshapes(computation, id)).chain(replaceable_state(computation)).collect();
-        Self { computation, machine, slices_in_place, estimates: estimate_all(computation, &state.roles), overwritten }
+        let estimates = estimate_all(computation, &state.roles, machine);
+        Self { computation, machine, slices_in_place, estimates, overwritten }
     }
 
     /// `reads` are all the reads of the instruction, sorted by their groups.
@@ -98,7 +97,7 @@ impl<'a> Policy<'a> {
     }
 
     /// Takes the first of these that is possible: a kept row for a costly value, computing it where it is read, a kept
-    /// row, one more output of its first reader or of a sibling, and a kernel of its own.
+    /// row, a nested reduction, one more output of its first reader or of a sibling, and a kernel of its own.
     fn place_work(&self, state: &Groups, id: InstId, reads: &[Read]) -> Placement {
         let (first_reads, need) = (by_kernel(reads).next_back().unwrap_or_default(), state.needs[id.index()]);
         let keeps_rows = self.can_keep_rows(state, id, first_reads);
@@ -111,6 +110,8 @@ impl<'a> Policy<'a> {
         };
         if can_stay_in_workspace {
             Placement::KeptRow
+        } else if let Some(read) = self.nested_read(state, id, reads).filter(|_| need.is_none()) {
+            Placement::Nested { read }
         } else if (first_reads.len() == 1 || keeps_rows)
             && first_reads.iter().any(|read| self.can_store(state, id, read))
         {
@@ -162,6 +163,29 @@ impl<'a> Policy<'a> {
         require(estimate.suits_packing(shape) || !reads.iter().any(|read| read.is_packed), Reason::TooCostlyToPack)?;
         require(kernels <= MOST_KERNELS || estimate.dwarfs_its_sources(shape), Reason::TooManyReaders)?;
         require(estimate.is_cheaper_than_storing(shape, reads, kernels, self.machine), Reason::TooCostlyToRecompute)
+    }
+
+    /// If a reduction is read only by the terms of a longer one and is the same for all of them, as a norm's sum is in a
+    /// product with a matrix: its read, as often as thread groups would repeat it. `None` if a kernel costs less.
+    fn nested_read(&self, state: &Groups, id: InstId, reads: &[Read]) -> Option<Read> {
+        let (Op::Reduce { .. }, [read]) = (&self.computation[id].op, reads) else { return None };
+        let group = &state.groups[read.group];
+        let outer = self.machine.skeletons.thread_groups.and(group.longest_sum)?;
+        let mut is_invariant = read.in_reduction && read.branch == 0;
+        let is_of_kernel = |var: Var| group.root_read.index.contains(&var.into());
+        read.index.iter().for_each(|at| at.visit_vars(&mut |&var| is_invariant &= is_of_kernel(var)));
+        let repeated = [Read { evaluations: read.evaluations.max(outer.thread_groups), ..read.clone() }];
+        let suits = is_invariant
+            && terms(self.computation, id) <= outer.terms
+            && fits(state, reads, 1)
+            && self.may_join_update(state, id, read).is_ok()
+            && self.estimates[id.index()].is_cheaper_than_storing(
+                self.computation.array(id),
+                &repeated,
+                1,
+                self.machine,
+            );
+        repeated.into_iter().next().filter(|_| suits)
     }
 
     /// Whether a contraction or reduction suits the kernel of `read`, should that update an array in place.

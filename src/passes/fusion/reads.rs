@@ -1,8 +1,12 @@
 //! Follows a kernel's loops back through its instructions: at which index each is read, and how often.
 
 use crate::hlo::indexing::{pick, rearranged_index, reduced_index};
-use crate::hlo::{Computation, Contraction, InstId, Op};
+use crate::hlo::{Computation, Contraction, InstId, Op, Operand};
 use crate::index::{Expr, Var};
+use crate::machine::ThreadGroups;
+
+/// A reduction this short is unrolled, and fuses like elementwise work.
+pub const SHORT_REDUCTION: f64 = 8.0;
 
 /// One evaluation of an instruction in a kernel's code.
 #[derive(Clone, Debug)]
@@ -33,14 +37,18 @@ pub fn by_kernel(reads: &[Read]) -> impl DoubleEndedIterator<Item = &[Read]> {
 }
 
 /// The loops of every kernel. A variable's id is its position here.
-#[derive(Default)]
 pub struct Loops {
+    thread_groups: Option<ThreadGroups>,
     /// How often each variable takes a value, counting the loops round it.
     trips: Vec<f64>,
     branch_count: u32,
 }
 
 impl Loops {
+    pub fn new(thread_groups: Option<ThreadGroups>) -> Self {
+        Self { thread_groups, trips: Vec::new(), branch_count: 0 }
+    }
+
     /// Nested loops over `dims`, within something that runs `outer` times.
     pub fn nest(&mut self, dims: &[i64], mut outer: f64) -> Vec<Expr> {
         let var = |&size: &i64| {
@@ -104,8 +112,27 @@ impl Loops {
                 self.anywhere(read, &operand.dims, evaluations)
             }
             Op::DynamicSlice | Op::Gather(_) => self.anywhere(read, &operand.dims, read.evaluations),
+            // A thread group can hoist a reduction out of a dot's loop, so what that depends on must be known.
+            Op::Dot(_) if self.thread_groups.is_some() => {
+                let (dot, side) = (Contraction::of(computation, id).expect("a dot"), Operand::BOTH[position]);
+                let (batch, free) = dot.split_result_index(&read.index);
+                let index =
+                    dot.operand_index(side, &batch, &free[side], &self.nest(&dot.depth, read.evaluations)).index;
+                let lanes = if side == dot.minor_operand() { 1.0 } else { self.results_per_group(computation, id) };
+                self.hoisted(&looped, index, read.evaluations * terms(computation, id) / lanes)
+            }
             _ => self.anywhere(&looped, &operand.dims, read.evaluations * terms(computation, id)),
         }
+    }
+
+    /// How many results of a reduction one thread group computes: a vector of them, if they lie along a matrix's rows.
+    pub fn results_per_group(&self, computation: &Computation, id: InstId) -> f64 {
+        let Some((groups, dot)) = self.thread_groups.zip(Contraction::of(computation, id)) else { return 1.0 };
+        let matrix = dot.minor_operand();
+        let lanes =
+            if dot.contracts_minor_dim(matrix) { 1 } else { groups.vector_bytes / dot.shapes[matrix].ty.bytes() };
+        // The vector is a power of two that divides the row.
+        lanes.min(1 << dot.sizes().free(matrix).trailing_zeros()) as f64
     }
 }
 
