@@ -5,6 +5,7 @@
 mod common;
 
 use common::{Outcome, Sandbox, testdata};
+use std::collections::BTreeSet;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_xla-aot");
 const TARGETS: [&[&str]; 2] = [&["--target=cpu"], &["--target=cuda", "--emulate"]];
@@ -164,6 +165,143 @@ fn each_flag_turns_its_pass_on_or_off() {
     }
 }
 
+/// A module for four devices that gives the result of each of `collectives`, and the interpreter's `expected.npz`.
+///
+/// Each is a type, a size of operand, a size of result, and an instruction in which `X` is the operand and `TYPE_add` a
+/// reducer. Integers overflow. Floats are small whole numbers, so any order gives the same, but for a NaN and a -0.
+fn collectives(collectives: &[(&str, usize, usize, String)]) -> Sandbox {
+    let (mut reducers, mut body, mut results) = (BTreeSet::new(), String::new(), Vec::new());
+    for (n, (ty, size, result, instruction)) in collectives.iter().enumerate() {
+        let shape = |ty: &str| format!("{ty}[{size}]");
+        let (words, floats) = (shape("s64"), shape("f32"));
+        body += &format!(
+            "i{n} = {words} iota(), iota_dimension=0  d{n} = {words} broadcast(seed), dimensions={{}}
+            j{n} = multiply(i{n}, d{n})  k{n} = add(j{n}, d{n})  c{n} = {words} broadcast(far), dimensions={{}}
+            h{n} = shift-right-arithmetic(k{n}, c{n})\n"
+        );
+        body += &match *ty {
+            "pred" => format!("z{n} = subtract(i{n}, i{n})  x{n} = compare(h{n}, z{n}), direction=LT\n"),
+            _ if ty.starts_with(['s', 'u']) => format!("x{n} = {} convert(k{n})\n", shape(ty)),
+            // Every device has a -0 in the last place, and only the second a NaN in the first.
+            _ => format!(
+                "f{n} = {floats} convert(h{n})  start{n} = f32[{}] slice(f{n}), slice={{[2:{size}]}}
+                g{n} = {floats} concatenate(odd, start{n}, negative_zero), dimensions={{0}}
+                x{n} = {} convert(g{n})\n",
+                size - 2,
+                shape(ty)
+            ),
+        };
+        if let Some((_, op)) = instruction.split_once("to_apply=TYPE_") {
+            reducers.insert(format!(
+                "{ty}_{op} {{ a = {ty}[] parameter(0)  b = {ty}[] parameter(1)  ROOT r = {op}(a, b) }}\n"
+            ));
+        }
+        body += &format!("r{n} = {ty}[{result}] {}\n", instruction.replace("TYPE", ty).replace('X', &format!("x{n}")));
+        results.push(format!("r{n}"));
+        // The two zeros compare equal, but their reciprocals do not.
+        if ty.contains('f') && size == result {
+            body += &format!(
+                "last{n} = slice(r{n}), slice={{[{}:{size}]}}  one{n} = {ty}[1] constant({{1}})
+                infinite{n} = divide(one{n}, last{n})\n",
+                size - 1
+            );
+            results.push(format!("infinite{n}"));
+        }
+    }
+    let module = format!(
+        "HloModule m, replica_count=4\n{}ENTRY main {{
+        id = u32[] replica-id()  wide = s64[] convert(id)  far = s64[] constant(61)
+        step = s64[] constant(6364136223846793005)  offset = s64[] constant(1442695040888963407)
+        scaled = multiply(wide, step)  seed = add(scaled, offset)
+        odds = f32[4] constant({{1, nan, 2, 3}})  odd = f32[1] dynamic-slice(odds, id), dynamic_slice_sizes={{1}}
+        negative_zero = f32[1] constant({{-0}})
+        {body}ROOT all = tuple({}) }}",
+        String::from_iter(reducers),
+        results.join(", ")
+    );
+    let sandbox = Sandbox::with(&[("m.hlo", &module)]);
+    sandbox.xla_aot(&["run", "m.hlo", "--interpret", "-o", "expected.npz"]).succeeds();
+    sandbox
+}
+
+/// Runs `m.aot`, and demands the bits of `expected.npz`.
+const RUN_EXACTLY: [&str; 5] = ["run", "m.aot", "--expect=expected.npz", "--rtol=0", "--atol=0"];
+
+/// An all-reduce for each way in which a library may differ from HLO.
+fn every_kind_of_reduction() -> Sandbox {
+    let kinds = [
+        ("pred", &["and", "or", "xor", "maximum"][..]),
+        ("s8", &["add", "minimum"]),
+        ("u8", &["multiply", "maximum"]),
+        ("s16", &["add", "and"]),
+        ("s32", &["add", "multiply", "maximum", "or", "subtract"]),
+        ("u32", &["minimum"]),
+        ("s64", &["multiply", "minimum"]),
+        ("u64", &["add", "maximum"]),
+        ("f16", &["add"]),
+        ("bf16", &["add", "multiply"]),
+        ("f32", &["add", "multiply", "maximum"]),
+        ("f64", &["add", "minimum"]),
+        ("c64", &["add", "multiply"]),
+    ];
+    let all_reduce = |ty, op| (ty, 67, 67, format!("all-reduce(X), replica_groups={{}}, to_apply=TYPE_{op}"));
+    collectives(&Vec::from_iter(kinds.iter().flat_map(|(ty, ops)| ops.iter().map(|op| all_reduce(*ty, op)))))
+}
+
+/// Collectives of each size that is lowered differently, among groups that are in order, out of order and uneven.
+fn every_kind_of_collective() -> Sandbox {
+    let (sum, pairs, backwards) = ("to_apply=TYPE_add", "replica_groups={{2,0},{1,3}}", "replica_groups={{3,2,1,0}}");
+    collectives(&[
+        // These three are combined, into a large all-reduce that also has small arrays.
+        ("f32", 5, 5, format!("all-reduce(X), replica_groups={{}}, {sum}")),
+        ("f32", 20001, 20001, format!("all-reduce(X), replica_groups={{}}, {sum}")),
+        ("f32", 6, 6, format!("all-reduce(X), replica_groups={{}}, {sum}")),
+        ("f32", 20001, 20001, "all-reduce(X), replica_groups={}, to_apply=TYPE_maximum".into()),
+        ("s64", 9000, 9000, format!("all-reduce(X), {pairs}, {sum}")),
+        ("s32", 7, 7, format!("all-reduce(X), replica_groups={{{{2}},{{3,0,1}}}}, {sum}")),
+        ("s32", 8, 2, format!("reduce-scatter(X), {backwards}, dimensions={{0}}, {sum}")),
+        ("s32", 12, 3, format!("reduce-scatter(X), {backwards}, dimensions={{0}}, {sum}")),
+        ("f64", 20000, 10000, format!("reduce-scatter(X), {pairs}, dimensions={{0}}, {sum}")),
+        ("s16", 3, 12, format!("all-gather(X), {backwards}, dimensions={{0}}")),
+        ("u8", 5, 20, format!("all-gather(X), {backwards}, dimensions={{0}}")),
+        ("s32", 10000, 20000, format!("all-gather(X), {pairs}, dimensions={{0}}")),
+        ("s32", 8, 8, format!("all-to-all(X), {backwards}, dimensions={{0}}")),
+        ("s32", 9, 9, "collective-permute(X), source_target_pairs={{0,1},{1,2},{2,3}}".into()),
+    ])
+}
+
+/// The distinct lines of the file `log`, in which a library's stand-in or spy has listed its operations.
+fn operations(sandbox: &Sandbox) -> Vec<String> {
+    let log = std::fs::read_to_string(sandbox.path("log")).unwrap();
+    std::fs::remove_file(sandbox.path("log")).unwrap();
+    Vec::from_iter(BTreeSet::from_iter(log.lines().map(str::to_owned)))
+}
+
+fn reductions(operations: &[String]) -> Vec<&str> {
+    operations.iter().map(String::as_str).filter(|operation| operation.contains("reduce")).collect()
+}
+
+#[test]
+fn threads_give_the_results_of_collectives_that_a_library_could_do() {
+    let sandbox = every_kind_of_collective();
+    sandbox.xla_aot(&["compile", "m.hlo"]).succeeds();
+    sandbox.xla_aot(&RUN_EXACTLY).succeeds();
+}
+
+#[test]
+fn the_hooks_of_a_c_program_may_move_bytes_or_reduce() {
+    let module = "HloModule m, replica_count=3
+        sum { a = s32[] parameter(0)  b = s32[] parameter(1)  ROOT r = add(a, b) }
+        ENTRY main { large = s32[20000] parameter(0)  small = s32[5] parameter(1)
+            ROOT totals = (s32[20000], s32[5]) all-reduce(large, small), replica_groups={}, to_apply=sum }";
+    let sandbox = Sandbox::with(&[("total.hlo", module)]);
+    sandbox.xla_aot(&["compile", "total.hlo", "--name=total"]).succeeds();
+    let source = format!("{}/tests/c/exchanges.c", env!("CARGO_MANIFEST_DIR"));
+    let arguments = ["-Wall", "-Itotal.aot", "-o", "program", &source, "total.aot/total.o", "-lm", "-lpthread"];
+    Outcome::of(sandbox.command("cc").args(arguments)).succeeds();
+    assert_eq!(sandbox.shell("./program").succeeds(), "passed\n");
+}
+
 #[test]
 #[cfg(not(feature = "mpi"))]
 fn without_mpi_a_launcher_is_refused() {
@@ -183,6 +321,54 @@ mod mpi {
             command.args((position > 0).then_some(":")).args(["-n", &count.to_string(), BINARY]).args(*arguments);
         }
         Outcome::of(&mut command)
+    }
+
+    /// Runs `m.aot` on four processes, and gives the collectives that they ask of MPI.
+    fn spy_on(sandbox: &Sandbox) -> Vec<String> {
+        let arguments = ["-shared", "-fPIC", "-Wall", "-o", "spy.so", &testdata("mpi_spy.c")];
+        Outcome::of(sandbox.command("mpicc").args(arguments)).succeeds();
+        let mut command = sandbox.command(&format!("{}/scripts/mpirun-local", env!("CARGO_MANIFEST_DIR")));
+        command.args(["-n", "4", "env", "LD_PRELOAD=./spy.so", "MPI_SPY_LOG=log", BINARY]).args(RUN_EXACTLY);
+        Outcome::of(&mut command).succeeds();
+        operations(sandbox)
+    }
+
+    #[test]
+    fn mpi_does_the_collectives_that_it_has() {
+        let sandbox = every_kind_of_collective();
+        sandbox.xla_aot(&["compile", "m.hlo"]).succeeds();
+        // Small arrays are packed. The large sum is one all-reduce, and the large maximum ends in an all-gather.
+        let expected = [
+            "all-gather MPI_UINT8_T[11] among 4",
+            "all-gather MPI_UINT8_T[20004] among 4",
+            "all-gather MPI_UINT8_T[40000] among 2",
+            "all-reduce MPI_FLOAT[11] among 4",
+            "all-reduce MPI_FLOAT[20004] among 4",
+            "all-reduce MPI_UINT32_T[7] among 3",
+            "all-reduce MPI_UINT64_T[9000] among 2",
+            "reduce-scatter MPI_DOUBLE[10000] among 2",
+            "reduce-scatter MPI_UINT32_T[5] among 4",
+        ];
+        assert_eq!(spy_on(&sandbox), expected);
+    }
+
+    #[test]
+    fn mpi_reduces_only_where_it_gives_the_results_of_hlo() {
+        let sandbox = every_kind_of_reduction();
+        sandbox.xla_aot(&["compile", "m.hlo"]).succeeds();
+        let types = [
+            "DOUBLE[67]",
+            "FLOAT[134]",
+            "FLOAT[67]",
+            "INT32_T[67]",
+            "INT64_T[67]",
+            "INT8_T[67]",
+            "UINT16_T[67]",
+            "UINT32_T[67]",
+            "UINT64_T[67]",
+            "UINT8_T[67]",
+        ];
+        assert_eq!(reductions(&spy_on(&sandbox)), types.map(|ty| format!("all-reduce MPI_{ty} among 4")));
     }
 
     #[test]

@@ -58,8 +58,11 @@ typedef struct xla_aot_callback {
   const xla_aot_buffer *operands, *results;
 } xla_aot_callback;
 
+/* The operations of a reduction. */
+enum { XLA_AOT_ADD = 1, XLA_AOT_MULTIPLY, XLA_AOT_MINIMUM, XLA_AOT_MAXIMUM, XLA_AOT_AND, XLA_AOT_OR, XLA_AOT_XOR };
+
 /* One device's share of a collective: it sends a message to each target, and receives one from each source. It may be
-   its own peer. A message is one part of each array. Arithmetic is the model's own work, so only bytes move. */
+   its own peer. A message is one part of each array. Arithmetic is the model's own work, so only bytes need move. */
 typedef struct xla_aot_exchange {
   const char *name;         /* The instruction that it comes from, for error messages. */
   uint64_t signature;       /* The same at both ends of a message, unless the devices' collectives are mismatched. */
@@ -74,6 +77,15 @@ typedef struct xla_aot_exchange {
   const uint32_t *targets, *sources;
   const void *const *sent;  /* The arrays to send, if there are targets. */
   void *const *received;    /* The arrays to fill, if there are sources. Part k of each comes from source k. */
+
+  /* The rest may be ignored. It lets a library reduce on the way, if it does so on all devices for a reducer and type.
+     Such a hook puts the reduction of the sources' messages in part 0 of each array, and identity in its other parts. */
+  size_t reducer;           /* XLA_AOT_ADD or another of those, if the model only reduces the parts. Otherwise 0. */
+  const char *type;         /* HLO's name for the type of every element, such as "f32". */
+  uint64_t identity;        /* The bits of the element that leaves any other unchanged. */
+  size_t is_first_half;     /* A large all-reduce is two exchanges. A hook that reduces does nothing in the first. */
+  size_t operand_count;     /* In the second, for so many of the first arrays, it instead reduces the sources' */
+  const void *const *operands; /* operands, which are as long as all parts, into all parts. */
 } xla_aot_exchange;
 
 #ifdef __cplusplus

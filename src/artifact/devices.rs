@@ -1,8 +1,9 @@
 //! A model for several devices: how its arrays lie across them, and what they exchange.
 
 use super::{Signature, Slice};
-use crate::array::ArrayShape;
+use crate::array::{ArrayShape, ElementType};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// The most devices that a model may have. Each is a thread or a process, and has entries in compiled tables.
 pub const MOST_DEVICES: usize = 1 << 14;
@@ -14,6 +15,9 @@ pub struct Devices {
     pub partitions: usize,
     /// Without them, the devices' arrays are stacked along a new first dimension.
     pub tilings: Option<Tilings>,
+    /// Those that gather or reduce, each in its order. NCCL and MPI make a communicator for each when they load it.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub groups: BTreeSet<Vec<usize>>,
 }
 
 /// How the global arrays are dealt out and put together.
@@ -57,7 +61,12 @@ impl Devices {
         let suits = |(tiling, shape): (&Tiling, &mut ArrayShape)| {
             tiling.is_whole() || tiling.tiles.len() == shape.rank() && tiling.covers(self.count())
         };
+        let is_group = |group: &Vec<usize>| {
+            let members = BTreeSet::from_iter(group.iter().filter(|&&device| device < self.count()));
+            group.len() > 1 && members.len() == group.len()
+        };
         (1..=MOST_DEVICES).contains(&self.count())
+            && self.groups.iter().all(is_group)
             && self.tilings.as_ref().is_none_or(|tilings| {
                 (tilings.parameters.len(), tilings.results.len()) == (local.parameters.len(), local.results.len())
                     && tilings.all().zip(shapes_mut(&mut local.clone())).all(suits)
@@ -172,6 +181,44 @@ impl Route {
     }
 }
 
+/// The operations that a [`Reduction`] may have, with their numbers in `common.h`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reducer {
+    Add = 1,
+    Multiply,
+    Minimum,
+    Maximum,
+    And,
+    Or,
+    Xor,
+}
+
+impl Reducer {
+    pub const ALL: [Self; 7] =
+        [Self::Add, Self::Multiply, Self::Minimum, Self::Maximum, Self::And, Self::Or, Self::Xor];
+}
+
+/// Says that the model only reduces the parts that an exchange receives, so that a library may do that on the way.
+///
+/// A transport is free to ignore it, and move the bytes. The model then reduces in the group's order. Otherwise the
+/// transport puts the reduction of the members' messages in the first part and `identity` in the others, and the same
+/// kernels pass it on unchanged. So one program serves every transport.
+///
+/// A large all-reduce is two exchanges, of which the first scatters and the second gathers. A transport that reduces
+/// skips the first, and in the second reduces [`Exchange::operands`] straight into all parts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reduction {
+    pub reducer: Reducer,
+    /// Of every array. Complex numbers that are added count as pairs of reals.
+    #[serde(rename = "type")]
+    pub ty: ElementType,
+    /// The bits of the element that leaves any other unchanged.
+    pub identity: u64,
+    /// Whether this is the first exchange of two.
+    pub is_first_half: bool,
+}
+
 /// The one thing that devices do together: each sends a message to its targets, and receives one from its sources.
 /// A message is one part of each array. Every collective is made of these, with its arithmetic in ordinary kernels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -197,9 +244,25 @@ pub struct Exchange {
     pub received: Vec<Slice>,
     /// Room for the address of each array, which the CPU's hook is given.
     pub table: Slice,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reduction: Option<Reduction>,
+    /// In the second half of an all-reduce, what the first half sent. They go with the first arrays, and each is as
+    /// long as all parts of its array. Only a transport that reduces reads them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operands: Vec<Slice>,
 }
 
 impl Exchange {
+    /// The groups for which it is an all-gather, an all-reduce or a reduce-scatter.
+    #[cfg(feature = "compiler")]
+    pub fn collective_groups(&self) -> impl Iterator<Item = &Vec<usize>> {
+        let groups = match &self.route {
+            Route::Groups(groups) if !self.is_split || self.reduction.is_some() => &groups[..],
+            _ => &[],
+        };
+        groups.iter().filter(|group| group.len() > 1)
+    }
+
     pub fn targets(&self, device: usize) -> Vec<usize> {
         if self.sent.is_empty() { Vec::new() } else { self.route.targets(device) }
     }

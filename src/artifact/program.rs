@@ -128,7 +128,8 @@ impl Step {
             Self::Copy { from, to } => vec![from, to],
             Self::Seed { to } | Self::DeviceNumber { to } => vec![to],
             Self::StartExchange(exchange) => {
-                exchange.sent.iter_mut().chain(&mut exchange.received).chain([&mut exchange.table]).collect()
+                let Exchange { sent, operands, received, table, .. } = &mut **exchange;
+                sent.iter_mut().chain(operands).chain(received).chain([table]).collect()
             }
             Self::EndExchange { .. } => Vec::new(),
             Self::Receive { arrays, .. } | Self::Send { arrays, .. } => {

@@ -2,7 +2,7 @@
 
 use super::signature;
 use crate::array::Array;
-use crate::artifact::{Dimension, Entry, Hook, Input, Signature, Variant, is_symbolic, symbolic_shape};
+use crate::artifact::{Dimension, Entry, Hook, Input, Signature, Step, Variant, is_symbolic, symbolic_shape};
 use crate::hlo::Module;
 use crate::import::{self, ImportOptions, Source};
 use crate::passes;
@@ -95,6 +95,12 @@ impl Outline {
         for (entry, parts) in entries.iter_mut().zip(self.variants) {
             entry.callbacks = Hook::all(&routines[first].steps);
             entry.work = routines[first].work.clone();
+            if let Some(devices) = &mut entry.devices {
+                for step in Step::all(&routines[first].steps) {
+                    let Step::StartExchange(exchange) = step else { continue };
+                    devices.groups.extend(exchange.collective_groups().cloned());
+                }
+            }
             for ((dimensions, bounded), routine) in parts.into_iter().zip(first..) {
                 let ranges = entry.ranges.as_ref().expect("only a module with ranges has variants");
                 let variant = Variant::new(dimensions, &bounded, ranges, arena_bytes(routine));

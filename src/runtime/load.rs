@@ -8,6 +8,7 @@ use super::device::Device;
 use super::load_options::LoadOptions;
 use crate::artifact::{Artifact, TargetManifest};
 use anyhow::{Result, ensure};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// A CUDA artifact on the host runs in the emulator. A model for several devices needs its rank's communicator.
@@ -17,11 +18,17 @@ pub fn load_backend(
     options: &LoadOptions,
     communicator: Option<Arc<Communicator>>,
 ) -> Result<Box<dyn Backend>> {
-    match &artifact.manifest.target {
+    let backend = match &artifact.manifest.target {
         TargetManifest::Cpu(manifest) => {
             ensure!(device.gpu().is_none(), "the device is a GPU, but the model is compiled for the CPU");
-            Ok(Box::new(CpuBackend::load(artifact, manifest, options, communicator)?))
+            Box::new(CpuBackend::load(artifact, manifest, options, communicator.clone())?)
         }
-        TargetManifest::Cuda(manifest) => cuda::load(artifact, manifest, device, communicator),
+        TargetManifest::Cuda(manifest) => cuda::load(artifact, manifest, device, communicator.clone())?,
+    };
+    if let Some(communicator) = communicator {
+        let devices = artifact.manifest.entries.iter().flat_map(|entry| &entry.devices);
+        let groups = BTreeSet::from_iter(devices.flat_map(|devices| devices.groups.iter().cloned()));
+        communicator.join_groups(&Vec::from_iter(groups))?;
     }
+    Ok(backend)
 }

@@ -109,6 +109,15 @@ pub fn exchange(operands: &[&Shape], spec: &ExchangeSpec, declared: Option<&Shap
             arrays::<0>(operands).and(declared.ok_or("the result's shape must be given".into()))?.clone()
         }
         ExchangeKind::Send => all_arrays(operands).map(|_| Shape::Tuple(Vec::new()))?,
-        _ => Shape::Tuple(all_arrays(operands)?.into_iter().map(|sent| spec.received(sent).into()).collect()),
+        _ => {
+            let mut received = Vec::from_iter(all_arrays(operands)?.into_iter().map(|sent| spec.received(sent).into()));
+            // The second half of an all-reduce ends its operands with those of the first half, which it does not send.
+            if let (ExchangeKind::Gather, Some(Shape::Tuple(results))) = (spec.kind, declared) {
+                received.truncate(results.len());
+                let mut unsent = operands[received.len()..].iter().enumerate();
+                require!(unsent.all(|(k, &whole)| received.get(k) == Some(whole)), "an operand has no result");
+            }
+            Shape::Tuple(received)
+        }
     })
 }

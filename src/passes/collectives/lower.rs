@@ -1,6 +1,7 @@
 //! Turns collectives into exchanges, which only move bytes. Layouts and reductions become ordinary HLO round them.
 //!
-//! So any type and reducer work on any communicator, and a sum is taken in the order of its group on all of them.
+//! So any type and reducer work on any transport. The exchanges of a plain reduction also name their reducer, which
+//! lets NCCL or MPI reduce on the way; see [`crate::artifact::Reduction`].
 
 use super::on_this_device;
 use crate::array::{ArrayShape, ElementType, Shape};
@@ -31,14 +32,14 @@ pub fn collective(b: &mut Builder, spec: &CollectiveSpec, operands: &[InstId], r
     let (groups, name) = (&spec.groups, spec.kind.name());
     let members = groups.first().map_or(0, Vec::len) as i64;
     let results: Vec<InstId> = match (spec.kind, spec.dim) {
-        (CollectiveKind::AllReduce, _) => Reduction::of(b, spec).all_reduce(b, operands),
+        (CollectiveKind::AllReduce, _) => Reduction::of(b, spec, operands).all_reduce(b, operands),
         (CollectiveKind::AllGather, Some(dim)) => {
             let gathered = among_groups(b, ExchangeKind::Gather, groups, name, operands);
             gathered.into_iter().map(|parts| join(b, parts, dim)).collect()
         }
         (CollectiveKind::ReduceScatter, Some(dim)) => {
             let parts: Vec<InstId> = operands.iter().map(|&operand| split(b, operand, dim, members)).collect();
-            Reduction::of(b, spec).scatter(b, &parts)
+            Reduction::of(b, spec, operands).scatter(b, &parts)
         }
         (CollectiveKind::AllToAll, Some(dim)) => {
             let parts = split(b, operands[0], dim, members);
@@ -106,14 +107,26 @@ pub fn among_groups(
     kind: ExchangeKind,
     groups: &[Vec<i64>],
     purpose: &str,
+    sent: &[InstId],
+) -> Vec<InstId> {
+    with_operands(b, kind, groups, purpose, sent, &[])
+}
+
+/// As [`among_groups`], for an exchange that may have [operands](crate::artifact::Exchange::operands).
+fn with_operands(
+    b: &mut Builder,
+    kind: ExchangeKind,
+    groups: &[Vec<i64>],
+    purpose: &str,
+    sent: &[InstId],
     operands: &[InstId],
 ) -> Vec<InstId> {
     let spec = ExchangeSpec { kind, groups: groups.to_vec(), channel: None, purpose: purpose.into() };
-    let shapes: Vec<ArrayShape> = operands.iter().map(|&operand| spec.received(b.array(operand))).collect();
+    let shapes: Vec<ArrayShape> = sent.iter().map(|&array| spec.received(b.array(array))).collect();
     if groups.iter().all(|group| group.len() == 1) {
-        return operands.iter().zip(&shapes).map(|(&operand, shape)| b.reshape(operand, &shape.dims)).collect();
+        return sent.iter().zip(&shapes).map(|(&array, shape)| b.reshape(array, &shape.dims)).collect();
     }
-    exchange(b, spec, operands, &shapes)
+    exchange(b, spec, &[sent, operands].concat(), &shapes)
 }
 
 /// A device that is no target gets zeros.
@@ -153,15 +166,26 @@ struct Reduction<'a> {
     groups: &'a [Vec<i64>],
     combiner: ComputationId,
     plain: Option<PlainCombiner>,
+    /// Whether it is one operation on elements of one of the types that libraries know.
+    suits_libraries: bool,
     purpose: String,
 }
 
 impl<'a> Reduction<'a> {
-    fn of(b: &Builder, spec: &'a CollectiveSpec) -> Self {
+    fn of(b: &Builder, spec: &'a CollectiveSpec, operands: &[InstId]) -> Self {
+        use ElementType::*;
         let combiner = spec.combiner.expect("a verified reduction");
+        let (plain, ty) = (PlainCombiner::of(&b.module[combiner]), b.ty(operands[0]));
+        let suits = |PlainCombiner(op)| match ty {
+            Pred | S8 | S16 | S32 | S64 | U8 | U16 | U32 | U64 | F16 | Bf16 | F32 | F64 => true,
+            C64 | C128 => op == BinaryOp::Add,
+            _ => false,
+        };
+        let suits_libraries = plain.is_some_and(suits) && operands.iter().all(|&operand| b.ty(operand) == ty);
         let root = &b.module[combiner][b.module[combiner].root];
-        let purpose = format!("{} {}", spec.kind.name(), root.op.name());
-        Self { groups: &spec.groups, combiner, plain: PlainCombiner::of(&b.module[combiner]), purpose }
+        let purpose =
+            format!("{} {}{}", spec.kind.name(), if suits_libraries { "" } else { "ordered " }, root.op.name());
+        Self { groups: &spec.groups, combiner, plain, suits_libraries, purpose }
     }
 
     fn is_even(&self) -> bool {
@@ -173,23 +197,26 @@ impl<'a> Reduction<'a> {
         let bytes = |operand: InstId| b.array(operand).byte_size();
         let is_large = operands.iter().copied().map(bytes).sum::<usize>() >= TWO_STEP_BYTES;
         let scatters = is_large && members > 2 && self.is_even();
-        let scattered: Vec<usize> =
-            (0..operands.len()).filter(|&index| scatters && bytes(operands[index]) >= SCATTERED_ARRAY_BYTES).collect();
+        let (scattered, whole): (Vec<usize>, Vec<usize>) =
+            (0..operands.len()).partition(|&index| scatters && bytes(operands[index]) >= SCATTERED_ARRAY_BYTES);
 
         let parts: Vec<InstId> = scattered.iter().map(|&index| padded_parts(b, operands[index], members)).collect();
-        let mut sent = operands.to_vec();
-        scattered.iter().zip(self.scatter(b, &parts)).for_each(|(&index, part)| sent[index] = part);
-        let gathered = among_groups(b, ExchangeKind::Gather, self.groups, &self.purpose, &sent);
-        let finish = |(index, gathered): (usize, InstId)| {
-            if scattered.binary_search(&index).is_err() {
-                return self.fold(b, gathered);
-            }
+        let mut sent = self.scatter(b, &parts);
+        sent.extend(whole.iter().map(|&index| operands[index]));
+        let unreduced = if self.suits_libraries { &parts[..] } else { &[] };
+        let mut gathered = with_operands(b, ExchangeKind::Gather, self.groups, &self.purpose, &sent, unreduced);
+
+        let mut results = operands.to_vec();
+        for (&index, terms) in whole.iter().zip(gathered.split_off(scattered.len())) {
+            results[index] = self.fold(b, terms);
+        }
+        for (&index, parts) in scattered.iter().zip(gathered) {
             let shape = b.array(operands[index]).clone();
-            let padded = b.reshape(gathered, &[b.array(gathered).element_count()]);
+            let padded = b.reshape(parts, &[b.array(parts).element_count()]);
             let elements = b.slice_in_dim(padded, 0, 0, shape.element_count());
-            b.reshape(elements, &shape.dims)
-        };
-        gathered.into_iter().enumerate().map(finish).collect()
+            results[index] = b.reshape(elements, &shape.dims);
+        }
+        results
     }
 
     /// Reduces each array's part `k` on member `k`.

@@ -18,6 +18,7 @@ use std::sync::Arc;
 pub fn devices(module: &Module) -> Result<Option<Devices>, Diagnostics> {
     let grid = Grid::of(module)?;
     Ok((grid.count() > 1).then(|| Devices {
+        groups: Default::default(),
         replicas: grid.replicas as usize,
         partitions: grid.partitions as usize,
         tilings: grid.is_global.then(|| edge_tilings(module)),

@@ -50,7 +50,7 @@ impl<'a> Frame<'a> {
 
     pub(super) fn start_exchange(&mut self, id: InstId, step: &'a Exchange) -> Result<()> {
         let sent = self.values.arrays_of_all(&self.computation[id].operands);
-        self.memory.expect(&step.sent, &sent).context("what it sends")?;
+        self.memory.expect(&[&step.sent[..], &step.operands].concat(), &sent).context("what it sends")?;
         let partial: Vec<SymbolicValue> =
             self.values.arrays(id).iter().map(|value| self.audit.source.fresh(value.bytes())).collect();
         self.memory.write(&step.received, &partial).context("what it receives")?;
@@ -63,7 +63,9 @@ impl<'a> Frame<'a> {
     pub(super) fn end_exchange(&mut self, exchange_id: u64) -> Result<()> {
         let InFlight { inst, step, partial } = self.in_flight.remove(&exchange_id).context("it has not started")?;
         let sent = self.values.arrays_of_all(&self.computation[inst].operands);
-        self.memory.expect(&step.sent, &sent).context("what it sends was written meanwhile")?;
+        self.memory
+            .expect(&[&step.sent[..], &step.operands].concat(), &sent)
+            .context("what it sends was written meanwhile")?;
         self.memory.expect(&step.received, &partial).context("what it receives was written meanwhile")?;
         self.memory.write(&step.received, &self.values.arrays(inst))
     }

@@ -1,8 +1,14 @@
 //! One rank's interface to the others: the exchanges of its model, and the runtime's own all-gather and barrier.
 
+use super::collective::{Buffers, Collective, Operation};
 use super::progress::{END_OF_PROGRAM, ProgressEngine};
 use super::transport::{COLLECTIVE_CHANNEL, Envelope, Message, Segment, Transfer, Transport};
+use crate::artifact::Reduction;
 use anyhow::{Context, Result, ensure};
+use rustc_hash::FxBuildHasher;
+use std::any::Any;
+use std::hash::BuildHasher;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -33,6 +39,9 @@ pub struct ExchangeStart<'a> {
     pub sent: &'a [u64],
     /// The address of each array that is received into.
     pub received: &'a [u64],
+    pub reduction: Option<Reduction>,
+    /// The address of each.
+    pub operands: &'a [u64],
 }
 
 impl ExchangeStart<'_> {
@@ -43,7 +52,53 @@ impl ExchangeStart<'_> {
         Message { peer, segments: arrays.iter().zip(self.part_bytes).map(segment).collect() }
     }
 
-    fn transfer(&self, envelope: Envelope) -> Transfer {
+    /// The library's operation that can do this exchange, if there is one.
+    fn operation(&self, transport: &dyn Transport) -> Option<Operation> {
+        if self.channel != COLLECTIVE_CHANNEL || self.targets != self.sources {
+            return None;
+        }
+        let reducing = self.reduction.map(|reduction| match self.is_split && !reduction.is_first_half {
+            true => Operation::ReduceScatter(reduction),
+            false => Operation::AllReduce(reduction),
+        });
+        let mut operations = reducing.into_iter().chain((!self.is_split).then_some(Operation::AllGather));
+        operations.find(|&operation| transport.offers(operation, &self.sources, self.part_bytes))
+    }
+
+    /// The memory that `operation` works on for the array of that number.
+    fn buffers(&self, operation: Operation, array: usize) -> Buffers {
+        let part = self.part_bytes[array] as usize;
+        let whole = part * self.sources.len();
+        let (from, sent, received) = match (operation, self.operands.get(array)) {
+            (Operation::AllGather, _) => (self.sent[array], part, whole),
+            (Operation::AllReduce(_), Some(&operand)) => (operand, whole, whole),
+            (Operation::AllReduce(_), None) => (self.sent[array], part, part),
+            (Operation::ReduceScatter(_), _) => (self.sent[array], whole, part),
+        };
+        Buffers {
+            sent: Segment { address: from, bytes: sent },
+            received: Segment { address: self.received[array], bytes: received },
+            padding: Segment { address: self.received[array] + received as u64, bytes: whole - received },
+        }
+    }
+
+    fn transfer(&self, envelope: Envelope, transport: &dyn Transport) -> Transfer {
+        let envelope = Envelope { channel: self.channel, is_on_host: false, ..envelope };
+        match self.operation(transport) {
+            None => self.point_to_point(envelope),
+            Some(Operation::AllReduce(Reduction { is_first_half: true, .. })) => {
+                Transfer { envelope, sends: Vec::new(), receives: Vec::new(), collective: None }
+            }
+            Some(operation) => {
+                let arrays = (0..self.part_bytes.len()).map(|array| self.buffers(operation, array)).collect();
+                let collective = Some(Collective { operation, group: self.sources.clone(), arrays });
+                let messages = Vec::from_iter(self.sources.iter().copied().map(Message::empty));
+                Transfer { envelope, sends: messages.clone(), receives: messages, collective }
+            }
+        }
+    }
+
+    fn point_to_point(&self, envelope: Envelope) -> Transfer {
         let send = |(k, &peer)| self.message(peer, self.sent, if self.is_split { k } else { 0 });
         let receive = |(k, &peer)| self.message(peer, self.received, k);
         let mut sends: Vec<_> = self.targets.iter().enumerate().map(send).collect();
@@ -51,19 +106,24 @@ impl ExchangeStart<'_> {
         // Where data goes only one way, as in a permute, an empty message goes the other, so that both ends see a
         // mismatch.
         if self.channel == COLLECTIVE_CHANNEL && self.targets != self.sources {
-            let empty = |&peer: &usize| Message { peer, segments: Vec::new() };
+            let empty = |&peer: &usize| Message::empty(peer);
             sends.extend(self.sources.iter().filter(|peer| !self.targets.contains(peer)).map(empty));
             receives.extend(self.targets.iter().filter(|peer| !self.sources.contains(peer)).map(empty));
         }
-        Transfer { envelope: Envelope { channel: self.channel, is_on_host: false, ..envelope }, sends, receives }
+        Transfer { envelope, sends, receives, collective: None }
     }
 }
+
+/// Holds what the ranks of one model in this process have in common, for a transport that needs such a thing.
+pub type ProcessState = Arc<OnceLock<Arc<dyn Any + Send + Sync>>>;
 
 pub struct Communicator {
     pub rank: usize,
     /// The number of ranks.
     pub size: usize,
     timeout: Duration,
+    process_state: ProcessState,
+    has_groups: AtomicBool,
     /// Emptied when the communicator is dropped, which tells the progress thread to end.
     engine: Arc<Mutex<Option<ProgressEngine>>>,
     /// Started by the first exchange that overlaps with kernels.
@@ -75,9 +135,23 @@ fn lock(engine: &Mutex<Option<ProgressEngine>>) -> MutexGuard<'_, Option<Progres
 }
 
 impl Communicator {
-    pub fn new(transport: Box<dyn Transport>, rank: usize, size: usize, timeout: Duration) -> Self {
+    pub fn new(
+        transport: Box<dyn Transport>,
+        rank: usize,
+        size: usize,
+        timeout: Duration,
+        process_state: ProcessState,
+    ) -> Self {
         let engine = Arc::new(Mutex::new(Some(ProgressEngine::new(transport))));
-        Self { rank, size, timeout, engine, progress_thread: OnceLock::new() }
+        Self {
+            rank,
+            size,
+            timeout,
+            process_state,
+            has_groups: AtomicBool::new(false),
+            engine,
+            progress_thread: OnceLock::new(),
+        }
     }
 
     fn with_engine<T>(&self, act: impl FnOnce(&mut ProgressEngine) -> T) -> T {
@@ -90,6 +164,26 @@ impl Communicator {
         let mut engine = slot.take().expect("a live communicator");
         engine.transport = wrap(engine.transport);
         *slot = Some(engine);
+    }
+
+    /// The same value for each of the model's ranks in this process.
+    pub fn process_state<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
+        self.process_state.get_or_init(|| Arc::new(T::default())).clone().downcast().expect("state of one type")
+    }
+
+    /// Readies the transport for collectives among these groups. Every rank calls this once, within a call.
+    pub fn join_groups(&self, groups: &[Vec<usize>]) -> Result<()> {
+        let Some(own) = self.with_engine(|engine| engine.transport.invite(groups))? else { return Ok(()) };
+        // This also shows that every rank has come with the same groups, which a library would wait for without a limit.
+        let signature = FxBuildHasher.hash_one(groups).max(ALL_GATHER + 1);
+        let invitations = self.gather_any_lengths("the forming of groups", signature, &own)?;
+        self.has_groups.store(!groups.is_empty(), Ordering::Relaxed);
+        self.with_engine(|engine| engine.transport.join(groups, &invitations))
+    }
+
+    /// Whether the model has groups, and the transport has collectives for them.
+    pub fn has_groups(&self) -> bool {
+        self.has_groups.load(Ordering::Relaxed)
     }
 
     /// Does `work` as the next call, as every other rank must. If it fails here, the call is aborted on all of them.
@@ -107,7 +201,8 @@ impl Communicator {
         let peers_exist = exchange.targets.iter().chain(&exchange.sources).all(|&peer| peer < self.size);
         ensure!(peers_exist, "{} involves a device that does not exist", exchange.name);
         self.with_engine(|engine| {
-            let transfer = exchange.transfer(engine.next_envelope(exchange.name, exchange.signature));
+            let envelope = engine.next_envelope(exchange.name, exchange.signature);
+            let transfer = exchange.transfer(envelope, &*engine.transport);
             // SAFETY: the caller's promise.
             unsafe { engine.start(exchange.id, transfer) }.with_context(|| exchange.name.to_owned())
         })?;
@@ -146,7 +241,8 @@ impl Communicator {
         let receive = |(peer, bytes): (usize, &mut Vec<u8>)| Message { peer, segments: vec![Segment::of_mut(bytes)] };
         let receives = all.iter_mut().enumerate().map(receive).collect();
         self.with_engine(|engine| {
-            let transfer = Transfer { envelope: engine.next_envelope(name, signature), sends, receives };
+            let transfer =
+                Transfer { envelope: engine.next_envelope(name, signature), sends, receives, collective: None };
             // SAFETY: the buffers outlive the transfer, which ends or is aborted here.
             let started = unsafe { engine.start(RUNTIME_ID, transfer) };
             started.and_then(|()| engine.end(RUNTIME_ID, self.timeout)).inspect_err(|error| engine.abort(error))

@@ -1,8 +1,11 @@
 //! Moves data between the ranks of a model for several devices.
 //!
 //! The compiler lowers every collective to ordinary kernels and *exchanges*. In an exchange each rank sends a message
-//! to its targets and receives one from each of its sources; it does no arithmetic. So this is a small point-to-point
-//! library in the manner of MPI, which also turns a mismatch or a missing rank into an error, where MPI would hang.
+//! to its targets and receives one from each of its sources. So this is a small point-to-point library in the manner
+//! of MPI, which also turns a mismatch or a missing rank into an error, where MPI would hang.
+//!
+//! An exchange that amounts to an all-gather, an all-reduce or a reduce-scatter goes to the library's own
+//! [`Collective`], if the transport has one. Its messages are then empty, but are still sent and matched first.
 //!
 //! # Layers
 //!
@@ -21,7 +24,7 @@
 //! dyn Transport                 transport.rs      moves Packets and bytes
 //!   ├─ ThreadTransport          threads.rs        the ranks are threads of one process
 //!   ├─ MpiTransport             mpi/              each rank is a process
-//!   └─ NcclTransport            cuda/nccl.rs      GPUs; wraps one of the other two, which still carries its packets
+//!   └─ NcclTransport            cuda/nccl/        GPUs; wraps one of the other two, which still carries its packets
 //! ```
 //!
 //! # One exchange
@@ -52,6 +55,7 @@
 //!
 //! Messages to the user say "device" for a rank.
 
+mod collective;
 mod communicator;
 #[cfg(feature = "mpi")]
 mod mpi;
@@ -61,6 +65,7 @@ mod threads;
 mod transport;
 mod world;
 
+pub use collective::{Buffers, Collective, Operation};
 pub use communicator::{Communicator, ExchangeStart};
 pub use options::{CollectiveOptions, available_cpus};
 pub use progress::{PeerFailed, list_devices};

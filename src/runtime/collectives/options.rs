@@ -1,6 +1,6 @@
 //! Whether the ranks are threads or processes, and how long they wait for each other.
 
-use super::communicator::Communicator;
+use super::communicator::{Communicator, ProcessState};
 use super::threads::ThreadTransport;
 use super::world::World;
 use std::num::NonZeroUsize;
@@ -32,10 +32,13 @@ impl Default for CollectiveOptions {
 impl CollectiveOptions {
     /// The communicators of this process's ranks, in order, for a model with `size` ranks.
     pub fn connect(&self, size: usize) -> Vec<Communicator> {
+        let state = ProcessState::default();
         match &self.world {
-            Some(world) => vec![Communicator::new(world.transport(), world.rank, world.size, self.timeout)],
+            Some(world) => vec![Communicator::new(world.transport(), world.rank, world.size, self.timeout, state)],
             None => (ThreadTransport::connect(size, size <= available_cpus().get()).into_iter().enumerate())
-                .map(|(rank, transport)| Communicator::new(Box::new(transport), rank, size, self.timeout))
+                .map(|(rank, transport)| {
+                    Communicator::new(Box::new(transport), rank, size, self.timeout, state.clone())
+                })
                 .collect(),
         }
     }

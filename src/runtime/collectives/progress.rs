@@ -107,9 +107,13 @@ impl ProgressEngine {
     /// # Safety
     /// As for [`Transport::post_sends`], until `end` or `abort`.
     pub unsafe fn start(&mut self, id: u64, transfer: Transfer) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.transport.post_sends(&transfer) }?;
-        let state = State::Matching(transfer.receives.iter().map(|_| None).collect());
+        let state = if transfer.sends.is_empty() && transfer.receives.is_empty() {
+            State::Complete
+        } else {
+            // SAFETY: the caller's promise.
+            unsafe { self.transport.post_sends(&transfer) }?;
+            State::Matching(transfer.receives.iter().map(|_| None).collect())
+        };
         self.pending.push(Pending { id, transfer, state });
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! The interface that threads, MPI and NCCL each provide, and what passes through it.
 
+use super::collective::{Collective, Operation};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::ptr;
@@ -14,11 +15,30 @@ const SPIN: Duration = Duration::from_millis(2);
 /// How long it then sleeps between polls. This is Linux's default timer slack, so a shorter sleep would gain little.
 const NAP: Duration = Duration::from_micros(50);
 
-/// One rank's connection to all the others, and to itself. No method waits for a peer but `back_off`.
+/// One rank's connection to all the others, and to itself. No method waits for a peer but `join` and
+/// `back_off`.
 ///
 /// A transfer goes through `post_sends`, then `post_receives` once `poll` has given a request from each of its sources,
 /// and then `is_complete` until that is true.
 pub trait Transport: Send {
+    /// What this rank must tell all others before they [join](Transport::join) these groups. None if the transport has
+    /// no collectives of its own, and so no use for groups.
+    fn invite(&mut self, _groups: &[Vec<usize>]) -> Result<Option<Vec<u8>>> {
+        Ok(None)
+    }
+
+    /// Makes the library's communicator for each group that this rank is in, given every rank's invitation. All ranks
+    /// have come this far, and have the same groups.
+    fn join(&mut self, _groups: &[Vec<usize>], _invitations: &[Vec<u8>]) -> Result<()> {
+        Ok(())
+    }
+
+    /// Whether its library does that among that group, on arrays with such parts, and with HLO's results but for the
+    /// order of a sum. All members must answer alike. For an all-reduce, the parts must not matter.
+    fn offers(&self, _operation: Operation, _group: &[usize], _part_bytes: &[u64]) -> bool {
+        false
+    }
+
     /// Gives each peer of `transfer.sends` a [`SendRequest`].
     ///
     /// # Safety
@@ -29,7 +49,8 @@ pub trait Transport: Send {
     /// The next packet that has come, after its sender's rank. Those of one sender keep their order.
     fn poll(&mut self) -> Result<Option<(usize, Packet)>>;
 
-    /// Starts to fill `transfer.receives`, given the request that matches each.
+    /// Starts to fill `transfer.receives`, given the request that matches each, and starts any collective. So a library
+    /// is given only collectives that all members have agreed on, and in the same order on each.
     ///
     /// # Safety
     /// The transfer's sends were posted, and the requests came from this transport in the current call.
@@ -62,6 +83,8 @@ pub struct Transfer {
     pub envelope: Envelope,
     pub sends: Vec<Message>,
     pub receives: Vec<Message>,
+    /// One that the transport [offers](Transport::offers). It moves the data, and the messages are empty.
+    pub collective: Option<Collective>,
 }
 
 /// The data that goes to one peer, or comes from it: a segment for each array of the exchange.
@@ -146,6 +169,10 @@ impl Segment {
 }
 
 impl Message {
+    pub fn empty(peer: usize) -> Self {
+        Self { peer, segments: Vec::new() }
+    }
+
     pub fn bytes(&self) -> usize {
         self.segments.iter().map(|segment| segment.bytes).sum()
     }

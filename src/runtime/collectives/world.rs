@@ -30,7 +30,7 @@ cfg_select! {
             }
 
             pub(super) fn transport(&self) -> Box<dyn Transport> {
-                Box::new(super::mpi::MpiTransport::new(self.size))
+                Box::new(super::mpi::MpiTransport::new(&self.session))
             }
 
             /// For the thread that joined, once every model is dropped.

@@ -1,7 +1,7 @@
 //! The structs of `artifact/common.h`, and hooks that lead to a [`HostIo`] and a [`Communicator`].
 
 use crate::array::{Array, ArrayShape, ElementType};
-use crate::artifact::{self, CallbackKind, Location};
+use crate::artifact::{self, CallbackKind, Location, Reducer, Reduction};
 use crate::runtime::buffer;
 use crate::runtime::collectives::{Communicator, ExchangeStart};
 use crate::runtime::host_io::HostIo;
@@ -37,6 +37,27 @@ struct Exchange {
     sources: *const u32,
     sent: *const u64,
     received: *const u64,
+}
+
+/// The whole struct, which an object has if its manifest lists groups. An earlier one ends with `base`.
+#[repr(C)]
+struct ReducingExchange {
+    base: Exchange,
+    reducer: usize,
+    ty: *const c_char,
+    identity: u64,
+    is_first_half: usize,
+    operand_count: usize,
+    operands: *const u64,
+}
+
+impl ReducingExchange {
+    fn reduction(&self) -> Option<Reduction> {
+        let reducer = Reducer::ALL.into_iter().find(|&reducer| reducer as usize == self.reducer)?;
+        // SAFETY: only an object makes an exchange, and with a reducer it gives a terminated name.
+        let ty = ElementType::from_name(unsafe { CStr::from_ptr(self.ty) }.to_str().ok()?)?;
+        Some(Reduction { reducer, ty, identity: self.identity, is_first_half: self.is_first_half != 0 })
+    }
 }
 
 #[repr(C)]
@@ -75,7 +96,7 @@ pub struct Options {
     host_send: Hook,
     custom_call_failed: unsafe extern "C" fn(*mut c_void, *const c_char, *const c_char),
     device: usize,
-    start_exchange: unsafe extern "C" fn(*mut c_void, &Exchange) -> c_int,
+    start_exchange: unsafe extern "C" fn(*mut c_void, *const Exchange) -> c_int,
     end_exchange: unsafe extern "C" fn(*mut c_void, u64) -> c_int,
     callback: unsafe extern "C" fn(*mut c_void, &Callback) -> c_int,
 }
@@ -205,10 +226,11 @@ unsafe extern "C" fn callback(context: *mut c_void, call: &Callback) -> c_int {
 
 const NO_PEERS: &str = "the model exchanges data, but its manifest has no devices";
 
-unsafe extern "C" fn start_exchange(context: *mut c_void, exchange: &Exchange) -> c_int {
+unsafe extern "C" fn start_exchange(context: *mut c_void, pointer: *const Exchange) -> c_int {
     // SAFETY: the object passes the options' context, and lists of the lengths that the exchange gives. Its plan keeps
     // the arrays until the end, and the call's memory outlives a failure.
     unsafe {
+        let exchange = &*pointer;
         let peers = |list, count| slice::from_raw_parts(list, count).iter().map(|&peer: &u32| peer as usize).collect();
         let arrays = |list, peers: usize| slice::from_raw_parts(list, if peers > 0 { exchange.array_count } else { 0 });
         let start = ExchangeStart {
@@ -223,8 +245,18 @@ unsafe extern "C" fn start_exchange(context: *mut c_void, exchange: &Exchange) -
             sources: peers(exchange.sources, exchange.source_count),
             sent: arrays(exchange.sent, exchange.target_count),
             received: arrays(exchange.received, exchange.source_count),
+            reduction: None,
+            operands: &[],
         };
-        with_host(context, |host| host.communicator.context(NO_PEERS)?.start(&start))
+        with_host(context, |host| {
+            let communicator = host.communicator.context(NO_PEERS)?;
+            if !communicator.has_groups() {
+                return communicator.start(&start);
+            }
+            let whole = &*pointer.cast::<ReducingExchange>();
+            let operands = slice::from_raw_parts(whole.operands, whole.operand_count);
+            communicator.start(&ExchangeStart { reduction: whole.reduction(), operands, ..start })
+        })
     }
 }
 

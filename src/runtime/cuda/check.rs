@@ -1,5 +1,6 @@
 //! Proves, before anything runs, that a host program stays within its memory and writes only what it may.
 
+use crate::array::ElementType;
 use crate::artifact::{
     CUDA_ALIGNMENT, Callee, CudaBuild, CudaKernel, Entry, Exchange, Manifest, Matmul, Route, Signature, Slice, Space,
     Step, Transfer,
@@ -103,7 +104,7 @@ impl Checker<'_> {
     }
 
     fn exchange(&self, exchange: &Exchange) -> Result<()> {
-        let Exchange { part_bytes, sent, received, .. } = exchange;
+        let Exchange { part_bytes, sent, received, operands, .. } = exchange;
         ensure!(
             [sent, received].iter().all(|arrays| [0, part_bytes.len()].contains(&arrays.len())),
             "an exchange lacks arrays"
@@ -118,6 +119,9 @@ impl Checker<'_> {
             .iter()
             .zip(part_bytes)
             .try_for_each(|(slice, bytes)| self.write(slice, bytes.saturating_mul(parts)))?;
+        operands.iter().zip(part_bytes).try_for_each(|(slice, bytes)| self.read(slice, bytes.saturating_mul(parts)))?;
+        let splits_elements = |ty: ElementType| part_bytes.iter().any(|bytes| bytes % ty.bytes() as u64 != 0);
+        ensure!(!exchange.reduction.is_some_and(|it| splits_elements(it.ty)), "a reduction has part of an element");
         self.has_peers()
     }
 

@@ -2,8 +2,8 @@
 
 use crate::artifact::{Architecture, Artifact, CudaBuild, CudaKernel, CudaManifest};
 use crate::error::MachineLacks;
-use crate::runtime::device::gpu::Context;
 use crate::runtime::device::gpu::status::{Status, describe, warn_of};
+use crate::runtime::device::gpu::{Context, launch_lock};
 use anyhow::{Context as _, Result, bail};
 use cudarc::driver::result::{self as cu, DriverError};
 use cudarc::driver::sys::{self, CUresult};
@@ -105,6 +105,7 @@ impl Modules {
 
 impl Drop for Modules {
     fn drop(&mut self) {
+        let _shared = launch_lock::shared();
         for &module in &self.loaded {
             // SAFETY: the module is loaded, and its functions go with `self`.
             let unload = |()| unsafe { cu::module::unload(module) }.to("unload the kernels");

@@ -3,6 +3,7 @@
 use crate::array::ElementType;
 use crate::artifact::{Compute, Gemm, Matmul, Matrix};
 use crate::error::MachineLacks;
+use crate::runtime::device::gpu::launch_lock;
 use crate::runtime::device::gpu::status::warn_of;
 use anyhow::{Context, Result, bail};
 use cudarc::cublaslt::result::{self as lt, CublasError};
@@ -26,6 +27,7 @@ struct Owned<T: Copy>(T, unsafe fn(T) -> Result<(), CublasError>);
 
 impl<T: Copy> Drop for Owned<T> {
     fn drop(&mut self) {
+        let _shared = launch_lock::shared();
         // SAFETY: this is the object's only owner.
         warn_of(unsafe { self.1(self.0) }.context("cannot destroy an object of cuBLASLt"));
     }

@@ -6,9 +6,9 @@ use super::queue::{CommandQueue, Rows};
 use super::tensor_map;
 use crate::artifact::{CudaKernel, Matmul};
 use crate::runtime::collectives::Communicator;
-use crate::runtime::device::gpu::Gpu;
 use crate::runtime::device::gpu::status::{Status, warn_of};
 use crate::runtime::device::gpu::stream::{self, Graph, Stream};
+use crate::runtime::device::gpu::{Gpu, launch_lock};
 use anyhow::Result;
 use cudarc::driver::result as cu;
 use cudarc::driver::sys;
@@ -39,14 +39,16 @@ impl Driver {
     /// The code's build must have passed [`super::check::program`].
     pub fn load(code: &Code, gpu: Arc<Gpu>, communicator: Option<&Communicator>) -> Result<Self> {
         gpu.context.enter()?;
+        let shared = launch_lock::shared();
         let (stream, calls) = (Stream::new()?, code.build.matmuls());
         let cublas = (!calls.is_empty()).then(|| Cublas::load(&calls)).transpose()?;
         let modules = code.load(&gpu.context)?;
         let with_function = |kernel: &CudaKernel| Ok((kernel.clone(), modules.function(kernel)?));
         let kernels = code.build.kernels.iter().map(with_function).collect::<Result<_>>()?;
         let driver = Self { kernels, _modules: modules, cublas, current: stream.0, stream, gpu };
+        drop(shared);
         if let Some(communicator) = communicator {
-            super::nccl::connect(communicator, driver.gpu.context.clone(), &driver.stream)?;
+            super::nccl::connect(communicator, driver.gpu.clone(), &driver.stream)?;
         }
         Ok(driver)
     }
@@ -153,6 +155,7 @@ impl CommandQueue for Driver {
             attrs: &mut overlap,
             numAttrs: kernel.overlaps_previous.into(),
         };
+        let _shared = launch_lock::shared();
         // SAFETY: the caller's promise. The driver only reads the configuration and the values, and before it returns.
         unsafe { sys::cuLaunchKernelEx(&config, *function, values.as_mut_ptr(), ptr::null_mut()) }
             .result()
@@ -161,6 +164,7 @@ impl CommandQueue for Driver {
 
     unsafe fn matmul(&self, call: &Matmul, addresses: [u64; 3], workspace: u64) -> Result<()> {
         self.gpu.context.enter()?;
+        let _shared = launch_lock::shared();
         // SAFETY: the caller's promise.
         unsafe {
             self.cublas.as_ref().expect("a program that calls it").multiply(call, addresses, workspace, self.current)

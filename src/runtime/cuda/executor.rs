@@ -218,6 +218,8 @@ impl<Q: CommandQueue> Call<'_, Q> {
             sources: exchange.sources(rank),
             sent: &addresses(&exchange.sent),
             received: &addresses(&exchange.received),
+            reduction: exchange.reduction,
+            operands: &addresses(&exchange.operands),
         };
         // SAFETY: the slices were checked to hold their parts, and the call's memory outlives the execution.
         unsafe { self.communicator().start(&start) }

@@ -1,7 +1,7 @@
 //! The steps of an exchange between devices, and the tables that describe it to `support/exchange.c`.
 
 use super::{Emitter, Host};
-use crate::artifact::{Exchange, Route};
+use crate::artifact::{Exchange, Reduction, Route};
 use anyhow::Result;
 use inkwell::values::BasicValueEnum;
 use rustc_hash::FxHashMap;
@@ -43,13 +43,12 @@ impl<'c> Host<'c, '_> {
     /// The address of a `struct exchange`.
     fn describe_exchange(self, exchange: &Exchange) -> BasicValueEnum<'c> {
         let (layout, route) = (self.layout, &exchange.route);
-        let locations = self
-            .tables
-            .array_of(exchange.sent.iter().chain(&exchange.received).map(|slice| self.tables.location(slice)));
+        let slices = exchange.sent.iter().chain(&exchange.received).chain(&exchange.operands);
+        let locations = self.tables.array_of(slices.map(|slice| self.tables.location(slice)));
         let part_bytes = Vec::from_iter(exchange.part_bytes.iter().map(|&bytes| self.tables.word(bytes)));
         let part_bytes = self.tables.constant(self.context.i64_type().const_array(&part_bytes));
         let tables = *self.routes.borrow_mut().entry(route.clone()).or_insert_with(|| self.route_tables(route));
-        let record = self
+        let mut record = self
             .tables
             .record(layout.sizeof_exchange)
             .pointer(layout.exchange_routes, tables.routes)
@@ -64,7 +63,15 @@ impl<'c> Host<'c, '_> {
             .integer(layout.exchange_overlaps, exchange.overlaps.into())
             .integer(layout.exchange_is_split, exchange.is_split.into())
             .integer(layout.exchange_array_count, exchange.part_bytes.len() as u64)
-            .pointer(layout.exchange_part_bytes, part_bytes);
+            .pointer(layout.exchange_part_bytes, part_bytes)
+            .integer(layout.exchange_operand_count, exchange.operands.len() as u64);
+        if let Some(Reduction { reducer, ty, identity, is_first_half }) = exchange.reduction {
+            record = record
+                .integer(layout.exchange_reducer, reducer as u64)
+                .pointer(layout.exchange_type, self.tables.c_string(ty.name().as_bytes()))
+                .integer(layout.exchange_identity, identity)
+                .integer(layout.exchange_is_first_half, is_first_half.into());
+        }
         self.tables.constant(record.finish())
     }
 }

@@ -23,3 +23,4 @@ EXCHANGE(routes) EXCHANGE(peers) EXCHANGE(locations) EXCHANGE(sent_count) EXCHAN
 #define FIXED(member) \
   const uint64_t exchange_##member[2] = {offsetof(struct exchange, fixed.member), sizeof(((xla_aot_exchange *)0)->member)};
 FIXED(name) FIXED(signature) FIXED(id) FIXED(channel) FIXED(overlaps) FIXED(is_split) FIXED(array_count) FIXED(part_bytes)
+FIXED(reducer) FIXED(type) FIXED(identity) FIXED(is_first_half) FIXED(operand_count)

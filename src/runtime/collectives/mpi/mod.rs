@@ -1,5 +1,7 @@
 //! Starting and ending MPI. MPI's own errors end the job, so no call's status is read.
 
+mod collectives;
+mod request;
 mod transport;
 
 pub use transport::MpiTransport;

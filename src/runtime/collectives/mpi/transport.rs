@@ -1,4 +1,4 @@
-//! The transport between processes, over MPI's non-blocking point-to-point calls.
+//! The transport between processes, over MPI's non-blocking calls.
 //!
 //! A packet is one MPI message with the tag 0:
 //!
@@ -9,6 +9,10 @@
 //! Each larger segment follows as a message of its own, under a tag from the sender's sequence number. The receiver
 //! posts its `MPI_Irecv`, straight into the array, once it has matched the packet.
 
+use super::collectives::{Groups, Running};
+use super::request::{EAGER_LIMIT, Request, chunks};
+use super::{Membership, Session, with_watchdog};
+use crate::runtime::collectives::Operation;
 use crate::runtime::collectives::transport::{
     Envelope, Packet, Payload, Segment, SendRequest, Transfer, Transport, pack, unpack,
 };
@@ -18,86 +22,40 @@ use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::mem::zeroed;
+use std::time::Duration;
 
 const PACKET_TAG: c_int = 0;
 /// The MPI standard promises tags up to this.
 const LAST_TAG: u64 = 32767;
-/// A smaller segment is copied into its packet. A guess at where two more copies cost as much as one more message.
-const EAGER_LIMIT: usize = 64 << 10;
-/// MPI's counts are of type `int`, and this is the largest power of two that one holds.
-const LONGEST_MESSAGE: usize = 1 << 30;
-
-/// A send or a receive under way, with its buffer if that is the transport's own.
-struct Request {
-    handle: MPI_Request,
-    buffer: Vec<u8>,
-}
-
-// SAFETY: MPI was started for calls from any thread, one at a time, and a communicator's lock sees to that.
-unsafe impl Send for Request {}
-
-impl Request {
-    /// `buffer` is kept until the request completes.
-    ///
-    /// # Safety
-    /// The segment can be read until the request completes, and its length fits an `int`.
-    unsafe fn send(segment: Segment, peer: usize, tag: c_int, buffer: Vec<u8>) -> Self {
-        let (start, count, peer) = (segment.pointer().cast(), segment.bytes as c_int, peer as c_int);
-        // SAFETY: the caller's promise.
-        unsafe {
-            let mut handle = RSMPI_REQUEST_NULL;
-            MPI_Isend(start, count, RSMPI_UINT8_T, peer, tag, RSMPI_COMM_WORLD, &mut handle);
-            Self { handle, buffer }
-        }
-    }
-
-    /// # Safety
-    /// The segment can be written until the request completes, and its length fits an `int`.
-    unsafe fn receive(segment: Segment, peer: usize, tag: c_int) -> Self {
-        let (start, count, peer) = (segment.pointer().cast(), segment.bytes as c_int, peer as c_int);
-        // SAFETY: the caller's promise.
-        unsafe {
-            let mut handle = RSMPI_REQUEST_NULL;
-            MPI_Irecv(start, count, RSMPI_UINT8_T, peer, tag, RSMPI_COMM_WORLD, &mut handle);
-            Self { handle, buffer: Vec::new() }
-        }
-    }
-
-    fn is_complete(&mut self) -> bool {
-        let mut flag = 0;
-        // SAFETY: the handle is a live request, or the null one that a completed test leaves.
-        unsafe { MPI_Test(&mut self.handle, &mut flag, RSMPI_STATUS_IGNORE) };
-        flag != 0
-    }
-}
-
-impl Drop for Request {
-    /// Leaks the buffer of a request that has not completed, since MPI may still use it.
-    fn drop(&mut self) {
-        // SAFETY: this reads a constant.
-        if self.handle != unsafe { RSMPI_REQUEST_NULL } {
-            std::mem::forget(std::mem::take(&mut self.buffer));
-        }
-    }
-}
 
 pub struct MpiTransport {
-    size: usize,
+    world: Membership,
+    timeout: Duration,
+    groups: Groups,
     /// No call is made after a failure, so that MPI never touches the memory of an aborted transfer.
     has_failed: bool,
     /// Packets that are being received, after their senders' ranks.
     incoming: VecDeque<(usize, Request)>,
     /// By sequence number, the requests that each transfer waits for.
     in_flight: FxHashMap<u64, Vec<Request>>,
+    /// Likewise, their collectives.
+    collectives: FxHashMap<u64, Running>,
     /// Packets that are being sent, and that nothing waits for.
     detached: Vec<Request>,
 }
 
 impl MpiTransport {
-    /// MPI must have started, with `size` processes.
-    pub fn new(size: usize) -> Self {
-        let (incoming, in_flight, detached) = Default::default();
-        Self { size, has_failed: false, incoming, in_flight, detached }
+    pub fn new(&Session { world, timeout, .. }: &Session) -> Self {
+        let (groups, incoming, in_flight, collectives, detached) = Default::default();
+        Self { world, timeout, groups, has_failed: false, incoming, in_flight, collectives, detached }
+    }
+}
+
+impl Drop for MpiTransport {
+    fn drop(&mut self) {
+        if !self.has_failed {
+            self.groups.leave();
+        }
     }
 }
 
@@ -113,11 +71,6 @@ impl Protocol {
     fn choose(envelope: &Envelope, segments: &[Segment]) -> Self {
         let (eager, large): (_, Vec<Segment>) =
             segments.iter().partition(|segment| envelope.is_buffered() || segment.bytes < EAGER_LIMIT);
-        let chunks = |Segment { address, bytes }| {
-            let chunk =
-                move |start| Segment { address: address + start as u64, bytes: LONGEST_MESSAGE.min(bytes - start) };
-            (0..bytes).step_by(LONGEST_MESSAGE).map(chunk)
-        };
         Self { eager, rendezvous: large.into_iter().flat_map(chunks).collect() }
     }
 }
@@ -147,6 +100,19 @@ fn decode_packet(mut bytes: Vec<u8>) -> Option<Packet> {
 }
 
 impl Transport for MpiTransport {
+    fn invite(&mut self, groups: &[Vec<usize>]) -> Result<Option<Vec<u8>>> {
+        Ok((!groups.is_empty()).then(Vec::new))
+    }
+
+    fn join(&mut self, groups: &[Vec<usize>], _: &[Vec<u8>]) -> Result<()> {
+        self.groups = with_watchdog(self.timeout, "form groups", || Groups::join(groups, self.world.rank));
+        Ok(())
+    }
+
+    fn offers(&self, operation: Operation, group: &[usize], part_bytes: &[u64]) -> bool {
+        self.groups.offer(operation, group, part_bytes)
+    }
+
     unsafe fn post_sends(&mut self, Transfer { envelope, sends, .. }: &Transfer) -> Result<()> {
         ensure!(!self.has_failed, "MPI cannot be used again after a failure");
         let packet = Packet::Send(SendRequest { envelope: envelope.clone(), payload: Payload::default() });
@@ -202,10 +168,21 @@ impl Transport for MpiTransport {
                 in_flight.extend(rendezvous.into_iter().map(receive));
             }
         }
+        if let Some(collective) = &transfer.collective {
+            // SAFETY: the caller's promise.
+            self.collectives.insert(transfer.envelope.sequence, unsafe { self.groups.start(collective) });
+        }
         Ok(())
     }
 
     fn is_complete(&mut self, sequence: u64) -> Result<bool> {
+        if let Some(running) = self.collectives.get_mut(&sequence) {
+            // SAFETY: the promise made to `post_sends` holds until this says that the transfer is complete.
+            if !unsafe { running.try_finish() }? {
+                return Ok(false);
+            }
+            self.collectives.remove(&sequence);
+        }
         let requests = self.in_flight.entry(sequence).or_default();
         while requests.pop_if(Request::is_complete).is_some() {}
         Ok(requests.is_empty() && self.in_flight.remove(&sequence).is_some())
@@ -214,7 +191,7 @@ impl Transport for MpiTransport {
     fn abort(&mut self, call: u64, reason: &str) {
         if !std::mem::replace(&mut self.has_failed, true) {
             let packet = Packet::Abort { call, reason: reason.into() };
-            self.detached.extend((0..self.size).filter_map(|peer| send_packet(&packet, Vec::new(), peer).ok()));
+            self.detached.extend((0..self.world.size).filter_map(|peer| send_packet(&packet, Vec::new(), peer).ok()));
             self.detached.retain_mut(|request| !request.is_complete());
         }
     }

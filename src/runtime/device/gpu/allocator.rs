@@ -4,6 +4,7 @@
 //! CUDA graphs can be replayed.
 
 use super::context::Context;
+use super::launch_lock;
 use super::status::{Status, warn_of};
 use crate::runtime::device::allocator::{Allocation, Allocator};
 use anyhow::Result;
@@ -68,6 +69,7 @@ impl Cache {
             return Ok(free.remove(position));
         }
         self.context.enter()?;
+        let _shared = launch_lock::shared();
         // SAFETY: the memory is only ever seen as bytes.
         let address = unsafe { cu::malloc_sync(bytes) }.to(format_args!("allocate {bytes} bytes on the GPU"))?;
         Ok(Block { address, bytes })
@@ -77,6 +79,7 @@ impl Cache {
     /// `take` gave the block, and it is in no use, now or later.
     unsafe fn release(&self, block: Block) {
         RELEASES.fetch_add(1, Ordering::SeqCst);
+        let _shared = launch_lock::shared();
         // SAFETY: the caller's promise.
         let free = |()| unsafe { cu::free_sync(block.address) }.to("free memory on the GPU");
         warn_of(self.context.enter().and_then(free));

@@ -1,5 +1,6 @@
 //! Starting the CUDA driver, and a GPU's context.
 
+use super::launch_lock;
 use super::status::{Status, describe, warn_of};
 use crate::error::MachineLacks;
 use anyhow::{Result, bail};
@@ -49,6 +50,7 @@ impl Context {
         start_driver()?;
         let device = cu::device::get(ordinal.try_into().unwrap_or(i32::MAX))
             .map_err(|error| MachineLacks(format!("no GPU {ordinal}: {}", describe(error))))?;
+        let _shared = launch_lock::shared();
         // SAFETY: the driver gave this device.
         Ok(Self { device, handle: unsafe { cu::primary_ctx::retain(device) }.to("open the GPU")? })
     }
@@ -74,6 +76,7 @@ impl Context {
 
 impl Drop for Context {
     fn drop(&mut self) {
+        let _shared = launch_lock::shared();
         // SAFETY: this undoes the retain in `open`.
         warn_of(unsafe { cu::primary_ctx::release(self.device) }.to("close the GPU"));
     }

@@ -2,6 +2,7 @@
 
 mod allocator;
 mod context;
+pub mod launch_lock;
 pub mod status;
 pub mod stream;
 
@@ -12,7 +13,7 @@ use allocator::CachingAllocator;
 use anyhow::Result;
 use status::warn_of;
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 use stream::Stream;
 
 /// The GPUs that are open, by ordinal. Each is closed with the last handle on it.
@@ -22,6 +23,7 @@ static OPEN: Mutex<BTreeMap<usize, Weak<Gpu>>> = Mutex::new(BTreeMap::new());
 pub struct Gpu {
     /// Only for copies from and to the host, so that none is ever recorded in a model's graph.
     transfers: Stream,
+    collectives: OnceLock<Stream>,
     pub(super) allocator: CachingAllocator,
     /// Last, so that it is dropped after what lives in it.
     pub context: Arc<Context>,
@@ -40,10 +42,18 @@ impl Gpu {
         }
         let context = Arc::new(Context::open(ordinal)?);
         context.enter()?;
-        let gpu =
-            Arc::new(Self { transfers: Stream::new()?, allocator: CachingAllocator::new(context.clone()), context });
+        let (transfers, allocator) = (Stream::new()?, CachingAllocator::new(context.clone()));
+        let gpu = Arc::new(Self { transfers, collectives: OnceLock::new(), allocator, context });
         open.insert(ordinal, Arc::downgrade(&gpu));
         Ok(gpu)
+    }
+
+    /// Where the collectives of all models run, in one order. The context must be current.
+    pub fn collective_stream(&self) -> Result<&Stream> {
+        match self.collectives.get() {
+            Some(stream) => Ok(stream),
+            None => Stream::new().map(|stream| self.collectives.get_or_init(|| stream)),
+        }
     }
 
     /// # Safety
@@ -65,7 +75,7 @@ impl Gpu {
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        // The stream is dropped next, and needs its context.
+        // The streams are dropped next, and need their context.
         warn_of(self.context.enter());
     }
 }

@@ -1,5 +1,6 @@
 //! The driver's stream, on which work keeps its order, and the graphs that are recorded from it.
 
+use super::launch_lock;
 use super::status::{Status, warn_of};
 use anyhow::Result;
 use cudarc::driver::result::{self as cu, stream::StreamKind};
@@ -49,6 +50,7 @@ impl Stream {
     /// Non-blocking, since any use of the default stream elsewhere in the process would spoil a blocking one's
     /// recording.
     pub fn new() -> Result<Self> {
+        let _shared = launch_lock::shared();
         cu::stream::create(StreamKind::NonBlocking).to("create a stream on the GPU").map(Self)
     }
 
@@ -64,9 +66,31 @@ impl Stream {
             .to("order the GPU's work")
     }
 
+    /// Sets each element of a range to the low `element_bytes` of `bits`: 1, 2, 4 or 8.
+    ///
+    /// # Safety
+    /// The range is allocated until the stream gets there, and is aligned to its elements.
+    pub unsafe fn fill(&self, to: u64, bytes: usize, bits: u64, element_bytes: usize) -> Result<()> {
+        let count = bytes / element_bytes;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match element_bytes {
+                1 => sys::cuMemsetD8Async(to, bits as u8, count, self.0).result(),
+                2 => sys::cuMemsetD16Async(to, bits as u16, count, self.0).result(),
+                4 => sys::cuMemsetD32Async(to, bits as u32, count, self.0).result(),
+                // The driver sets at most 32 bits, so each half is a column of a matrix.
+                _ => [0, 4].into_iter().try_for_each(|half| {
+                    sys::cuMemsetD2D32Async(to + half, 8, (bits >> (8 * half)) as u32, 1, count, self.0).result()
+                }),
+            }
+        }
+        .to("fill memory on the GPU")
+    }
+
     /// What `enqueue` asks of the stream goes into a graph, and does not run.
     pub fn record(&self, enqueue: impl FnOnce() -> Result<()>) -> Result<Graph> {
         const ACTION: &str = "record a CUDA graph";
+        let _shared = launch_lock::shared();
         let mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL;
         // SAFETY: the stream lives as long as `self`.
         unsafe { cu::stream::begin_capture(self.0, mode) }.to(ACTION)?;
@@ -87,6 +111,7 @@ impl Stream {
     /// # Safety
     /// The memory and the kernels that the graph names still exist.
     pub unsafe fn replay(&self, graph: &Graph) -> Result<()> {
+        let _shared = launch_lock::shared();
         // SAFETY: the caller's promise.
         unsafe { cu::graph::launch(graph.0, self.0) }.to("launch a CUDA graph")
     }
@@ -94,6 +119,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        let _shared = launch_lock::shared();
         // SAFETY: this is the stream's only owner.
         warn_of(unsafe { cu::stream::destroy(self.0) }.to("destroy a stream on the GPU"));
     }
@@ -101,6 +127,7 @@ impl Drop for Stream {
 
 impl Drop for Graph {
     fn drop(&mut self) {
+        let _shared = launch_lock::shared();
         // SAFETY: this is the graph's only owner, and the driver lets one that is running finish.
         warn_of(unsafe { cu::graph::exec_destroy(self.0) }.to("destroy a CUDA graph"));
     }
