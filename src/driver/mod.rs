@@ -23,10 +23,10 @@ use crate::emit::{Emitted, LlvmIr, parallel};
 use crate::hlo::{Diagnostics, FusionSpec, InModule, Module, Op};
 use crate::import::check_none_hoisted;
 use crate::lower::{Fusion, Lowered, Schedule};
-use crate::machine::Machine;
+use crate::machine::{Machine, Processor};
 use crate::options::{CompileOptions, EmitKind, Flags, HoistedConstants, Target, spelling};
 use crate::passes::{self, Evaluator};
-use crate::plan::{Program, plan};
+use crate::plan::{Program, plan, share_launches};
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::{Result, ensure};
 use entries::Outline;
@@ -235,7 +235,10 @@ fn program(
     watch(Event::Stage("lower"));
     let lowered = lower_all(&modules, machine, flags, &schedules, watch)?;
     watch(Event::Stage("plan"));
-    let program = plan(&modules, &lowered, flags, sites)?;
+    let mut program = plan(&modules, &lowered, flags, sites)?;
+    if let Processor::Gpu(_) = machine.processor {
+        share_launches(&mut program, &modules, machine);
+    }
     (0..modules.len()).for_each(|position| watch(Event::Planned(position, &modules[position], &lowered[position])));
     Ok(program)
 }

@@ -33,6 +33,8 @@ pub struct Node {
     pub writes: Vec<ArrayId>,
     pub updates: Vec<Update>,
     pub may_alias: Vec<MayAlias>,
+    /// The same for neighbours that are to share a launch.
+    pub wave: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,7 +127,7 @@ impl Graph {
 
 impl Node {
     pub fn new(inst: InstId, kind: NodeKind, reads: Vec<ArrayId>, writes: Vec<ArrayId>) -> Self {
-        Self { inst, kind, reads, writes, updates: Vec::new(), may_alias: Vec::new() }
+        Self { inst, kind, reads, writes, updates: Vec::new(), may_alias: Vec::new(), wave: None }
     }
 
     /// The arrays whose old contents its updates start from.

@@ -9,12 +9,13 @@
 //! | Stage | File | Gives |
 //! |---|---|---|
 //! | 1 | `graph.rs` | The instructions that do work, with the arrays that each reads and writes |
-//! | 2 | `schedule.rs` | Their order |
+//! | 2 | `schedule.rs` | Their order. On a GPU, `waves.rs` then brings independent small kernels together |
 //! | 3 | `latency_hiding.rs` | A start and an end for each exchange between devices, with work between them |
 //! | 4 | `assignment.rs` | A slice for each array. Buffers of the arena have numbers, but no offsets yet |
 //! | 5 | `steps/` | Launches, copies, loops, branches and calls |
 //! | 6 | `arena/` | An offset for each buffer, from its live range in the whole program |
 //! | 7 | `audit/` | A check of the finished steps against the HLO |
+//! | 8 | `sharing/` | On a GPU, one launch for each run of small kernels, loops and branches |
 //!
 //! `work.rs` estimates what each kernel does, `profile.rs` marks steps for timing, and `report.rs` serves `inspect`.
 //!
@@ -39,16 +40,20 @@ mod arena;
 mod assignment;
 mod audit;
 mod branch_aliases;
+pub mod footprint;
 mod graph;
 mod host_call;
 mod latency_hiding;
 mod profile;
 mod report;
 mod schedule;
+mod sharing;
 mod steps;
+mod waves;
 mod work;
 
 pub use report::{Buffer, MemoryReport};
+pub use sharing::share_launches;
 pub use work::{kernel_work, stored_arrays};
 
 use crate::artifact::{KernelWork, Site, Slice, Space, Step};

@@ -13,6 +13,7 @@ mod loop_cost;
 mod pools;
 mod random;
 mod ranges;
+mod shared_launches;
 mod shrink;
 mod skeletons;
 mod tensor_cores;

@@ -4,9 +4,10 @@
 //! It works on the finished program, where every buffer has its place. Steps are put together only if none writes a byte
 //! that another touches, so any order of their tasks leaves what the audited order does.
 
-use crate::artifact::{Slice, Step};
+use crate::artifact::Step;
 use crate::machine::Machine;
 use crate::plan::Program;
+use crate::plan::footprint::{conflict, touched};
 
 /// Copies of this size in all are shared between threads, if the call has enough of them.
 const PARALLEL_COPY_BYTES: u64 = 64 << 10;
@@ -100,33 +101,13 @@ impl<'a> Batcher<'a> {
 
     /// How many steps from the first are `suitable`, and independent of each other.
     fn independent(&self, steps: &[Step], most: usize, suitable: impl Fn(&Step) -> bool) -> usize {
-        let mut earlier: Vec<(Slice, bool)> = Vec::new();
+        let mut earlier = Vec::new();
         let mut is_independent = |step: &Step| {
             let own = touched(step, self.program);
-            let conflicts = own.iter().any(|&(slice, is_written)| {
-                earlier.iter().any(|&(other, was_written)| (is_written || was_written) && overlap(slice, other))
-            });
+            let conflicts = conflict(&own, &earlier);
             earlier.extend(own);
             !conflicts
         };
         steps.iter().take(most).take_while(|step| suitable(step) && is_independent(step)).count()
     }
-}
-
-/// The memory of a launch, a copy, or the test of a loop or branch, each slice with whether it is written.
-pub fn touched(step: &Step, program: &Program) -> Vec<(Slice, bool)> {
-    match step {
-        Step::Launch { kernel, args } => {
-            args.iter().copied().zip(program.kernels[*kernel].1.arguments.iter().map(|access| access.written)).collect()
-        }
-        Step::Copy { from, to } => vec![(*from, false), (*to, true)],
-        Step::While { predicate: read, .. } | Step::Branch { selector: read, .. } => vec![(*read, false)],
-        _ => Vec::new(),
-    }
-}
-
-/// A donated parameter may be its result's memory. But the one step that reads it is its copy to the result, with
-/// which any other step that touches the result conflicts.
-fn overlap(a: Slice, b: Slice) -> bool {
-    a.space == b.space && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes
 }

@@ -16,7 +16,6 @@ use super::merge::Merger;
 use super::parallel;
 use crate::artifact::{Architecture, CudaBuild, CudaKernel, CudaManifest};
 use crate::error::into_internal;
-use crate::kernel::Node;
 use crate::machine::{GpuModel, Machine};
 use crate::options::{CompileOptions, EmitKind, Flags, MatmulPrecision};
 use crate::plan::Program;
@@ -48,8 +47,8 @@ pub fn emit_cuda(
     let launches = builds.iter().map(|build| kernels::describe(build.program, build.architectures));
     let launches = launches.collect::<Result<Vec<_>>>()?;
     let ptxas = ptxas(options)?;
-    let mut nodes = builds.iter().flat_map(|build| &build.program.kernels).flat_map(|(_, kernel)| &kernel.values);
-    let libdevice = if nodes.any(|(node, _)| matches!(node, Node::Library(..))) {
+    let mut all_kernels = builds.iter().flat_map(|build| &build.program.kernels);
+    let libdevice = if all_kernels.any(|(_, kernel)| kernel.calls_library()) {
         let (bitcode, file) = tools::libdevice(options, ptxas.as_ref())?;
         Some(Libdevice { bitcode, file })
     } else {

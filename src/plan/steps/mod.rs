@@ -13,6 +13,7 @@ use super::graph::{ArrayId, Graph, Node, NodeKind};
 use super::host_call::host_step;
 use super::latency_hiding::{cycles, hide_latency, split_exchanges};
 use super::schedule::schedule;
+use super::waves::gather_waves;
 use super::work::{copies_site, instruction_site};
 use super::{LoweredFusions, profile};
 use crate::array::ArrayShape;
@@ -138,6 +139,12 @@ impl<'a> Planner<'a, '_> {
                 NodeKind::ExchangeStart => block.steps.push(self.start_exchange(&mut exchanges, &assigned, position)),
                 NodeKind::ExchangeEnd => exchanges.end(&mut block.steps, &assigned, node),
             }
+            // The kernels of a wave run together, so none may take the memory that another has finished with.
+            if node.wave.is_some() && graph.nodes.get(position + 1).is_none_or(|next| next.wave != node.wave) {
+                let wave = graph.nodes[..position].iter().rev().take_while(|earlier| earlier.wave == node.wave);
+                let arrays = wave.flat_map(|node| node.reads.iter().chain(&node.writes));
+                block.steps.extend(arrays.map(|&array| Arena::keep_alive(assigned.slices[array])));
+            }
         }
 
         let outputs = assigned.slices_of(&graph.outputs);
@@ -170,6 +177,11 @@ impl<'a> Planner<'a, '_> {
         let op = |node: &Node| &computation[node.inst].op;
         let overwritten: Vec<Option<ArrayId>> = destinations.iter().map(|slice| writable.get(slice).copied()).collect();
         schedule(&mut graph, &overwritten, |node| self.effects.has(op(node)));
+        gather_waves(
+            &mut graph,
+            &overwritten,
+            |node| matches!(op(node), Op::Fusion(spec) if self.lowered[&**spec].is_small),
+        );
         split_exchanges(&mut graph);
         let has_exchange = graph.nodes.iter().any(|node| node.kind == NodeKind::ExchangeStart);
         if has_exchange && self.flags.xla_gpu_enable_latency_hiding_scheduler {

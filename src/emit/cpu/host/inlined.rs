@@ -5,13 +5,13 @@
 
 use super::{Emitter, Host};
 use crate::artifact::{SCRATCH_ALIGNMENT, Slice, Space, Step};
-use crate::emit::cpu::batches::touched;
 use crate::emit::cpu::support::Support;
 use crate::emit::cpu::{CpuTarget, kernel_symbol};
 use crate::emit::function::{Convention, define_kernel};
 use crate::emit::tables::Tables;
 use crate::machine::Machine;
 use crate::plan::Program;
+use crate::plan::footprint::{disjoint_ranges, touched};
 use anyhow::Result;
 use inkwell::GlobalVisibility;
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -72,17 +72,7 @@ pub fn values(step: &Step, program: &Program, machine: &Machine) -> Option<usize
 /// The memory that the loop touches, in ranges that do not overlap, each with whether it is written.
 fn ranges(looped: &Step, program: &Program) -> Vec<(Slice, bool)> {
     let steps = Step::all(std::slice::from_ref(looped)).into_iter();
-    let mut touched = Vec::from_iter(steps.flat_map(|step| touched(step, program)));
-    touched.sort_by_key(|(slice, _)| (slice.space, slice.offset));
-    touched.dedup_by(|(next, is_next_written), (range, is_written)| {
-        let overlaps = next.space == range.space && next.offset < range.offset + range.bytes;
-        if overlaps {
-            range.bytes = range.bytes.max(next.offset + next.bytes - range.offset);
-            *is_written |= *is_next_written;
-        }
-        overlaps
-    });
-    touched
+    disjoint_ranges(steps.flat_map(|step| touched(step, program)).collect())
 }
 
 /// Defines the loop of that number as an `int loop(struct call *)`, which returns 0.
