@@ -46,13 +46,12 @@ fn the_format_of_today_has_fixtures() {
 #[test]
 fn artifacts_with_entries_and_ranges_run() {
     let version = all_versions().find(|version| version.path("negate.hlo").exists()).unwrap();
-    // The emulator's kernels are x86-64 code.
-    for artifact in [&[ARCH][..], &["cuda", "--emulate"]].iter().take(if ARCH == "x86_64" { 2 } else { 1 }) {
+    for artifact in [&[ARCH][..], &["cuda", "--emulate"]] {
         for arguments in [
             ["--entry=square", "--input=s32[2,1,2] {{{1,2}},{{3,4}}}", "--expect=s32[2,1,2] {{{1,4}},{{9,16}}}"],
             ["--entry=negate", "--input=s32[2] {1,2}", "--expect=s32[2] {-1,-2}"],
         ] {
-            version.xla_aot(&[&["run"], *artifact, &arguments].concat()).succeeds();
+            version.xla_aot(&[&["run"], artifact, &arguments].concat()).succeeds();
         }
     }
 }
@@ -64,9 +63,9 @@ fn artifacts_run_and_can_be_inspected() {
         for artifact in ["x86_64", "aarch64", "cuda", "devices"] {
             assert!(version.xla_aot(&["inspect", artifact]).succeeds().contains("32["), "{artifact}");
         }
-        // These two hold x86-64 code.
+        version.xla_aot(&[&["run", "cuda", "--emulate"], &ARRAYS[..]].concat()).succeeds();
+        // It holds x86-64 code.
         if ARCH == "x86_64" {
-            version.xla_aot(&[&["run", "cuda", "--emulate"], &ARRAYS[..]].concat()).succeeds();
             let arrays = ["--input=s32[2,3] {{1,2,3},{10,20,30}}", "--expect=s32[2,3] {{11,22,33},{11,22,33}}"];
             version.xla_aot(&[&["run", "devices"], &arrays[..]].concat()).succeeds();
         }

@@ -139,7 +139,7 @@ impl Default for LoadOptions {
 }
 
 impl LoadOptions {
-    /// CUDA: runs the kernels on the CPU. The artifact must have been compiled for the emulator too.
+    /// CUDA: executes the PTX of the artifact's oldest architecture on the CPU.
     pub fn emulate(mut self) -> Self {
         self.options.emulate = true;
         self

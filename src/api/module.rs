@@ -228,7 +228,7 @@ impl CompileOptions {
         self
     }
 
-    /// CUDA: also compiles the kernels for [`LoadOptions::emulate`](super::LoadOptions::emulate).
+    /// CUDA: keeps the PTX, which [`LoadOptions::emulate`](super::LoadOptions::emulate) executes.
     pub fn with_emulator(mut self) -> Self {
         self.options.emit = vec![EmitKind::Emulator];
         self

@@ -145,8 +145,6 @@ pub struct CudaBuild {
     pub architectures: Vec<Architecture>,
     /// The file with the bytes of `Space::Constants`, if there are any. Builds may share it.
     pub constants: Option<String>,
-    /// The host object that holds the kernels for the emulator, if it was asked for.
-    pub emulator: Option<String>,
     pub kernels: Vec<CudaKernel>,
     /// The steps of each routine of each entry.
     #[serde(flatten, with = "program_if_alone")]
@@ -227,6 +225,17 @@ impl CudaManifest {
     pub fn code_for(&self, capability: u32) -> Option<(Architecture, &CudaBuild)> {
         let all = self.builds.iter().flat_map(|build| build.architectures.iter().map(move |&it| (it, build)));
         all.filter(|(it, _)| it.ptx_runs_on(capability)).max_by_key(|&(architecture, _)| architecture)
+    }
+
+    /// Forgets the code for all other architectures.
+    pub fn keep_only(&mut self, architecture: Architecture) -> Result<()> {
+        let build =
+            self.builds.iter().find(|build| build.architectures.contains(&architecture)).with_context(|| {
+                let known = Vec::from_iter(self.architectures().into_iter().map(String::from)).join(", ");
+                format!("the artifact is compiled for {known}, and not for {architecture}")
+            })?;
+        self.builds = vec![CudaBuild { architectures: vec![architecture], ..build.clone() }];
+        Ok(())
     }
 
     /// The calls of cuBLASLt in all the builds.

@@ -37,7 +37,7 @@ pub enum EmitKind {
     Cubin,
     /// NAME.ll: the optimised LLVM IR as one module, for CUDA that of the lowest architecture
     LlvmIr,
-    /// The CUDA kernels as a host object too, for `run --emulate`
+    /// CUDA: keep the PTX, which `run --emulate` executes, even with `cubin`
     Emulator,
     /// CPU: a mark before each kernel, for `run --profile`
     Profile,
@@ -158,7 +158,7 @@ impl CompileOptions {
     /// Whether a CUDA artifact has PTX, and whether it has cubins. It has both unless `--emit` names just one.
     pub fn cuda_forms(&self) -> (bool, bool) {
         let [ptx, cubin] = [EmitKind::Ptx, EmitKind::Cubin].map(|kind| self.emit.contains(&kind));
-        (ptx || !cubin, cubin || !ptx)
+        (ptx || !cubin || self.emit.contains(&EmitKind::Emulator), cubin || !ptx)
     }
 
     /// `--name`, which must be a C identifier, or else `default` made into one.

@@ -26,7 +26,7 @@ pub struct ModelOptions {
     #[arg(long, conflicts_with_all = ["emulate", "threads", "custom_call_library"])]
     interpret: bool,
 
-    /// CUDA: run the kernels on the CPU; an artifact must have been compiled with --emit=emulator
+    /// CUDA: execute the kernels' PTX on the CPU: that of the oldest architecture, or of the one that --arch picks
     #[arg(long)]
     emulate: bool,
 
@@ -119,9 +119,15 @@ impl ModelOptions {
     fn open_artifact(&self, dir: &Path, load: LoadOptions) -> Result<Model> {
         let name = dir.display();
         ensure!(!self.interpret, "--interpret takes a module, but {name} is a folder");
+        let arch = if self.emulate { &self.compile.options.arch[..] } else { &[] };
+        ensure!(arch.len() <= 1, "the emulator runs one architecture of {name}, but --arch names {}", arch.len());
         // `--target` is harmless where it only says what the artifact is.
         ensure!(
-            self.gives_only(CompileOptions { target: self.compile.options.target, ..CompileOptions::default() }),
+            self.gives_only(CompileOptions {
+                target: self.compile.options.target,
+                arch: arch.into(),
+                ..CompileOptions::default()
+            }),
             "the options of compile have no effect on {name}, which is compiled already; drop them, or run the module"
         );
         #[cfg(feature = "compiler")]
@@ -130,7 +136,10 @@ impl ModelOptions {
                 == Default::default(),
             "the options for reading a module have no effect on {name}, which is compiled already"
         );
-        let artifact = Artifact::read(dir)?;
+        let mut artifact = Artifact::read(dir)?;
+        if let (TargetManifest::Cuda(cuda), [architecture]) = (&mut artifact.manifest.target, arch) {
+            cuda.keep_only(architecture.parse()?)?;
+        }
         let (target, target_name) = (target_of(&artifact), spelling(&target_of(&artifact)));
         ensure!(
             self.compile.options.target.is_none_or(|given| given == target),
@@ -189,8 +198,8 @@ impl ModelOptions {
         }
         let mut options = self.compile.resolve(environment)?;
         load.check(options.target.unwrap_or_default() == Target::Cuda)?;
-        if self.emulate && !options.emit.contains(&crate::options::EmitKind::Emulator) {
-            options.emit.push(crate::options::EmitKind::Emulator);
+        if self.emulate {
+            options.emit.push(crate::options::EmitKind::Ptx);
         }
         if measure == Some(Measure::Kernels) {
             ensure!(

@@ -2,7 +2,7 @@
 
 use inkwell::llvm_sys::core::{LLVMGetFirstUse, LLVMGetNextUse, LLVMGetUser, LLVMReplaceAllUsesWith};
 use inkwell::llvm_sys::prelude::LLVMUseRef;
-use inkwell::values::{AsValueRef, BasicValue, BasicValueEnum, CallSiteValue, FunctionValue, InstructionValue};
+use inkwell::values::{AsValueRef, BasicValue, BasicValueEnum, FunctionValue, InstructionValue};
 
 /// The calls of a function whose address is never taken.
 pub fn calls_of<'c>(function: FunctionValue<'c>) -> Vec<InstructionValue<'c>> {
@@ -17,12 +17,6 @@ pub fn calls_of<'c>(function: FunctionValue<'c>) -> Vec<InstructionValue<'c>> {
 
 pub fn operand<'c>(instruction: InstructionValue<'c>, number: u32) -> BasicValueEnum<'c> {
     instruction.get_operand(number).and_then(|operand| operand.value()).expect("an operand of that number")
-}
-
-/// What follows `llvm.nvvm.` in the name of the intrinsic that an instruction calls.
-pub fn nvvm_name(instruction: InstructionValue) -> Option<String> {
-    let callee = CallSiteValue::try_from(instruction).ok()?.get_called_fn_value()?;
-    callee.get_name().to_string_lossy().strip_prefix("llvm.nvvm.").map(str::to_owned)
 }
 
 /// Erases a call, and gives its users `value`, which must be of its type.

@@ -23,7 +23,7 @@ use std::mem::ManuallyDrop;
 use std::path::PathBuf;
 
 /// Begins the name of each function of libdevice. The rest is its name in libm.
-pub const PREFIX: &str = "__nv_";
+const PREFIX: &str = "__nv_";
 
 pub struct Libdevice {
     pub bitcode: Vec<u8>,

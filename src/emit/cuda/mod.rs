@@ -1,25 +1,19 @@
-//! A program as PTX and cubins, and as a host object for the emulator.
+//! A program as PTX and cubins.
 
-mod bounds;
 mod calls;
-mod emulator;
 mod kernels;
 mod libdevice;
 pub mod object;
 mod ptx;
-mod stand_ins;
 mod tools;
 
-use super::cpu::{CpuTarget, object_code};
 use super::listing::{Emitted, Listener, show};
-use super::merge::Merger;
 use super::parallel;
 use crate::artifact::{Architecture, CudaBuild, CudaKernel, CudaManifest};
 use crate::error::into_internal;
 use crate::machine::{GpuModel, Machine};
-use crate::options::{CompileOptions, EmitKind, Flags, MatmulPrecision};
+use crate::options::{CompileOptions, Flags, MatmulPrecision};
 use crate::plan::Program;
-use crate::runtime::cuda::emulator::abi;
 use anyhow::{Result, ensure};
 use inkwell::context::Context;
 use kernels::Entry;
@@ -87,13 +81,8 @@ pub fn emit_cuda(
                 file
             })
         });
-        let emulator = (is_oldest && options.emit.contains(&EmitKind::Emulator)).then(|| format!("{name}.emulator.o"));
-        if let Some(file) = &emulator {
-            let host = CpuTarget::new(None, Some(abi::PROCESSOR))?;
-            files.insert(file.clone(), shards.emulator_object(architectures[0], &host)?);
-        }
         let routines = program.routines.iter().map(|routine| routine.steps.clone()).collect();
-        manifest.builds.push(CudaBuild { architectures: architectures.into(), constants, emulator, kernels, routines });
+        manifest.builds.push(CudaBuild { architectures: architectures.into(), constants, kernels, routines });
     }
     Ok((manifest, files))
 }
@@ -185,18 +174,6 @@ impl<'a> Shards<'a> {
             ptx::write(&module, &machine).inspect(|_| count())
         })?;
         Ok(ptx::join(&parts))
-    }
-
-    fn emulator_object(&self, architecture: Architecture, host: &CpuTarget) -> Result<Vec<u8>> {
-        let objects = self.map(|entries, _| {
-            let (context, generator) = (Context::create(), host.code_generator()?);
-            let module = ptx::build(&context, &ptx::machine(architecture)?, entries, |_| {})?;
-            emulator::retarget(&module, &generator, entries)?;
-            object_code(&module, &generator)
-        })?;
-        let mut merger = Merger::new(host.architecture());
-        objects.iter().try_for_each(|object| merger.add_object(object)).map_err(into_internal)?;
-        merger.finish(|_| true).map_err(into_internal)
     }
 }
 

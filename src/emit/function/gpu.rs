@@ -20,7 +20,7 @@ const MOST_ALIGNMENT: u32 = 16;
 
 /// The conversions that are written as PTX, to keep LLVM from computing in the narrow types. It would turn f32
 /// operations between f16 conversions into f16 ones, and give those f32's flushing of denormals, which f16 must not
-/// have. And the emulator's processor has no bf16.
+/// have.
 #[derive(Clone, Copy)]
 pub enum Conversion {
     /// Of two f32, with the first in the low half.
@@ -30,9 +30,7 @@ pub enum Conversion {
 }
 
 impl Conversion {
-    pub const ALL: [Self; 3] = [Self::ToBf16Pair, Self::ToF16, Self::FromF16];
-
-    pub fn ptx(self) -> &'static str {
+    fn ptx(self) -> &'static str {
         match self {
             Self::ToBf16Pair => "cvt.rn.bf16x2.f32 $0, $2, $1;",
             Self::ToF16 => "cvt.rn.f16.f32 $0, $1;",

@@ -8,8 +8,7 @@ use cudarc::driver::result as cu;
 use cudarc::driver::sys::{self, CUdevice_attribute};
 
 /// Ends the message of each error that the emulator avoids.
-pub const OR_EMULATE: &str =
-    "or run the kernels on the CPU with --emulate (an artifact needs --emit=emulator for that)";
+pub const OR_EMULATE: &str = "or run the kernels on the CPU with --emulate";
 
 /// Fails unless the driver loads and shows a GPU.
 fn start_driver() -> Result<()> {
