@@ -9,6 +9,7 @@ mod calls;
 mod control;
 mod cost;
 mod divisions;
+mod early_loads;
 mod gpu;
 mod hopper;
 mod indices;

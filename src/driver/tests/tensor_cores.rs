@@ -123,6 +123,14 @@ fn tilings_of_concatenated_operands_match_the_interpreter() {
 }
 
 #[test]
+fn tilings_with_a_residual_match_the_interpreter() {
+    // No tile is ragged, so the epilogue is unrolled.
+    let text = "ENTRY main { x = f32[128,64] parameter(0)  w = f32[64,64] parameter(1)  r = f32[128,64] parameter(2)
+        d = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0}  ROOT y = add(d, r) }";
+    check_tilings(text, &emulated());
+}
+
+#[test]
 fn a_long_depth_within_one_block_keeps_its_precision() {
     const DEPTH: i64 = 20_011;
     let highest = CompileOptions { matmul_precision: Some(MatmulPrecision::Highest), ..emulated() };

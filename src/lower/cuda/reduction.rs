@@ -33,8 +33,9 @@ use super::grid::{
 };
 use super::thread_group::{GroupLayout, Span, ThreadGroup};
 use super::vectorize::{arrays_of, build_vectorized, most_body_copies, most_lanes, most_trailing_lanes};
+use crate::hlo::Inst;
 use crate::index::{Var, delinearize, vector_at};
-use crate::lower::element::access::ReductionAccess;
+use crate::lower::element::access::{ReductionAccess, is_large};
 use crate::lower::extent::Extent;
 use crate::lower::skeleton::Loops;
 use crate::lower::{Lowered, ceil_div};
@@ -131,13 +132,13 @@ fn column_reduction(loops: &Loops, terms: i64) -> Option<Lowered> {
         build_vectorized(loops.fusion, lanes, |e, b, lanes| {
             let layout = column_groups(b.machine.gpu(), results / lanes, terms, lanes);
             let mut group = ThreadGroup::launch(b, layout);
-            group.unroll_limit = unroll_limit(loops, lanes);
+            group.unroll_limit = column_unroll_limit(loops, lanes);
             let is_first = b.is_within(&group.rank, 1);
             let stores = b.and(is_first, group.is_active);
             let index = delinearize(&vector_at(&group.index, lanes), &loops.dims);
             e.share_reductions(group);
             // The reductions are hoisted out of this branch, so every thread takes part in them.
-            b.when_speculative(stores, |b| loops.body(e, b, &index));
+            b.with_early_loads(|b| b.when_speculative(stores, |b| loops.body(e, b, &index)));
         })
     })
 }
@@ -165,6 +166,20 @@ fn unroll_limit(loops: &Loops, lanes: i64) -> i64 {
     let kept_elements =
         floor_power_of_two(MOST_ROW_REGISTERS / registers_per_element.max(FEWEST_REGISTERS_PER_ELEMENT));
     (most_body_copies(loops.fusion, &arrays).min(kept_elements) / lanes).clamp(1, MOST_UNROLLED_ITERATIONS)
+}
+
+/// The same for a column reduction, which keeps no row: how many iterations' loads a thread can have in flight.
+fn column_unroll_limit(loops: &Loops, lanes: i64) -> i64 {
+    let arrays = arrays_of(loops.fusion);
+    let most_elements = arrays.iter().map(|array| array.element_count()).fold(0, i64::max);
+    let large = arrays.iter().filter(|array| is_large(array.element_count(), most_elements));
+    let registers: i64 = large.map(|array| ceil_div(lanes * array.ty.bytes() as i64, REGISTER_BYTES)).sum();
+    // Work on the vector that multiplies a matrix is the same for all lanes.
+    let is_in_each_lane =
+        |inst: &Inst| inst.op.is_elementwise() && is_large(inst.shape.array().element_count(), most_elements);
+    let copies_per_iteration = if loops.fusion.computation.insts.iter().any(is_in_each_lane) { lanes } else { 1 };
+    let by_code = most_body_copies(loops.fusion, &arrays) / copies_per_iteration;
+    by_code.min(floor_power_of_two(MOST_ROW_REGISTERS / registers)).clamp(1, MOST_UNROLLED_ITERATIONS)
 }
 
 /// A reduction with at least a term for each thread of a warp.

@@ -138,7 +138,9 @@ impl ThreadGroup {
         let unroll = self.unroll_limit.min(MOST_UNROLL_FACTOR);
         let trips = if iterations <= self.unroll_limit { 0 } else { count / (self.size * unroll) };
         let state = b.fold(trips, initial, |b, trip, state| {
-            (0..unroll).fold(state.to_vec(), |state, copy| guarded_body(b, &trip * unroll + copy, state))
+            b.with_early_loads(|b| {
+                (0..unroll).fold(state.to_vec(), |state, copy| guarded_body(b, &trip * unroll + copy, state))
+            })
         });
         (trips * unroll..iterations).fold(state, |state, iteration| guarded_body(b, iteration.into(), state))
     }

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! throughput bound   blocks on one multiprocessor × (iterations × busy cycles + epilogue)
-//! latency bound      waves of resident blocks × (first load + iterations × an iteration's latency + epilogue)
+//! latency bound      waves of resident blocks × (first load + iterations × an iteration's latency + epilogue's)
 //! memory bound       the operands, the result and any partial sums, once each through the GPU's memory
 //! time               the three bounds, overlapped; plus split-K's second kernel
 //! ```
@@ -10,6 +10,7 @@
 //! Rates and limits come from the [`GpuModel`]. The model has not been calibrated on a GPU.
 
 use super::axes::Mn;
+use super::epilogue::Loads;
 use super::loader::TileLoader;
 use super::math_unit::{MMA_K_BYTES, MathUnit};
 use super::mma::{FRAGMENT_REGISTERS, FRAGMENT_SIZE, tf32_rounding_instructions};
@@ -52,6 +53,7 @@ pub struct CostModel<'a> {
     pub gpu: &'a GpuModel,
     pub unit: MathUnit,
     pub loaders: &'a Mn<TileLoader<'a>>,
+    pub epilogue_loads: Loads,
 }
 
 /// The cycles of one iteration of a block's main loop.
@@ -73,7 +75,9 @@ impl CostModel<'_> {
         let (iteration, iterations) = (self.iteration_cycles(tiling), tiling.iterations(product) as f64);
         let epilogue = self.epilogue_cycles(tiling);
         let throughput_bound = blocks_per_multiprocessor as f64 * (iterations * iteration.busy + epilogue);
-        let latency_bound = waves as f64 * (gpu.fetch_cycles + iterations * iteration.latency + epilogue);
+        let fetches = 1 + self.epilogue_loads.round_trips(product, tiling);
+        let latency_bound =
+            waves as f64 * (fetches as f64 * gpu.fetch_cycles + iterations * iteration.latency + epilogue);
         let slowdown = if self.thread_registers(tiling) > gpu.thread_registers { SPILL_SLOWDOWN } else { 1.0 };
         let memory_bound = self.memory_bytes(tiling) as f64 / gpu.memory_bytes_per_cycle;
         slowdown * overlapped(&[throughput_bound, latency_bound, memory_bound]) + self.split_k_cycles(tiling)

@@ -7,13 +7,57 @@
 use super::axes::{Mn, ResultIndex};
 use super::tiling::{EPILOGUE_PADDING, Tiling};
 use super::warp_tile::WarpTile;
+use crate::hlo::{InstId, updated_operands};
 use crate::index::{Expr, vector_at};
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::ceil_div;
-use crate::lower::cuda::grid::power_of_two_dividing;
+use crate::lower::cuda::grid::{floor_power_of_two, power_of_two_dividing};
 use crate::lower::cuda::vectorize::{WIDEST_ACCESS_BYTES, most_lanes};
 use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side};
+
+/// The most vectors that a thread has in flight from arrays such as a residual. An estimate: they take 32 registers.
+const MOST_LOADS_IN_FLIGHT: i64 = 8;
+/// The most copies of the fused operations. An estimate of where more would only cost compile time.
+const MOST_UNROLL_FACTOR: i64 = 4;
+
+/// The epilogue's loads that no cache near the thread has: those of arrays as large as the result, such as a residual.
+#[derive(Clone, Copy)]
+pub struct Loads {
+    arrays: i64,
+    lanes: i64,
+}
+
+impl Loads {
+    pub fn of(product: &Product) -> Self {
+        let (computation, dot) = (product.fusion.computation, product.fusion.contraction());
+        let mut is_read = vec![false; computation.insts.len()];
+        is_read[computation.root.index()] = true;
+        for id in computation.ids().rev().filter(|&id| id != dot.id) {
+            if is_read[id.index()] {
+                let read = &computation[id].operands[updated_operands(&computation[id]).len()..];
+                read.iter().for_each(|operand| is_read[operand.index()] = true);
+            }
+        }
+        let is_whole = |id: &&InstId| {
+            is_read[id.index()] && computation.array(**id).element_count() >= dot.contraction.result.element_count()
+        };
+        Self { arrays: computation.parameters.iter().filter(is_whole).count() as i64, lanes: lanes(product) }
+    }
+
+    /// How many vectors a thread loads for before it finishes any. At a ragged edge, each has a branch of its own.
+    fn unroll_factor(self, product: &Product, tiling: Tiling) -> i64 {
+        let is_ragged = [Side::M, Side::N].into_iter().any(|side| product.size(side) % tiling.block_tile()[side] != 0);
+        let overlaps = self.arrays > 0 && tiling.split_k == 1 && !is_ragged;
+        if overlaps { floor_power_of_two(MOST_LOADS_IN_FLIGHT / self.arrays).min(MOST_UNROLL_FACTOR) } else { 1 }
+    }
+
+    /// How many times in turn a thread waits for them.
+    pub fn round_trips(self, product: &Product, tiling: Tiling) -> i64 {
+        let at_once = tiling.threads() * self.lanes * self.unroll_factor(product, tiling);
+        if self.arrays > 0 && tiling.split_k == 1 { ceil_div(tiling.block_m * tiling.block_n, at_once) } else { 0 }
+    }
+}
 
 /// The consecutive columns that a thread finishes at once.
 pub fn lanes(product: &Product) -> i64 {
@@ -51,8 +95,7 @@ impl Epilogue<'_> {
             let warp_has_these_rows = b.is_within(&(warp_tile.origin.m.floor_div(rows) - &pass), 1);
             b.when(warp_has_these_rows, |b| self.store_accumulators(b, shared, accumulators));
             b.barrier();
-            b.repeat(ceil_div(rows * vectors_per_row, tiling.threads()), |b, iteration| {
-                let vector = iteration * tiling.threads() + thread;
+            let mut finish_vector = |b: &mut Builder, vector: Expr| {
                 let row = vector.floor_div(vectors_per_row);
                 let columns = vector_at(&vector.modulo(vectors_per_row), lanes);
                 let (m, n) = (&origin.m + &pass * rows + &row, &origin.n + &columns);
@@ -68,6 +111,12 @@ impl Epilogue<'_> {
                     }
                     Vec::new()
                 });
+            };
+            let own_vectors = ceil_div(rows * vectors_per_row, tiling.threads());
+            let unroll = own_vectors.min(Loads::of(product).unroll_factor(product, tiling));
+            b.repeat(own_vectors / unroll, |b, trip| {
+                let vectors = (0..unroll).map(|copy| (&trip * unroll + copy) * tiling.threads() + thread);
+                b.with_early_loads(|b| vectors.for_each(|vector| finish_vector(b, vector)));
             });
         });
     }

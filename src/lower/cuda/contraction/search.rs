@@ -4,6 +4,7 @@
 
 use super::axes::Mn;
 use super::cost::CostModel;
+use super::epilogue::Loads;
 use super::loader::TileLoader;
 use super::math_unit::{MMA_K_BYTES, MathUnit};
 use super::mma::FRAGMENT_SIZE;
@@ -34,7 +35,13 @@ const MOST_ACCUMULATOR_REGISTERS_UNDER_PRESSURE: i64 = 64;
 pub fn tilings(product: &Product) -> Vec<Tiling> {
     let unit = MathUnit::of(product);
     let loaders = Mn::from_fn(|side| TileLoader::of(product, side, unit));
-    let model = CostModel { product, gpu: product.fusion.machine.gpu(), unit, loaders: &loaders };
+    let model = CostModel {
+        product,
+        gpu: product.fusion.machine.gpu(),
+        unit,
+        loaders: &loaders,
+        epilogue_loads: Loads::of(product),
+    };
     let legal = candidates(product, unit).into_iter().filter(|&tiling| is_legal(product, unit, &loaders, tiling));
     let mut ranked = Vec::from_iter(legal.map(|tiling| (model.cycles(tiling), tiling)));
     ranked.sort_by(|(first, _), (second, _)| first.total_cmp(second));
