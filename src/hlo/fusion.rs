@@ -1,6 +1,6 @@
 //! Fusions: the instructions that become kernels.
 
-use super::{ComputationId, Counters, Limits, Op, Operand, ops};
+use super::{Band, ComputationId, Counters, Limits, Op, Operand, ops};
 
 /// Fusions with equal specs have the same kernels, so this is also the key of what lowering makes.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -25,8 +25,9 @@ pub enum FusionKind {
     /// Tiles of the body's one dot or convolution. The work before it is fused into packing its operands, and the work
     /// after it into the epilogue.
     Contraction(ContractionFusion),
-    /// The root is the last dot of an [`Attention`](super::Attention) with a softmax, whose scores stay in registers.
-    Attention,
+    /// The body is a [`Sweep`](super::Sweep) over an attention's scores, which stay in registers. Those outside the band
+    /// change nothing.
+    Attention(Band),
     /// The body is a [`BlockLoop`](super::BlockLoop), each trip of which is a task.
     BlockLoop,
     /// The root is a `sort`.

@@ -42,7 +42,9 @@ pub mod value;
 mod verify;
 
 pub use analysis::*;
-pub use attention::{Attention, Extent, Softmax};
+pub use attention::{
+    Attention, Axis, Band, ClearKeys, Extent, FirstDot, LastDot, NodeId, Source, Sweep, Total, keeps_elements,
+};
 pub use attributes::*;
 pub use block_loop::BlockLoop;
 pub use builder::{Builder, Draft};

@@ -114,7 +114,7 @@ fn has_its_kind(module: &Module, spec: &FusionSpec) -> bool {
         FusionKind::Contraction(_) => {
             is_nest && body.insts.iter().filter(|inst| inst.op.class() == OpClass::Contraction).count() == 1
         }
-        FusionKind::Attention => Attention::ending_at(module, body, body.root).is_some_and(|it| it.softmax.is_some()),
+        FusionKind::Attention(_) => Sweep::of_fusion(module, body).is_some(),
         FusionKind::BlockLoop => BlockLoop::of(module, spec).is_some(),
         FusionKind::Sort => matches!(root, Op::Sort { .. }),
         FusionKind::TopK => matches!(root, Op::TopK { .. }),

@@ -169,7 +169,7 @@ pub enum Node {
     Lane(Value, u32),
     /// Picks lanes from two vectors of one type, numbered through both.
     Shuffle(Value, Value, Vec<u32>),
-    /// CPU: the entry of a table of constants at a scalar index.
+    /// The entry of a table of constants at a scalar index.
     Table(Vec<i64>, Value),
     /// A scalar function of libm or libdevice, by its C name.
     Library(String, Vec<Value>),

@@ -36,7 +36,9 @@ impl<'c> Translator<'c, '_> {
         let word = self.context.i64_type();
         let entries =
             word.const_array(&Vec::from_iter(entries.iter().map(|&entry| word.const_int(entry as u64, true))));
-        let table = self.module.add_global(entries.get_type(), None, "table");
+        // PTX files are joined as text, so even a private name must be the function's own.
+        let name = format!("{}_table", self.function.get_name().to_string_lossy());
+        let table = self.module.add_global(entries.get_type(), None, &name);
         table.set_initializer(&entries);
         table.set_constant(true);
         table.set_linkage(Linkage::Private);

@@ -8,12 +8,23 @@
 //!
 //! The work may be anything, so an attention's gradients are attention too. Where it is exactly a softmax of one
 //! dot's elements, [`Softmax`] says more, and the keys can be taken in a single pass.
+//!
+//! A [`Sweep`] is the part of an attention, or of its gradient, that one kernel computes with the scores in registers.
 
+mod band;
+mod interval;
+mod masks;
+mod matcher;
 mod softmax;
+mod sweep;
+mod trace;
 
-pub use softmax::Softmax;
+pub use band::Band;
+pub use masks::ClearKeys;
+pub use sweep::{Axis, FirstDot, LastDot, NodeId, Source, Sweep, Total, keeps_elements};
 
 use super::{BinaryOp, Computation, Dot, InstId, Module, Op};
+use softmax::Softmax;
 use std::collections::BTreeSet;
 
 /// Bounds the search from a dot that may be no attention at all, which would otherwise make the time quadratic.
@@ -25,7 +36,7 @@ pub struct Attention<'a> {
     pub last: Dot<'a>,
     /// From the first dots to the last.
     pub extent: Extent,
-    pub softmax: Option<Softmax<'a>>,
+    pub softmax: Option<Softmax>,
 }
 
 /// The instructions of an attention.

@@ -56,7 +56,7 @@ impl Backend for Cpu {
             FusionKind::Scan => scan::scan(&Scan::of(fusion)),
             FusionKind::Fourier => fourier::fourier(fusion),
             FusionKind::Linalg => super::linalg::step(fusion),
-            FusionKind::Attention => unreachable!("the CPU's model has no such skeleton"),
+            FusionKind::Attention(_) => unreachable!("the CPU's model has no such skeleton"),
         }
     }
 

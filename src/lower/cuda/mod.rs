@@ -64,7 +64,7 @@ impl Backend for Cuda {
                     schedule @ Schedule::Cpu(_) => unreachable!("{schedule} is not for CUDA"),
                 }
             }
-            FusionKind::Attention => contraction::attention(fusion),
+            FusionKind::Attention(_) => contraction::attention(fusion),
             FusionKind::Sort => sort::sort(&Sort::of(fusion)),
             FusionKind::Scan => scan::scan(&Scan::of(fusion)),
             FusionKind::Linalg => super::linalg::step(fusion),

@@ -1,11 +1,12 @@
-//! Two passes that keep an [`Attention`](crate::hlo::Attention)'s scores out of memory. `fuse-attention` makes one
-//! kernel that holds them in registers, and `tile-attention` computes the rest a block at a time.
+//! Two passes that keep an [`Attention`](crate::hlo::Attention)'s scores out of memory. `fuse-attention` makes
+//! kernels that hold them in registers, and `tile-attention` computes the rest a block at a time.
 
 mod block;
 mod block_loop;
 mod chunks;
 mod fuse;
 mod region;
+mod scores;
 mod sources;
 mod tile;
 

@@ -236,13 +236,3 @@ pub fn multiply(b: &mut Builder, ty: TensorType, fragments: Mn<&[Value]>, accumu
     let pairs = fragments.m.iter().flat_map(|&rows| halves.iter().map(move |&columns| (rows, columns)));
     pairs.zip(accumulators).map(|((rows, columns), &sums)| b.matrix_product(ty, rows, columns, sums)).collect()
 }
-
-/// The row and column of one lane of an accumulator, from the start of its two fragments. `n_half` says which half of
-/// the N side's fragment the accumulator is for.
-pub fn accumulator_position(loaders: Mn<&FragmentLoader>, n_half: i64, lane: i64) -> Mn<Expr> {
-    let (quad, thread_in_quad) = (loaders.m.lane_id.floor_div(QUAD_SIZE), loaders.m.lane_id.modulo(QUAD_SIZE));
-    Mn {
-        m: loaders.m.free_position(&(lane / 2).into(), &quad),
-        n: loaders.n.free_position(&n_half.into(), &(thread_in_quad * 2 + lane % 2)),
-    }
-}

@@ -147,7 +147,7 @@ fn gemm<'a>(
 
     let (zero, iterations) = (product.zero(b), tiling.iterations(product));
     let (zeros, summation) = (warp_tile.zeros(b, zero), tiling.summation(product, unit));
-    let state = Pipeline { thread: &thread, iterations, stages: tiling.stages }.build(
+    let state = Pipeline { thread: &thread, iterations: iterations.into(), stages: tiling.stages }.build(
         e,
         b,
         &summation.flat_state(&zeros),

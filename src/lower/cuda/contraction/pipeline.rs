@@ -19,7 +19,8 @@ use crate::lower::element::Elements;
 pub struct Pipeline<'p> {
     /// The thread's index in its block.
     pub thread: &'p Expr,
-    pub iterations: i64,
+    /// It may be known only at run time, and may be 0.
+    pub iterations: Expr,
     pub stages: i64,
 }
 
@@ -38,9 +39,10 @@ impl Pipeline<'_> {
         let (has_async_copy, ahead) = (b.machine.gpu().has_async_copy, (self.stages - 1).max(1));
         // Every iteration commits a group of copies, even past the end, so the number in flight is constant.
         let start_load = |e: &mut Elements<'a>, b: &mut Builder, iteration: Expr| {
-            let is_needed = b.is_within(&iteration, self.iterations);
+            let most = self.iterations.high();
+            let is_needed = b.is_within(&(&iteration + most - &self.iterations), most);
             let request = LoadRequest { thread: self.thread, stage: iteration.modulo(self.stages), is_needed };
-            let iteration = b.index_min(&iteration, self.iterations - 1);
+            let iteration = b.index_min(&iteration, most - 1);
             let pending = load(e, b, &request, &iteration);
             if has_async_copy {
                 b.commit_copies();
@@ -51,7 +53,7 @@ impl Pipeline<'_> {
             let pending = start_load(e, b, iteration);
             store_pending(b, pending);
         });
-        let last = b.fold(self.iterations, initial, |b, iteration, state| {
+        let last = b.fold(&self.iterations, initial, |b, iteration, state| {
             if has_async_copy {
                 b.await_copies(ahead as u32 - 1);
             }

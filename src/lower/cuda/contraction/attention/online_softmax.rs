@@ -9,116 +9,129 @@
 //! output / sum
 //! ```
 //!
-//! Everything is laid out as the accumulators of an `mma`: a thread has two rows, and shares each with its quad.
+//! A score costs four instructions: a maximum, an FMA that scales it and subtracts the maximum, `ex2` and an addition.
 
-use crate::array::ElementType::F32;
-use crate::hlo::{Op, UnaryOp};
-use crate::kernel::{Binary, Builder, Predicate, Prim, Value};
-use crate::lower::cuda::contraction::mma::{ACCUMULATOR_LANES, QUAD_SIZE};
-use crate::lower::math;
-use crate::lower::product::add_sums;
+use super::accumulators::{PerRow, in_row, reduce_quad, spread};
+use crate::kernel::{Binary, Builder, Predicate, Prim, Unary, Value};
 use std::array::from_fn;
+use std::f64::consts::LOG2_E;
 
-/// The rows that a thread has of an accumulator, and the consecutive columns that it has in each.
-const ROWS: usize = 2;
-pub const COLUMNS: usize = ACCUMULATOR_LANES / ROWS;
+/// The FMA is off by the rounding of the maximum times log2(e). Below this maximum that is under 2^-17, which weights
+/// of 11 bits do not show. A mask's floor would make it huge, or overflow.
+const GREATEST_FUSED_MAXIMUM: f64 = 128.0;
 
-/// A value for each of the thread's rows.
-type PerRow = [Value; ROWS];
-/// The lanes of one accumulator as scalars, row by row.
-pub type Lanes = [Value; ACCUMULATOR_LANES];
+/// A tile's scores: accumulators, which may have yet to be multiplied or divided by a positive constant.
+pub struct Scores {
+    pub unscaled: Vec<Value>,
+    pub scale: Option<(Binary, f64)>,
+}
 
-/// A thread's state after some of the keys.
+impl Scores {
+    fn scaled(&self, b: &mut Builder, unscaled: Value) -> Value {
+        self.scale.map_or(unscaled, |(op, constant)| b.binary(op, unscaled, constant))
+    }
+
+    /// The maxima that `so_far` become, and the base-2 logarithms of the weights, which are relative to those.
+    pub fn exponents(&self, b: &mut Builder, so_far: PerRow) -> (PerRow, Vec<Value>) {
+        let max = from_fn(|row| {
+            let own = in_row(b, Binary::Max, &self.unscaled, row);
+            let of_tile = reduce_quad(b, Binary::Max, own);
+            let of_tile = self.scaled(b, of_tile);
+            b.binary(Binary::Max, so_far[row], of_tile)
+        });
+        let offsets = max.map(|max| offset(b, max));
+        let [upper, lower] = offsets.map(|offset| b.unary(Unary::Abs, offset));
+        let size = b.binary(Binary::Max, upper, lower);
+        let is_small = b.compare(Predicate::Lt, size, GREATEST_FUSED_MAXIMUM);
+        let is_large = b.not(is_small);
+        let factor = self.scale.map_or(1.0, |(op, constant)| if op == Binary::Div { 1.0 / constant } else { constant });
+        let exponents = b.rare_branch(is_large, |b, is_large| {
+            let offsets = offsets.map(|offset| if is_large { offset } else { b.mul(offset, -LOG2_E) });
+            let offsets = spread(b, offsets);
+            let exponent = |&unscaled: &Value| {
+                if !is_large {
+                    return b.fma(unscaled, factor * LOG2_E, offsets);
+                }
+                let scores = self.scaled(b, unscaled);
+                let differences = b.sub(scores, offsets);
+                b.mul(differences, LOG2_E)
+            };
+            self.unscaled.iter().map(exponent).collect()
+        });
+        (max, exponents)
+    }
+}
+
+/// A thread's statistics after some of the keys.
+#[derive(Clone, Copy)]
 pub struct OnlineSoftmax {
     /// The greatest score so far. It is the same throughout the quad.
-    max: PerRow,
+    pub max: PerRow,
     /// The sum of this thread's weights alone.
     sum: PerRow,
-    /// The accumulators of weights × values, one for each eight columns.
-    pub output: Vec<Value>,
 }
 
 impl OnlineSoftmax {
-    /// The state before any key, with so many accumulators.
-    pub fn new(b: &mut Builder, accumulators: usize) -> Self {
-        let (zero, least) = (b.float(Prim::F32, 0.0), b.float(Prim::F32, f64::NEG_INFINITY));
-        let output = vec![b.splat(zero, ACCUMULATOR_LANES as u32); accumulators];
-        Self { max: [least; ROWS], sum: [zero; ROWS], output }
+    /// The state before any key.
+    pub fn new(b: &mut Builder) -> Self {
+        Self { max: [b.float(Prim::F32, f64::NEG_INFINITY); 2], sum: [b.float(Prim::F32, 0.0); 2] }
     }
 
     /// As the values that a loop carries.
-    pub fn to_state(&self) -> Vec<Value> {
-        [&self.max[..], &self.sum, &self.output].concat()
+    pub fn to_state(self) -> Vec<Value> {
+        [self.max, self.sum].concat()
     }
 
     pub fn from_state(state: &[Value]) -> Self {
-        let (&max, rest) = state.split_first_chunk().expect("a maximum for each row");
-        let (&sum, output) = rest.split_first_chunk().expect("a sum for each row");
-        Self { max, sum, output: output.to_vec() }
+        Self { max: [state[0], state[1]], sum: [state[2], state[3]] }
     }
 
-    /// Takes in a tile's scores, and returns their weights. The caller adds weights × values to the output.
-    pub fn update(&mut self, b: &mut Builder, scores: &[Lanes]) -> Vec<Lanes> {
-        let max = from_fn(|row| {
-            let own = in_row(scores, row).fold(self.max[row], |max, score| b.binary(Binary::Max, max, score));
-            reduce_quad(b, Binary::Max, own)
+    /// Raises the maxima to `max`. Returns the factors, as an accumulator, by which the output is to be scaled to suit.
+    pub fn raise(&mut self, b: &mut Builder, max: PerRow) -> Value {
+        let scales: PerRow = from_fn(|row| {
+            let offset = offset(b, max[row]);
+            let fall = b.sub(self.max[row], offset);
+            exp(b, fall)
         });
-        let offsets = self.rescale(b, max);
-        let weigh = |scores: &Lanes| from_fn(|lane| exp_of_difference(b, scores[lane], offsets[lane / COLUMNS]));
-        let weights: Vec<Lanes> = scores.iter().map(weigh).collect();
+        *self = Self { max, sum: from_fn(|row| b.mul(self.sum[row], scales[row])) };
+        spread(b, scales)
+    }
+
+    /// Takes in a tile's [exponents](Scores::exponents), and returns their weights.
+    pub fn weigh(&mut self, b: &mut Builder, exponents: &[Value]) -> Vec<Value> {
+        let weights = Vec::from_iter(exponents.iter().map(|&exponents| b.unary(Unary::RoughExp2, exponents)));
         for (row, sum) in self.sum.iter_mut().enumerate() {
-            let tile_sum = in_row(&weights, row).reduce(|sum, weight| b.add(sum, weight)).expect("a tile has keys");
-            *sum = b.add(*sum, tile_sum);
+            let of_tile = in_row(b, Binary::Add, &weights, row);
+            *sum = b.add(*sum, of_tile);
         }
         weights
     }
 
-    /// Combines the states of two ranges of keys.
-    pub fn merge(b: &mut Builder, earlier: &[Value], later: &[Value]) -> Vec<Value> {
-        let (mut earlier, mut later) = (Self::from_state(earlier), Self::from_state(later));
-        let max = from_fn(|row| b.binary(Binary::Max, earlier.max[row], later.max[row]));
-        earlier.rescale(b, max);
-        later.rescale(b, max);
-        let sum = from_fn(|row| b.add(earlier.sum[row], later.sum[row]));
-        Self { max, sum, output: add_sums(b, &earlier.output, &later.output) }.to_state()
+    /// Combines the states of two ranges of keys. Also returns the factors for the output of each.
+    pub fn merge(mut self, b: &mut Builder, mut later: Self) -> (Self, [Value; 2]) {
+        let max = from_fn(|row| b.binary(Binary::Max, self.max[row], later.max[row]));
+        let scales = [self.raise(b, max), later.raise(b, max)];
+        (Self { max, sum: from_fn(|row| b.add(self.sum[row], later.sum[row])) }, scales)
     }
 
-    /// Each row's sum over the whole quad, by which its output is to be divided.
-    pub fn denominators(&self, b: &mut Builder) -> PerRow {
-        self.sum.map(|sum| reduce_quad(b, Binary::Add, sum))
-    }
-
-    /// Raises the maxima to `max`, and scales the sums and output to suit. Returns what to subtract from new scores.
-    fn rescale(&mut self, b: &mut Builder, max: PerRow) -> PerRow {
-        let offsets = max.map(|max| {
-            // A row that is all masked so far must have weights of zero, and -inf - -inf is NaN.
-            let (is_masked, zero) = (b.compare(Predicate::Eq, max, f64::NEG_INFINITY), b.float(Prim::F32, 0.0));
-            b.select(is_masked, zero, max)
-        });
-        let scales: PerRow = from_fn(|row| exp_of_difference(b, self.max[row], offsets[row]));
-        self.sum = from_fn(|row| b.binary(Binary::Mul, self.sum[row], scales[row]));
-        let scales = b.vector((0..ACCUMULATOR_LANES).map(|lane| scales[lane / COLUMNS]).collect());
-        self.output.iter_mut().for_each(|output| *output = b.binary(Binary::Mul, *output, scales));
-        self.max = max;
-        offsets
+    /// Each row's sum over the whole quad. That of a row of -inf alone is NaN, as its powers are.
+    pub fn sums(self, b: &mut Builder) -> PerRow {
+        from_fn(|row| {
+            let sum = reduce_quad(b, Binary::Add, self.sum[row]);
+            let has_score = b.compare(Predicate::Ne, self.max[row], f64::NEG_INFINITY);
+            b.select(has_score, sum, f64::NAN)
+        })
     }
 }
 
-/// The values that the thread has in one of its rows.
-fn in_row(accumulators: &[Lanes], row: usize) -> impl Iterator<Item = Value> {
-    accumulators.iter().flat_map(move |lanes| &lanes[row * COLUMNS..][..COLUMNS]).copied()
+/// What to subtract from a row's scores. One that is all -inf so far must have weights of zero, and -inf - -inf is NaN.
+fn offset(b: &mut Builder, max: Value) -> Value {
+    let has_score = b.compare(Predicate::Ne, max, f64::NEG_INFINITY);
+    b.select(has_score, max, 0.0)
 }
 
-/// `exp(score - offset)`.
-fn exp_of_difference(b: &mut Builder, score: Value, offset: Value) -> Value {
-    let exponent = b.binary(Binary::Sub, score, offset);
-    math::elementwise(b, &Op::Unary(UnaryOp::Exp), &[F32], F32, &[exponent])
-}
-
-/// An all-reduce over the four threads that share a row, by butterfly shuffles.
-fn reduce_quad(b: &mut Builder, op: Binary, value: Value) -> Value {
-    (0..QUAD_SIZE.ilog2()).fold(value, |own, bit| {
-        let other = b.warp_exchange(own, 1 << bit);
-        b.binary(op, own, other)
-    })
+/// Its relative error is about 2^-23 of `x`, which for a softmax is large only where the weight is tiny.
+pub fn exp(b: &mut Builder, x: Value) -> Value {
+    let exponent = b.mul(x, LOG2_E);
+    b.unary(Unary::RoughExp2, exponent)
 }

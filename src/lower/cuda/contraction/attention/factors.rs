@@ -1,0 +1,118 @@
+//! The operands of a sweep's dots: how each is loaded and multiplied, and how large a tile of them fits.
+//!
+//! They are named as in attention itself. *Queries* span the rows of a first dot and *keys* its columns, and *values*
+//! are the other operand of a last dot.
+
+use crate::hlo::indexing::GuardedIndex;
+use crate::hlo::{Axis, Dot, FirstDot, LastDot, Operand, Sweep};
+use crate::index::Expr;
+use crate::kernel::TensorType;
+use crate::lower::Fusion;
+use crate::lower::cuda::contraction::axes::{Mn, OperandAxes};
+use crate::lower::cuda::contraction::loader::TileLoader;
+use crate::lower::cuda::contraction::math_unit::MathUnit;
+use crate::lower::cuda::contraction::mma::FRAGMENT_SIZE;
+use crate::lower::cuda::grid::ceil_power_of_two;
+use crate::lower::product::{Product, Side};
+
+/// The most warps in a block. An estimate: one for each scheduler of a multiprocessor.
+const MOST_WARPS: i64 = 4;
+/// The keys in a tile, times the bytes of an element. An estimate: a product then takes up to 32 registers.
+const KEY_TILE_BYTES: i64 = 128;
+/// Keys and values are double-buffered.
+pub const MOST_STAGES: i64 = 2;
+const TF32: MathUnit = MathUnit::TensorCores(TensorType::Tf32);
+
+/// An operand of one of the dots.
+pub struct Factor<'f> {
+    pub loader: TileLoader<'f>,
+    pub unit: MathUnit,
+    /// The elements of one query, key or value, padded to whole fragments.
+    pub width: i64,
+    /// For values, the first dot whose tile of keys holds them already.
+    pub in_keys: Option<usize>,
+}
+
+impl Factor<'_> {
+    pub fn bytes(&self) -> i64 {
+        self.width * self.unit.factor_bytes()
+    }
+}
+
+/// The operands of each first dot, and the values of each last dot.
+pub struct Factors<'f> {
+    pub queries: Vec<Factor<'f>>,
+    pub keys: Vec<Factor<'f>>,
+    pub values: Vec<Factor<'f>>,
+    pub interleaves_keys: bool,
+}
+
+impl<'f> Factors<'f> {
+    pub fn new(fusion: Fusion<'f>, sweep: &'f Sweep<'f>) -> Self {
+        let [batch, rows, keys] = [Axis::Batch, Axis::Rows, Axis::Keys].map(|axis| sweep.size(axis));
+        let side = |operand| if operand == Operand::Lhs { Side::M } else { Side::N };
+        let of_first = |first: &'f FirstDot, operand: Operand, unit| {
+            let (product, is_keys) = (Product::new(fusion, first.dot.clone()), operand == first.keys);
+            let sizes = OperandAxes { batch, free: if is_keys { keys } else { rows }, k: product.k() };
+            let loader = TileLoader::with_index(&product, side(operand), unit, sizes, move |at| {
+                let unused = Expr::from(0);
+                let (row, key) = if is_keys { (&unused, &at.free) } else { (&at.free, &unused) };
+                GuardedIndex::unguarded(sweep.index_at(&first.factors[operand], [&at.batch, row, key], &at.k))
+            });
+            Factor { loader, unit, width: padded(sizes.k), in_keys: None }
+        };
+        let of_last = |last: &'f LastDot, unit| {
+            let (product, sizes) =
+                (Product::new(fusion, last.dot.clone()), OperandAxes { batch, free: last.width(), k: keys });
+            let loader = TileLoader::with_index(&product, side(last.values), unit, sizes, move |at| {
+                GuardedIndex::unguarded(sweep.index_at(&last.value_index, [&at.batch, &0.into(), &at.k], &at.free))
+            });
+            Factor { loader, unit, width: padded(sizes.free), in_keys: None }
+        };
+        // Weights in TF32 need the keys interleaved, which `ldmatrix` cannot do while it transposes. TF32's own loads
+        // can, and it holds the narrower types exactly.
+        let own_unit = |dot: &Dot<'f>| MathUnit::of(&Product::new(fusion, dot.clone()));
+        let interleaves_keys = sweep.last_dots().any(|last| own_unit(&last.dot) == TF32);
+        let first_unit = |first: &'f FirstDot| match own_unit(&first.dot) {
+            unit if interleaves_keys && !of_first(first, first.keys, unit).loader.is_k_major => TF32,
+            unit => unit,
+        };
+        let last_unit = |last: &LastDot<'f>| if interleaves_keys { TF32 } else { own_unit(&last.dot) };
+        let of_side = |side: fn(&FirstDot) -> Operand| {
+            Vec::from_iter(sweep.products.iter().map(|first| of_first(first, side(first), first_unit(first))))
+        };
+        let (queries, keys) = (of_side(|first| first.keys.other()), of_side(|first| first.keys));
+        let values = sweep.last_dots().map(|last| {
+            let values = of_last(last, last_unit(last));
+            // The same lines serve both, except in TF32, whose swizzle depends on which way they are read.
+            let lie_alike = |&number: &usize| {
+                let Factor { loader, unit, width, .. } = &keys[number];
+                *unit != TF32
+                    && (*unit, *width) == (values.unit, values.width)
+                    && loader.is_k_major != values.loader.is_k_major
+            };
+            Factor { in_keys: sweep.product_of_values(last).filter(lie_alike), ..values }
+        });
+        Self { values: values.collect(), queries, keys, interleaves_keys }
+    }
+
+    /// The rows and the keys of the largest tile whose factors fit in shared memory.
+    pub fn tile(&self, sweep: &Sweep, shared_bytes: i64) -> Mn<i64> {
+        let streamed = || self.keys.iter().chain(self.values.iter().filter(|values| values.in_keys.is_none()));
+        let widest = self.keys.iter().chain(&self.values).map(|factor| factor.unit.factor_bytes()).fold(1, i64::max);
+        let bytes =
+            Mn { m: self.queries.iter().map(Factor::bytes).sum::<i64>(), n: streamed().map(Factor::bytes).sum() };
+        let mut tile = Mn {
+            m: padded(sweep.size(Axis::Rows)).min(MOST_WARPS * FRAGMENT_SIZE),
+            n: padded(sweep.size(Axis::Keys)).min(KEY_TILE_BYTES / widest),
+        };
+        while tile.m * bytes.m + MOST_STAGES * tile.n * bytes.n > shared_bytes {
+            *(if tile.n > FRAGMENT_SIZE { &mut tile.n } else { &mut tile.m }) /= 2;
+        }
+        tile
+    }
+}
+
+fn padded(size: i64) -> i64 {
+    ceil_power_of_two(size).max(FRAGMENT_SIZE)
+}
