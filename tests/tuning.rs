@@ -94,6 +94,30 @@ fn a_listed_candidate_pins_its_schedule_on_either_target() {
 }
 
 #[test]
+fn each_build_takes_the_lines_that_name_one_of_its_architectures() {
+    let (sandbox, both) = (sandbox(), ["--arch=sm_80,sm_90a"]);
+    let all = command(&sandbox, "tune", &[&CUDA, &both, &["--list"]]).succeeds();
+    let last_for = |target: &str| all.lines().rfind(|line| line.contains(&format!(r#""target":"{target}""#))).unwrap();
+    // The checksums of each architecture's PTX.
+    let compile = |lines: &str| {
+        fs::write(sandbox.path("tuning.jsonl"), lines).unwrap();
+        command(&sandbox, "compile", &[&CUDA, &both, &[LOAD, "--emit=ptx"]]).succeeds();
+        let manifest: Value = serde_json::from_str(&read(&sandbox, "m.aot/manifest.json")).unwrap();
+        ["m.sm_80.ptx", "m.sm_90a.ptx"].map(|file| manifest["files"][file].as_str().unwrap().to_owned())
+    };
+    let untuned = compile("");
+    let changed = |lines: &str| {
+        let tuned = compile(lines);
+        [0, 1].map(|build| tuned[build] != untuned[build])
+    };
+    assert_eq!(changed(last_for("sm_80")), [true, false]);
+    assert_eq!(changed(last_for("sm_90a")), [false, true]);
+    command(&sandbox, "compile", &[&CUDA, &both, &[LOAD, COMPLETE]]).fails(2, "the tuning results for sm_80 lack 1");
+    let for_list = |line: &str| line.replace(r#""sm_80""#, r#""sm_80,sm_90a""#);
+    assert_eq!(changed(&for_list(last_for("sm_80"))), [true, true]);
+}
+
+#[test]
 fn cublas_is_taken_only_while_it_is_a_fallback() {
     let (sandbox, off) = (sandbox(), "--xla_gpu_cublas_fallback=false");
     let candidates = command(&sandbox, "tune", &[&CUDA, &["--list"]]).succeeds();

@@ -4,7 +4,9 @@ use super::Inspection;
 use super::memory::label;
 use super::table::{Table, amount, bytes};
 use crate::array::ArrayShape;
-use crate::artifact::{Dimension, Entry, KernelWork, Signature, Space, TargetManifest, is_symbolic, symbolic_shape};
+use crate::artifact::{
+    CudaBuild, Dimension, Entry, KernelWork, Signature, Space, TargetManifest, is_symbolic, symbolic_shape,
+};
 use serde_json::{Value, json};
 use std::cmp::Reverse;
 use std::fmt::{self, Display, Formatter};
@@ -91,6 +93,14 @@ impl Inspection {
             ("FLOPs", amount(sum(entry, total_flops))),
             ("Bytes moved", bytes(sum(entry, total_bytes))),
         ];
+        if let TargetManifest::Cuda(cuda) = &manifest.target
+            && cuda.builds.len() > 1
+        {
+            let name =
+                |build: &CudaBuild| Vec::from_iter(build.architectures.iter().map(ToString::to_string)).join(",");
+            let names = Vec::from_iter(cuda.builds.iter().map(name));
+            facts.insert(1, ("Builds", format!("{}; kernels are those for {}", names.join(" and "), names[0])));
+        }
         if let Some(devices) = &entry.devices {
             facts.insert(1, ("Devices", format!("{}; scratch and kernels are those of each", devices.count())));
         }

@@ -23,7 +23,7 @@ use key::Key;
 use problem::Problem;
 use results::{Entry, Results};
 use rustc_hash::FxHashMap;
-use std::fmt;
+use std::{fmt, iter};
 
 /// The schedules for a compilation of a fused module. A fusion that gets none takes its first.
 pub fn choose_schedules(
@@ -72,30 +72,59 @@ fn keys(problems: &[(FusionSpec, Problem)]) -> Vec<&Key> {
 
 /// The candidates that a session would time, each as the line of results that chooses it.
 pub fn list_candidates(entries: Vec<EntryModules>, options: &CompileOptions, watch: Watch) -> Result<Vec<String>> {
-    let tuner = Tuner::new(options, machine(options)?)?;
-    let problems = tuner.problems_of_entries(entries, watch)?;
-    let mut lines = Vec::new();
-    for problem in tuner.untuned(&problems) {
-        for candidate in problem.candidates(tuner.machine, &options.flags) {
-            lines.push(serde_json::to_string(&tuner.entry(problem, candidate.schedule, "none")?)?);
+    let (builds, mut lines) = (builds(options)?, Vec::new());
+    for (build, entries) in builds.iter().zip(iter::repeat_n(entries, builds.len())) {
+        let tuner = Tuner::new(build, machine(build)?)?;
+        let problems = tuner.problems_of_entries(entries, watch)?;
+        for problem in tuner.untuned(&problems) {
+            for candidate in problem.candidates(tuner.machine, &options.flags) {
+                lines.push(serde_json::to_string(&tuner.entry(problem, candidate.schedule, "none")?)?);
+            }
         }
     }
     Ok(lines)
 }
 
+/// The options of each lowering that a compilation would make.
+fn builds(options: &CompileOptions) -> Result<Vec<CompileOptions>> {
+    match options.checked_target()? {
+        Target::Cpu => Ok(vec![options.clone()]),
+        Target::Cuda => cuda::options_of_builds(options),
+    }
+}
+
+/// The build that `run` would take on this machine, and a bench for it.
+fn open_bench(options: &CompileOptions, load: LoadOptions) -> Result<(CompileOptions, Bench)> {
+    let mut builds = builds(options)?;
+    if builds.len() > 1 {
+        for architecture in cuda::architectures(options)?[1..].iter().rev().map(ToString::to_string) {
+            let position = builds.iter().position(|build| build.arch.contains(&architecture)).expect("its build");
+            let alone = CompileOptions { arch: vec![architecture], ..options.clone() };
+            match Bench::open(&alone, machine(&alone)?, load.clone()) {
+                Err(error) if error.is::<MachineLacks>() => {}
+                bench => return Ok((builds.swap_remove(position), bench?)),
+            }
+        }
+    }
+    let oldest = builds.swap_remove(0);
+    Bench::open(&oldest, machine(&oldest)?, load).map(|bench| (oldest, bench))
+}
+
 /// Times the contractions of several modules, each kind once, unless the loaded results have it.
-pub struct Session<'a> {
-    tuner: Tuner<'a>,
+pub struct Session {
+    tuner: Tuner,
     bench: Bench,
 }
 
-impl<'a> Session<'a> {
-    pub fn start(options: &'a CompileOptions, load: LoadOptions) -> Result<Self> {
+impl Session {
+    pub fn start(options: &CompileOptions, load: LoadOptions) -> Result<Self> {
         let level = options.flags.xla_gpu_autotune_level.level;
         ensure!(level > 0, "--xla_gpu_autotune_level={level} times nothing; give 1 to 5, or leave it out");
-        let machine = machine(options)?;
-        let bench = Bench::open(options, machine, load).context("cannot time anything here")?;
-        Ok(Self { tuner: Tuner::new(options, machine)?, bench })
+        let (build, bench) = open_bench(options, load).context("cannot time anything here")?;
+        if builds(options)?.len() > 1 {
+            log::warn!("tuning only for {}, which this GPU runs; tune on the other GPUs too", build.arch.join(","));
+        }
+        Ok(Self { tuner: Tuner::new(&build, machine(&build)?)?, bench })
     }
 
     /// `report` hears of each contraction as it is done.
@@ -132,21 +161,27 @@ impl fmt::Display for Outcome {
     }
 }
 
-struct Tuner<'a> {
-    options: &'a CompileOptions,
+struct Tuner {
+    /// Those of one build.
+    options: CompileOptions,
     machine: Machine,
     target: String,
+    /// The other lists of architectures in the results that have one of the build's.
+    related_targets: Vec<String>,
     results: Results,
 }
 
-impl<'a> Tuner<'a> {
-    fn new(options: &'a CompileOptions, machine: Machine) -> Result<Self> {
+impl Tuner {
+    fn new(options: &CompileOptions, machine: Machine) -> Result<Self> {
         let target = match options.checked_target()? {
             Target::Cpu => [&[CpuTarget::of(options)?.cpu], &options.features[..]].concat().join(","),
             Target::Cuda => Vec::from_iter(cuda::architectures(options)?.iter().map(ToString::to_string)).join(","),
         };
         let loaded = options.flags.xla_gpu_load_autotune_results_from.as_deref().map(Results::read).transpose()?;
-        let tuner = Self { options, machine, target, results: loaded.unwrap_or_default() };
+        let results = loaded.unwrap_or_default();
+        let related_targets =
+            if options.checked_target()? == Target::Cuda { results.targets_related_to(&target) } else { Vec::new() };
+        let tuner = Self { options: options.clone(), machine, target, related_targets, results };
         // At once, so that a file that cannot be written costs no search.
         tuner.save()?;
         Ok(tuner)
@@ -159,7 +194,7 @@ impl<'a> Tuner<'a> {
     /// Those of every routine, as a compilation of these entries would meet them.
     fn problems_of_entries(&self, entries: Vec<EntryModules>, watch: Watch) -> Result<Vec<(FusionSpec, Problem)>> {
         let mut modules = Vec::from_iter(entries.into_iter().flat_map(EntryModules::into_routines));
-        super::optimize(&mut modules, self.machine, self.options, watch)?;
+        super::optimize(&mut modules, self.machine, &self.options, watch)?;
         let problems = modules.iter().map(|module| self.problems(module)).collect::<Result<Vec<_>>>()?;
         Ok(problems.into_iter().flatten().collect())
     }
@@ -171,9 +206,15 @@ impl<'a> Tuner<'a> {
         Ok(parallel::map(&super::fusions(module), |_| 0, || Ok(isolate))?.into_iter().flatten().collect())
     }
 
+    /// The lines that apply to a fusion, the closest first.
+    fn matching<'a>(&'a self, key: &'a Key, module: &'a [&Key]) -> impl Iterator<Item = &'a Entry> {
+        let targets = iter::once(&self.target).chain(&self.related_targets);
+        targets.flat_map(move |target| self.results.matching(target, key, module))
+    }
+
     /// Only ever one of the problem's own schedules, whatever a file says.
     fn known(&self, problem: &Problem, module: &[&Key]) -> Option<Schedule> {
-        let entries = self.results.matching(&self.target, &problem.key, module);
+        let entries = self.matching(&problem.key, module);
         let mut schedules = entries.filter_map(|entry| serde_json::from_value(entry.schedule.clone()).ok());
         schedules.find(|schedule| problem.schedules.contains(schedule))
     }
@@ -185,9 +226,7 @@ impl<'a> Tuner<'a> {
             if self.known(problem, &keys).is_none()
                 && untuned.iter().all(|other| other.key.fusion != problem.key.fusion)
             {
-                if let Some(Entry { schedule, contraction, .. }) =
-                    self.results.matching(&self.target, &problem.key, &keys).next()
-                {
+                if let Some(Entry { schedule, contraction, .. }) = self.matching(&problem.key, &keys).next() {
                     log::warn!(
                         "the tuning result {schedule} is passed over: these options do not allow it for {contraction}"
                     );

@@ -5,7 +5,7 @@ use crate::files::{self, stage_file};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -18,7 +18,7 @@ pub const VERSION: u32 = 2;
 #[serde(deny_unknown_fields)]
 pub struct Entry {
     pub version: u32,
-    /// The `--cpu` or the `--arch` that it applies to.
+    /// The `--cpu` that it applies to, or the architectures of a build.
     pub target: String,
     /// These two are a [`Key`]'s.
     pub fusion: String,
@@ -74,6 +74,13 @@ impl Results {
         let is_alike = move |entry: &&Entry| entry.target == target && entry.contraction == key.contraction;
         let is_unclaimed = |entry: &&Entry| module.iter().all(|other| other.printed != entry.fusion);
         own.chain(self.0.values().filter(|entry| entry.version < VERSION).filter(is_alike).filter(is_unclaimed))
+    }
+
+    /// The targets other than this list of architectures that share one with it.
+    pub fn targets_related_to(&self, list: &str) -> Vec<String> {
+        let is_related = |other: &&String| other.split(',').any(|name| list.split(',').any(|own| own == name));
+        let targets = BTreeSet::from_iter(self.0.keys().map(|(target, _)| target));
+        targets.into_iter().filter(|&other| other != list).filter(is_related).cloned().collect()
     }
 
     pub fn insert(&mut self, entry: Entry) {

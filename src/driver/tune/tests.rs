@@ -138,7 +138,7 @@ fn a_candidate_that_spills_is_left_out_unless_all_do() {
     let mut problem = problem(text, &options);
     let Schedule::Cuda(mut wide) = problem.schedules[0] else { panic!("no tiling") };
     // Each thread has 512 sums, and at most 255 registers.
-    (wide.block_m, wide.block_n, wide.warps) = (128, 128, 1);
+    (wide.block_m, wide.block_n, wide.block_k, wide.warps, wide.slices, wide.stages) = (128, 128, 32, 1, 1, 2);
     problem.schedules = vec![Schedule::Cuda(wide), problem.schedules[0]];
     let candidates = candidates_of(&problem, &options);
     let judge =
