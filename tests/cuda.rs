@@ -158,10 +158,19 @@ fn ptx_that_ptxas_refuses_is_an_internal_error() {
 }
 
 #[test]
-fn a_ptxas_that_is_killed_is_the_machines_fault() {
+fn a_ptxas_that_is_killed_or_starved_is_the_machines_fault() {
     let sandbox = sandbox();
-    install_ptxas(&sandbox, "13.0", "kill -KILL $$");
-    compile(&sandbox, &["--xla_cuda_data_dir=toolkit"]).fails(3, "ptxas failed for sm_80 (signal: 9");
+    // The messages and statuses are those of ptxas 13.0 under `ulimit -v`, and on a full disk.
+    for (assemble, message) in [
+        ("kill -KILL $$", "ptxas failed for sm_80 (signal: 9"),
+        ("exit 137", "when memory runs out"),
+        ("echo 'ptxas fatal   : Memory allocation failure' >&2; exit 255", "it ran out of memory"),
+        ("echo 'out of dynamic memory in ptx_scan_bytes()' >&2; exit 2", "it ran out of memory"),
+        ("echo 'ptxas fatal   : Internal error: writing file' >&2; exit 255", "it ran out of space"),
+    ] {
+        install_ptxas(&sandbox, "13.0", assemble);
+        compile(&sandbox, &["--xla_cuda_data_dir=toolkit"]).fails(3, message);
+    }
 }
 
 #[test]

@@ -5,15 +5,20 @@ use super::*;
 impl Block {
     /// Its statements, and all within them.
     pub fn all_statements(&self) -> Vec<&Statement> {
+        self.statements.iter().flat_map(Statement::all_statements).collect()
+    }
+}
+
+impl Statement {
+    /// Itself, and all within it.
+    pub fn all_statements(&self) -> Vec<&Self> {
         let (mut statements, mut pending) = (Vec::new(), vec![self]);
-        while let Some(block) = pending.pop() {
-            for statement in &block.statements {
-                statements.push(statement);
-                match statement {
-                    Statement::Loop(looped) => pending.push(&looped.body),
-                    Statement::If { then, otherwise, .. } => pending.extend([then, otherwise]),
-                    _ => {}
-                }
+        while let Some(statement) = pending.pop() {
+            statements.push(statement);
+            match statement {
+                Self::Loop(looped) => pending.extend(&looped.body.statements),
+                Self::If { then, otherwise, .. } => pending.extend(then.statements.iter().chain(&otherwise.statements)),
+                _ => {}
             }
         }
         statements

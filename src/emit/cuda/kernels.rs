@@ -1,9 +1,12 @@
 //! Describes each kernel for the manifest, and defines it in LLVM as a CUDA entry point.
 
+use super::dependent_launch::{self, Overlap};
 use crate::artifact::{Architecture, CUDA_ALIGNMENT, CudaArgument, CudaKernel, Step};
-use crate::emit::function::{Convention, define_kernel};
+use crate::emit::function::{Convention, define_kernel_with};
 use crate::error::Internal;
 use crate::kernel::{Access, Buffer, Kernel, Node, Storage};
+use crate::machine::GpuModel;
+use crate::options::Flags;
 use crate::plan::Program;
 use anyhow::{Result, bail, ensure};
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -17,15 +20,31 @@ pub const FLUSH_DENORMALS: (&str, &str) = ("denormal-fp-math-f32", "preserve-sig
 pub struct Entry<'a> {
     pub kernel: &'a Kernel,
     pub launch: &'a CudaKernel,
+    pub overlap: &'a Overlap,
 }
 
-pub fn describe(program: &Program, architectures: &[Architecture]) -> Result<Vec<CudaKernel>> {
+/// What is decided about a kernel before its code is made.
+pub struct Description {
+    pub launch: CudaKernel,
+    pub overlap: Overlap,
+}
+
+pub fn describe(program: &Program, architectures: &[Architecture], flags: &Flags) -> Result<Vec<Description>> {
     let mut launches = (program.kernels.iter().enumerate())
         .map(|(number, (name, kernel))| describe_kernel(format!("k{number}_{name}"), kernel))
         .collect::<Vec<_>>();
     launches.iter().try_for_each(|launch| launch.check_limits(architectures))?;
     program.routines.iter().try_for_each(|routine| lower_alignments(&routine.steps, &mut launches))?;
-    Ok(launches)
+    let overlaps = if flags.xla_gpu_enable_pdl && GpuModel::of(architectures[0]).has_dependent_launch {
+        dependent_launch::overlaps(program, &launches, flags)
+    } else {
+        vec![Overlap::default(); launches.len()]
+    };
+    let describe = |(launch, overlap): (CudaKernel, Overlap)| Description {
+        launch: CudaKernel { overlaps_previous: overlap.waits, ..launch },
+        overlap,
+    };
+    Ok(launches.into_iter().zip(overlaps).map(describe).collect())
 }
 
 fn describe_kernel(symbol: String, kernel: &Kernel) -> CudaKernel {
@@ -78,7 +97,7 @@ fn lower_alignments(steps: &[Step], launches: &mut [CudaKernel]) -> Result<()> {
     Ok(())
 }
 
-pub fn define(module: &Module, Entry { kernel, launch }: Entry) -> Result<()> {
+pub fn define(module: &Module, Entry { kernel, launch, overlap }: Entry) -> Result<()> {
     // A GPU faults on a misaligned access, where the emulator's processor would not.
     for buffer in &kernel.buffers {
         if let Storage::Argument(number) = buffer.storage {
@@ -91,7 +110,10 @@ pub fn define(module: &Module, Entry { kernel, launch }: Entry) -> Result<()> {
     let context = module.get_context();
     let kind = Attribute::get_named_enum_kind_id;
     let alignments = Vec::from_iter(launch.arguments.iter().map(|argument| argument.alignment));
-    let function = define_kernel(module, kernel, &launch.symbol, Convention::Gpu { alignments: &alignments })?;
+    let convention = Convention::Gpu { alignments: &alignments };
+    let function = define_kernel_with(module, kernel, &launch.symbol, convention, |builder, position| {
+        overlap.emit(module, builder, position)
+    })?;
     function.set_call_conventions(LLVMCallConv::LLVMPTXKernelCallConv as u32);
     let threads = launch.threads.to_string();
     for (key, value) in [("nvvm.reqntid", threads.as_str()), FLUSH_DENORMALS] {
@@ -114,6 +136,10 @@ pub fn define(module: &Module, Entry { kernel, launch }: Entry) -> Result<()> {
         if argument.written && has_barrier {
             function.remove_enum_attribute(place, kind("noalias"));
         }
+    }
+    // LLVM reads an argument with `ld.global.nc` only if it is `readonly`.
+    for &number in &overlap.unsettled {
+        function.remove_enum_attribute(AttributeLoc::Param(number as u32), kind("readonly"));
     }
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! A program as PTX and cubins.
 
 mod calls;
+mod cubins;
+mod dependent_launch;
 mod kernels;
 mod libdevice;
 pub mod object;
@@ -9,18 +11,19 @@ mod tools;
 
 use super::listing::{Emitted, Listener, show};
 use super::parallel;
-use crate::artifact::{Architecture, CudaBuild, CudaKernel, CudaManifest};
+use crate::artifact::{Architecture, CudaBuild, CudaManifest};
 use crate::error::into_internal;
 use crate::machine::{GpuModel, Machine};
-use crate::options::{CompileOptions, Flags, MatmulPrecision};
+use crate::options::{CompileOptions, MatmulPrecision};
 use crate::plan::Program;
-use anyhow::{Result, ensure};
+use anyhow::Result;
+use cubins::Source;
 use inkwell::context::Context;
-use kernels::Entry;
+use kernels::{Description, Entry};
 use libdevice::Libdevice;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use tools::{Assembled, Ptxas};
+use tools::Ptxas;
 
 /// A shard is closed when its kernels have this many values: enough work to hide the setting up of LLVM.
 const SHARD_VALUES: usize = 2000;
@@ -38,8 +41,8 @@ pub fn emit_cuda(
     name: &str,
     listener: Listener,
 ) -> Result<(CudaManifest, BTreeMap<String, Vec<u8>>)> {
-    let launches = builds.iter().map(|build| kernels::describe(build.program, build.architectures));
-    let launches = launches.collect::<Result<Vec<_>>>()?;
+    let described = builds.iter().map(|build| kernels::describe(build.program, build.architectures, &options.flags));
+    let described = described.collect::<Result<Vec<_>>>()?;
     let ptxas = ptxas(options)?;
     let mut all_kernels = builds.iter().flat_map(|build| &build.program.kernels);
     let libdevice = if all_kernels.any(|(_, kernel)| kernel.calls_library()) {
@@ -48,28 +51,23 @@ pub fn emit_cuda(
     } else {
         None
     };
-    let shards = Vec::from_iter(builds.iter().zip(&launches).map(|(build, it)| Shards::new(build.program, it)));
+    let shards = Vec::from_iter(builds.iter().zip(&described).map(|(build, it)| Shards::new(build.program, it)));
     let total = builds.iter().zip(&shards).map(|(build, shards)| build.architectures.len() * shards.runs.len()).sum();
     let count = parallel::counter(|done| listener(Emitted::Progress { done, total }));
 
     let (mut manifest, mut files) = (CudaManifest { builds: Vec::new() }, BTreeMap::new());
-    for ((&Build { architectures, program }, launches), shards) in builds.iter().zip(&launches).zip(&shards) {
+    for (&Build { architectures, program }, shards) in builds.iter().zip(&shards) {
         let write_ptx = |&architecture| {
             let listener: Listener = if architecture == builds[0].architectures[0] { listener } else { &|_| {} };
-            Ok((architecture, shards.ptx(architecture, libdevice.as_ref(), listener, &count)?))
+            Ok(Source { architecture, shards: shards.ptx(architecture, libdevice.as_ref(), listener, &count)? })
         };
         let sources = architectures.iter().map(write_ptx).collect::<Result<Vec<_>>>()?;
-        let mut cubins = Vec::new();
+        let mut kernels = Vec::from_iter(shards.entries.iter().map(|entry| entry.launch.clone()));
         if let Some(ptxas) = &ptxas {
-            let assemble = |(architecture, ptx): &(Architecture, String)| ptxas.assemble(ptx, *architecture);
-            cubins = parallel::map(&sources, |(_, ptx)| ptx.len(), || Ok(assemble))?;
-        }
-        let kernels = with_spills(launches, &cubins, &options.flags)?;
-        for (architecture, Assembled { cubin, .. }) in architectures.iter().zip(cubins) {
-            files.insert(architecture.cubin_file(name, 0), cubin);
+            files.extend(cubins::assemble(ptxas, &sources, &shards.runs, &mut kernels, &options.flags, name)?);
         }
         if let (true, _) = options.cuda_forms() {
-            files.extend(sources.into_iter().map(|(it, ptx)| (it.ptx_file(name), ptx.into_bytes())));
+            files.extend(sources.iter().map(|it| (it.architecture.ptx_file(name), ptx::join(&it.shards).into_bytes())));
         }
         let is_oldest = manifest.builds.is_empty();
         let constants = (!program.constants.is_empty()).then(|| {
@@ -85,21 +83,6 @@ pub fn emit_cuda(
         manifest.builds.push(CudaBuild { architectures: architectures.into(), constants, kernels, routines });
     }
     Ok((manifest, files))
-}
-
-fn with_spills(launches: &[CudaKernel], cubins: &[Assembled], flags: &Flags) -> Result<Vec<CudaKernel>> {
-    let mut kernels = launches.to_vec();
-    for CudaKernel { symbol, spilled_bytes, .. } in &mut kernels {
-        let Some(&bytes) = cubins.iter().filter_map(|cubin| cubin.spills.get(symbol)).max() else { continue };
-        let message = format!("kernel {symbol} spills {bytes} bytes of registers");
-        ensure!(
-            !flags.xla_gpu_fail_ptx_compilation_on_register_spilling,
-            "{message}, which --xla_gpu_fail_ptx_compilation_on_register_spilling forbids"
-        );
-        log::info!("{message}");
-        *spilled_bytes = bytes;
-    }
-    Ok(kernels)
 }
 
 /// The options of each build, whose architectures have one model. They are in the order of their oldest.
@@ -144,8 +127,12 @@ struct Shards<'a> {
 }
 
 impl<'a> Shards<'a> {
-    fn new(program: &'a Program, launches: &'a [CudaKernel]) -> Self {
-        let entries = program.kernels.iter().zip(launches).map(|((_, kernel), launch)| Entry { kernel, launch });
+    fn new(program: &'a Program, described: &'a [Description]) -> Self {
+        let entries = program
+            .kernels
+            .iter()
+            .zip(described)
+            .map(|((_, kernel), Description { launch, overlap })| Entry { kernel, launch, overlap });
         let mut runs = parallel::partition(program, SHARD_VALUES);
         runs.extend(runs.is_empty().then_some(0..0));
         Self { program, entries: entries.collect(), runs }
@@ -156,14 +143,15 @@ impl<'a> Shards<'a> {
         parallel::map(&self.runs, |run| parallel::value_count(self.program, run), || Ok(work)).map_err(into_internal)
     }
 
+    /// A file for each run.
     fn ptx(
         &self,
         architecture: Architecture,
         libdevice: Option<&Libdevice>,
         listener: Listener,
         count: &(impl Fn() + Sync),
-    ) -> Result<String> {
-        let parts = self.map(|entries, first| {
+    ) -> Result<Vec<String>> {
+        self.map(|entries, first| {
             // A machine of its own, since NVPTX's numbers the calls that it has seen, and prints the numbers.
             let (context, machine) = (Context::create(), ptx::machine(architecture)?);
             let module = ptx::build(&context, &machine, entries, |built| show(listener, built, first, false))?;
@@ -172,8 +160,7 @@ impl<'a> Shards<'a> {
             }
             show(listener, &module, first, true);
             ptx::write(&module, &machine).inspect(|_| count())
-        })?;
-        Ok(ptx::join(&parts))
+        })
     }
 }
 

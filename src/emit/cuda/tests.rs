@@ -291,7 +291,7 @@ fn memory_that_no_kernel_wrote_is_poisoned() {
 fn kernels_past_cudas_limits_are_refused() {
     assert!(fault(kernel(1, 1025, |_, _, _, _| {})).ends_with("1025 threads in a block, but CUDA allows 1 to 1024"));
     let greedy = kernel(1, 1, |b, _, _, _| _ = b.local(Prim::F32, 26_000));
-    assert!(fault(greedy).ends_with("needs 104000 bytes of shared memory, but may have 101376"));
+    assert!(fault(greedy).ends_with("needs 104000 bytes of shared memory, but may have 101376 on sm_80"));
     let error = compile(&launching(kernel(1 << 32, 1, |_, _, _, _| {})), 1, &[]).unwrap_err();
     assert!(error.to_string().ends_with("limit of 2147483647 blocks"));
 }
@@ -360,7 +360,7 @@ fn a_damaged_host_program_is_refused_before_it_runs() {
         (launch(0, &[scratch(0, 2), scratch(4, 4)]), "a slice has 2 bytes where 4 are needed"),
         (launch(0, &[scratch(0, 4), scratch(6, 4)]), "argument 1 of kernel k0_double is not aligned to 4 bytes"),
         (launch(0, &[scratch(0, 4), slice(Space::Parameter(0), 0, 4)]), "Parameter(0) may not be written"),
-        (Step::Seed { to: scratch(u64::MAX, 8) }, "are outside Scratch, which has 64"),
+        (Step::Seed { to: scratch(u64::MAX - 7, 8) }, "are outside Scratch, which has 64"),
         (Step::Seed { to: slice(Space::Result(1), 0, 8) }, "there is no Result(1)"),
         (Step::Copy { from: scratch(0, 8), to: scratch(4, 8) }, "a copy overlaps its source"),
         (Step::Branch { selector: scratch(0, 4), branches: Vec::new() }, "a branch has nothing to choose from"),

@@ -14,6 +14,14 @@ const PTXAS: &str = "bin/ptxas";
 const LIBDEVICE: &str = "nvvm/libdevice/libdevice.10.bc";
 const SET_UP: &str = "run xla-aot's scripts/setup, or name a CUDA toolkit with --xla_cuda_data_dir or CUDA_HOME";
 
+/// What ptxas says when the machine fails it, and what it then lacks.
+const LACKS: [(&str, &str); 4] = [
+    ("Memory allocation failure", "memory"),
+    ("out of dynamic memory", "memory"),
+    ("std::bad_alloc", "memory"),
+    ("Internal error: writing file", "space in the temporary folder"),
+];
+
 /// A CUDA release's major and minor version.
 type Release = (u32, u32);
 
@@ -53,6 +61,13 @@ pub struct Assembled {
     pub cubin: Vec<u8>,
     /// The functions that spill registers, and the bytes that each stores.
     pub spills: BTreeMap<String, u64>,
+}
+
+/// How many ptxas may use. More take several times the memory, so they are for a job that has the machine to itself.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Threads {
+    One,
+    All,
 }
 
 pub struct Ptxas {
@@ -103,14 +118,14 @@ impl Ptxas {
         Ok(Self { path, release })
     }
 
-    pub fn assemble(&self, ptx: &str, architecture: Architecture) -> Result<Assembled> {
+    pub fn assemble(&self, ptx: &str, architecture: Architecture, threads: Threads) -> Result<Assembled> {
         let dir = TemporaryFolder::new().context("cannot create a temporary folder for ptxas")?;
         fs::write(dir.path().join("kernels.ptx"), ptx).context("cannot write the PTX for ptxas")?;
         let mut command = Command::new(&self.path);
         command.current_dir(&dir).args(["kernels.ptx", "-o", "kernels.cubin", "--fmad=false", "--warn-on-spills"]);
         command.arg(format!("--gpu-name={architecture}"));
-        if self.release >= (13, 0) {
-            // All cores. The cubin records its command line, so a count here would change its bytes.
+        if threads == Threads::All && self.release >= (13, 0) {
+            // The cubin records its command line, so a count here would change its bytes.
             command.arg("--split-compile=0");
         }
         let output = command.output().with_context(|| format!("cannot run {}", self.path.display()))?;
@@ -118,10 +133,16 @@ impl Ptxas {
         let failure = || format!("ptxas failed for {architecture} ({}): {}", output.status, messages.trim());
         match output.status.code() {
             Some(0) => {}
+            _ if let Some((_, lack)) = LACKS.iter().find(|(words, _)| messages.contains(words)) => {
+                bail!(MachineLacks(format!("{}\nnote: it ran out of {lack}", failure())))
+            }
+            // A signal has ended it, or the ptxas that it is a script for.
+            None | Some(129..=159) => bail!(MachineLacks(format!(
+                "{}\nnote: that is how it ends when memory runs out; free some, or compile on fewer cores",
+                failure()
+            ))),
             // It has refused PTX that xla-aot wrote.
             Some(_) => bail!(Internal(failure())),
-            // A signal has ended it, as when memory runs out.
-            None => bail!(MachineLacks(failure())),
         }
         let mut spills = BTreeMap::new();
         for line in messages.lines() {

@@ -48,6 +48,18 @@ pub fn define_kernel<'c>(
     symbol: &str,
     convention: Convention,
 ) -> Result<FunctionValue<'c>> {
+    define_kernel_with(module, kernel, symbol, convention, |_, _| Ok(()))
+}
+
+/// As [`define_kernel`]. `between` may add code at each position in the kernel's body, from before its first statement
+/// to after its last.
+pub fn define_kernel_with<'c>(
+    module: &Module<'c>,
+    kernel: &Kernel,
+    symbol: &str,
+    convention: Convention,
+    between: impl Fn(&Builder<'c>, usize) -> Result<()>,
+) -> Result<FunctionValue<'c>> {
     let context = module.get_context();
     let function = module.add_function(symbol, kernel_type(module, kernel, convention), None);
     let mark = |place, name| {
@@ -72,7 +84,11 @@ pub fn define_kernel<'c>(
     let mut translator = Translator::new(module, function, kernel, convention);
     translator.builder.position_at_end(context.append_basic_block(function, ""));
     translator.locate_buffers()?;
-    translator.block(&kernel.body)?;
+    between(&translator.builder, 0)?;
+    for (statement, next) in kernel.body.statements.iter().zip(1..) {
+        translator.statement(statement)?;
+        between(&translator.builder, next)?;
+    }
     translator.builder.build_return(None)?;
     Ok(function)
 }
@@ -202,25 +218,27 @@ impl<'c, 'a> Translator<'c, 'a> {
     }
 
     fn block(&mut self, block: &Block) -> Result<()> {
-        for statement in &block.statements {
-            match statement {
-                Statement::Let(value) => self.values[value.index()] = Some(self.node(*value)?),
-                Statement::Store { buffer, offset, value } => {
-                    let store = self.builder.build_store(self.address(*buffer, *offset)?, self.get(*value))?;
-                    store.set_alignment(self.alignment(*buffer, *offset))?;
-                    store.set_volatile(self.would_be_masked(*buffer, *value))?;
-                }
-                Statement::Prefetch { buffer, offset } => self.prefetch(self.address(*buffer, *offset)?)?,
-                Statement::Loop(looped) => self.counted_loop(looped)?,
-                Statement::If { condition, is_rare, then, otherwise, results } => {
-                    self.branch(*condition, *is_rare, [then, otherwise], results)?
-                }
-                Statement::Call(call) if self.convention == Convention::Cpu => self.call(call)?,
-                Statement::Call(call) => self.inline(call)?,
-                Statement::Barrier => self.barrier()?,
-                Statement::AsyncCopy(copy) => self.async_copy(*copy)?,
-                Statement::Hopper(statement) => self.hopper_statement(statement)?,
+        block.statements.iter().try_for_each(|statement| self.statement(statement))
+    }
+
+    fn statement(&mut self, statement: &Statement) -> Result<()> {
+        match statement {
+            Statement::Let(value) => self.values[value.index()] = Some(self.node(*value)?),
+            Statement::Store { buffer, offset, value } => {
+                let store = self.builder.build_store(self.address(*buffer, *offset)?, self.get(*value))?;
+                store.set_alignment(self.alignment(*buffer, *offset))?;
+                store.set_volatile(self.would_be_masked(*buffer, *value))?;
             }
+            Statement::Prefetch { buffer, offset } => self.prefetch(self.address(*buffer, *offset)?)?,
+            Statement::Loop(looped) => self.counted_loop(looped)?,
+            Statement::If { condition, is_rare, then, otherwise, results } => {
+                self.branch(*condition, *is_rare, [then, otherwise], results)?
+            }
+            Statement::Call(call) if self.convention == Convention::Cpu => self.call(call)?,
+            Statement::Call(call) => self.inline(call)?,
+            Statement::Barrier => self.barrier()?,
+            Statement::AsyncCopy(copy) => self.async_copy(*copy)?,
+            Statement::Hopper(statement) => self.hopper_statement(statement)?,
         }
         Ok(())
     }

@@ -109,6 +109,10 @@ declare_flags! {
         Experimental xla_gpu_cuda_data_dir | xla_cuda_data_dir: Option<PathBuf> = None;
         /// CUDA: the ptxas to assemble with
         Experimental xla_ptxas_path: Option<PathBuf> = None;
+        /// From sm_90 on, let a kernel start while the one before it ends (programmatic dependent launch)
+        Experimental xla_gpu_enable_pdl: bool = true;
+        /// With xla_gpu_enable_pdl, let the kernel after a dot start as soon as the products are done
+        Experimental xla_gpu_enable_pdl_launch: bool = true;
         /// Fail if ptxas reports that a kernel spills registers
         Experimental xla_gpu_fail_ptx_compilation_on_register_spilling: bool = false;
     },
