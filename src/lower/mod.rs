@@ -32,7 +32,6 @@ use crate::hlo::{Computation, Dot, FusionKind, FusionSpec, Limits, Module, updat
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Processor};
 use crate::options::Flags;
-use product::Product;
 
 /// The kernels that compute a fusion, and what they need of memory.
 #[derive(Clone, Debug, Default)]
@@ -91,8 +90,8 @@ trait Backend {
     /// `schedule` is as for [`Fusion::lower`].
     fn lower(&self, fusion: Fusion, schedule: Option<Schedule>) -> Lowered;
 
-    /// Every legal schedule of a contraction, the one that looks quickest first.
-    fn schedules(&self, product: &Product) -> Vec<Schedule>;
+    /// Every legal schedule of a fusion, the one that looks quickest first. Most kinds have none.
+    fn schedules(&self, fusion: Fusion) -> Vec<Schedule>;
 }
 
 impl<'a> Fusion<'a> {
@@ -126,10 +125,9 @@ impl<'a> Fusion<'a> {
         Lowered { is_small, ..lowered }
     }
 
-    /// The schedules among which a tuner chooses, the one that looks quickest first. Only a contraction has any.
+    /// The schedules among which a tuner chooses, the one that looks quickest first.
     pub fn schedules(self) -> Vec<Schedule> {
-        let is_contraction = matches!(self.kind, FusionKind::Contraction(_));
-        if is_contraction { self.backend().schedules(&Product::of(self)) } else { Vec::new() }
+        self.backend().schedules(self)
     }
 
     /// The one dot or convolution of a fusion of kind [`FusionKind::Contraction`].

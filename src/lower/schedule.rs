@@ -1,4 +1,4 @@
-//! The ways to compute a fusion round a contraction, among which a tuner chooses. Tuning files hold them as JSON, so
+//! The ways to compute a fusion round a contraction or an attention, among which a tuner chooses. Tuning files hold them as JSON, so
 //! the names of their fields are part of that format.
 
 use super::{cpu, cuda};
@@ -10,6 +10,8 @@ use std::fmt;
 pub enum Schedule {
     Cpu(cpu::Choice),
     Cuda(cuda::Tiling),
+    /// With `mma.sync`, in the one tiling that it has.
+    CudaAttention,
     Hopper(cuda::hopper::Tiling),
     Cublas,
 }

@@ -108,7 +108,7 @@ impl Bench {
         let build = |candidate: &Candidate| self.build(problem, &candidate.lowered, self.repeats());
         let artifacts = parallel::map(candidates, |_| 0, || Ok(build))?;
         let arguments = problem.arguments(self.level >= INITIALISING);
-        let expected = (self.level >= CHECKING).then(|| self.untiled_results(problem, &arguments)).transpose()?;
+        let expected = (self.level >= CHECKING).then(|| self.reference_results(problem, &arguments)).transpose()?;
         let filters_spills = self.flags.xla_gpu_filter_kernels_spilling_registers_on_autotuning
             && candidates
                 .iter()
@@ -159,8 +159,8 @@ impl Bench {
         })
     }
 
-    fn untiled_results(&self, problem: &Problem, arguments: &[Array]) -> Result<Vec<Array>> {
-        let lowered = problem.lower_as_loops(self.machine, &self.flags);
+    fn reference_results(&self, problem: &Problem, arguments: &[Array]) -> Result<Vec<Array>> {
+        let lowered = problem.lower_as_reference(self.machine, &self.flags);
         Executable::load(&self.build(problem, &lowered, 1)?, &self.load)?.run(arguments, &mut HostIo::default())
     }
 
@@ -199,5 +199,5 @@ pub fn difference(actual: &Array, expected: &Array, rtol: f64) -> Option<String>
         |x: f64, y: f64| x == y || (x.is_nan() && y.is_nan()) || (x - y).abs() / (x.abs().max(y.abs()) + 1.0) <= rtol;
     let pairs = actual.values().map(Scalar::to_f64).zip(expected.values().map(Scalar::to_f64));
     let (position, (x, y)) = pairs.enumerate().find(|&(_, (x, y))| !agree(x, y))?;
-    Some(format!("element {position} of {} is {x}, and {y} without tiles", expected.shape()))
+    Some(format!("element {position} of {} is {x}, and {y} in the reference", expected.shape()))
 }

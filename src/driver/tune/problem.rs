@@ -62,10 +62,18 @@ impl Problem {
         Fusion::new(&self.module, &self.fusion, machine, flags).lower(schedule)
     }
 
-    /// As a plain loop for each element, which shares no tiling with any schedule.
-    pub fn lower_as_loops(&self, machine: Machine, flags: &Flags) -> Lowered {
+    /// What candidates are checked against: a plain loop for each element, which shares no tiling with any schedule.
+    /// Such loops would compute an attention's scores again for each column, so that is checked against `mma.sync`.
+    pub fn lower_as_reference(&self, machine: Machine, flags: &Flags) -> Lowered {
+        if self.is_attention() {
+            return self.lower(machine, flags, Some(Schedule::CudaAttention));
+        }
         let spec = FusionSpec::new(self.fusion.body, FusionKind::Loop);
         Fusion::new(&self.module, &spec, machine, flags).lower(None)
+    }
+
+    fn is_attention(&self) -> bool {
+        matches!(self.fusion.kind, FusionKind::Attention(_))
     }
 
     /// The shortlist, or all. Of schedules that come to the same kernels, only the first.
@@ -107,7 +115,8 @@ impl Problem {
         let Operands { lhs, rhs } = contraction.shapes.map(ArrayShape::element_count);
         // Scales and variances, which must not make NaN of everything.
         let is_small = shape.element_count() < lhs.min(rhs).min(contraction.result.element_count());
-        let scale = 0.5_f64.powi((contraction.sizes().k.ilog2() / 4) as i32);
+        // Small scores would give every key about the same weight, and outputs near zero.
+        let scale = if self.is_attention() { 1.0 } else { 0.5_f64.powi((contraction.sizes().k.ilog2() / 4) as i32) };
         let values =
             if is_small { vec![0.5, 1.0, 2.0] } else { [-3.0, -2.0, -1.0, 1.0, 2.0, 3.0].map(|x| x * scale).into() };
         let count = shape.element_count();

@@ -44,7 +44,7 @@ impl Backend for Cpu {
             FusionKind::Contraction(_) => {
                 let choice = schedule.map(|schedule| match schedule {
                     Schedule::Cpu(choice) => choice,
-                    Schedule::Cuda(_) | Schedule::Hopper(_) | Schedule::Cublas => {
+                    Schedule::Cuda(_) | Schedule::CudaAttention | Schedule::Hopper(_) | Schedule::Cublas => {
                         unreachable!("{schedule} is not for the CPU")
                     }
                 });
@@ -60,8 +60,9 @@ impl Backend for Cpu {
         }
     }
 
-    fn schedules(&self, product: &Product) -> Vec<Schedule> {
-        contraction::choices(product).into_iter().map(Schedule::Cpu).collect()
+    fn schedules(&self, fusion: Fusion) -> Vec<Schedule> {
+        let FusionKind::Contraction(_) = fusion.kind else { return Vec::new() };
+        contraction::choices(&Product::of(fusion)).into_iter().map(Schedule::Cpu).collect()
     }
 }
 

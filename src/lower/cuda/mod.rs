@@ -40,7 +40,7 @@ pub use contraction::{Tiling, hopper};
 use super::product::Product;
 use super::skeleton::{Loops, Scan, Sort};
 use super::{Backend, Fusion, Lowered, Schedule};
-use crate::hlo::FusionKind;
+use crate::hlo::{FusionKind, Sweep};
 use crate::options::Flags;
 use library::CublasGemm;
 
@@ -55,16 +55,29 @@ impl Backend for Cuda {
             FusionKind::Loop => loops::loops(&Loops::of(fusion)),
             FusionKind::Contraction(_) => {
                 let product = Product::of(fusion);
-                match schedule.unwrap_or_else(|| self.schedules(&product)[0]) {
+                match schedule.unwrap_or_else(|| product_schedules(&product)[0]) {
                     Schedule::Cuda(tiling) => contraction::contraction(&product.along_result(), tiling),
                     Schedule::Hopper(tiling) => {
                         hopper::Gemm::of(&product.along_result()).expect("a legal schedule").lower(tiling)
                     }
                     Schedule::Cublas => CublasGemm::of(fusion).expect("a legal schedule").lower(),
-                    schedule @ Schedule::Cpu(_) => unreachable!("{schedule} is not for CUDA"),
+                    schedule @ (Schedule::Cpu(_) | Schedule::CudaAttention) => {
+                        unreachable!("{schedule} is not for this fusion")
+                    }
                 }
             }
-            FusionKind::Attention(_) => contraction::attention(fusion),
+            FusionKind::Attention(_) => {
+                let sweep = &sweep(fusion);
+                match schedule.unwrap_or_else(|| sweep_schedules(fusion, sweep)[0]) {
+                    Schedule::CudaAttention => contraction::attention(fusion, sweep),
+                    Schedule::Hopper(tiling) => {
+                        hopper::Attention::of(fusion, sweep).expect("a legal schedule").lower(tiling)
+                    }
+                    schedule @ (Schedule::Cpu(_) | Schedule::Cuda(_) | Schedule::Cublas) => {
+                        unreachable!("{schedule} is not for this fusion")
+                    }
+                }
+            }
             FusionKind::Sort => sort::sort(&Sort::of(fusion)),
             FusionKind::Scan => scan::scan(&Scan::of(fusion)),
             FusionKind::Linalg => super::linalg::step(fusion),
@@ -74,21 +87,39 @@ impl Backend for Cuda {
         }
     }
 
-    /// The tilings, by estimated time. cuBLASLt has no estimate: it is put second, so that a tuner always tries it.
-    fn schedules(&self, product: &Product) -> Vec<Schedule> {
-        let (flags, suits_library) = (product.fusion.flags, CublasGemm::of(product.fusion).is_some());
-        if suits_library && !flags.xla_gpu_enable_triton_gemm {
-            return vec![Schedule::Cublas];
+    fn schedules(&self, fusion: Fusion) -> Vec<Schedule> {
+        match fusion.kind {
+            FusionKind::Contraction(_) => product_schedules(&Product::of(fusion)),
+            FusionKind::Attention(_) => sweep_schedules(fusion, &sweep(fusion)),
+            _ => Vec::new(),
         }
-        let mut schedules =
-            Vec::from_iter(contraction::tilings(&product.along_result()).into_iter().map(Schedule::Cuda));
-        let hopper = hopper::Gemm::of(&product.along_result()).map_or(Vec::new(), |gemm| gemm.tilings());
-        add_hopper_schedules(&mut schedules, hopper, flags);
-        if suits_library && flags.xla_gpu_cublas_fallback {
-            schedules.insert(1, Schedule::Cublas);
-        }
-        schedules
     }
+}
+
+fn sweep(fusion: Fusion) -> Sweep {
+    Sweep::of_fusion(fusion.module, fusion.computation).expect("a fused attention")
+}
+
+/// The tilings, by estimated time. cuBLASLt has no estimate: it is put second, so that a tuner always tries it.
+fn product_schedules(product: &Product) -> Vec<Schedule> {
+    let (flags, suits_library) = (product.fusion.flags, CublasGemm::of(product.fusion).is_some());
+    if suits_library && !flags.xla_gpu_enable_triton_gemm {
+        return vec![Schedule::Cublas];
+    }
+    let mut schedules = Vec::from_iter(contraction::tilings(&product.along_result()).into_iter().map(Schedule::Cuda));
+    let hopper = hopper::Gemm::of(&product.along_result()).map_or(Vec::new(), |gemm| gemm.tilings());
+    add_hopper_schedules(&mut schedules, hopper, flags);
+    if suits_library && flags.xla_gpu_cublas_fallback {
+        schedules.insert(1, Schedule::Cublas);
+    }
+    schedules
+}
+
+fn sweep_schedules(fusion: Fusion, sweep: &Sweep) -> Vec<Schedule> {
+    let mut schedules = vec![Schedule::CudaAttention];
+    let hopper = hopper::Attention::of(fusion, sweep).map_or(Vec::new(), |attention| attention.tilings());
+    add_hopper_schedules(&mut schedules, hopper, fusion.flags);
+    schedules
 }
 
 /// Hopper's kernels have run on no GPU, so only a flag puts them before the first of `schedules`.

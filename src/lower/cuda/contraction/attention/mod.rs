@@ -33,6 +33,10 @@ mod rows;
 mod terms;
 mod warp;
 
+pub use accumulators::ColumnOrder;
+pub use key_tiles::KeyTiles;
+pub use rows::{OutputTile, Rows, Sums};
+
 use super::mma::FRAGMENT_SIZE;
 use super::pipeline::Pipeline;
 use crate::hlo::{Axis, Sweep};
@@ -42,14 +46,10 @@ use crate::lower::cuda::grid::WARP_SIZE;
 use crate::lower::element::Elements;
 use crate::lower::summation::Blocks;
 use crate::lower::{Fusion, Lowered, ceil_div};
-use accumulators::ColumnOrder;
 use factors::{Factors, MOST_STAGES};
-use key_tiles::KeyTiles;
-use rows::Rows;
 use warp::Warp;
 
-pub fn attention(fusion: Fusion) -> Lowered {
-    let sweep = &Sweep::of_fusion(fusion.module, fusion.computation).expect("a fused attention");
+pub fn attention(fusion: Fusion, sweep: &Sweep) -> Lowered {
     let factors = Factors::new(fusion, sweep);
     let tiles = &KeyTiles::new(fusion, sweep, factors.tile(sweep, fusion.machine.gpu().block_shared_bytes));
     let (tile, longest) = (tiles.tile, tiles.longest().max(1));

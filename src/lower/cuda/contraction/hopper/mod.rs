@@ -26,6 +26,7 @@
 //! | `roles` | The warpgroups, and the loop over a block's tiles |
 //! | `epilogue` | From the accumulators to the outputs |
 
+mod attention;
 mod epilogue;
 mod gemm;
 mod operand;
@@ -33,6 +34,7 @@ mod ring;
 mod roles;
 mod tile;
 
+pub use attention::Attention;
 pub use gemm::Gemm;
 
 use serde::{Deserialize, Serialize};

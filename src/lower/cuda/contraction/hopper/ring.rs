@@ -39,8 +39,8 @@ impl Ring {
     }
 
     /// The cursor so many stages later, or earlier.
-    pub fn moved(&self, b: &mut Builder, cursor: Value, steps: i64) -> Value {
-        let moved = self.position(b, cursor) + steps.rem_euclid(2 * self.stages);
+    pub fn moved(&self, b: &mut Builder, cursor: Value, steps: impl Into<Expr>) -> Value {
+        let moved = self.position(b, cursor) + steps.into().modulo(2 * self.stages);
         b.index_as(&moved.modulo(2 * self.stages), Prim::I32)
     }
 
