@@ -1,5 +1,6 @@
 //! Runs a grid, one block after another. A block's warps take turns, each until it must wait.
 
+use crate::hopper::Hopper;
 use crate::instructions::Barriers;
 use crate::kernel::{Kernel, Special};
 use crate::memory::Memory;
@@ -17,6 +18,7 @@ const MOST_IDLE_ROUNDS: u32 = 1 << 20;
 pub struct Block<'a> {
     pub memory: Memory<'a>,
     pub barriers: Barriers,
+    pub hopper: Hopper,
 }
 
 struct Scheduler<'a> {
@@ -44,7 +46,7 @@ pub fn name(number: u64, grid: [u32; 3]) -> String {
 pub fn run_grid(text: &str, kernel_name: &str, kernel: &Kernel, launch: &Launch, memory: Memory) -> Result<()> {
     let threads = launch.block.iter().product::<u32>() as usize;
     let warps = Vec::from_iter((0..threads.div_ceil(LANES)).map(|number| Warp::new(number, threads)));
-    let block = Block { memory, barriers: Barriers::new(warps.len()) };
+    let block = Block { memory, barriers: Barriers::new(warps.len()), hopper: Hopper::default() };
     let mut scheduler = Scheduler { text, kernel, launch, block, warps, spare_registers: Vec::new() };
     (0..launch.grid.into_iter().map(u64::from).product()).try_for_each(|number| {
         scheduler.run_block(coordinates(number, launch.grid)).map_err(|(step, error)| {
@@ -82,7 +84,7 @@ impl Scheduler<'_> {
                 return Err((None, self.describe_deadlock()));
             }
         }
-        Ok(())
+        take(&mut self.block.hopper).finish().map_err(|error| (None, error))
     }
 
     fn registers(&mut self, block: [u32; 3], warp: usize) -> Registers {

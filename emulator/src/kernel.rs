@@ -22,6 +22,8 @@ pub struct Kernel {
     pub local_bytes: u32,
     /// The address at which dynamic shared memory starts, after the static.
     pub dynamic_shared: u32,
+    /// Whether it has `wgmma` or TMA's copies.
+    pub uses_async_proxy: bool,
 }
 
 /// A special register whose value differs among launches or threads. The number is that of an axis.

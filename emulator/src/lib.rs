@@ -5,6 +5,7 @@
 //! | `syntax` | Text to declarations and statements |
 //! | `decode` | A kernel's statements to a `Kernel` of steps, on its first launch |
 //! | `instructions` | What each instruction means, as steps |
+//! | `hopper` | The same for `wgmma`, TMA and mbarriers |
 //! | `block`, `warp` | Run the steps: one block after another, and 32 lanes at a time |
 //! | `memory` | State spaces, bounds and alignment |
 //! | `races` | Which accesses happen before which |
@@ -12,6 +13,7 @@
 mod block;
 mod decode;
 mod float;
+mod hopper;
 mod instructions;
 mod kernel;
 mod memory;
@@ -20,6 +22,8 @@ mod registers;
 mod syntax;
 mod types;
 mod warp;
+
+pub use hopper::TensorMap;
 
 use anyhow::{Context, Result, ensure};
 use kernel::Kernel;

@@ -123,7 +123,7 @@ impl<'a> Memory<'a> {
             local_bytes: (kernel.local_bytes as usize).next_multiple_of(16),
             threads: launch.block.iter().product::<u32>() as usize,
             shadow: Shadow::default(),
-            history: History::default(),
+            history: History::new(!kernel.uses_async_proxy),
             flags: Flags::default(),
             writes: 0,
         };
@@ -363,6 +363,9 @@ impl<'a> Memory<'a> {
         let why = match race.agent.map_or("", |agent| self.history.agent_name(agent)) {
             _ if race.is_non_coherent => "and the read is ld.global.nc, which may miss the launch's writes",
             _ if race.block.is_some() => "in the same launch",
+            _ if self.history.is_async(by.agent) && race.agent.is_some_and(|agent| !self.history.is_async(agent)) => {
+                "with no barrier and fence.proxy.async between"
+            }
             "" => "with no barrier between",
             _ => "with no wait and barrier between",
         };

@@ -1,6 +1,7 @@
 //! Runs a warp. Lanes that branch apart become separate paths, which merge when they meet at a step.
 
 use crate::block::Block;
+use crate::hopper::in_flight::InFlight;
 use crate::instructions::{Copies, Fences};
 use crate::kernel::{Action, Flow, Kernel, Step};
 use crate::memory::Access;
@@ -27,6 +28,7 @@ pub struct Warp {
     pub timeline: Timeline,
     pub copies: Copies,
     pub fences: Fences,
+    pub products: InFlight,
     paths: Vec<Path>,
 }
 
@@ -49,13 +51,14 @@ impl Warp {
             timeline: Timeline::new(Agent::of_warp(number)),
             copies: Copies::default(),
             fences: Fences::default(),
+            products: InFlight::default(),
             paths: Vec::new(),
         }
     }
 
     pub fn start(&mut self) {
         self.timeline.restart();
-        (self.copies, self.fences) = Default::default();
+        (self.copies, self.fences, self.products) = Default::default();
         self.paths.push(Path { step: 0, mask: self.lanes, is_parked: false });
     }
 

@@ -138,11 +138,13 @@ impl<'d, 't> Decoder<'d, 't> {
         Register { low, high }
     }
 
-    /// Keeps a register's rows from being reused after its last mention, for an instruction that uses them later.
-    pub fn keep(&mut self, register: Register) {
-        for rows in self.builder.frame().dying.values_mut() {
-            rows.retain(|&row| row != register.low && row != register.high);
-        }
+    pub fn use_async_proxy(&mut self) {
+        self.builder.uses_async_proxy = true;
+    }
+
+    /// The kernel's `.maxnreg`.
+    pub fn most_registers(&self) -> Option<u32> {
+        self.builder.most_registers
     }
 
     /// Only loads, stores and conversions may use a register that is wider than their type.
@@ -229,6 +231,15 @@ impl<'d, 't> Decoder<'d, 't> {
 
     pub fn destinations(&mut self, ty: Type, count: usize) -> Result<Vec<Register>> {
         self.vector(count)?.iter().map(|item| self.write(item, ty)).collect()
+    }
+
+    /// A vector of words that a `wgmma` holds while it is in flight, when no other instruction may touch them.
+    pub fn held(&mut self, count: usize) -> Result<Vec<Register>> {
+        let mentions = self.builder.mentions.len();
+        let registers = self.destinations(Type::B32, count)?;
+        self.builder.mentions.truncate(mentions);
+        self.builder.held.extend(registers.iter().map(|register| register.low));
+        Ok(registers)
     }
 
     pub fn address(&mut self, space: Space) -> Result<Address> {

@@ -6,6 +6,7 @@ mod rows;
 
 pub use decoder::{Address, Decoder};
 
+use crate::hopper::in_flight;
 use crate::kernel::{self, Action, Guard, Kernel, Step};
 use crate::syntax::{self, Declarations, Function, Instruction, Operand, Statement};
 use crate::types::{Space, Type};
@@ -13,7 +14,7 @@ use crate::{Region, instructions, memory};
 use anyhow::{Context, Result, bail, ensure};
 use names::{Frame, Scope, Symbol};
 use rows::Rows;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Calls are inlined, so recursion would never end.
 const MAX_CALL_DEPTH: usize = 32;
@@ -35,6 +36,11 @@ struct Builder<'t> {
     dynamic_alignment: u32,
     /// Holds the address of dynamic shared memory, which is known only at the end.
     dynamic_row: u32,
+    most_registers: Option<u32>,
+    uses_async_proxy: bool,
+    /// The rows of `wgmma`'s operands, and each step's other mentions of a row.
+    held: FxHashSet<u32>,
+    mentions: Vec<(usize, u32)>,
 }
 
 pub fn kernel(text: &str, declarations: &Declarations, function: &Function) -> Result<Kernel> {
@@ -52,6 +58,10 @@ pub fn kernel(text: &str, declarations: &Declarations, function: &Function) -> R
         local_bytes: 0,
         shared_end: memory::SHARED_START,
         dynamic_alignment: 1,
+        most_registers: function.limits.registers,
+        uses_async_proxy: false,
+        held: FxHashSet::default(),
+        mentions: Vec::new(),
     };
     let (mut scope, mut parameters, mut end) = (Scope::default(), Vec::new(), 0usize);
     for parameter in &function.parameters {
@@ -64,7 +74,7 @@ pub fn kernel(text: &str, declarations: &Declarations, function: &Function) -> R
     builder.function(function, scope, None)?;
     builder.push(Action::Exit, None, function.body);
 
-    let Builder { mut steps, labels, rows, variables, local_bytes, .. } = builder;
+    let Builder { mut steps, labels, rows, variables, local_bytes, uses_async_proxy, .. } = builder;
     for step in &mut steps {
         match &mut step.action {
             Action::Branch(target) => *target = labels[*target],
@@ -72,12 +82,23 @@ pub fn kernel(text: &str, declarations: &Declarations, function: &Function) -> R
             Action::Run(_) | Action::Exit => {}
         }
     }
+    in_flight::watch(&mut steps, &builder.mentions, &builder.held);
     kernel::rank(&mut steps);
     let dynamic_shared = builder.shared_end.next_multiple_of(builder.dynamic_alignment);
     let constants = rows.constants.iter().map(|(&word, &row)| (row, word));
     let constants = constants.chain([(builder.dynamic_row, dynamic_shared)]).collect();
     let (rows, specials) = (rows.count, rows.specials);
-    Ok(Kernel { steps, rows, constants, specials, parameters, variables, local_bytes, dynamic_shared })
+    Ok(Kernel {
+        steps,
+        rows,
+        constants,
+        specials,
+        parameters,
+        variables,
+        local_bytes,
+        dynamic_shared,
+        uses_async_proxy,
+    })
 }
 
 impl<'t> Builder<'t> {

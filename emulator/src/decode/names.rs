@@ -85,6 +85,9 @@ impl<'t> Builder<'t> {
             let register = Register { low: row(), high: if ty.bits > 32 { row() } else { Register::ZERO.high } };
             *symbol = Symbol::Register { register, bits: ty.bits };
         }
+        if let Symbol::Register { register, .. } = symbol {
+            self.mentions.push((self.steps.len(), register.low));
+        }
         Ok(symbol.clone())
     }
 

@@ -66,7 +66,10 @@ pub fn last_mentions<'t>(statements: &[Statement<'t>]) -> FxHashMap<&'t str, usi
         match statement {
             Statement::Label(_) => label = number,
             Statement::Instruction(instruction) => {
+                // A `wgmma` has its registers until a later wait.
+                let is_prompt = !instruction.opcode.starts_with("wgmma");
                 let mut mention = |name| match spans.entry(name) {
+                    entry if !is_prompt => _ = entry.insert_entry((number, None)),
                     Entry::Vacant(entry) => _ = entry.insert((number, instruction.guard.is_none().then_some(number))),
                     Entry::Occupied(mut entry) => {
                         let (first, last) = entry.get_mut();

@@ -89,6 +89,10 @@ impl Order {
 }
 
 pub fn fence(d: &mut Decoder) -> Result<()> {
+    // It is for the other blocks of a cluster, and there are none.
+    if d.flag("mbarrier_init") {
+        return ["release", "cluster"].into_iter().try_for_each(|name| d.require(name));
+    }
     let name = d.one_of(&["sc", "acq_rel", "acquire", "release"]).filter(|&name| name != "sc");
     let order = Order::named(d, name.unwrap_or("acq_rel"));
     d.emit(move |warp, _, _| {

@@ -5,6 +5,7 @@
 
 use super::load::cache_hints;
 use crate::decode::Decoder;
+use crate::hopper::{mbarrier, tma};
 use crate::kernel::Flow;
 use crate::memory::Access;
 use crate::races::{Accessor, Agent, History};
@@ -50,6 +51,11 @@ impl Copies {
 
 pub fn decode(d: &mut Decoder) -> Result<()> {
     d.require("async")?;
+    match d.one_of(&["bulk", "mbarrier"]) {
+        Some("bulk") => return tma::decode(d),
+        Some(_) => return mbarrier::arrive_after_copies(d),
+        None => {}
+    }
     let name = d.require_one_of(&["ca", "cg", "commit_group", "wait_group", "wait_all"])?;
     if let "ca" | "cg" = name {
         return start(d, name == "cg");

@@ -74,11 +74,11 @@ pub fn factors(ty: Type, words: &[u32; LANES], shift: u32) -> [f32; LANES] {
     }
 }
 
-const MAX_DEPTH: usize = 32;
+pub const MAX_DEPTH: usize = 32;
 
 /// A factor by depth, then by its row of A or column of B. `GROUPS` registers lie side by side, and the next go deeper.
 #[inline(always)]
-fn unpack<const GROUPS: usize>(
+pub fn unpack<const GROUPS: usize>(
     registers: &Registers,
     fragment: &[Register],
     ty: Type,
@@ -96,31 +96,40 @@ fn unpack<const GROUPS: usize>(
     factor
 }
 
-/// `mma`, with a result of 16 by 8.
-pub fn multiply(d: &mut Decoder) -> Result<()> {
-    ["sync", "aligned", "row", "col"].into_iter().try_for_each(|name| d.require(name))?;
-    let depth: usize = d.require_one_of(&["m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"])?["m16n8k".len()..].parse()?;
-    let [result, lhs, rhs, addend] = [d.ty()?, d.ty()?, d.ty()?, d.ty()?];
-    let is_valid = |factor: Type| match (factor.kind, factor.bits) {
-        (Kind::Signed | Kind::Unsigned, 8) => result == Type::S32,
-        (Kind::Float(Format::BF16), 16) | (Kind::Float(Format::TF32), 32) => result == Type::F32,
-        (Kind::Float(Format::F16), 16) | (Kind::Float(_), 8) => matches!(result, Type::F32 | Type::F16),
-        _ => false,
-    };
-    ensure!(is_valid(lhs) && is_valid(rhs) && lhs.bits == rhs.bits && addend == result, "it does not take these types");
-    let words @ (1 | 2) = depth * lhs.bytes() as usize / ROW_BYTES else { bail!("the shape does not fit the type") };
-    let (saturates, sums) = (result == Type::S32 && d.flag("satfinite"), result.bytes() as usize);
-    let to = d.destinations(Type::B32, sums)?;
-    let (a, b, c) = (d.sources(Type::B32, 2 * words)?, d.sources(Type::B32, words)?, d.sources(Type::B32, sums)?);
-    d.emit(move |warp, _, mask| {
-        if !warp.has_gathered(ALL_LANES, mask)? {
-            return Ok(Flow::Blocked);
-        }
-        let registers = &mut warp.registers;
-        let (a, b) = (unpack::<2>(registers, &a, lhs), unpack::<1>(registers, &b, rhs));
+/// The arithmetic of a warp's product of 16 by 8.
+#[derive(Clone, Copy)]
+pub struct Product {
+    result: Type,
+    saturates: bool,
+}
+
+impl Product {
+    pub fn new(d: &mut Decoder, result: Type, [lhs, rhs]: [Type; 2]) -> Result<Self> {
+        let is_valid = |factor: Type| match (factor.kind, factor.bits) {
+            (Kind::Signed | Kind::Unsigned, 8) => result == Type::S32,
+            (Kind::Float(Format::BF16), 16) | (Kind::Float(Format::TF32), 32) => result == Type::F32,
+            (Kind::Float(Format::F16), 16) | (Kind::Float(_), 8) => matches!(result, Type::F32 | Type::F16),
+            _ => false,
+        };
+        ensure!(is_valid(lhs) && is_valid(rhs) && lhs.bits == rhs.bits, "it does not take these types");
+        Ok(Self { result, saturates: result == Type::S32 && d.flag("satfinite") })
+    }
+
+    /// Sets `to` to `a` times `b` plus `c`. The factors are by depth.
+    #[inline(always)]
+    pub fn add<'b>(
+        self,
+        registers: &mut Registers,
+        a: &[[[f32; 8]; 2]],
+        b: impl Fn(usize) -> &'b [f32; 8],
+        c: &[Register],
+        to: &[Register],
+    ) {
+        let Self { result, saturates } = self;
         // The products are exact, and the ISA leaves the order and rounding of their sum open.
         let mut products = [[0f64; 8]; 16];
-        for (a, [b]) in a.iter().zip(&b).take(depth) {
+        for (k, a) in a.iter().enumerate() {
+            let b = b(k);
             for (row, &a) in products.iter_mut().zip(a.as_flattened()) {
                 *row = std::array::from_fn(|column| f64::from(a).mul_add(b[column].into(), row[column]));
             }
@@ -128,7 +137,7 @@ pub fn multiply(d: &mut Decoder) -> Result<()> {
         // A lane has two neighbours in one row, and the two that lie eight rows below them.
         let product = |element: usize, lane: usize| products.as_flattened()[element / 2 * 64 + lane * 2 + element % 2];
         let mut results = [[0; LANES]; 4];
-        for (number, (words, c)) in results.iter_mut().zip(&c).enumerate() {
+        for (number, (words, c)) in results.iter_mut().zip(c).enumerate() {
             let c = registers.row(c.low);
             *words = match result {
                 Type::F32 => {
@@ -146,7 +155,28 @@ pub fn multiply(d: &mut Decoder) -> Result<()> {
                 }),
             };
         }
-        to.iter().zip(&results).for_each(|(to, words)| registers.set_row(to.low, words, mask));
+        to.iter().zip(&results).for_each(|(to, words)| registers.set_row(to.low, words, ALL_LANES));
+    }
+}
+
+/// `mma`, with a result of 16 by 8.
+pub fn multiply(d: &mut Decoder) -> Result<()> {
+    ["sync", "aligned", "row", "col"].into_iter().try_for_each(|name| d.require(name))?;
+    let depth: usize = d.require_one_of(&["m16n8k4", "m16n8k8", "m16n8k16", "m16n8k32"])?["m16n8k".len()..].parse()?;
+    let [result, lhs, rhs, addend] = [d.ty()?, d.ty()?, d.ty()?, d.ty()?];
+    let product = Product::new(d, result, [lhs, rhs])?;
+    ensure!(addend == result, "it does not take these types");
+    let words @ (1 | 2) = depth * lhs.bytes() as usize / ROW_BYTES else { bail!("the shape does not fit the type") };
+    let sums = result.bytes() as usize;
+    let to = d.destinations(Type::B32, sums)?;
+    let (a, b, c) = (d.sources(Type::B32, 2 * words)?, d.sources(Type::B32, words)?, d.sources(Type::B32, sums)?);
+    d.emit(move |warp, _, mask| {
+        if !warp.has_gathered(ALL_LANES, mask)? {
+            return Ok(Flow::Blocked);
+        }
+        let registers = &mut warp.registers;
+        let (a, b) = (unpack::<2>(registers, &a, lhs), unpack::<1>(registers, &b, rhs));
+        product.add(registers, &a[..depth], |k| &b[k][0], &c, &to);
         Ok(Flow::Next)
     });
     Ok(())

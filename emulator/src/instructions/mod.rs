@@ -20,11 +20,13 @@ pub use barrier::Barriers;
 pub use copy::Copies;
 
 use crate::decode::Decoder;
+use crate::hopper::{mbarrier, proxy, warpgroup, wgmma};
 use crate::registers::first_lane;
 use anyhow::{Result, bail};
 
 pub fn decode(d: &mut Decoder) -> Result<()> {
-    match d.opcode {
+    let opcode = d.opcode;
+    match opcode {
         "add" | "sub" | "mul" | "mad" | "div" | "min" | "max" | "abs" | "neg" => {
             let ty = d.ty()?;
             if ty.format().is_some() { arithmetic::decode(d, ty) } else { integer::decode(d, ty) }
@@ -48,6 +50,7 @@ pub fn decode(d: &mut Decoder) -> Result<()> {
         "st" => load::store(d),
         "cp" => copy::decode(d),
         "atom" | "red" => atomic::update(d),
+        "fence" if d.flag("proxy") => proxy::fence(d),
         "fence" | "membar" => atomic::fence(d),
         "bar" | "barrier" => barrier::decode(d),
         "shfl" => exchange::shuffle(d),
@@ -57,6 +60,9 @@ pub fn decode(d: &mut Decoder) -> Result<()> {
         "activemask" => exchange::active_mask(d),
         "ldmatrix" | "stmatrix" => matrix::transfer(d),
         "mma" => matrix::multiply(d),
+        "wgmma" => wgmma::decode(d),
+        "mbarrier" => mbarrier::decode(d),
+        "setmaxnreg" => warpgroup::set_registers(d),
         // Launches never overlap here.
         "griddepcontrol" => d.require_one_of(&["wait", "launch_dependents"]).map(drop),
         "prefetch" => load::prefetch(d),

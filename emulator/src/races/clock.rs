@@ -81,8 +81,13 @@ impl Timeline {
     /// Orders the lanes among themselves. Whoever acquires the result comes after all that the warp has done and seen.
     pub fn release(&mut self) -> &Clock {
         self.known.join(&self.own);
-        self.own.advance(self.agent, self.own.get(self.agent) + 1);
+        self.tick();
         &self.known
+    }
+
+    /// Tells the warp's later accesses from its earlier ones.
+    pub fn tick(&mut self) {
+        self.own.advance(self.agent, self.own.get(self.agent) + 1);
     }
 
     pub fn acquire(&mut self, clock: &Clock) {

@@ -25,6 +25,8 @@ impl Moment {
 struct AgentState {
     /// Empty for a warp.
     name: &'static str,
+    /// Whether it reaches memory through the async proxy.
+    is_async: bool,
     /// Its last time that got a stamp, and that stamp.
     time: u32,
     stamp: Stamp,
@@ -39,6 +41,8 @@ pub struct History {
     pub block_start: Stamp,
     /// The block's earlier stamps have happened before all that its threads will do, and their sets are forgotten.
     pub settled: Stamp,
+    /// False if the kernel uses the async proxy, for which a barrier alone orders nothing.
+    may_settle: bool,
     sets: Vec<Range<u32>>,
     moments: Vec<Moment>,
     /// Two stamps, and their union.
@@ -47,9 +51,10 @@ pub struct History {
     released: Vec<Range<Stamp>>,
 }
 
-impl Default for History {
-    fn default() -> Self {
+impl History {
+    pub fn new(may_settle: bool) -> Self {
         Self {
+            may_settle,
             agents: Vec::new(),
             block_starts: Vec::new(),
             block_start: NEVER + 1,
@@ -60,9 +65,7 @@ impl Default for History {
             released: Vec::new(),
         }
     }
-}
 
-impl History {
     fn next(&self) -> Stamp {
         self.settled + self.sets.len() as Stamp
     }
@@ -88,7 +91,9 @@ impl History {
 
     /// To be called when every warp is about to acquire `clock`.
     pub fn settle(&mut self, clock: &Clock) {
-        if self.agents.iter().zip(0..).all(|(state, agent)| state.latest_time <= clock.get(Agent(agent))) {
+        if self.may_settle
+            && self.agents.iter().zip(0..).all(|(state, agent)| state.latest_time <= clock.get(Agent(agent)))
+        {
             self.forget();
         }
     }
@@ -97,6 +102,20 @@ impl History {
     pub fn new_agent(&mut self, name: &'static str) -> Agent {
         self.agents.push(AgentState { name, ..AgentState::default() });
         Agent(self.agents.len() as u32 - 1)
+    }
+
+    pub fn new_async_agent(&mut self, name: &'static str) -> Agent {
+        let agent = self.new_agent(name);
+        self.agents[agent.0 as usize].is_async = true;
+        agent
+    }
+
+    pub fn is_async(&self, agent: Agent) -> bool {
+        self.agents[agent.0 as usize].is_async
+    }
+
+    pub fn async_agents(&self) -> impl Iterator<Item = Agent> {
+        (0..self.agents.len() as u32).map(Agent).filter(|&agent| self.is_async(agent))
     }
 
     pub fn agent_name(&self, agent: Agent) -> &'static str {

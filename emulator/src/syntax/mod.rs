@@ -32,11 +32,12 @@ pub struct Function {
     pub body: usize,
 }
 
-/// `.reqntid` and `.maxntid`.
+/// `.reqntid`, `.maxntid` and `.maxnreg`.
 #[derive(Default)]
 pub struct Limits {
     required: Option<[u32; 3]>,
     most: Option<[u32; 3]>,
+    pub registers: Option<u32>,
 }
 
 pub struct Variable {
@@ -100,7 +101,8 @@ impl Declarations {
             match lexer.peek() {
                 ".reqntid" => limits.required = Some(sizes(lexer)?),
                 ".maxntid" => limits.most = Some(sizes(lexer)?),
-                ".minnctapersm" | ".maxnreg" => _ = sizes(lexer)?,
+                ".maxnreg" => limits.registers = Some(sizes(lexer)?[0]),
+                ".minnctapersm" => _ = sizes(lexer)?,
                 ".reqnctapercluster" => ensure!(sizes(lexer)? == [1; 3], "clusters of several blocks are not emulated"),
                 ".noreturn" | ".explicitcluster" => _ = lexer.take(),
                 ".pragma" => skip_pragma(lexer)?,
