@@ -6,7 +6,8 @@ mod matmul;
 pub use allocator::PoisoningAllocator;
 
 use super::queue::{CommandQueue, Rows};
-use crate::artifact::{Artifact, CudaArgument, CudaBuild, CudaKernel, Matmul};
+use super::tensor_map;
+use crate::artifact::{Artifact, CudaArgument, CudaBuild, CudaKernel, Matmul, TensorMap};
 use crate::error::MachineLacks;
 use crate::runtime::device::pointer;
 use anyhow::{Context, Result, ensure};
@@ -32,6 +33,23 @@ impl Emulator {
         let parse = || Module::parse(str::from_utf8(artifact.file(&file)?)?);
         Ok(Self { module: parse().with_context(|| format!("cannot load {file}"))?, kernels: build.kernels.clone() })
     }
+}
+
+/// `address` is that of the map's argument.
+fn encode(map: &TensorMap, address: u64) -> Result<[u8; TensorMap::PARAMETER_BYTES]> {
+    let (data_type, swizzle, l2_promotion) = tensor_map::modes(map);
+    let operands = xla_aot_emulator::TensorMap {
+        data_type: data_type as u32,
+        address: address + map.offset,
+        dims: map.dims.clone(),
+        strides: map.strides.clone(),
+        box_dims: map.box_dims.clone(),
+        element_strides: vec![1; map.dims.len()],
+        swizzle: swizzle as u32,
+        l2_promotion: l2_promotion as u32,
+        ..Default::default()
+    };
+    operands.encode()
 }
 
 impl CommandQueue for Emulator {
@@ -77,7 +95,11 @@ impl CommandQueue for Emulator {
             Region { address, host: address, bytes, is_writable: written, name: format!("argument {number}") }
         };
         let memory = Vec::from_iter(arguments.iter().zip(&kernel.arguments).enumerate().map(region));
-        let parameters = Vec::from_iter((0..memory.len()).map(Parameter::Pointer));
+        let maps = kernel.tensor_maps.iter().map(|map| encode(map, arguments[map.argument]));
+        let maps = maps.collect::<Result<Vec<_>>>();
+        let maps = maps.with_context(|| format!("cannot encode a tensor map for kernel {}", kernel.symbol))?;
+        let pointers = (0..memory.len()).map(Parameter::Pointer);
+        let parameters = Vec::from_iter(pointers.chain(maps.iter().map(|map| Parameter::Bytes(map))));
         let (grid, block, shared_bytes) = ([kernel.blocks, 1, 1], [kernel.threads, 1, 1], kernel.shared_bytes);
         let launch = Launch { grid, block, shared_bytes, parameters: &parameters, memory: &memory };
         // SAFETY: the caller's promise.
