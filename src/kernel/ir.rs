@@ -69,7 +69,7 @@ pub struct BufferId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
-    /// This and the next six are for floats.
+    /// This and the next seven are for floats.
     Neg,
     Abs,
     Sqrt,
@@ -78,6 +78,8 @@ pub enum Unary {
     RoundToEven,
     /// GPU: two to the power of an f32, within 2 ulp.
     RoughExp2,
+    /// GPU: one over a scalar f32, within 1 ulp. Unlike a division, it has no branch.
+    RoughReciprocal,
     /// Defined for zero.
     LeadingZeros,
     Popcount,

@@ -16,6 +16,7 @@ mod ranges;
 mod shared_launches;
 mod shrink;
 mod skeletons;
+mod sweeps;
 mod tensor_cores;
 mod threads;
 mod xla_quirks;

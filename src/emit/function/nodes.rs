@@ -169,6 +169,7 @@ impl<'c> Translator<'c, '_> {
                 let call = self.builder.build_indirect_call(ty, nothing, &[operand.into()], "")?;
                 return Ok(call.try_as_basic_value().unwrap_basic());
             }
+            (Unary::RoughReciprocal, _) => return self.intrinsic_value("llvm.nvvm.rcp.approx.ftz.f", &[], &[operand]),
             (Unary::Abs, _) => "llvm.fabs",
             (Unary::Sqrt, _) => "llvm.sqrt",
             (Unary::Floor, _) => "llvm.floor",

@@ -4,7 +4,7 @@
 
 use crate::array::ElementType;
 use crate::hlo::indexing::rearranged_index;
-use crate::hlo::{BinaryOp, Computation, InstId, Module, Op, UnaryOp, splat_value};
+use crate::hlo::{BinaryOp, Computation, Direction, InstId, Module, Op, TernaryOp, UnaryOp, splat_value};
 use crate::index::{Expr, linearize};
 
 /// An array, and an index in terms of the coordinates of a score.
@@ -18,12 +18,16 @@ pub struct Element {
 pub struct Reduced {
     pub result: Element,
     pub term: Vec<Expr>,
+    /// The `size` past which its terms are padding, which it leaves out.
+    pub size: Option<InstId>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Matcher<'a> {
     pub module: &'a Module,
     pub computation: &'a Computation,
+    /// Whether the number of keys may be known only at run time, so that each total masks its terms.
+    pub allows_padding: bool,
 }
 
 impl Matcher<'_> {
@@ -64,8 +68,28 @@ impl Matcher<'_> {
         let inst = &self.computation[id];
         let (Op::Reduce { dims, combiner }, &[_, initial]) = (&inst.op, &inst.operands[..]) else { return None };
         let (op, initial) = (self.module[*combiner].plain_combiner()?, splat_value(self.computation, initial)?);
-        let identities = [(BinaryOp::Add, 0.0), (BinaryOp::Maximum, f64::NEG_INFINITY)];
-        identities.contains(&(op, initial.to_f64())).then_some((op, dims))
+        (matches!(op, BinaryOp::Add | BinaryOp::Maximum) && initial.to_f64() == identity(op)).then_some((op, dims))
+    }
+
+    /// If a term is `fill` for the keys past a `size`: what it is for the others, and that size. Otherwise, the term.
+    pub fn without_padding(&self, term: &Element, fill: f64, key: &Expr) -> (Element, Option<InstId>) {
+        let matched = || {
+            let dimensions = &self.module.ranges.as_ref().filter(|_| self.allows_padding)?.dimensions;
+            let [mask, real, padding] = self.operands_of(Op::Ternary(TernaryOp::Select), term)?;
+            let Element { id, index } = self.before_views(mask);
+            let mask = &self.computation[id];
+            let Op::Compare { direction: Direction::Lt, .. } = mask.op else { return None };
+            let [position, size] =
+                [0, 1].map(|at| self.before_views(Element { id: mask.operands[at], index: index.clone() }));
+            let (Op::Iota { dim }, Op::Size(keys)) = (&self.computation[position.id].op, &self.computation[size.id].op)
+            else {
+                return None;
+            };
+            // With no keys at all, the sums are 0, and not a softmax's NaN.
+            let is_padding = position.index[*dim] == *key && keys.least(dimensions) > 0;
+            (is_padding && splat_value(self.computation, padding.id)?.to_f64() == fill).then_some((real, Some(size.id)))
+        };
+        matched().unwrap_or((term.clone(), None))
     }
 
     /// The reduction that `total` is, if it combines `term` over all values of the coordinate `key`.
@@ -75,8 +99,12 @@ impl Matcher<'_> {
         let (operand, mut index) = (self.computation[result.id].operands[0], result.index.clone());
         let spans_keys = self.computation.array(operand).dims[dim] == key.high() + 1 && !mentions(&index, key);
         index.insert(dim, key.clone());
-        let [reduced, term] = [Element { id: operand, index: index.clone() }, term.clone()].map(|it| self.source(it));
-        (combiner == op && spans_keys && self.are_same(&reduced, &term)).then_some(Reduced { result, term: index })
+        let whole = Element { id: operand, index: index.clone() };
+        let is_term =
+            |(reduced, _): &(Element, _)| self.are_same(&self.source(reduced.clone()), &self.source(term.clone()));
+        let (_, size) =
+            [(whole.clone(), None), self.without_padding(&whole, identity(op), key)].into_iter().find(is_term)?;
+        (combiner == op && spans_keys).then_some(Reduced { result, term: index, size })
     }
 
     pub fn are_same(&self, one: &Element, other: &Element) -> bool {
@@ -84,20 +112,27 @@ impl Matcher<'_> {
         one.id == other.id && position(one) == position(other)
     }
 
-    /// If `power` is `exp(scores - max(scores))` along `key`: the scores, and their maximum.
+    /// If `power` is `exp(scores - max(scores))` along `key`: the scores, with -inf for any padding, and their maximum.
     pub fn power(&self, power: &Element, key: &Expr) -> Option<(Element, Reduced)> {
         let [exponent] = self.operands_of(Op::Unary(UnaryOp::Exp), power)?;
         let [scores, largest] = self.operands_of(Op::Binary(BinaryOp::Subtract), &exponent)?;
         let largest = self.reduces(BinaryOp::Maximum, &largest, &scores, key)?;
-        Some((scores, largest))
+        let padded = Element { id: self.computation[largest.result.id].operands[0], index: largest.term.clone() };
+        Some((if largest.size.is_some() { padded } else { scores }, largest))
     }
 
     /// If `weights` is a softmax along `key`: its scores, and their maximum and the sum of their powers.
     pub fn softmax(&self, weights: &Element, key: &Expr) -> Option<(Element, [Reduced; 2])> {
-        let [power, sum] = self.operands_of(Op::Binary(BinaryOp::Divide), weights)?;
+        let (weights, size) = self.without_padding(weights, 0.0, key);
+        let [power, sum] = self.operands_of(Op::Binary(BinaryOp::Divide), &weights)?;
         let (scores, largest) = self.power(&power, key)?;
-        Some((scores, [largest, self.reduces(BinaryOp::Add, &sum, &power, key)?]))
+        let sum = self.reduces(BinaryOp::Add, &sum, &power, key)?;
+        ([largest.size, sum.size] == [size; 2]).then_some((scores, [largest, sum]))
     }
+}
+
+fn identity(op: BinaryOp) -> f64 {
+    if op == BinaryOp::Maximum { f64::NEG_INFINITY } else { 0.0 }
 }
 
 pub fn is_usual_float(ty: ElementType) -> bool {

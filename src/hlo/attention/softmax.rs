@@ -49,7 +49,7 @@ impl Softmax {
             };
             sizes.iter().zip(&mut numbers).map(coordinate).collect::<Vec<Expr>>()
         });
-        let matcher = Matcher { module, computation };
+        let matcher = Matcher { module, computation, allows_padding: false };
         let weights =
             Element { id: last.operands.lhs, index: last.operand_index(Operand::Lhs, &batch, &row, &key).index };
         let (scores, statistics) = matcher.softmax(&weights, &key[0])?;

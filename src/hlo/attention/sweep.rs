@@ -199,7 +199,7 @@ impl<'a> Sweep<'a> {
 
     /// The first dot whose keys are the values of a last dot too, as they are in the gradient.
     pub fn product_of_values(&self, last: &LastDot) -> Option<usize> {
-        let matcher = Matcher { module: self.module, computation: self.computation };
+        let matcher = Matcher { module: self.module, computation: self.computation, allows_padding: true };
         let source = |dot: &Dot, side, index: &[Expr]| {
             matcher.before_views(Element { id: dot.contraction.operands[side], index: index.to_vec() })
         };

@@ -19,7 +19,7 @@ impl<'a> Sweep<'a> {
         outputs: &[Vec<InstId>],
         is_of_products: &dyn Fn(InstId) -> bool,
     ) -> Option<Self> {
-        let matcher = Matcher { module, computation };
+        let matcher = Matcher { module, computation, allows_padding: true };
         let ([others, keys], first, term) = total_of(matcher, outputs.first()?[0], is_of_products)?;
         let sweep = Self {
             module,
@@ -149,7 +149,7 @@ impl<'a> Tracer<'a, '_> {
     fn online_totals(&self, total: &Total<'a>, term: &Element) -> Option<(Element, [Total<'a>; 3])> {
         let [key] = &Vec::from_iter(self.sweep.coordinates_of(Axis::Keys))[..] else { return None };
         let computation = self.matcher.computation;
-        let as_total = |op, Reduced { result: Element { id, index }, term }| Total {
+        let as_total = |op, Reduced { result: Element { id, index }, term, .. }| Total {
             id,
             op,
             dot: None,
@@ -163,7 +163,9 @@ impl<'a> Tracer<'a, '_> {
             let (scores, [largest, sum]) = self.matcher.softmax(term, key)?;
             (scores, largest, as_total(BinaryOp::Add, sum))
         } else {
-            let (scores, largest) = self.matcher.power(term, key).filter(|_| total.op == BinaryOp::Add)?;
+            let (power, size) = self.matcher.without_padding(term, 0.0, key);
+            let (scores, largest) = self.matcher.power(&power, key)?;
+            (total.op == BinaryOp::Add && largest.size == size).then_some(())?;
             (scores, largest, total.clone())
         };
         (self.is_of_products)(scores.id).then(|| (scores, [total.clone(), as_total(BinaryOp::Maximum, largest), sum]))

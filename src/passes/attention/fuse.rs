@@ -7,7 +7,8 @@ use super::scores::Scores;
 use super::sources::{MOST_STEPS, is_generated, sources};
 use crate::array::{ElementType, Shape};
 use crate::hlo::{
-    Axis, Band, Builder, Computation, Contraction, Dot, FusionKind, InstId, Module, Op, OpClass, Sweep, keeps_elements,
+    Axis, Band, BinaryOp, Builder, Computation, Contraction, Dot, FusionKind, InstId, Module, Op, OpClass, Sweep,
+    keeps_elements,
 };
 use crate::machine::{DotInstruction, Machine};
 use crate::passes::rewrite::{rewrite_computation, unfused_computations};
@@ -205,15 +206,32 @@ impl<'p> Planner<'p> {
         let (mut pending, mut seen) = (self.body(sweep).1, BTreeSet::new());
         while let Some(id) = pending.pop() {
             if id >= first && seen.insert(id) {
-                let inst = &self.computation[id];
-                let may_move = matches!(inst.op.class(), OpClass::Plumbing | OpClass::Elementwise | OpClass::View);
-                if !may_move || id == first || seen.len() > MOST_MOVED {
+                if !self.may_move(id) || seen.len() > MOST_MOVED {
                     return false;
                 }
-                pending.extend(&inst.operands);
+                pending.extend(&self.computation[id].operands);
             }
         }
         true
+    }
+
+    /// Whether a value has no side effect, and is no output of a fusion with others, which would need their inputs too.
+    fn may_move(&self, id: InstId) -> bool {
+        let computation = self.computation;
+        if self.scores.totals.contains(&id) {
+            let is_lone_sum = |sweep: Sweep| sweep.softmax.is_none() && sweep.totals[0].op == BinaryOp::Add;
+            return !self.is_dot(id) && self.sweep(&[id]).is_some_and(is_lone_sum);
+        }
+        let earlier = |&id: &InstId| {
+            let mut operands = computation[id].operands.iter().copied();
+            operands.find(|&it| keeps_elements(computation, id) && !is_generated(computation, it, MOST_STEPS))
+        };
+        let dot = std::iter::successors(earlier(&id), earlier).take(MOST_STEPS as usize).find(|&it| self.is_dot(it));
+        let is_cheap = matches!(computation[id].op.class(), OpClass::Plumbing | OpClass::Elementwise | OpClass::View);
+        self.scores.members.contains(&id)
+            || self.statistics.contains(&id)
+            || matches!(computation[id].op, Op::Iota { .. } | Op::Size(_))
+            || is_cheap && dot.is_none_or(|dot| self.with_epilogue(dot).last() != Some(&id))
     }
 }
 

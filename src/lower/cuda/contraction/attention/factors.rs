@@ -7,16 +7,19 @@ use crate::hlo::indexing::GuardedIndex;
 use crate::hlo::{Axis, Dot, FirstDot, LastDot, Operand, Sweep};
 use crate::index::Expr;
 use crate::kernel::TensorType;
-use crate::lower::Fusion;
 use crate::lower::cuda::contraction::axes::{Mn, OperandAxes};
 use crate::lower::cuda::contraction::loader::TileLoader;
 use crate::lower::cuda::contraction::math_unit::MathUnit;
 use crate::lower::cuda::contraction::mma::FRAGMENT_SIZE;
 use crate::lower::cuda::grid::ceil_power_of_two;
 use crate::lower::product::{Product, Side};
+use crate::lower::{Fusion, ceil_div};
+use crate::machine::GpuModel;
 
 /// The most warps in a block. An estimate: one for each scheduler of a multiprocessor.
 const MOST_WARPS: i64 = 4;
+/// With fewer, each thread has too much of the keys and values to load. An estimate.
+const FEWEST_WARPS: i64 = 2;
 /// The keys in a tile, times the bytes of an element. An estimate: a product then takes up to 32 registers.
 const KEY_TILE_BYTES: i64 = 128;
 /// Keys and values are double-buffered.
@@ -96,8 +99,9 @@ impl<'f> Factors<'f> {
         Self { values: values.collect(), queries, keys, interleaves_keys }
     }
 
-    /// The rows and the keys of the largest tile whose factors fit in shared memory.
-    pub fn tile(&self, sweep: &Sweep, shared_bytes: i64) -> Mn<i64> {
+    /// The rows and the keys of the largest tile whose factors fit in shared memory, and that leaves few multiprocessors
+    /// without a block.
+    pub fn tile(&self, sweep: &Sweep, gpu: &GpuModel) -> Mn<i64> {
         let streamed = || self.keys.iter().chain(self.values.iter().filter(|values| values.in_keys.is_none()));
         let widest = self.keys.iter().chain(&self.values).map(|factor| factor.unit.factor_bytes()).fold(1, i64::max);
         let bytes =
@@ -106,7 +110,11 @@ impl<'f> Factors<'f> {
             m: padded(sweep.size(Axis::Rows)).min(MOST_WARPS * FRAGMENT_SIZE),
             n: padded(sweep.size(Axis::Keys)).min(KEY_TILE_BYTES / widest),
         };
-        while tile.m * bytes.m + MOST_STAGES * tile.n * bytes.n > shared_bytes {
+        let blocks = |rows| sweep.size(Axis::Batch) * ceil_div(sweep.size(Axis::Rows), rows);
+        while tile.m > FEWEST_WARPS * FRAGMENT_SIZE && blocks(tile.m / 2) <= gpu.multiprocessors {
+            tile.m /= 2;
+        }
+        while tile.m * bytes.m + MOST_STAGES * tile.n * bytes.n > gpu.block_shared_bytes {
             *(if tile.n > FRAGMENT_SIZE { &mut tile.n } else { &mut tile.m }) /= 2;
         }
         tile

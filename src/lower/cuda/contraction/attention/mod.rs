@@ -51,7 +51,7 @@ use warp::Warp;
 
 pub fn attention(fusion: Fusion, sweep: &Sweep) -> Lowered {
     let factors = Factors::new(fusion, sweep);
-    let tiles = &KeyTiles::new(fusion, sweep, factors.tile(sweep, fusion.machine.gpu().block_shared_bytes));
+    let tiles = &KeyTiles::new(fusion, sweep, factors.tile(sweep, fusion.machine.gpu()));
     let (tile, longest) = (tiles.tile, tiles.longest().max(1));
     let stages = longest.min(MOST_STAGES);
 

@@ -17,7 +17,7 @@ use super::terms::Terms;
 use crate::array::ElementType::{self, F32};
 use crate::hlo::{Axis, BinaryOp, Limit, Limits, Total};
 use crate::index::{Expr, linearize};
-use crate::kernel::{Binary, Builder, Prim, Value};
+use crate::kernel::{Binary, Builder, Prim, Unary, Value};
 use crate::lower::cuda::contraction::math_unit::MathUnit;
 use crate::lower::cuda::contraction::mma::{ACCUMULATOR_LANES, HALF_FRAGMENT, QUAD_SIZE};
 use crate::lower::cuda::vectorize::is_aligned_vector;
@@ -225,8 +225,7 @@ impl Rows<'_> {
         let sums = online.map(|online| online.sums(b));
         for (number, total) in sweep.totals.iter().enumerate() {
             if let Some(output) = outputs.get(number) {
-                let one = b.float(Prim::F32, 1.0);
-                let scales = sums.map(|sums| sums.map(|sum| b.div(one, sum)));
+                let scales = sums.map(|sums| sums.map(|sum| b.unary(Unary::RoughReciprocal, sum)));
                 self.store_dot(e, b, number, output, scales);
                 continue;
             }

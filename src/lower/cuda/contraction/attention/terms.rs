@@ -5,7 +5,7 @@ use super::online_softmax::{self, Scores};
 use crate::array::ElementType::{self, Bf16, F16, F32};
 use crate::hlo::{BinaryOp, NodeId, Op, Source, Sweep, TernaryOp, UnaryOp, splat_value};
 use crate::index::Expr;
-use crate::kernel::{Binary, Builder, Prim, Value};
+use crate::kernel::{Binary, Builder, Unary, Value};
 use crate::lower::cuda::contraction::mma::ACCUMULATOR_LANES;
 use crate::lower::element::{Elements, round_sum};
 use crate::lower::math;
@@ -158,8 +158,8 @@ impl Terms<'_> {
 
     fn reciprocals(&self, e: &mut Elements, b: &mut Builder, node: NodeId, accumulator: usize) -> Value {
         let reciprocals = Vec::from_iter(self.lanes(e, b, node, accumulator).into_iter().map(|divisor| {
-            let (one, divisor) = (b.float(Prim::F32, 1.0), math::convert(b, self.ty(node), F32, divisor));
-            b.div(one, divisor)
+            let divisor = math::convert(b, self.ty(node), F32, divisor);
+            b.unary(Unary::RoughReciprocal, divisor)
         }));
         b.vector(reciprocals)
     }
