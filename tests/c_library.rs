@@ -4,6 +4,7 @@
 
 mod common;
 
+use common::mock_driver::MockRun;
 use common::{Outcome, Sandbox, testdata};
 use std::fs;
 use std::process::Command;
@@ -71,24 +72,12 @@ fn it_launches_an_entry_with_sizes() {
     }
 }
 
-/// What a program printed, and what the mock driver noted.
-struct MockRun {
-    stdout: String,
-    log: String,
-    counts: String,
-}
-
 fn run_on_mock_driver(source: &str, module: &str) -> MockRun {
     let sandbox = Sandbox::with(&[("decay.hlo", module)]);
-    compile(&sandbox, &["--target=cuda", "--emit=emulator"]);
-    let mock = ["-shared", "-fPIC", "-o", "libcuda.so", &testdata("cuda/mock_driver.c"), "decay.aot/decay.emulator.o"];
-    Outcome::of(sandbox.command("cc").args(mock).args(["-lm", "-ldl"])).succeeds();
+    compile(&sandbox, &["--target=cuda"]);
+    sandbox.install_mock_driver();
     link(&sandbox, source, &["-lxla_aot", "-lcuda"]);
-    let mut run = program(&sandbox);
-    run.envs([("MOCK_PTX", "decay.aot/decay.sm_80.ptx"), ("MOCK_LOG", "log"), ("MOCK_COUNTS", "counts")]);
-    let stdout = Outcome::of(run.env("MOCK_CAPABILITY", "80")).succeeds();
-    let read = |file| fs::read_to_string(sandbox.path(file)).unwrap();
-    MockRun { stdout, log: read("log"), counts: read("counts") }
+    sandbox.on_mock_driver(&mut program(&sandbox), "decay.aot")
 }
 
 #[test]
@@ -96,7 +85,7 @@ fn it_launches_on_the_callers_stream_and_memory_without_waiting() {
     let run = run_on_mock_driver("tests/c/library_on_a_stream.c", &decay());
     let refusals = "2 the model is null\n2 args is null\n2 args[1] is not aligned to 16 bytes\n2 args[1] is null\n\
         2 options->size is not set\n2 that is not memory from xla_aot_allocate for this model\n";
-    assert_eq!(run.stdout, format!("{AVERAGE}{refusals}"));
+    assert_eq!(run.outcome.succeeds(), format!("{AVERAGE}{refusals}"));
     assert_eq!(run.log, "cubin 80\nleaked 0\n");
     assert_eq!(run.counts, "0 recorded, 0 replayed, 1 waits\n");
 }
@@ -107,13 +96,15 @@ fn a_launch_with_rng_does_not_wait_for_its_seed() {
         ENTRY main { average = f32[4] parameter(0)  sample = f32[4] parameter(1)  a = f32[] constant(0)  b = f32[] constant(1)
             noise = f32[4] rng(a, b), distribution=rng_uniform  total = add(average, sample)  ROOT next = add(total, noise) }";
     // One to upload the constants, and the program's own.
-    assert_eq!(run_on_mock_driver("tests/c/library_on_a_stream.c", noisy).counts, "0 recorded, 0 replayed, 2 waits\n");
+    let run = run_on_mock_driver("tests/c/library_on_a_stream.c", noisy);
+    run.outcome.succeeds();
+    assert_eq!(run.counts, "0 recorded, 0 replayed, 2 waits\n");
 }
 
 #[test]
 fn two_models_on_one_gpu_have_one_device() {
     let run = run_on_mock_driver("tests/c/library_with_two_models.c", &decay());
-    assert_eq!(run.stdout, "reused\n");
+    assert_eq!(run.outcome.succeeds(), "reused\n");
     // The mock notes leaks each time that the context is released.
     assert_eq!(run.log, "cubin 80\ncubin 80\nleaked 0\n");
 }

@@ -67,12 +67,14 @@ fn a_wide_shift_keeps_its_guard_in_the_ptx() {
 }
 
 #[test]
-fn an_artifact_runs_in_the_emulator_only_if_it_was_compiled_for_it() {
+fn an_artifact_runs_in_the_emulator_only_if_it_has_ptx() {
     let sandbox = sandbox();
-    compile(&sandbox, &[]).succeeds();
+    compile(&sandbox, &["--emit=cubin"]).succeeds();
     sandbox.xla_aot(&["run", "m.aot", "--emulate", INPUT]).fails(2, "--emit=emulator");
-    compile(&sandbox, &["--emit=emulator"]).succeeds();
-    sandbox.xla_aot(&["run", "m.aot", "--emulate", INPUT, EXPECT]).succeeds();
+    for options in [&[][..], &["--emit=cubin,emulator"]] {
+        compile(&sandbox, options).succeeds();
+        sandbox.xla_aot(&["run", "m.aot", "--emulate", INPUT, EXPECT]).succeeds();
+    }
 }
 
 #[test]
@@ -185,17 +187,9 @@ fn without_a_gpu_the_fix_is_given() {
 /// `m.aot`, and a `libcuda.so` that can run it.
 fn with_mock_driver(module: &str, options: &[&str]) -> Sandbox {
     let sandbox = Sandbox::with(&[("m.hlo", module)]);
-    compile(&sandbox, &[&["--emit=emulator"], options].concat()).succeeds();
-    let source = testdata("cuda/mock_driver.c");
-    let arguments = ["-shared", "-fPIC", "-Wall", "-o", "libcuda.so", &source, "m.aot/m.emulator.o", "-lm", "-ldl"];
-    Outcome::of(sandbox.command("cc").args(arguments)).succeeds();
+    compile(&sandbox, options).succeeds();
+    sandbox.install_mock_driver();
     sandbox
-}
-
-fn add_mock_cublas(sandbox: &Sandbox) {
-    let source = testdata("cuda/mock_cublas.c");
-    let arguments = ["-shared", "-fPIC", "-Wall", "-o", "libcublasLt.so", &source, "-L.", "-lcuda"];
-    Outcome::of(sandbox.command("cc").args(arguments)).succeeds();
 }
 
 /// The outcome, and the mock's log.
@@ -204,12 +198,8 @@ fn run_on_mock(sandbox: &Sandbox, capability: &str, failure: &str) -> (Outcome, 
 }
 
 fn on_mock(sandbox: &Sandbox, arguments: &[&str], variables: &[(&str, &str)]) -> (Outcome, String) {
-    fs::write(sandbox.path("log"), "").unwrap();
-    let mut run = sandbox.command(BINARY);
-    run.env("LD_LIBRARY_PATH", sandbox.path("")).args(arguments);
-    run.envs([("MOCK_PTX", "m.aot/m.sm_80.ptx"), ("MOCK_LOG", "log"), ("MOCK_COUNTS", "counts")]);
-    run.env("MOCK_CAPABILITY", "80").envs(variables.iter().copied());
-    (Outcome::of(&mut run), fs::read_to_string(sandbox.path("log")).unwrap())
+    let run = sandbox.on_mock_driver(sandbox.command(BINARY).args(arguments).envs(variables.iter().copied()), "m.aot");
+    (run.outcome, run.log)
 }
 
 #[test]
@@ -319,7 +309,7 @@ fn a_counted_loop_replays_a_graph_and_never_waits() {
 fn cublas_is_called_as_its_header_asks_and_its_failures_are_reported() {
     let module = fs::read_to_string(testdata("hlo/library/layers.hlo")).unwrap();
     let sandbox = with_mock_driver(&module, &["--xla_gpu_enable_triton_gemm=false"]);
-    add_mock_cublas(&sandbox);
+    sandbox.install_mock_cublas();
     sandbox.xla_aot(&["run", "m.hlo", "--interpret", "--random-inputs", "--output=expected.npz"]).succeeds();
     let arguments = ["run", "m.aot", "--random-inputs", "--expect=expected.npz"];
     let run = |failure| on_mock(&sandbox, &arguments, &[("MOCK_FAIL", failure)]);

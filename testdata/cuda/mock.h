@@ -1,4 +1,4 @@
-// What mock_driver.c shares with the mocks of libraries that work on its stream.
+// What the stand-in driver in mock-driver/ shares with the mocks of libraries that work on its stream.
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -6,15 +6,18 @@
 
 enum { SUCCESS = 0 };
 
-// Set in device addresses, so that the host faults if it uses one.
-#define DEVICE (UINT64_C(1) << 55)
+// Flipped in device addresses, so that the host faults if it uses one.
+#define DEVICE (UINT64_C(1) << 47)
 #define HOST(address) ((void *)((address) ^ DEVICE))
 
 #define REQUIRE(condition, status) do { if (!(condition)) return status; } while (0)
 #define MAY_FAIL() do { int status = planned_failure(__func__); REQUIRE(!status, status); } while (0)
 
 // A library's live objects, which count as leaked when the context is released.
-extern int mock_objects;
+extern _Atomic int mock_objects;
+
+// If it is set, the driver calls it at the start of each function that may wait for all of a real GPU's work.
+extern void (*mock_on_synchronizing_call)(const char *function);
 
 int planned_failure(const char *function);
 

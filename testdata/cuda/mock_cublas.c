@@ -1,4 +1,4 @@
-// A stand-in for libcublasLt that multiplies f32 matrices on the stream of mock_driver.c, and holds its caller to the
+// A stand-in for libcublasLt that multiplies f32 matrices on a stream of the stand-in driver, and holds its caller to the
 // rules of cublasLt.h.
 
 #include "mock.h"
@@ -105,7 +105,9 @@ int cublasLtMatmul(int *handle, struct operation *operation, const float *alpha,
                    size_t workspace_bytes, void *stream) {
     MAY_FAIL();
     REQUIRE(handle && *alpha == 1 && *beta == 0 && c == d && c_layout == d_layout, BAD_VALUE);
-    REQUIRE((workspace & DEVICE) && workspace % 256 == 0 && workspace_bytes >= promised->workspace, BAD_VALUE);
+    // The handle is an address of the host's.
+    REQUIRE((workspace ^ (uintptr_t)handle) & DEVICE, BAD_VALUE);
+    REQUIRE(workspace % 256 == 0 && workspace_bytes >= promised->workspace, BAD_VALUE);
     const uint64_t addresses[] = {a, b, c, d};
     for (int i = 0; i < 4; i++) REQUIRE(addresses[i] % promised->alignments[i] == 0, BAD_VALUE);
     const int32_t *t = operation->transposes;

@@ -1,6 +1,8 @@
 //! Running the binary as a user would.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod mock_driver;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
