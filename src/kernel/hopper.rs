@@ -69,8 +69,8 @@ pub enum HopperStatement {
     AwaitEarlierProducts,
     /// Waits for the warp's threads, and makes their stores visible to each other.
     WarpBarrier,
-    /// Each thread of the warpgroup gives up all but so many registers.
-    ReleaseRegisters(u32),
+    /// Each thread of the warpgroup gives up registers. `from` is how many all of the kernel's threads start with.
+    ReleaseRegisters { from: u32, to: u32 },
     /// Each thread of the warpgroup gets so many registers, once others have been given up.
     AcquireRegisters(u32),
 }

@@ -16,7 +16,7 @@ use super::summation::{Blocks, LONGEST_CHAIN};
 use super::{Fusion, ceil_div, math};
 use crate::array::ElementType;
 use crate::hlo::indexing::GuardedIndex;
-use crate::hlo::{Contraction, Dot, InstId, MatrixDims, Operand, Operands};
+use crate::hlo::{Contraction, Dot, InstId, Operand, Operands};
 use crate::index::{Expr, Var, delinearize, linearize};
 use crate::kernel::{Builder, Cast, LanePattern, Prim, Value};
 
@@ -225,11 +225,6 @@ impl<'a> Product<'a> {
 
     pub fn operand(&self, side: Side) -> InstId {
         self.contraction.operands[self.operand_on(side)]
-    }
-
-    /// Which dimensions of a side's operand are batches, rows or columns, and K. `None` for a convolution's input.
-    pub fn matrix_dims(&self, side: Side) -> Option<MatrixDims> {
-        self.contraction.matrix_dims(self.operand_on(side))
     }
 
     /// The size of the last of the dimensions that make up the rows or columns, but for those of one element.

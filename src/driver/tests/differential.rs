@@ -49,6 +49,11 @@ pub fn in_emulator() -> BackEnd {
     ("emulator", options, vec![LoadOptions { emulate: true, ..Default::default() }])
 }
 
+/// The same for `sm_90a`, with its own kernels wherever they apply.
+pub fn as_hopper() -> BackEnd {
+    ("emulator as Hopper", super::hopper::options(), in_emulator().2)
+}
+
 pub fn back_ends() -> Vec<BackEnd> {
     vec![on_cpu("native"), on_cpu(BASELINE), in_emulator()]
 }

@@ -7,6 +7,7 @@ pub mod differential;
 mod functions;
 mod fused;
 mod generator;
+mod hopper;
 mod library;
 mod long_reductions;
 mod loop_cost;

@@ -1,6 +1,6 @@
 //! Random modules on random back ends, against the interpreter. `scripts/fuzz` makes long runs of this.
 
-use super::differential::{BackEnd, check, in_emulator, on_cpu, processors};
+use super::differential::{BackEnd, as_hopper, check, in_emulator, on_cpu, processors};
 use super::generator::random_case;
 use super::shrink::{Case, shrink};
 use super::xla_quirks::xla_can_judge;
@@ -23,17 +23,17 @@ fn with_random_flags((name, options, loads): BackEnd, rng: &mut Rng) -> BackEnd 
         xla_gpu_enable_dynamic_slice_fusion: rng.bool(),
         xla_gpu_enable_while_loop_double_buffering: rng.bool(),
         xla_gpu_enable_triton_gemm: rng.bool(),
-        ..Flags::default()
+        ..options.flags.clone()
     };
     (name, CompileOptions { flags, ..options }, loads)
 }
 
 /// One instruction set, which is this machine's own half of the time, and the emulator.
 fn back_ends(rng: &mut Rng) -> [BackEnd; 2] {
-    let (processor, mut emulator) =
-        (if rng.bool() { "native" } else { rng.choice(processors()).unwrap() }, in_emulator());
+    let processor = if rng.bool() { "native" } else { rng.choice(processors()).unwrap() };
+    let mut emulator = if rng.u8(..3) == 0 { as_hopper() } else { in_emulator() };
     // ptxas is slow, and what it makes is not run.
-    emulator.1.emit.extend((rng.u8(..8) > 0).then_some(EmitKind::Ptx));
+    emulator.1.emit = if rng.u8(..8) > 0 { vec![EmitKind::Ptx] } else { vec![EmitKind::Ptx, EmitKind::Cubin] };
     [on_cpu(processor), emulator]
         .map(|back_end| if rng.u8(..3) == 0 { with_random_flags(back_end, rng) } else { back_end })
 }

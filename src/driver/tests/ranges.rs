@@ -1,7 +1,7 @@
 //! Programs with symbolic dimensions must give JAX's results, for one size and for ranges.
 //! `testdata/symbolic/export_symbolic.py` has the programs.
 
-use super::differential::{BackEnd, back_ends, in_emulator, on_cpu};
+use super::differential::{BackEnd, as_hopper, back_ends, in_emulator, on_cpu};
 use super::in_repository;
 use crate::array::{Array, ArrayShape, ElementType, StoredArray, Tolerance, read_arrays};
 use crate::driver::{EntryModules, compile_entries};
@@ -79,7 +79,7 @@ fn check_program(name: &str) {
         assert!(module.ranges.is_none());
         check("interpreter", &interpreter::run(&module, &case.arguments, &mut HostIo::default()).unwrap(), case);
     }
-    check_ranges(name, "b=1..6 n=4..21", vec![on_cpu("native"), in_emulator()]);
+    check_ranges(name, "b=1..6 n=4..21", vec![on_cpu("native"), in_emulator(), as_hopper()]);
 }
 
 macro_rules! programs {

@@ -1,6 +1,6 @@
 //! Fused attention on a GPU: the keys that it skips, its exponentials, and its gradients.
 
-use super::in_repository;
+use super::{hopper, in_repository};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Tolerance};
 use crate::artifact::Artifact;
 use crate::driver::{EntryModules, compile, compile_entries, fusions, optimize, signature};
@@ -47,10 +47,12 @@ fn check_artifact(artifact: &Artifact, module: &Module, arguments: &[Array], tol
 }
 
 #[track_caller]
-fn check(module: &Module, arguments: &[Array], tolerance: f64) -> Artifact {
-    let artifact = compile(module.clone(), &options(), "m", &|_| {}).unwrap();
-    check_artifact(&artifact, module, arguments, tolerance);
-    artifact
+fn check(module: &Module, arguments: &[Array], tolerance: f64) {
+    for options in [options(), hopper::options()] {
+        let artifact = compile(module.clone(), &options, "m", &|_| {}).unwrap();
+        assert_eq!(hopper::uses_tma(&artifact), options.flags.xla_gpu_experimental_enable_hopper_kernels);
+        check_artifact(&artifact, module, arguments, tolerance);
+    }
 }
 
 const SELECTED: &str = "masked = select(seen, scaled, floors)";
@@ -232,13 +234,15 @@ fn a_gradient_that_compares_scores_with_their_maximum_stores_them() {
 
 #[test]
 fn gradients_take_sizes_in_ranges() {
-    for (name, tolerance) in [GRADIENTS[0], GRADIENTS[2]] {
+    for ((name, tolerance), options) in
+        [0, 2].into_iter().flat_map(|it| [(GRADIENTS[it], options()), (GRADIENTS[it], hopper::options())])
+    {
         let (source, ranges) = exported(name, "b=1..2 n=100..160");
         let (module, variants) =
             (import::parse(&source, &ranges).unwrap(), import::variants(&source, &ranges).unwrap());
         assert!(bands(&module).len() >= 3, "{name}");
         let entry = EntryModules { name: name.into(), module, variants };
-        let artifact = compile_entries(vec![entry], &options(), "m", &|_| {}).unwrap();
+        let artifact = compile_entries(vec![entry], &options, "m", &|_| {}).unwrap();
         for sizes in ["b=1 n=101", "b=2 n=133"] {
             let module = with_sizes(name, sizes);
             check_artifact(&artifact, &module, &arguments(&module, 0.125), tolerance);

@@ -9,7 +9,7 @@ use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::interpreter;
 use crate::lower::{Fusion, Schedule};
-use crate::options::{CompileOptions, EmitKind, MatmulPrecision, Target};
+use crate::options::{CompileOptions, EmitKind, Flags, MatmulPrecision, Target};
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use std::collections::BTreeSet;
 
@@ -18,13 +18,13 @@ fn emulated() -> CompileOptions {
     CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Emulator, EmitKind::Ptx], ..Default::default() }
 }
 
-fn emulate(artifact: &Artifact, arguments: &[Array]) -> Array {
+pub fn emulate(artifact: &Artifact, arguments: &[Array]) -> Array {
     let executable = Executable::load(artifact, &LoadOptions { emulate: true, ..Default::default() }).unwrap();
     executable.run(arguments, &mut HostIo::default()).unwrap().remove(0)
 }
 
 /// Compiles a module that is one fusion.
-fn with_schedule(module: &Module, options: &CompileOptions, schedule: Schedule) -> Artifact {
+pub fn with_schedule(module: &Module, options: &CompileOptions, schedule: Schedule) -> Artifact {
     let (fused, machine) = (fusions(module)[0], gpu_machine(options).unwrap());
     let lowered = Fusion::new(module, fused, machine, &options.flags).lower(Some(schedule));
     let lowered = FromIterator::from_iter([(fused.clone(), lowered)]);
@@ -168,7 +168,7 @@ fn no_f16_instruction_flushes_denormals() {
 }
 
 /// Three heads. The softmax is in f32, and a query sees the keys from `first_seen` up to its own place and `ahead` more.
-fn attention(
+pub fn attention(
     [ty, value_ty]: [&str; 2],
     [rows, keys, head, width]: [i64; 4],
     are_keys_turned: bool,
@@ -217,9 +217,13 @@ fn check_attention(module: Module, tolerance: f64) {
 fn attention_is_one_kernel_that_stores_no_scores() {
     // With the last, the first tile of keys is all masked, and so are the first rows.
     let cases = [([17, 40, 16, 16], false, 0), ([70, 75, 24, 21], true, 0), ([33, 150, 64, 40], false, 66)];
-    for (types, tolerance) in
-        [(["bf16", "bf16"], 2e-2), (["f16", "f16"], 3e-3), (["f32", "f32"], 3e-3), (["bf16", "f32"], 3e-3)]
-    {
+    for (types, tolerance) in [
+        (["bf16", "bf16"], 2e-2),
+        (["f16", "f16"], 3e-3),
+        (["f32", "f32"], 3e-3),
+        (["bf16", "f32"], 3e-3),
+        (["f8e5m2", "f16"], 3e-3),
+    ] {
         for (sizes, are_keys_turned, first_seen) in cases {
             check_attention(attention(types, sizes, are_keys_turned, [first_seen, 50]), tolerance);
         }
@@ -233,8 +237,9 @@ fn attention_merges_its_blocks_of_keys() {
 }
 
 /// What NVIDIA's disassembler, which `scripts/setup --tests` puts beside ptxas, makes of the cubin. No kernel may spill.
-fn disassembly(module: Module, arch: &str) -> String {
-    let mut options = CompileOptions { target: Some(Target::Cuda), arch: vec![arch.into()], ..Default::default() };
+pub fn disassembly(module: Module, arch: &str, flags: Flags) -> String {
+    let mut options =
+        CompileOptions { target: Some(Target::Cuda), arch: vec![arch.into()], flags, ..Default::default() };
     options.flags.xla_gpu_fail_ptx_compilation_on_register_spilling = true;
     let (artifact, cubin) = (compile(module, &options, "m", &|_| {}).unwrap(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&cubin, artifact.file(&format!("m.{arch}.cubin")).unwrap()).unwrap();
@@ -262,7 +267,7 @@ fn a_large_tf32_product_takes_at_most_four_instructions_for_each_mma() {
     for arch in ["sm_80", "sm_90a"] {
         let text = "ENTRY main { x = f32[1024,1024] parameter(0)  w = f32[1024,1024] parameter(1)
             ROOT y = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0} }";
-        let listing = disassembly(parse_text(text).unwrap(), arch);
+        let listing = disassembly(parse_text(text).unwrap(), arch, Flags::default());
         let body = main_loop(&listing);
         let count = |name: &str| body.iter().filter(|line| line.contains(name)).count();
         assert!(count("LDGSTS") > 0 && body.len() <= 4 * count("HMMA"), "{arch}: {}", body.join("\n"));
@@ -272,7 +277,7 @@ fn a_large_tf32_product_takes_at_most_four_instructions_for_each_mma() {
 #[test]
 fn the_machine_code_uses_tensor_cores_and_wide_accesses() {
     let has_all = |module: Module, instructions: &[&str]| {
-        let listing = disassembly(module, "sm_80");
+        let listing = disassembly(module, "sm_80", Flags::default());
         instructions
             .iter()
             .for_each(|instruction| assert!(listing.contains(instruction), "no {instruction} in {listing}"));

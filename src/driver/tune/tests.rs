@@ -199,3 +199,32 @@ fn results_are_compared_by_xlas_rule() {
         assert_eq!(difference(&array(x), &array(y), 0.1).is_none(), agree, "{x} and {y}");
     }
 }
+
+#[test]
+fn hoppers_kernels_are_checked_candidates_and_not_the_default() {
+    let attention = |scale: f64| {
+        format!(
+            "most {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = maximum(a, b) }}
+            sum {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
+            ENTRY main {{ q = f32[96,32] parameter(0)  k = f32[512,32] parameter(1)  v = f32[512,32] parameter(2)
+                zero = f32[] constant(0)  least = f32[] constant(-inf)  scale = f32[] constant({scale})
+                products = dot(q, k), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+                scales = f32[96,512] broadcast(scale), dimensions={{}}  scores = multiply(products, scales)
+                largest = reduce(scores, least), dimensions={{1}}, to_apply=most
+                offsets = f32[96,512] broadcast(largest), dimensions={{0}}  exponents = subtract(scores, offsets)
+                powers = exponential(exponents)  total = reduce(powers, zero), dimensions={{1}}, to_apply=sum
+                totals = f32[96,512] broadcast(total), dimensions={{0}}  weights = divide(powers, totals)
+                ROOT means = dot(weights, v), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} }}"
+        )
+    };
+    let options = CompileOptions { arch: vec!["sm_90a".into()], ..options(Target::Cuda) };
+    let is_hopper = |candidate: &Candidate| matches!(candidate.schedule, Schedule::Hopper(_));
+    for texts in [[layer(0), layer(1)], [attention(0.125), attention(0.25)]] {
+        let [problem, other] = texts.map(|text| problem(&text, &options));
+        let candidates = candidates_of(&problem, &options);
+        assert!(!is_hopper(&candidates[0]));
+        let wrong = candidates_of(&other, &options).into_iter().find(is_hopper);
+        let chosen = Vec::from_iter(candidates.into_iter().find(is_hopper).into_iter().chain(wrong));
+        assert_eq!(kinds(&bench(&options, 4).judge(&problem, &chosen).unwrap()), ["timed", "wrong"]);
+    }
+}

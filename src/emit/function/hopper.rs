@@ -148,7 +148,12 @@ impl<'c> Translator<'c, '_> {
             }
             HopperStatement::AwaitEarlierProducts => "wgmma.wait_group.sync.aligned 1;".into(),
             HopperStatement::WarpBarrier => "bar.warp.sync -1;".into(),
-            HopperStatement::ReleaseRegisters(count) => format!("setmaxnreg.dec.sync.aligned.u32 {count};"),
+            HopperStatement::ReleaseRegisters { from, to } => {
+                // A block that started with fewer would wait for ever to acquire them.
+                let at_start = self.context.create_string_attribute("nvvm.maxnreg", &from.to_string());
+                self.function.add_attribute(AttributeLoc::Function, at_start);
+                format!("setmaxnreg.dec.sync.aligned.u32 {to};")
+            }
             HopperStatement::AcquireRegisters(count) => format!("setmaxnreg.inc.sync.aligned.u32 {count};"),
         };
         self.inline_ptx(text, operands).map(drop)

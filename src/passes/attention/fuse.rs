@@ -54,9 +54,13 @@ pub fn fuse_attention(module: &mut Module, machine: &Machine) {
     }
 }
 
-/// Whether it is tiled, and an instruction takes its factors as they are.
+/// Whether it is tiled, and an instruction takes its factors as they are, or widened from an 8-bit float.
 fn has_dot_instruction(dot: &Contraction, machine: &Machine) -> bool {
-    let takes_factors = |instruction: &DotInstruction| instruction.factors == dot.shapes.map(|shape| shape.ty);
+    let is_f8 = |ty| matches!(ty, ElementType::F8E4M3Fn | ElementType::F8E5M2);
+    let takes = |factor: ElementType, ty| factor == ty || is_f8(ty) && factor.bits() == 16;
+    let takes_factors = |DotInstruction { factors, .. }: &DotInstruction| {
+        takes(factors.lhs, dot.shapes.lhs.ty) && takes(factors.rhs, dot.shapes.rhs.ty)
+    };
     dot.accumulator() == ElementType::F32 && machine.tiles(dot) && machine.dots_for(dot).any(takes_factors)
 }
 

@@ -8,8 +8,8 @@ use super::super::math_unit::{MathUnit, before_widening};
 use super::tile::SWIZZLE_BYTES;
 use crate::array::{ArrayShape, ElementType};
 use crate::artifact::{TensorMap, gcd};
-use crate::hlo::indexing::pick;
-use crate::hlo::{self, InstId, MatrixDims, PadDim};
+use crate::hlo::indexing::{other_dims, pick};
+use crate::hlo::{self, InstId, PadDim};
 use crate::index::{Atom, Expr, linearize};
 use crate::kernel::{Access, Builder, Storage, TensorType, WarpgroupType};
 use crate::lower::cuda::subfusion;
@@ -156,9 +156,11 @@ impl<'a> Request<'a> {
         // The prologue is spared a transposition if the largest array that it reads runs across K.
         let largest = accesses.loads.iter().max_by_key(|load| load.shape.element_count());
         let is_k_major = !may_transpose || largest.is_none_or(|load| load.stride(&at.free) != 1);
-        let MatrixDims { batch, free, contracted } = product.matrix_dims(side)?;
+        let index_at = |free: i64, k: i64| index(&OperandAxes { batch: 0.into(), free: free.into(), k: k.into() });
+        let free = dims_along(&shape.dims, sizes.free, |free| index_at(free, 0))?;
+        let contracted = dims_along(&shape.dims, sizes.k, |k| index_at(0, k))?;
         let (lines, inner) = if is_k_major { (free, contracted) } else { (contracted, free) };
-        let outer = [batch, lines].concat();
+        let outer = [other_dims(shape.rank(), &[&lines[..], &inner].concat()), lines].concat();
         let multiple = if k_order == KOrder::Interleaved { INTERLEAVED.iter().product() } else { unit };
         let length = ceil_div(pick(&shape.dims, &inner).iter().product(), multiple) * multiple;
         let packed = ArrayShape::new(stored, [pick(&shape.dims, &outer), vec![length]].concat());
@@ -169,6 +171,18 @@ impl<'a> Request<'a> {
         let strides = Strides::of(&packing.offset(&shape.dims, &index(&at)), &at, sizes, is_k_major, unit)?;
         (strides.end() <= packing.shape.element_count()).then(|| operand(is_k_major, strides, Some(packing)))
     }
+}
+
+/// The dimensions of an array that make up an axis of so many positions, the outermost first.
+fn dims_along(dims: &[i64], positions: i64, index_at: impl Fn(i64) -> Vec<Expr>) -> Option<Vec<usize>> {
+    let (mut along, mut stride) = (Vec::new(), 1);
+    while stride < positions {
+        let dim =
+            index_at(stride).iter().position(|at| at.as_constant() == Some(1)).filter(|dim| !along.contains(dim))?;
+        along.insert(0, dim);
+        stride *= dims[dim];
+    }
+    Some(along)
 }
 
 impl Strides {

@@ -10,6 +10,7 @@ const WARPGROUP_THREADS: i64 = WARPGROUP_WARPS * WARP_SIZE;
 
 /// Three warpgroups start with 168 registers a thread, which is too few for the widest accumulators. So the producer
 /// hands most of its own to the consumers: 40 + 2 × 232 = 3 × 168. Two warpgroups start with all that a thread may have.
+const STARTING_REGISTERS: u32 = 168;
 const PRODUCER_REGISTERS: u32 = 40;
 const CONSUMER_REGISTERS: u32 = 232;
 
@@ -40,7 +41,7 @@ pub fn specialise(b: &mut Builder, consumers: i64, rings: &[&Ring], mut work: im
     b.branch(is_producer, |b, is_producer| {
         if consumers > 1 {
             b.hopper(match is_producer {
-                true => HopperStatement::ReleaseRegisters(PRODUCER_REGISTERS),
+                true => HopperStatement::ReleaseRegisters { from: STARTING_REGISTERS, to: PRODUCER_REGISTERS },
                 false => HopperStatement::AcquireRegisters(CONSUMER_REGISTERS),
             });
         }
