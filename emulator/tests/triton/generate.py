@@ -25,7 +25,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST, TMA_TF32
 from triton.experimental.gluon import GluonASTSource
-from triton.experimental.gluon.language import NVMMASharedLayout
+from triton.experimental.gluon.language import NVMMASharedLayout, SharedLinearLayout
 
 TRITON = "3.9.0"
 TYPES = {
@@ -175,6 +175,15 @@ def products() -> Iterator[Case]:
         yield product(specialized, types, "kk", (64, 64, bk), swizzles=(64, 32), registers=True)
 
 
+def unswizzled() -> Iterator[Case]:
+    """Core matrices of 8 by 8 elements, with no swizzle. A layout gives the row and column of each bit of an offset."""
+    a, b, c = Array("fp16", (64, 32), 1), Array("fp16", (64, 32), 2), Array("fp32", (64, 64), 3)
+    rows, ks = [[1 << bit, 0] for bit in range(6)], [[0, 1 << bit] for bit in range(5)]
+    for major, core in (("k", ks[:3] + rows[:3]), ("mn", rows[:3] + ks[:3])):
+        constants = {"M": 64, "K": 32, "LAYOUT": SharedLinearLayout(core + rows[3:] + ks[3:])}
+        yield Case(f"unswizzled_{major}", kernels.core_matrix_product, [a, b, c], constants, a.values() @ b.values().T)
+
+
 def boxes() -> Iterator[Case]:
     """Loads that start before the array and end after it, and stores that end after it."""
     for type, shape, box, start in (
@@ -242,7 +251,7 @@ def main() -> None:
     if triton.__version__ != TRITON:
         raise SystemExit(f"this needs Triton {TRITON}, not {triton.__version__}")
     os.environ.update(TRITON_DISABLE_LINE_INFO="1", TRITON_DEFAULT_FP_FUSION="1")
-    cases = [*products(), *boxes(), attention()]
+    cases = [*products(), *unswizzled(), *boxes(), attention()]
     files = {"names.json": json.dumps([case.name for case in cases]).encode()}
     for case in cases:
         print(case.name)

@@ -193,3 +193,18 @@ def specialized_gemm(
     gl.warp_specialize(
         [(consume, (c, ring, K, BK, TA, TB, RS)), (produce, (a, b, ring, K, BK, BM, BN, TA, TB))], [1], [24]
     )
+
+
+@gluon.jit
+def core_matrix_product(
+    a: gl.tensor, b: gl.tensor, c: gl.tensor, M: gl.constexpr, K: gl.constexpr, LAYOUT: gl.constexpr
+) -> None:
+    """a b^T for two M by K matrices, which lie in shared memory as LAYOUT says."""
+    layout: gl.constexpr = gl.NVMMADistributedLayout([3, 0], [4, 1], [16, M, 16])
+    rows = gl.arange(0, M, gl.SliceLayout(1, layout))[:, None]
+    offsets = rows * K + gl.arange(0, K, gl.SliceLayout(0, layout))[None, :]
+    left = gl.allocate_shared_memory(a.dtype.element_ty, [M, K], LAYOUT, gl.load(a + offsets))
+    right = gl.allocate_shared_memory(b.dtype.element_ty, [M, K], LAYOUT, gl.load(b + offsets))
+    hopper.fence_async_shared()
+    total = hopper.warpgroup_mma(left, right.permute((1, 0)), gl.zeros((M, M), gl.float32, layout))
+    gl.store(c + rows * M + gl.arange(0, M, gl.SliceLayout(0, layout))[None, :], total)

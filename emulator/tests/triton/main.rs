@@ -36,6 +36,11 @@ fn warp_specialized_products_with_each_swizzle_and_transposition() {
 }
 
 #[test]
+fn products_with_wgmma_of_tiles_with_no_swizzle() {
+    check_all("unswizzled");
+}
+
+#[test]
 fn tma_loads_of_each_rank_fill_with_zeros() {
     check_all("tma_window");
 }
