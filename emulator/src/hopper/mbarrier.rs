@@ -283,7 +283,8 @@ fn wait(d: &mut Decoder, space: Space, may_block: bool) -> Result<()> {
             return Ok(Flow::Blocked);
         }
         warp.registers.set(has_ended, &std::array::from_fn(|lane| passed & 1 << lane != 0), mask);
-        Ok(if passed == mask { Flow::Next } else { Flow::Yield })
+        // A loop may poll for either answer.
+        Ok(Flow::Yield)
     });
     Ok(())
 }

@@ -144,38 +144,42 @@ fn multiply(d: &mut Decoder) -> Result<()> {
     let (is_m_major, is_n_major) = (switch(d, is_16_bit && a.is_some(), [0, 1])?, switch(d, is_16_bit, [0, 1])?);
     let position = d.position;
     d.use_async_proxy();
-    d.emit(move |warp, block, mask| {
-        if !warp.has_gathered(ALL_LANES, mask)? {
-            return Ok(Flow::Blocked);
-        }
-        let descriptors = [a.map_or(Ok(0), |a| descriptor_bits(warp, a))?, descriptor_bits(warp, b)?];
-        block.hopper.warpgroups.agree(warp, Event::Wgmma { position, descriptors })?;
-        warp.products.hold(&sums, Role::Accumulator { columns, depth })?;
-        warp.products.hold(&fragment, Role::Factor)?;
-        let (agent, time) = warp.products.present(&mut block.memory.history);
-        let view = View::new(warp, block, Space::Shared);
-        let by = view.of_warp(agent, time);
+    // A closure this large gets vector instructions only if it is made to inline.
+    d.emit(
+        #[inline(always)]
+        move |warp, block, mask| {
+            if !warp.has_gathered(ALL_LANES, mask)? {
+                return Ok(Flow::Blocked);
+            }
+            let descriptors = [a.map_or(Ok(0), |a| descriptor_bits(warp, a))?, descriptor_bits(warp, b)?];
+            block.hopper.warpgroups.agree(warp, Event::Wgmma { position, descriptors })?;
+            warp.products.hold(&sums, Role::Accumulator { columns, depth })?;
+            warp.products.hold(&fragment, Role::Factor)?;
+            let (agent, time) = warp.products.present(&mut block.memory.history);
+            let view = View::new(warp, block, Space::Shared);
+            let by = view.of_warp(agent, time);
 
-        let mut left = unpack::<2>(&warp.registers, &fragment, lhs);
-        if a.is_some() {
-            let (descriptor, first) = (Descriptor::decode(descriptors[0])?, warp.number % WARPS * WARP_ROWS);
-            let tile = Tile { descriptor, ty: lhs, is_mn_major: is_m_major, first, lines: WARP_ROWS };
-            tile.read(&mut left[..depth], warp, &mut block.memory, by)?;
-        }
-        if is_negated {
-            left.as_flattened_mut().as_flattened_mut().iter_mut().for_each(|value| *value = -*value);
-        }
-        let mut right = [[[0.0; 8]; MAX_COLUMNS / 8]; MAX_DEPTH];
-        let descriptor = Descriptor::decode(descriptors[1])?;
-        let tile = Tile { descriptor, ty: rhs, is_mn_major: is_n_major, first: 0, lines: columns };
-        tile.read(&mut right[..depth], warp, &mut block.memory, by)?;
+            let mut left = unpack::<2>(&warp.registers, &fragment, lhs);
+            if a.is_some() {
+                let (descriptor, first) = (Descriptor::decode(descriptors[0])?, warp.number % WARPS * WARP_ROWS);
+                let tile = Tile { descriptor, ty: lhs, is_mn_major: is_m_major, first, lines: WARP_ROWS };
+                tile.read(&mut left[..depth], warp, &mut block.memory, by)?;
+            }
+            if is_negated {
+                left.as_flattened_mut().as_flattened_mut().iter_mut().for_each(|value| *value = -*value);
+            }
+            let mut right = [[[0.0; 8]; MAX_COLUMNS / 8]; MAX_DEPTH];
+            let descriptor = Descriptor::decode(descriptors[1])?;
+            let tile = Tile { descriptor, ty: rhs, is_mn_major: is_n_major, first: 0, lines: columns };
+            tile.read(&mut right[..depth], warp, &mut block.memory, by)?;
 
-        let zeros = (warp.uniform(accumulates, mask)? == 0).then_some([Register::ZERO; 4]);
-        for (group, sums) in sums.chunks(words).enumerate() {
-            let addends = zeros.as_ref().map_or(sums, |zeros| &zeros[..words]);
-            product.add(&mut warp.registers, &left[..depth], |k| &right[k][group], addends, sums);
-        }
-        Ok(Flow::Next)
-    });
+            let zeros = (warp.uniform(accumulates, mask)? == 0).then_some([Register::ZERO; 4]);
+            for (group, sums) in sums.chunks(words).enumerate() {
+                let addends = zeros.as_ref().map_or(sums, |zeros| &zeros[..words]);
+                product.add(&mut warp.registers, &left[..depth], |k| &right[k][group], addends, sums);
+            }
+            Ok(Flow::Next)
+        },
+    );
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Reads and runs the cases that generate.py wrote.
+//! Reads and runs the cases that make_cases.py wrote.
 
 use anyhow::{Result, ensure};
 use half::f16;

@@ -83,6 +83,7 @@ fn a_register_touched_in_flight() {
     refused(ring().with(COMMIT, &format!("{COMMIT} mov.b32 %r44, %r155;")), cause);
     refused(registers().with(COMMIT, &format!("{COMMIT} mov.b32 %r52, 0;")), cause);
     refused(registers().with(COMMIT, ""), cause);
+    refused(registers().with("{%r60,", "{%r108,"), "in another role");
 }
 
 #[test]
@@ -106,15 +107,15 @@ fn a_tile_read_before_its_phase() {
         window.with(wait, NO_WAIT).with("@%p4 mbarrier.inval", "// "),
         "race: ...which the TMA load of thread 0 wrote",
     );
-    refused(ring().with(WAIT_FULL, NO_WAIT), "mbarrier");
-    refused(ring().with(WAIT_FULL, &format!("xor.b32 %r42, %r42, 1; {WAIT_FULL}")), "mbarrier");
+    refused(ring().with(WAIT_FULL, NO_WAIT), "race: ...wgmma");
+    refused(ring().with(WAIT_FULL, &format!("xor.b32 %r42, %r42, 1; {WAIT_FULL}")), "race: ...wgmma");
 }
 
 #[test]
 fn a_stage_refilled_while_wgmma_may_read_it() {
     let cause = "race: the TMA load...which the wgmma of thread";
     refused(ring().with("wgmma.wait_group.sync.aligned 1;", "wgmma.wait_group.sync.aligned 2;"), cause);
-    refused(ring().with("bar.sync 0, 256;\nand.pred %p24", "and.pred %p24"), "mbarrier");
+    refused(ring().with("bar.sync 0, 256;\nand.pred %p24", "and.pred %p24"), "race: the TMA load...which the wgmma");
     refused(ring().with(WAIT_EMPTY, NO_WAIT), "does not come after a wait for its phase 0");
 }
 
@@ -136,6 +137,37 @@ fn a_wrong_count_at_an_mbarrier() {
     refused(expecting(12288), "starts a copy for an mbarrier, but does not come after a wait");
     refused(ring().with(EXPECT, &format!("{EXPECT} {EXPECT}")), "1 more arrive at an mbarrier whose phase lacks 0");
     refused(ring().with("[%r29], 1;", "[%r29], 2;"), "deadlock");
+}
+
+#[test]
+fn a_wait_whose_parity_may_mean_another_phase() {
+    let wait = |name: &str, parity: u32| {
+        format!("{name}: mbarrier.try_wait.parity.shared.b64 %p2, [%r9+114688], {parity}; @!%p2 bra {name};")
+    };
+    // The spare warps look on at the first stage, and nothing waits for them.
+    let looking_on = |code: String| {
+        let idle = "$L__BB0_9:\nsetmaxnreg.inc.sync.aligned.u32 24;\nbarrier.sync 1;";
+        ring().with(idle, &format!("{idle} {code}"))
+    };
+    refused(looking_on(wait("first", 0)), "phase 1 of an mbarrier can end before thread");
+    let late = "late: mbarrier.test_wait.parity.shared.b64 %p2, [%r9+114688], 1; @%p2 bra late;";
+    refused(looking_on(late.into()), "phase 0 of an mbarrier can end before thread");
+    // The second phase has the parity for which a new barrier lets a thread through.
+    let skipping = "{ .reg .pred p, q; .reg .b32 t; .shared .align 1024 .b8 bar[1024];
+        mov.u32 t, %tid.x; setp.eq.u32 q, t, 0; @q mbarrier.init.shared.b64 [bar], 1; bar.sync 0;
+        @!q bra second;
+        mbarrier.arrive.shared.b64 _, [bar]; mbarrier.try_wait.parity.shared.b64 p, [bar], 0;
+        mbarrier.arrive.shared.b64 _, [bar]; ret;
+        second: setp.ne.u32 q, t, 127; @q ret; ld.volatile.shared.b32 t, [bar+8];
+        again: mbarrier.try_wait.parity.shared.b64 p, [bar], 1; @!p bra again; } ret;";
+    refused(Case::named("tma_window_rank2").with("ret;", skipping), "thread 127 may be two phases early");
+}
+
+#[test]
+fn a_tile_overwritten_while_tma_may_store_it() {
+    let commit = "cp.async.bulk.commit_group;";
+    let overwrite = format!("{commit} bar.sync 0, 256; @%p27 st.shared.b32 [%r63], 1;");
+    refused(ring().with(commit, &overwrite), "race: ...which the TMA store of thread");
 }
 
 #[test]

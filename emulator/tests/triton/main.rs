@@ -1,5 +1,5 @@
 //! Calibrates the emulator against Triton, whose code is proven on GPUs: its kernels must give NumPy's results, and
-//! raise no alarm. `generate.py` remakes the cases.
+//! raise no alarm. `make_cases.py` remakes the cases.
 
 mod case;
 mod faults;
