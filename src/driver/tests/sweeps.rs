@@ -17,6 +17,13 @@ fn options() -> CompileOptions {
     CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Ptx], ..Default::default() }
 }
 
+/// No kernel may spill.
+fn assembled(module: Module) -> Artifact {
+    let mut options = CompileOptions { target: Some(Target::Cuda), ..Default::default() };
+    options.flags.xla_gpu_fail_ptx_compilation_on_register_spilling = true;
+    compile(module, &options, "m", &|_| {}).unwrap()
+}
+
 /// The keys that each fused attention needs.
 fn bands(module: &Module) -> Vec<Band> {
     let mut module = module.clone();
@@ -73,12 +80,12 @@ const PADDED: &str = "padding = f32[KEYS] parameter(3)  paddings = f32[RK] broad
     early = compare(key, row), direction=LE  sees = and(early, is_real)";
 
 /// Two heads. `mask` makes `sees` from `row` and `key`, and `masking` applies it with a `floor`.
-fn attention(ty: &str, [rows, keys]: [i64; 2], mask: &str, masking: &str, floor: f64, results: &str) -> Module {
+fn attention(ty: &str, [rows, keys, head]: [i64; 3], mask: &str, masking: &str, floor: f64, results: &str) -> Module {
     let text = format!(
         "most {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = maximum(a, b) }}
         sum {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
         ENTRY main {{
-            q = {ty}[2,{rows},16] parameter(0)  k = {ty}[2,{keys},16] parameter(1)  v = {ty}[2,{keys},16] parameter(2)
+            q = {ty}[2,{rows},{head}] parameter(0)  k = {ty}[2,{keys},{head}] parameter(1)  v = {ty}[2,{keys},{head}] parameter(2)
             zero = f32[] constant(0)  least = f32[] constant(-inf)  scale = f32[] constant(0.3)  floor = f32[] constant({floor:e})
             zeros = f32[2,RK] broadcast(zero), dimensions={{}}  floors = f32[2,RK] broadcast(floor), dimensions={{}}
             products = f32[2,RK] dot(q, k), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}}
@@ -89,8 +96,8 @@ fn attention(ty: &str, [rows, keys]: [i64; 2], mask: &str, masking: &str, floor:
             offsets = f32[2,RK] broadcast(largest), dimensions={{0,1}}  exponents = subtract(masked, offsets)
             powers = exponential(exponents)  total = reduce(powers, zero), dimensions={{2}}, to_apply=sum
             totals = f32[2,RK] broadcast(total), dimensions={{0,1}}  shares = divide(powers, totals)  weights = {ty}[2,RK] convert(shares)
-            means = f32[2,{rows},16] dot(weights, v), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
-            back_again = f32[2,{keys},16] dot(weights, q), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
+            means = f32[2,{rows},{head}] dot(weights, v), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{1}}
+            back_again = f32[2,{keys},{head}] dot(weights, q), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}}
             ROOT results = tuple({results})
         }}"
     );
@@ -120,7 +127,7 @@ fn only_keys_that_can_have_weight_are_visited() {
         (CAUSAL, BIASED, -2.0, all.clone()),
     ] {
         for ty in ["bf16", "f32"] {
-            let module = attention(ty, [139, 150], mask, masking, floor, "means");
+            let module = attention(ty, [139, 150, 16], mask, masking, floor, "means");
             assert_eq!(
                 Vec::from_iter(bands(&module).iter().map(visited)),
                 std::slice::from_ref(&keys),
@@ -132,10 +139,26 @@ fn only_keys_that_can_have_weight_are_visited() {
 }
 
 #[test]
+fn rows_may_end_before_the_last_block_of_a_long_sum() {
+    let steep = "c = s32[] constant(120)  cs = s32[RK] broadcast(c), dimensions={}  last = multiply(row, cs)
+        sees = compare(key, last), direction=LE";
+    let module = attention("f32", [70, 8300, 4], steep, SELECTED, -1e9, "means");
+    assert_eq!(bands(&module)[0].of_any(0..16), 0..1824);
+    check(&module, &arguments(&module, 0.25), 2e-3);
+}
+
+#[test]
+fn long_sums_of_wide_heads_do_not_spill() {
+    let module = attention("bf16", [20_000, 20_000, 128], CAUSAL, SELECTED, -1e9, "means, back_again");
+    assert_eq!(bands(&module).len(), 2);
+    assembled(module);
+}
+
+#[test]
 fn a_mask_may_be_a_literal() {
     let row = |row: i64| Vec::from_iter((0..130).map(|key| (row - 20..=row).contains(&key).to_string())).join(",");
     let mask = format!("sees = pred[RK] constant({{ {{{}}} }})", Vec::from_iter((0..130).map(row)).join("},{"));
-    let module = attention("f16", [130, 130], &mask, SELECTED, -1e9, "means");
+    let module = attention("f16", [130, 130, 16], &mask, SELECTED, -1e9, "means");
     assert_eq!(visited(&bands(&module)[0]), 64..112);
     check(&module, &arguments(&module, 0.25), 2e-3);
 }
@@ -144,7 +167,7 @@ fn a_mask_may_be_a_literal() {
 fn a_sweep_down_the_columns_skips_only_where_no_row_is_all_masked() {
     for (mask, floor, rows) in [(CAUSAL, -1e9, 96..139), (DELAYED, -1e9, 0..139), (DELAYED, f64::NEG_INFINITY, 0..139)]
     {
-        let module = attention("f32", [139, 150], mask, SELECTED, floor, "back_again, largest, total");
+        let module = attention("f32", [139, 150, 16], mask, SELECTED, floor, "back_again, largest, total");
         assert_eq!(bands(&module).last().map(visited), Some(rows));
         check(&module, &arguments(&module, 0.25), 4e-3);
     }
@@ -154,7 +177,7 @@ fn a_sweep_down_the_columns_skips_only_where_no_row_is_all_masked() {
 fn huge_scores_keep_their_differences() {
     // Each step makes the scores 16 times larger, from where the FMA serves to where it would overflow.
     for step in [1.0, 4.0, 256.0, 2f64.powi(20), 2f64.powi(58)] {
-        let module = attention("f32", [70, 70], CAUSAL, SELECTED, f64::NEG_INFINITY, "means, largest, total");
+        let module = attention("f32", [70, 70, 16], CAUSAL, SELECTED, f64::NEG_INFINITY, "means, largest, total");
         let mut given = arguments(&module, step);
         given[2] = arguments(&module, 0.25).remove(2);
         assert_eq!(bands(&module).len(), 1);
@@ -164,7 +187,7 @@ fn huge_scores_keep_their_differences() {
 
 #[test]
 fn scores_that_are_not_finite_give_what_the_interpreter_does() {
-    let module = attention("bf16", [70, 70], CAUSAL, SELECTED, -1e9, "means, largest, total");
+    let module = attention("bf16", [70, 70, 16], CAUSAL, SELECTED, -1e9, "means, largest, total");
     for special in [f64::NAN, f64::INFINITY] {
         let mut given = arguments(&module, 0.25);
         let keys =
@@ -176,7 +199,7 @@ fn scores_that_are_not_finite_give_what_the_interpreter_does() {
 
 #[test]
 fn scores_that_are_a_result_are_stored() {
-    let module = attention("f32", [70, 70], CAUSAL, SELECTED, -1e9, "means, shares");
+    let module = attention("f32", [70, 70, 16], CAUSAL, SELECTED, -1e9, "means, shares");
     assert!(bands(&module).is_empty());
     check(&module, &arguments(&module, 0.25), 2e-3);
 }
@@ -204,7 +227,7 @@ const GRADIENTS: [(&str, f64); 5] = [
 fn gradients_match_the_interpreter() {
     for (name, tolerance) in GRADIENTS {
         let module = with_sizes(name, "b=1 n=139");
-        assert!(bands(&module).len() >= 3, "{name}");
+        assert_eq!(bands(&module).len(), 4, "{name}");
         check(&module, &arguments(&module, 0.125), tolerance);
     }
 }
@@ -214,9 +237,7 @@ fn gradients_store_no_scores_and_skip_masked_keys() {
     const LENGTH: i64 = 4096;
     for (name, _) in GRADIENTS {
         let module = with_sizes(name, &format!("b=2 n={LENGTH}"));
-        let mut options = CompileOptions { target: Some(Target::Cuda), ..Default::default() };
-        options.flags.xla_gpu_fail_ptx_compilation_on_register_spilling = true;
-        let scratch = compile(module.clone(), &options, "m", &|_| {}).unwrap().manifest.scratch_bytes;
+        let scratch = assembled(module.clone()).manifest.scratch_bytes;
         assert!(scratch < (LENGTH * LENGTH / 2) as u64, "{name}: {scratch}");
         for band in bands(&module).iter().filter(|_| name != "divided_last_f32") {
             let (first, later) = (band.of_any(0..16), band.of_any(4000..4016));
@@ -240,7 +261,7 @@ fn gradients_take_sizes_in_ranges() {
         let (source, ranges) = exported(name, "b=1..2 n=100..160");
         let (module, variants) =
             (import::parse(&source, &ranges).unwrap(), import::variants(&source, &ranges).unwrap());
-        assert!(bands(&module).len() >= 3, "{name}");
+        assert_eq!(bands(&module).len(), 4, "{name}");
         let entry = EntryModules { name: name.into(), module, variants };
         let artifact = compile_entries(vec![entry], &options, "m", &|_| {}).unwrap();
         for sizes in ["b=1 n=101", "b=2 n=133"] {

@@ -232,8 +232,8 @@ fn attention_is_one_kernel_that_stores_no_scores() {
 
 #[test]
 fn attention_merges_its_blocks_of_keys() {
-    // The first block is all masked.
-    check_attention(attention(["f32"; 2], [22, 8300, 16, 8], false, [3000, 8290]), 3e-3);
+    // The masked keys are skipped, which leaves enough for several blocks.
+    check_attention(attention(["f32"; 2], [22, 11400, 16, 8], false, [3000, 11390]), 3e-3);
 }
 
 /// What NVIDIA's disassembler, which `scripts/setup --tests` puts beside ptxas, makes of the cubin. No kernel may spill.

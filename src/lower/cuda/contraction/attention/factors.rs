@@ -11,8 +11,9 @@ use crate::lower::cuda::contraction::axes::{Mn, OperandAxes};
 use crate::lower::cuda::contraction::loader::TileLoader;
 use crate::lower::cuda::contraction::math_unit::MathUnit;
 use crate::lower::cuda::contraction::mma::FRAGMENT_SIZE;
-use crate::lower::cuda::grid::ceil_power_of_two;
+use crate::lower::cuda::grid::{WARP_SIZE, ceil_power_of_two};
 use crate::lower::product::{Product, Side};
+use crate::lower::summation::Blocks;
 use crate::lower::{Fusion, ceil_div};
 use crate::machine::GpuModel;
 
@@ -22,6 +23,10 @@ const MOST_WARPS: i64 = 4;
 const FEWEST_WARPS: i64 = 2;
 /// The keys in a tile, times the bytes of an element. An estimate: a product then takes up to 32 registers.
 const KEY_TILE_BYTES: i64 = 128;
+/// Of a thread's 255 registers, those that accumulators and queries may take. With more, ptxas spills.
+const MOST_FIXED_REGISTERS: i64 = 160;
+/// Wider queries are loaded again for each tile, so that more warps fit. An estimate.
+const MOST_QUERY_REGISTERS: i64 = 32;
 /// Keys and values are double-buffered.
 pub const MOST_STAGES: i64 = 2;
 const TF32: MathUnit = MathUnit::TensorCores(TensorType::Tf32);
@@ -37,7 +42,7 @@ pub struct Factor<'f> {
 }
 
 impl Factor<'_> {
-    pub fn bytes(&self) -> i64 {
+    fn bytes(&self) -> i64 {
         self.width * self.unit.factor_bytes()
     }
 }
@@ -99,8 +104,8 @@ impl<'f> Factors<'f> {
         Self { values: values.collect(), queries, keys, interleaves_keys }
     }
 
-    /// The rows and the keys of the largest tile whose factors fit in shared memory, and that leaves few multiprocessors
-    /// without a block.
+    /// The rows and the keys of the largest tile that fits in registers and shared memory, and that leaves few
+    /// multiprocessors without a block.
     pub fn tile(&self, sweep: &Sweep, gpu: &GpuModel) -> Mn<i64> {
         let streamed = || self.keys.iter().chain(self.values.iter().filter(|values| values.in_keys.is_none()));
         let widest = self.keys.iter().chain(&self.values).map(|factor| factor.unit.factor_bytes()).fold(1, i64::max);
@@ -114,11 +119,38 @@ impl<'f> Factors<'f> {
         while tile.m > FEWEST_WARPS * FRAGMENT_SIZE && blocks(tile.m / 2) <= gpu.multiprocessors {
             tile.m /= 2;
         }
+        while tile.n > FRAGMENT_SIZE && self.accumulator_registers(sweep, tile.n) > MOST_FIXED_REGISTERS {
+            tile.n /= 2;
+        }
         while tile.m * bytes.m + MOST_STAGES * tile.n * bytes.n > gpu.block_shared_bytes {
             *(if tile.n > FRAGMENT_SIZE { &mut tile.n } else { &mut tile.m }) /= 2;
         }
         tile
     }
+
+    /// How the sums over so many tiles, of so many keys each, are blocked.
+    pub fn blocks(&self, tiles: i64, tile_keys: i64) -> Blocks {
+        Blocks::of(tiles, self.values.iter().map(|values| values.unit.additions(tile_keys)).fold(1, i64::max))
+    }
+
+    /// Whether a thread has the registers to keep its queries in.
+    pub fn may_keep_queries(&self, sweep: &Sweep, tile_keys: i64) -> bool {
+        let registers = registers(self.queries.iter().map(Factor::bytes).sum());
+        registers <= MOST_QUERY_REGISTERS
+            && registers + self.accumulator_registers(sweep, tile_keys) <= MOST_FIXED_REGISTERS
+    }
+
+    /// Those of the products and of the outputs, with the sums of earlier blocks of keys.
+    fn accumulator_registers(&self, sweep: &Sweep, tile_keys: i64) -> i64 {
+        let levels = self.blocks(ceil_div(sweep.size(Axis::Keys), tile_keys), tile_keys).levels() as i64;
+        let outputs: i64 = self.values.iter().map(|values| values.width).sum();
+        registers((self.keys.len() as i64 * tile_keys + (1 + levels) * outputs) * size_of::<f32>() as i64)
+    }
+}
+
+/// A thread's share of a warp's 16 rows, of so many bytes each.
+fn registers(row_bytes: i64) -> i64 {
+    FRAGMENT_SIZE * row_bytes / WARP_SIZE / size_of::<u32>() as i64
 }
 
 fn padded(size: i64) -> i64 {

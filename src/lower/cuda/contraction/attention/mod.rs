@@ -44,7 +44,6 @@ use crate::index::Expr;
 use crate::kernel::{Builder, Value};
 use crate::lower::cuda::grid::WARP_SIZE;
 use crate::lower::element::Elements;
-use crate::lower::summation::Blocks;
 use crate::lower::{Fusion, Lowered, ceil_div};
 use factors::{Factors, MOST_STAGES};
 use warp::Warp;
@@ -71,12 +70,12 @@ pub fn attention(fusion: Fusion, sweep: &Sweep) -> Lowered {
         key_order: if factors.interleaves_keys { ColumnOrder::Interleaved } else { ColumnOrder::Plain },
         last_dots: warp.output_tiles(),
     };
-    let kept = warp.load_queries(&mut e, &mut b, &rows.row_tile * tile.m, longest > MOST_STAGES);
+    let keeps_queries = longest > MOST_STAGES && factors.may_keep_queries(sweep, tile.n);
+    let kept = warp.load_queries(&mut e, &mut b, &rows.row_tile * tile.m, keeps_queries);
 
     let ((first, count), empty) = (tiles.range(&e, &mut b, &rows.row_tile), rows.start(&mut b));
     let last_tile = ceil_div(sweep.size(Axis::Keys), tile.n) - 1;
-    let additions = factors.values.iter().map(|values| values.unit.additions(tile.n)).fold(1, i64::max);
-    let (blocks, initial) = (Blocks::of(longest, additions), empty.to_state());
+    let (blocks, initial) = (factors.blocks(longest, tile.n), empty.to_state());
     let merge = |b: &mut Builder, earlier: &[Value], later: &[Value]| {
         rows.merge(b, empty.with_state(earlier), empty.with_state(later)).to_state()
     };

@@ -16,9 +16,6 @@ use crate::lower::cuda::grid::WARP_SIZE;
 use crate::lower::element::Elements;
 use crate::lower::product::Side;
 
-/// Queries with up to so many bytes in a row stay in registers, of which they take 32.
-const MOST_KEPT_BYTES: i64 = 256;
-
 pub struct Warp<'w> {
     factors: &'w Factors<'w>,
     /// The thread's index in its block.
@@ -79,21 +76,21 @@ impl<'w> Warp<'w> {
         OperandAxes { batch: self.batch.clone(), free, k }
     }
 
-    /// Starts to load the queries, which the pipeline awaits along with its first stage. If they are `reused` and small
-    /// enough to keep in registers, it waits for them itself, and returns the fragments for each first dot.
+    /// Starts to load the queries, which the pipeline awaits along with its first stage. If it `keeps` them in
+    /// registers, it waits for them itself, and returns the fragments for each first dot.
     pub fn load_queries(
         &self,
         e: &mut Elements,
         b: &mut Builder,
         first_row: Expr,
-        reused: bool,
+        keeps: bool,
     ) -> Option<Vec<Vec<Value>>> {
         let request = LoadRequest { thread: self.thread, stage: 0.into(), is_needed: b.boolean(true) };
         for (factor, queries) in self.factors.queries.iter().zip(&self.queries) {
             let pending = factor.loader.load(e, b, &request, queries.tile, &self.origin(first_row.clone(), 0.into()));
             store_pending(b, pending);
         }
-        (reused && self.factors.queries.iter().map(Factor::bytes).sum::<i64>() <= MOST_KEPT_BYTES).then(|| {
+        keeps.then(|| {
             b.commit_copies();
             b.await_copies(0);
             b.barrier();
