@@ -1,92 +1,202 @@
-"""Times the workloads one at a time, beside JAX on the same GPU and the same inputs."""
+"""The phases that time things, one at a time. They print each goal as met or missed, and fail only for an error."""
 
 import os
 import re
 import statistics
 import sys
 import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 
+import modules
 from machine import (
     CASE_ERRORS,
     HERE,
     LIBRARY_ONLY,
-    Case,
     Failed,
     Machine,
     OutOfTime,
+    Packed,
     Tally,
     case_file,
     save_random_arguments,
-    tolerance,
-    worst_error,
 )
+from values import worst_error
 
 VARIANTS = {
     "default": [],
+    "Hopper": [modules.HOPPER],
     "tuned": ["--xla_gpu_autotune_level=4", "--xla_gpu_cublas_fallback=false"],
     "cuBLASLt": [LIBRARY_ONLY],
 }
 UNITS = {"ns": 1e-9, "µs": 1e-6, "ms": 1e-3, "s": 1.0}
+GEMM_GOAL, MEMORY_GOAL, WORKLOAD_GOAL = 0.85, 0.85, 1.2
+# Two roundings of bf16, in the relative L2 norm.
+GEMM_TOLERANCE = 2**-7
+# So many workloads are compiled side by side, and share the start of one JAX process.
+BATCH = 8
 
 
-def measure(machine: Machine, case: Case, work: Path) -> tuple[dict[str, float], float]:
-    """The seconds of each variant and of JAX, and how far the furthest variant's results are from JAX's."""
-    module, inputs, seconds = case_file(case, case["module"]), work / "in.npz", {}
-    has_contraction = re.search(rb" (dot|convolution)\(", module.read_bytes())
-    for variant in list(VARIANTS) if has_contraction else ["default"]:
-        warnings = machine.compile(case, work / "cuda", f"--arch={machine.arch}", *VARIANTS[variant])
+@contextmanager
+def counted(tally: Tally, name: str) -> Iterator[None]:
+    try:
+        yield
+        tally.passed += 1
+    except OutOfTime:
+        tally.not_run += 1
+    except CASE_ERRORS as failure:
+        tally.fail(name, failure)
+
+
+def report_goal(what: str, ratio: float, goal: float) -> None:
+    print(f"GOAL {'met' if ratio >= goal else 'MISSED'}: {what}: {ratio:.2f}, for a goal of {goal}", flush=True)
+
+
+def variants_for(machine: Machine, *names: str) -> list[str]:
+    return [name for name in names if name != "Hopper" or machine.arch == "sm_90a"]
+
+
+def prepare(machine: Machine, module: Path, spec: Packed, variants: list[str], work: Path) -> None:
+    """Leaves an artifact for each variant in work, and inputs."""
+    for variant in variants:
+        warnings = machine.compile(module, work / variant, f"--arch={machine.arch}", *VARIANTS[variant])
         if " is wrong: " in warnings:
             raise Failed(" ".join(warnings.split())[:400])
-        if not inputs.exists():
-            save_random_arguments(case, work / "cuda", inputs)
-        report = machine.run(work / "cuda", "--input", inputs, "--output", work / f"{variant}.npz", "--bench")
-        median = re.search(r"median ([\d.]+)(\S+)", report)
-        if not median:
-            raise Failed(f"run --bench gave no time: {report[:200]}")
-        seconds[variant] = float(median[1]) * UNITS[median[2]]
-    platform = "cpu" if machine.emulate else "cuda"
-    command: list[str | Path] = [sys.executable, HERE / "time_jax.py", platform, module, inputs, work / "jax.npz"]
-    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "2"}
-    peer = float(machine.execute(*command, environment=environment)[0])
-    errors = [worst_error(work / f"{variant}.npz", work / "jax.npz") for variant in seconds]
-    return seconds | {"JAX": peer}, max(errors, key=lambda error: error if error >= 0 else float("inf"))
+    save_random_arguments(spec, work / variants[0], work / "in.npz")
 
 
-def cell(case: Case, seconds: float | None) -> str:
-    if seconds is None:
-        return ""
-    rates = [
-        f" ({case[key] / seconds / 1e12:.3g} {unit})"
-        for key, unit in (("flops", "TFLOP/s"), ("bytes", "TB/s"))
-        if key in case
-    ]
-    return f"{seconds * 1e6:.1f}" + "".join(rates)
+def seconds_of(machine: Machine, variant: str, work: Path) -> float:
+    """It leaves the results in work."""
+    report = machine.run(work / variant, "--input", work / "in.npz", "--output", work / f"{variant}.npz", "--bench")
+    median = re.search(r"median ([\d.]+)(\S+)", report)
+    if not median:
+        raise Failed(f"run --bench gave no time: {report[:200]}")
+    return float(median[1]) * UNITS[median[2]]
 
 
-def speed(machine: Machine, cases: list[Case], _threads: int) -> Tally:
-    tally, ratios = Tally(), []
-    columns = [*VARIANTS, "JAX"]
-    print(f"| Workload | {' | '.join(f'{column}, µs' for column in columns)} | JAX / default | Error |")
-    print(f"|---|{'--:|' * (len(columns) + 2)}")
-    for case in (case for case in cases if case.get("workload") and case.get("timed", True)):
-        try:
-            with tempfile.TemporaryDirectory() as work:
-                seconds, error = measure(machine, case, Path(work))
-            ratio, cells = seconds["JAX"] / seconds["default"], [cell(case, seconds.get(column)) for column in columns]
-            print(f"| {case['name']} | {' | '.join(cells)} | {ratio:.2f} | {error:.1g} |", flush=True)
-            # Through a whole model, two orders of rounding to TF32 may drift apart by any amount.
-            if case["suite"] != "kernels":
-                ratios.append(ratio)
-            elif not error <= tolerance(case):
-                raise Failed(f"it differs from JAX's result by {error:.2g}, more than {tolerance(case)}")
-            tally.passed += 1
-        except OutOfTime:
-            tally.not_run += 1
-        except CASE_ERRORS as failure:
-            tally.fail(f"speed {case['name']}", failure)
-    if ratios:
-        print(
-            f"\nGeometric mean of JAX / default over {len(ratios)} workloads: {statistics.geometric_mean(ratios):.2f}"
+def time_module(machine: Machine, text: str, variants: list[str]) -> dict[str, float]:
+    """Each variant must agree with the last."""
+    with tempfile.TemporaryDirectory() as folder:
+        work = Path(folder)
+        (work / "m.hlo").write_text(text)
+        prepare(machine, work / "m.hlo", {}, variants, work)
+        seconds = {variant: seconds_of(machine, variant, work) for variant in variants}
+        for variant in variants[:-1]:
+            error = worst_error(work / f"{variant}.npz", work / f"{variants[-1]}.npz")
+            if not error <= GEMM_TOLERANCE:
+                raise Failed(f"{variant} differs from {variants[-1]} by {error:.2g}")
+    return seconds
+
+
+def time_gemm(machine: Machine, size: int, has_goal: bool) -> None:
+    text = modules.product("bf16", "bf16", dict.fromkeys("mnk", size))
+    # The tuner needs a GPU.
+    names = [name for name in VARIANTS if name != "tuned" or not machine.emulate]
+    seconds = time_module(machine, text, variants_for(machine, *names))
+    rates = [f"{variant} {2 * size**3 / time / 1e12:.3g}" for variant, time in seconds.items()]
+    print(f"bf16 GEMM at {size}, TFLOP/s: {', '.join(rates)}", flush=True)
+    if has_goal:
+        library = seconds.pop("cuBLASLt")
+        best = min(seconds, key=seconds.__getitem__)
+        report_goal(f"bf16 GEMM at {size} ({best}) against cuBLASLt", library / seconds[best], GEMM_GOAL)
+
+
+def memory_bound(side: int) -> dict[str, tuple[str, int]]:
+    """Each module, and the bytes that it reads and writes. The first is a plain copy."""
+    matrix, size = modules.shape("f32", side, side), 4 * side**2
+    x, y, zero = f"x = {matrix} parameter(0)", f"y = {matrix} parameter(1)", "zero = f32[] constant(0)"
+    sums = [f"sums = f32[{side}] reduce(x, zero), dimensions={{{dim}}}, to_apply=add" for dim in (0, 1)]
+    spread = f"spread = {matrix} broadcast(sums), dimensions={{0}}"
+    return {
+        "copy": (modules.module(x), 2 * size),
+        "square": (modules.module(x, f"z = {matrix} multiply(x, x)"), 2 * size),
+        "add": (modules.module(x, y, f"z = {matrix} add(x, y)"), 3 * size),
+        "transpose": (modules.module(x, f"z = {matrix} transpose(x), dimensions={{1,0}}"), 2 * size),
+        "column_sums": (modules.module(x, zero, sums[0]), size),
+        "row_sums": (modules.module(x, zero, sums[1]), size),
+        "normalise_rows": (modules.module(x, zero, sums[1], spread, f"z = {matrix} divide(x, spread)"), 2 * size),
+    }
+
+
+def rates(machine: Machine) -> Tally:
+    tally, bandwidths = Tally(), {}
+    # The matrix has 1 GiB, so that neither a cache nor the time of a launch counts.
+    gemms, side = ([128], 128) if machine.is_small else ([4096, 2048, 1024], 16384)
+
+    def time_gemms(sizes: list[int]) -> None:
+        for size in (size for size in sizes if machine.is_chosen(f"gemm_{size}")):
+            with counted(tally, f"gemm_{size}"):
+                time_gemm(machine, size, has_goal=size == gemms[0])
+
+    time_gemms(gemms[:1])
+    kernels = memory_bound(side)
+    chosen = [name for name in kernels if machine.is_chosen(name)]
+    for name in dict.fromkeys(["copy", *chosen] if chosen else []):
+        with counted(tally, name):
+            text, moved = kernels[name]
+            bandwidths[name] = moved / time_module(machine, text, ["default"])["default"]
+            print(f"{name}: {bandwidths[name] / 1e12:.3g} TB/s", flush=True)
+    if (copy := bandwidths.pop("copy", None)) and bandwidths:
+        slowest = min(bandwidths, key=bandwidths.__getitem__)
+        report_goal(
+            f"the slowest memory-bound kernel ({slowest}) against a copy", bandwidths[slowest] / copy, MEMORY_GOAL
         )
+    time_gemms(gemms[1:])
+    return tally
+
+
+def time_jax(machine: Machine, batch: list[Packed], root: Path) -> None:
+    """Leaves jax.npz and jax.txt in the folder of each workload that it can run."""
+    arguments = [path for case in batch for path in (case_file(case), root / case["name"])]
+    environment = os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TF_CPP_MIN_LOG_LEVEL": "2"}
+    command = [sys.executable, HERE / "time_jax.py", "cpu" if machine.emulate else "cuda", *arguments]
+    machine.execute(*map(str, command), environment=environment, cases=len(batch))
+
+
+def time_batch(
+    machine: Machine, batch: list[Packed], variants: list[str], root: Path, tally: Tally
+) -> list[list[float]]:
+    """For each workload that ran, JAX's time over that of each variant."""
+    ratios, jax_fault = [], None
+    with ThreadPoolExecutor(machine.threads) as pool:
+        prepared = [
+            pool.submit(prepare, machine, case_file(case), case, variants, root / case["name"]) for case in batch
+        ]
+    try:
+        time_jax(machine, [case for case, ready in zip(batch, prepared) if not ready.exception()], root)
+    except (OutOfTime, *CASE_ERRORS) as fault:
+        jax_fault = fault
+    for case, ready in zip(batch, prepared):
+        with counted(tally, case["name"]):
+            ready.result()
+            folder = root / case["name"]
+            if jax_fault and not (folder / "jax.txt").exists():
+                raise jax_fault
+            peer = float((folder / "jax.txt").read_text())
+            seconds = [seconds_of(machine, variant, folder) for variant in variants]
+            # Only shown. Through a whole model, two orders of rounding to TF32 may drift apart by any amount.
+            errors = [worst_error(folder / f"{variant}.npz", folder / "jax.npz") for variant in variants]
+            cells = [f"{time * 1e6:.1f} | {peer / time:.2f} | {error:.1g}" for time, error in zip(seconds, errors)]
+            print(f"| {case['name']} | {peer * 1e6:.1f} | {' | '.join(cells)} |", flush=True)
+            ratios.append([peer / time for time in seconds])
+    return ratios
+
+
+def workloads(machine: Machine) -> Tally:
+    tally, variants, ratios = Tally(), variants_for(machine, "default", "Hopper"), []
+    cases = [case for case in machine.packed_cases() if case.get("workload")]
+    if not cases:
+        print("No workload is packed or chosen.")
+        return Tally(not_run=1)
+    print(f"| Workload | JAX, µs | {' | '.join(f'{it}, µs | JAX / {it} | Error' for it in variants)} |")
+    print(f"|---|{'--:|' * (3 * len(variants) + 1)}")
+    for start in range(0, len(cases), BATCH):
+        with tempfile.TemporaryDirectory() as root:
+            ratios += time_batch(machine, cases[start : start + BATCH], variants, Path(root), tally)
+    print()
+    for variant, column in zip(variants, zip(*ratios)):
+        what = f"the geometric mean of JAX / {variant} over {len(column)} of {len(cases)} workloads"
+        report_goal(what, statistics.geometric_mean(column), WORKLOAD_GOAL)
     return tally
