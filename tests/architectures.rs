@@ -4,9 +4,10 @@
 
 mod common;
 
-use common::{Sandbox, testdata};
+use common::{Outcome, Sandbox, testdata};
 use serde_json::{Value, json};
 use std::fs;
+use std::path::Path;
 
 /// A product, the sums of its columns, and arithmetic on those with a constant.
 const LAYERS: &str = "add {
@@ -59,37 +60,53 @@ fn each_model_gets_the_build_that_it_would_get_alone() {
     assert!(report.contains("sm_80,sm_87 and sm_90a; kernels are those for sm_80,sm_87"), "{report}");
 }
 
-/// Kernels that differ in their sizes, each of which waits for the one before.
+/// Kernels that differ in their sizes, each of which needs all that the one before gives.
 fn distinct_kernels(count: usize) -> String {
     let mut text = LAYERS.split("ENTRY").next().unwrap().to_owned();
-    text += "ENTRY e {\n x = f32[8,2000] parameter(0)\n zero = f32[] constant(0)\n y0 = f32[] constant(1)\n";
-    for (i, n) in (0..count).zip(300..) {
+    text += "ENTRY e {\n zero = f32[] constant(0)\n y0 = f32[500,500] parameter(0)\n";
+    for i in 0..count {
+        let (n, next) = (499 - i, i + 1);
+        let matrix = format!("f32[{n},{n}]");
         text += &format!(
-            " s{i} = f32[3,{n}] slice(x), slice={{[0:3], [0:{n}]}}\n b{i} = f32[3,{n}] broadcast(y{i}), dimensions={{}}
-              m{i} = f32[3,{n}] add(s{i}, b{i})\n t{i} = f32[3,{n}] tanh(m{i})
-              y{} = f32[] reduce(t{i}, zero), dimensions={{0,1}}, to_apply=add\n",
-            i + 1
+            "s{i} = {matrix} slice(y{i}), slice={{[0:{n}], [0:{n}]}}
+            t{i} = {matrix} tanh(s{i})
+            r{i} = f32[{n}] reduce(t{i}, zero), dimensions={{{}}}, to_apply=add
+            b{i} = {matrix} broadcast(r{i}), dimensions={{{}}}
+            y{next} = {matrix} divide(t{i}, b{i})\n",
+            i % 2,
+            1 - i % 2
         );
     }
-    text + &format!(" ROOT y = f32[] negate(y{count})\n}}")
+    text + "}"
 }
 
 #[test]
-fn a_large_program_is_assembled_in_parts_that_each_hold_their_own_kernels() {
-    let sandbox = Sandbox::with(&[("m.hlo", &distinct_kernels(240))]);
+fn a_large_program_is_assembled_in_parts_and_the_driver_loads_them_all() {
+    let sandbox = Sandbox::with(&[("m.hlo", &distinct_kernels(72))]);
     let manifest = compile(&sandbox, "a", &[]);
-    let files = Vec::from_iter(manifest["files"].as_object().unwrap().keys().map(String::as_str));
-    assert_eq!(
-        (files, &manifest["format_version"]),
-        (vec!["m.sm_80.1.cubin", "m.sm_80.cubin", "m.sm_80.ptx"], &json!(3))
-    );
-    let text = |file| String::from_utf8_lossy(&fs::read(sandbox.path("a").join(file)).unwrap()).into_owned();
-    let (cubins, ptx) = (["m.sm_80.cubin", "m.sm_80.1.cubin"].map(text), text("m.sm_80.ptx"));
+    let count = manifest["files"].as_object().unwrap().keys().filter(|file| file.ends_with(".cubin")).count();
+    assert!(count > 1 && manifest["format_version"] == 3, "{:#}", manifest["files"]);
+    let cubins = Vec::from_iter((0..count).map(|part| {
+        let file = if part == 0 { "a/m.sm_80.cubin".into() } else { format!("a/m.sm_80.{part}.cubin") };
+        String::from_utf8_lossy(&fs::read(sandbox.path(&file)).unwrap()).into_owned()
+    }));
+    let ptx = read(&sandbox, "a/m.sm_80.ptx");
     for kernel in list(&manifest["kernels"]) {
         let (symbol, part) = (kernel["symbol"].as_str().unwrap(), kernel["part"].as_u64().unwrap_or(0));
-        let holds = cubins.each_ref().map(|cubin| cubin.contains(&format!(".text.{symbol}\0")));
-        assert_eq!(holds, [part == 0, part == 1], "{symbol}");
+        let holders = (0..count).filter(|&part| cubins[part].contains(&format!(".text.{symbol}\0")));
+        assert_eq!(Vec::from_iter(holders), [part as usize], "{symbol}");
         assert!(ptx.contains(&format!(".entry {symbol}(")), "{symbol}");
+    }
+
+    // Every kernel is found before the first launch, which fails so that none has to be emulated.
+    sandbox.install_mock_driver();
+    for (capability, loaded) in [("80", "cubin 80\n".repeat(count)), ("90", "ptx 80\n".into())] {
+        let mut run = sandbox.command(env!("CARGO_BIN_EXE_xla-aot"));
+        run.args(["run", "a", "--random-inputs"]);
+        run.envs([("MOCK_CAPABILITY", capability), ("MOCK_FAIL", "cuLaunchKernelEx=701")]);
+        let run = sandbox.on_mock_driver(&mut run, "a");
+        run.outcome.fails(2, "cannot launch kernel");
+        assert_eq!(run.log, loaded + "leaked 0\n");
     }
 }
 
@@ -117,6 +134,22 @@ fn a_kernel_that_starts_early_waits_before_it_touches_memory() {
     assert!(!manifest.to_string().contains("overlaps_previous") && !ptx.concat().contains("griddepcontrol"));
     let manifest = compile(&sandbox, "a", &["--arch=sm_89", "--emit=ptx"]);
     assert!(!manifest.to_string().contains("overlaps_previous"));
+}
+
+/// ptxas may move a load of what it takes to be constant, so this reads the machine code.
+#[test]
+fn ptxas_leaves_every_global_access_after_the_wait() {
+    let sandbox = Sandbox::with(&[("m.hlo", LAYERS)]);
+    let options = ["compile", "m.hlo", "--target=cuda", "--arch=sm_90a", "-v"];
+    let log = sandbox.xla_aot(&options).stderr;
+    let ptxas = log.split_once("using ").unwrap().1.split_once(", from CUDA").unwrap().0;
+    let mut nvdisasm = sandbox.command(Path::new(ptxas).with_file_name("nvdisasm").to_str().unwrap());
+    let listing = Outcome::of(nvdisasm.args(["-c", "m.aot/m.sm_90a.cubin"])).succeeds();
+    let waiting = Vec::from_iter(listing.split("\n.text.").filter_map(|kernel| kernel.split_once("ACQBULK")));
+    assert!(waiting.iter().any(|(_, after)| after.contains(".CONSTANT")), "{listing}");
+    for (before, _) in waiting {
+        assert!(!["LDG", "STG", "EXIT"].iter().any(|opcode| before.contains(opcode)), "{before}");
+    }
 }
 
 #[test]

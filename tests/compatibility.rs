@@ -22,7 +22,7 @@ fn all_versions() -> impl Iterator<Item = Sandbox> {
     })
 }
 
-/// Those for one static module. Version 2 is only for several entries, or for ranges.
+/// Those for one static module. The later versions are only for what version 1 cannot describe.
 fn versions() -> impl Iterator<Item = Sandbox> {
     all_versions().filter(|version| version.path("step.hlo").exists())
 }
@@ -35,10 +35,11 @@ fn manifest(sandbox: &Sandbox, artifact: &str) -> Value {
 fn the_format_of_today_has_fixtures() {
     let sandbox = Sandbox::with(&[]);
     let step = testdata("compatibility/1/step.hlo");
-    for arguments in [&[&*step][..], &[&step, &testdata("entries/dense.mlir"), "--dim=rows=1..2"]] {
+    let (dense, builds) = (testdata("entries/dense.mlir"), [&*step, "--target=cuda", "--arch=sm_80,sm_90a"]);
+    for arguments in [&[&*step][..], &[&step, &dense, "--dim=rows=1..2"], &builds] {
         sandbox.xla_aot(&[&["compile", "--name=step"], arguments].concat()).succeeds();
         let today = &manifest(&sandbox, "step.aot")["format_version"];
-        assert!(all_versions().any(|version| manifest(&version, ARCH)["format_version"] == *today), "{today}");
+        assert!(all_versions().any(|version| manifest(&version, "cuda")["format_version"] == *today), "{today}");
     }
 }
 
@@ -53,6 +54,17 @@ fn artifacts_with_entries_and_ranges_run() {
         ] {
             version.xla_aot(&[&["run"], artifact, &arguments].concat()).succeeds();
         }
+    }
+}
+
+/// It has a build for sm_80, and one for sm_90a with tensor maps and a launch that overlaps. The arrays are NumPy's.
+#[test]
+fn each_build_of_an_artifact_runs() {
+    let version = all_versions().find(|version| version.path("chain.in.npz").exists()).unwrap();
+    for arch in ["--arch=sm_80", "--arch=sm_90a"] {
+        version
+            .xla_aot(&["run", "cuda", "--emulate", arch, "--input=chain.in.npz", "--expect=chain.out.npz"])
+            .succeeds();
     }
 }
 
