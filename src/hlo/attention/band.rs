@@ -64,7 +64,7 @@ impl Cells {
     /// The positions of the first cell, or the last, that `may_hold` accepts. Given several cells, that must accept
     /// them if it would any one. It is also told whether it has just one.
     pub fn find(self, from_end: bool, may_hold: &dyn Fn(&Range<i64>, bool) -> bool) -> Option<Range<i64>> {
-        let mut pending = Vec::from([0..self.count()]);
+        let mut pending = Vec::from_iter(std::iter::once(0..self.count()));
         while let Some(cells) = pending.pop() {
             let (span, middle) = (self.span(cells.clone()), cells.start.midpoint(cells.end));
             let is_single = cells.end - cells.start == 1;

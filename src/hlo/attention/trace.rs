@@ -65,7 +65,8 @@ impl<'a> Sweep<'a> {
     }
 }
 
-/// The sizes of a total's coordinates, with those that it combines apart; the total, as yet without a node; and its term.
+/// The sizes of a total's coordinates, with those that it combines apart; the total, as yet without a node; and its
+/// term.
 fn total_of<'a>(
     matcher: Matcher<'a>,
     id: InstId,

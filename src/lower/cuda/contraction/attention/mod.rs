@@ -1,5 +1,5 @@
-//! The skeleton for a [`Sweep`], which is attention or a part of its gradient, as a kernel that never stores the scores:
-//! FlashAttention.
+//! The skeleton for a [`Sweep`], which is attention or a part of its gradient, as a kernel that never stores the
+//! scores: FlashAttention.
 //!
 //! ```text
 //! grid      a block for each batch and each 64 rows, those with the most keys first
