@@ -30,6 +30,7 @@ def _compiler(configuration):
 _COMPILE_ATTRIBUTES = {
     "module": attr.label(doc = "The module to compile.", allow_single_file = True),
     "modules": attr.label_list(doc = "In place of `module`: the entries of one model.", allow_files = True),
+    "target": attr.string(doc = "As --target.", default = "cpu", values = ["cpu", "cuda"]),
     "model_name": attr.string(doc = "The prefix of the C symbols. By default, the target's name."),
     "bind": attr.label_list(doc = "Weights to make constants of.", allow_files = True),
     "cpu": attr.string(doc = "As --cpu. Without it, code is for this machine and stays out of shared caches."),
@@ -38,21 +39,21 @@ _COMPILE_ATTRIBUTES = {
     "compiler": _compiler("exec"),
 }
 
-def _compile(ctx, target, folder, outputs):
+def _compile(ctx, folder, outputs):
     if bool(ctx.attr.module) == bool(ctx.attr.modules):
         fail("give either `module` or `modules`")
     modules = ctx.files.module + ctx.files.modules
     args = ctx.actions.args()
     args.add_all("compile", modules)
     args.add("--name", ctx.attr.model_name or ctx.label.name)
-    args.add("--target", target)
+    args.add("--target", ctx.attr.target)
     args.add("-o", folder)
     if ctx.attr.cpu:
         args.add("--cpu", ctx.attr.cpu)
     args.add_all(ctx.files.bind, before_each = "--bind")
     args.add_all([ctx.expand_location(flag, ctx.attr.data) for flag in ctx.attr.flags])
     args.use_param_file("@%s")
-    is_native = target == "cpu" and ctx.attr.cpu in ["", "native"]
+    is_native = ctx.attr.target == "cpu" and ctx.attr.cpu in ["", "native"]
     ctx.actions.run(
         executable = ctx.executable.compiler,
         arguments = [args],
@@ -65,12 +66,12 @@ def _compile(ctx, target, folder, outputs):
     return [DefaultInfo(files = depset(outputs), runfiles = ctx.runfiles(outputs))]
 
 def _object(ctx):
-    return _compile(ctx, "cpu", ctx.outputs.outs[0].dirname, ctx.outputs.outs)
+    return _compile(ctx, ctx.outputs.outs[0].dirname, ctx.outputs.outs)
 
 _xla_aot_object = rule(implementation = _object, attrs = dict(_COMPILE_ATTRIBUTES, outs = attr.output_list()))
 
-def xla_aot_library(name, module = None, model_name = None, bind = [], cpu = None, flags = [], data = [], compiler = None, loader = False, modules = [], **kwargs):
-    """A cc_library that holds a model for the CPU. Its header is MODEL_NAME.h.
+def xla_aot_library(name, module = None, model_name = None, bind = [], cpu = None, flags = [], data = [], compiler = None, loader = False, modules = [], target = "cpu", **kwargs):
+    """A cc_library that holds a model. Its header is MODEL_NAME.h.
 
     Args:
       name: The library's name.
@@ -83,6 +84,7 @@ def xla_aot_library(name, module = None, model_name = None, bind = [], cpu = Non
       compiler: The xla-aot to use.
       loader: Whether to add the header xla_aot_weights.h, as --emit=loader does.
       modules: In place of `module`: the entries of one model.
+      target: cpu or cuda. A library for CUDA needs no toolkit to link.
       **kwargs: For cc_library, such as `visibility`, or `deps` that define custom calls.
     """
     model_name = model_name or name
@@ -93,27 +95,28 @@ def xla_aot_library(name, module = None, model_name = None, bind = [], cpu = Non
         name = name + "_compile",
         module = module,
         modules = modules,
+        target = target,
         model_name = model_name,
         bind = bind,
         cpu = cpu,
-        flags = flags + (["--emit=loader"] if loader else []),
+        flags = flags + ["--emit=obj,loader" if loader else "--emit=obj"],
         data = data,
         compiler = compiler,
         outs = [object, folder + "/manifest.json"] + headers,
         visibility = ["//visibility:private"],
         **{key: kwargs[key] for key in ["tags", "target_compatible_with", "testonly"] if key in kwargs}
     )
-    linkopts = kwargs.pop("linkopts", []) + ["-lm", "-lpthread"]
+    linkopts = kwargs.pop("linkopts", []) + ["-lm" if target == "cpu" else "-ldl", "-lpthread"]
     cc_library(name = name, srcs = [object], hdrs = headers, includes = [folder], linkopts = linkopts, **kwargs)
 
 def _artifact(ctx):
     folder = ctx.actions.declare_directory(ctx.label.name + ".aot")
-    return _compile(ctx, ctx.attr.target, folder.path, [folder])
+    return _compile(ctx, folder.path, [folder])
 
 xla_aot_artifact = rule(
     doc = "The folder NAME.aot, to load at run time.",
     implementation = _artifact,
-    attrs = dict(_COMPILE_ATTRIBUTES, target = attr.string(default = "cpu", values = ["cpu", "cuda"])),
+    attrs = _COMPILE_ATTRIBUTES,
 )
 
 def _quote(word):

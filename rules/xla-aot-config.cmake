@@ -1,7 +1,7 @@
 # Compiles models with xla-aot, for CMake 3.20 or later: `find_package(xla-aot CONFIG REQUIRED)`.
 #
-#   xla_aot_add_library(NAME MODULE file... [BIND file...] [FLAGS flag...] [DEPENDS file...])
-#       A static library for the CPU, with the header NAME.h.
+#   xla_aot_add_library(NAME MODULE file... [TARGET cpu|cuda] [BIND file...] [FLAGS flag...] [DEPENDS file...])
+#       A static library, with the header NAME.h. One for CUDA needs no toolkit to link.
 #   xla_aot_add_artifact(NAME MODULE file... [TARGET cpu|cuda] [BIND file...] [FLAGS flag...] [DEPENDS file...])
 #       The folder NAME.aot in the current binary folder, to load at run time.
 #   xla_aot_add_test(NAME SUITES path... [FLAGS flag...])
@@ -35,7 +35,7 @@ if(NOT TARGET xla_aot_compiler)
     VERBATIM)
 endif()
 
-# Sets `folder` in its caller. `files` are those of the artifact, besides its manifest, that other rules use.
+# Sets `folder` and `target` in its caller. `files` are the object and the header, if other rules use them.
 function(_xla_aot_compile name files)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "TARGET" "MODULE;BIND;FLAGS;DEPENDS")
   if(NOT arg_MODULE OR arg_UNPARSED_ARGUMENTS)
@@ -43,8 +43,8 @@ function(_xla_aot_compile name files)
   endif()
   if(NOT arg_TARGET)
     set(arg_TARGET cpu)
-  elseif(files AND NOT arg_TARGET STREQUAL "cpu")
-    message(FATAL_ERROR "${name} is a library, which is for the CPU; use xla_aot_add_artifact")
+  elseif(files)
+    list(APPEND arg_FLAGS --emit=obj)
   endif()
   set(modules)
   foreach(module IN LISTS arg_MODULE)
@@ -68,6 +68,7 @@ function(_xla_aot_compile name files)
     COMMENT "Compiling the model ${name}"
     VERBATIM)
   set(folder "${folder}" PARENT_SCOPE)
+  set(target "${arg_TARGET}" PARENT_SCOPE)
 endfunction()
 
 function(xla_aot_add_library name)
@@ -78,7 +79,11 @@ function(xla_aot_add_library name)
   list(GET languages 0 language)
   set_target_properties("${name}" PROPERTIES LINKER_LANGUAGE "${language}")
   target_include_directories("${name}" INTERFACE "$<BUILD_INTERFACE:${folder}>")
-  target_link_libraries("${name}" INTERFACE m pthread)
+  if(target STREQUAL "cpu")
+    target_link_libraries("${name}" INTERFACE m pthread)
+  else()
+    target_link_libraries("${name}" INTERFACE dl pthread)
+  endif()
 endfunction()
 
 function(xla_aot_add_artifact name)

@@ -4,9 +4,10 @@
 #     mlp_MODULE = mlp.hlo               # by default, NAME.hlo; several are the entries of one model
 #     mlp_FLAGS = --bind weights.npz     # for `xla-aot compile`
 #     mlp_TARGET = cpu                   # the default, or cuda
+#     mlp_IS_LINKED = yes                # with cuda: make an object and its header, as the CPU always does
 #     include xla-aot.mk
 #
-# Each model then has NAME_DIR and NAME_MANIFEST, and for the CPU NAME_OBJECT and NAME_HEADER. Depend on the manifest
+# Each model then has NAME_DIR and NAME_MANIFEST, and if it is linked NAME_OBJECT and NAME_HEADER. Depend on the manifest
 # for the whole artifact. Compile your program with XLA_AOT_CPPFLAGS, and link it with XLA_AOT_LDLIBS.
 # A model's name must be a C identifier. XLA_AOT is the compiler, and XLA_AOT_DIR is where each NAME.aot goes.
 #
@@ -23,7 +24,7 @@ XLA_AOT ?= xla-aot
 XLA_AOT_DIR ?= .
 
 XLA_AOT_CPPFLAGS = $(foreach model,$(XLA_AOT_MODELS),-I$($(model)_DIR))
-XLA_AOT_LDLIBS = -lm -lpthread
+XLA_AOT_LDLIBS = -lm $(if $(strip $(foreach model,$(XLA_AOT_MODELS),$(xla_aot_$(model)_emit))),-ldl )-lpthread
 
 # Another version may have an earlier date, so it is not enough to be newer than the compiler.
 xla_aot_identity := $(shell stat -L -c '%n %s %y' "$$(command -v $(XLA_AOT))" 2>/dev/null)
@@ -34,12 +35,13 @@ $1_MODULE ?= $1.hlo
 $1_TARGET ?= cpu
 $1_DIR := $$(XLA_AOT_DIR)/$1.aot
 $1_MANIFEST := $$($1_DIR)/manifest.json
-ifeq ($$(strip $$($1_TARGET)),cpu)
+xla_aot_$1_emit := $$(and $$(filter-out cpu,$$($1_TARGET)),$$(filter yes,$$($1_IS_LINKED)),--emit obj)
+ifneq ($$(filter cpu,$$($1_TARGET))$$(xla_aot_$1_emit),)
 $1_OBJECT := $$($1_DIR)/$1.o
 $1_HEADER := $$($1_DIR)/$1.h
 endif
 
-xla_aot_$1_command := $$(XLA_AOT) compile $$($1_MODULE) --name $1 --target $$($1_TARGET) $$($1_FLAGS)
+xla_aot_$1_command := $$(XLA_AOT) compile $$($1_MODULE) --name $1 --target $$($1_TARGET) $$(xla_aot_$1_emit) $$($1_FLAGS)
 xla_aot_$1_record := $$(xla_aot_identity) $$(xla_aot_$1_command) .
 
 $$($1_MANIFEST) $$($1_OBJECT) $$($1_HEADER) &: $$($1_MODULE)

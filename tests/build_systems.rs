@@ -24,6 +24,11 @@ impl Example {
         let sandbox = Sandbox::with(&[("compiled", "")]);
         sandbox.copy_from_repository(&["rules", "examples/embed"]);
         fs::create_dir(sandbox.path("bin")).unwrap();
+        for file in ["cuda_classify.c", "cuda.h", "check.h"] {
+            let source = format!("{}/tests/c/{file}", env!("CARGO_MANIFEST_DIR"));
+            fs::copy(source, sandbox.path("examples/embed").join(file)).unwrap();
+        }
+        sandbox.install_mock_driver();
         let example = Self { sandbox };
         example.install_compiler(1);
         example
@@ -57,6 +62,14 @@ impl Example {
     #[track_caller]
     fn run(&self, line: &str) -> String {
         self.output(line, |status| status == 0)
+    }
+
+    /// `gpu` is built of `cuda_classify.c` and the model gpu_mlp, and must print what `cpu` does.
+    #[track_caller]
+    fn check_cuda(&self, gpu: &str, cpu: &str) {
+        let run = self.sandbox.on_mock_driver(&mut self.command(gpu), "build/gpu_mlp.aot");
+        assert_eq!(run.outcome.succeeds(), self.run(cpu));
+        assert!(run.trace.contains("launch"));
     }
 
     fn edit(&self, file: &str, from: &str, to: &str) {
@@ -113,6 +126,17 @@ fn make_builds_the_example() {
     example
         .run("cp mlp.hlo b.hlo && make 'mlp_MODULE=mlp.hlo b.hlo' build/mlp.aot/mlp.h && grep mlp_b_run build/*/mlp.h");
     example.run("make mlp_TARGET=cuda mlp_FLAGS= build/mlp.aot/manifest.json && test -f build/mlp.aot/mlp.sm_80.cubin");
+    example.run("test ! -f build/mlp.aot/mlp.o");
+
+    let model = "mlp gpu_mlp\ngpu_mlp_MODULE = mlp.hlo\ngpu_mlp_TARGET = cuda\ngpu_mlp_IS_LINKED = yes
+gpu_mlp_FLAGS = --bind weights.npz\n";
+    example.edit("Makefile", "= mlp\n", &format!("= {model}"));
+    let rule = "build/gpu: cuda_classify.c $(gpu_mlp_HEADER) $(gpu_mlp_OBJECT)
+\t$(CC) $(XLA_AOT_CPPFLAGS) $< $(gpu_mlp_OBJECT) $(XLA_AOT_LDLIBS) -o $@\n.PHONY:";
+    example.edit("Makefile", ".PHONY:", rule);
+    assert!(example.run("make build/classify build/gpu").contains("-ldl -lpthread -o build/gpu"));
+    example.check_cuda("build/gpu", "build/classify");
+    assert_eq!(example.compilations("make build/gpu"), 0);
 }
 
 #[test]
@@ -128,10 +152,15 @@ fn cmake_builds_the_example() {
         example.edit(
             "CMakeLists.txt",
             "enable_testing",
-            "xla_aot_add_artifact(gpu MODULE mlp.hlo b.hlo TARGET cuda)\nenable_testing",
+            "xla_aot_add_artifact(gpu MODULE mlp.hlo b.hlo TARGET cuda)
+            xla_aot_add_library(gpu_mlp MODULE mlp.hlo TARGET cuda BIND weights.npz)
+            add_executable(gpu_classify cuda_classify.c)
+            target_link_libraries(gpu_classify PRIVATE gpu_mlp)
+            enable_testing",
         );
         example.run("cp mlp.hlo b.hlo && cmake --build build && test -f build/gpu.aot/gpu.sm_80.cubin");
         example.run("grep '\"name\": \"b\"' build/gpu.aot/manifest.json");
+        example.check_cuda("build/gpu_classify", "build/classify");
         // The artifact has files that the rule does not declare.
         assert_eq!(example.compilations("cmake --build build"), 0);
     }
@@ -191,8 +220,12 @@ fn bazel_builds_the_example() {
     // An action has no environment in which to find libdevice, which a sine needs.
     example.edit("mlp.hlo", " sine(", " negate(");
     let artifact = r#""xla_aot_test", "xla_aot_artifact")
-xla_aot_artifact(name = "gpu", modules = ["mlp.hlo", "b.hlo"], target = "cuda", flags = ["--emit=ptx"])"#;
+xla_aot_artifact(name = "gpu", modules = ["mlp.hlo", "b.hlo"], target = "cuda", flags = ["--emit=ptx"])
+xla_aot_library(name = "gpu_mlp", module = "mlp.hlo", bind = ["weights.npz"], target = "cuda", flags = ["--emit=ptx"])
+cc_binary(name = "gpu_classify", srcs = ["cuda_classify.c", "cuda.h", "check.h"], deps = [":gpu_mlp"])"#;
     example.edit("BUILD.bazel", r#""xla_aot_test")"#, artifact);
     example.run("cp mlp.hlo b.hlo && bazel build :gpu && test -f bazel-bin/gpu.aot/gpu.sm_80.ptx");
     example.run("grep '\"name\": \"b\"' bazel-bin/gpu.aot/manifest.json");
+    example.run("bazel build :classify :gpu_classify");
+    example.check_cuda("bazel-bin/gpu_classify", "bazel-bin/classify");
 }
