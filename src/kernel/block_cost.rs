@@ -48,7 +48,7 @@ impl Kernel {
             && self.tasks > 0
             && self.workspace_bytes <= MOST_SMALL_WORKSPACE_BYTES
             && self.is_plain()
-            && (self.threads == MOST_SHARING_THREADS || !self.has_barrier())
+            && (self.threads.is_multiple_of(WARP_THREADS) || !self.has_barrier())
             && (self.tasks <= gpu.multiprocessors as u64 || self.gpu_cycles(gpu) <= gpu.launch_cycles)
     }
 

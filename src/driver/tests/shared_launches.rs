@@ -50,6 +50,13 @@ fn last_kernel(program: &Program) -> &Kernel {
     &program.kernels.last().unwrap().1
 }
 
+/// That of a program whose host has no loop left.
+#[track_caller]
+fn loop_kernel(program: &Program) -> &Kernel {
+    assert!(program.steps().all(|step| step.nested().is_empty()), "{}", outline(&program.routines[0].steps));
+    &program.kernels.iter().find(|(name, _)| name.starts_with("loop_")).expect("a loop's kernel").1
+}
+
 /// A loop whose `body` makes `next` of `x`, which are `s32[size]`, and the counter `i`. It goes on while `test` gives
 /// `go`.
 fn looped(name: &str, size: i64, body: &str, test: &str) -> String {
@@ -92,18 +99,58 @@ fn a_small_loop_is_one_kernel_with_its_state_in_shared_memory() {
     // Of one warp, of a part of the block, and of several passes of which the last is short.
     for size in [3, 150, 1001] {
         let text = looped("a", size, &mixing(size), &trips(20)) + &entry(size, &run_loop("a"));
-        let program = check_outline(&text, "L");
-        let kernel = last_kernel(&program);
-        assert_eq!((program.kernels.len(), kernel.tasks), (1, 1));
-        assert!(program.kernels[0].0.starts_with("loop_") && kernel.workspace_bytes >= 8 * size as u64);
+        let program = planned("", &text);
+        let kernel = loop_kernel(&program);
+        assert!(kernel.tasks == 1 && kernel.workspace_bytes >= 8 * size as u64);
     }
 }
 
 #[test]
-fn a_loop_with_work_for_many_multiprocessors_keeps_its_launches() {
-    let size = 60_000;
-    let program = planned("", &(looped("a", size, &mixing(size), &trips(9)) + &entry(size, &run_loop("a"))));
-    assert!(program.steps().any(|step| matches!(step, Step::Repeat { count: 9, .. })));
+fn a_large_loop_whose_blocks_need_each_other_keeps_its_launches() {
+    let size = 9000;
+    let neighbours = "later_ones = s32[8999] slice(x), slice={[1:9000]}
+        shifted = pad(later_ones, i), padding=0_1  next = add(x, shifted)";
+    let first = "head = s32[1] slice(x), slice={[0:1]}  scalar = s32[] reshape(head)
+        heads = s32[9000] broadcast(scalar), dimensions={}  next = add(x, heads)";
+    for body in [&mixing(size), neighbours, first] {
+        let program = planned("", &(looped("a", size, body, &trips(9)) + &entry(size, &run_loop("a"))));
+        assert!(program.steps().any(|step| matches!(step, Step::Repeat { count: 9, .. })), "{body}");
+    }
+}
+
+/// A scan over `N` independent elements, which records each state in a row, from the one that `START` gives.
+const SCAN: &str = "
+    body { s = (s32[], s32[N], s32[N], s32[12,N]) parameter(0)  i = get-tuple-element(s), index=0
+        x = get-tuple-element(s), index=1  y = get-tuple-element(s), index=2  rows = get-tuple-element(s), index=3
+        zero = s32[] constant(0)  one = s32[] constant(1)  later = add(i, one)  before = subtract(i, one)
+        old = s32[1,N] dynamic-slice(rows, before, zero), dynamic_slice_sizes={1,N}  flat = s32[N] reshape(old)
+        counts = s32[N] broadcast(i), dimensions={}  a = add(y, counts)  b = add(a, x)  next = xor(b, flat)
+        row = s32[1,N] reshape(next)  more = dynamic-update-slice(rows, row, i, zero)
+        ROOT r = tuple(later, next, x, more) }
+    test { s = (s32[], s32[N], s32[N], s32[12,N]) parameter(0)  i = get-tuple-element(s), index=0
+        count = s32[] constant(12)  ROOT go = compare(i, count), direction=LT }
+    ENTRY main { x = s32[N] parameter(0)  y = s32[N] parameter(1)  rows = s32[12,N] parameter(2)  start = START
+        first = tuple(start, x, y, rows)  ROOT last = while(first), condition=test, body=body }";
+
+#[test]
+fn a_loop_over_a_batch_is_one_kernel_of_many_blocks() {
+    // The last block is not full. The second size has vectors, and its loop is a `while` whose counter is a result.
+    for (size, start) in [("3001", "s32[] constant(0)"), ("16500", "s32[] parameter(3)")] {
+        let text = SCAN.replace("N]", &format!("{size}]")).replace("N}", &format!("{size}}}")).replace("START", start);
+        assert!(loop_kernel(&planned("", &text)).tasks > 10);
+    }
+}
+
+#[test]
+fn members_with_barriers_of_their_own_may_have_different_threads() {
+    let body = "whole = s32[] reduce(x, zero), dimensions={0}, to_apply=add
+        wholes = s32[256] broadcast(whole), dimensions={}  shifted = xor(x, wholes)
+        part = s32[64] slice(shifted), slice={[100:164]}
+        most = s32[] reduce(part, zero), dimensions={0}, to_apply=max
+        few = s32[1] reshape(most)  next = dynamic-update-slice(shifted, few, i)";
+    let program = check_outline(&(looped("a", 256, body, &trips(12)) + &entry(256, &run_loop("a"))), "L");
+    let kernel = last_kernel(&program);
+    assert!(kernel.callees.iter().any(|member| member.has_barrier() && member.threads < kernel.threads));
 }
 
 #[test]
@@ -133,7 +180,7 @@ fn a_while_and_its_branches_do_not_wait_for_the_host() {
 
 #[test]
 fn a_small_loop_within_a_large_one_is_a_kernel() {
-    let size = 60_000;
+    let size = 9000;
     let body = format!(
         "{}\nhead = s32[70] slice(x), slice={{[0:70]}}  first = tuple(zero, head)
         last = while(first), condition=inner_test, body=inner_body  done = get-tuple-element(last), index=1
@@ -161,7 +208,7 @@ fn independent_kernels_share_a_launch_and_equal_ones_their_code() {
             &format!("x{number} = s32[700] parameter({number})  y{number} = reverse(x{number}), dimensions={{0}}\n");
         results.push(format!("y{number}"));
     }
-    text += "short = s32[256] parameter(11)  total = s32[] reduce(short, zero), dimensions={0}, to_apply=add
+    text += "short = s32[64] parameter(11)  total = s32[] reduce(short, zero), dimensions={0}, to_apply=add
         rows = s32[5,256] parameter(12)  most = s32[5] reduce(rows, zero), dimensions={1}, to_apply=max\n";
     let program = check_outline(&format!("{text} ROOT r = tuple({}, total, most) }}", results.join(", ")), "L");
     let kernel = last_kernel(&program);

@@ -1,11 +1,11 @@
-//! Decides which parts run in one block. That saves their launches, but leaves them one multiprocessor.
+//! Decides which parts run in turn within one kernel. That saves their launches, but may leave them few multiprocessors.
 //!
 //! Times are in cycles.
 
 use super::MOST_ARGUMENTS;
+use super::grid::{Grid, share};
+use super::in_turn::{Round, rounds};
 use super::member::Member;
-use super::memory::Residence;
-use super::one_block::{Round, rounds};
 use super::parts::{MOST_VALUES, Part};
 use crate::artifact::Slice;
 use crate::machine::GpuModel;
@@ -20,15 +20,17 @@ const ROUND_TRIP_LAUNCHES: f64 = 3.0;
 const LONG_LAUNCHES: f64 = 50.0;
 /// What a `while` is taken to make. A guess.
 const USUAL_TRIPS: f64 = 8.0;
+/// The blocks that a multiprocessor runs at once, if they have 256 threads of 64 registers.
+const RESIDENT_BLOCKS: u64 = 4;
 
 pub struct Run<'a> {
     pub parts: &'a [Part],
     pub is_in_one_block: bool,
 }
 
-/// Cuts parts into runs, in order.
+/// Cuts parts into runs, in order. One that is not in one block is a single part.
 pub fn runs<'a>(parts: &'a [Part], gpu: &GpuModel) -> Vec<Run<'a>> {
-    let times = Vec::from_iter(parts.iter().map(|part| (in_one_block(part, None, gpu), apart(part, gpu))));
+    let times = Vec::from_iter(parts.iter().map(|part| (in_turn(part, None, gpu), apart(part, gpu))));
     let is_long = |position: usize| times[position].0 > LONG_LAUNCHES * gpu.launch_cycles;
     let (mut runs, mut start) = (Vec::new(), 0);
     while start < parts.len() {
@@ -49,7 +51,14 @@ pub fn runs<'a>(parts: &'a [Part], gpu: &GpuModel) -> Vec<Run<'a>> {
     runs
 }
 
-/// Of a kernel of one block.
+/// Whether the loop fits a kernel with that grid, and is quicker there than `usual`, its form for one block, is anywhere.
+pub fn suits_grid(looped: &Part, grid: &Grid, usual: &Part, gpu: &GpuModel) -> bool {
+    // One more launch copies the private arrays.
+    let time = 2.0 * launch(gpu) + grid.residence.moving_cycles(gpu) + in_turn(looped, Some(grid), gpu);
+    time < quickest(usual, gpu) && Size::default().admits(looped)
+}
+
+/// Of a kernel whose members run in turn.
 #[derive(Default)]
 struct Size {
     values: usize,
@@ -62,7 +71,8 @@ impl Size {
         let part = std::slice::from_ref(part);
         self.values += Part::members(part).iter().map(|member| member.code.kernel.value_count()).sum::<usize>();
         self.slices.extend(Part::touched(part).into_iter().map(|(slice, _)| slice));
-        self.values <= MOST_VALUES && self.slices.len() <= MOST_ARGUMENTS
+        // A resident range may take an argument besides those of its slices.
+        self.values <= MOST_VALUES && 2 * self.slices.len() <= MOST_ARGUMENTS
     }
 }
 
@@ -70,34 +80,40 @@ fn launch(gpu: &GpuModel) -> f64 {
     SAVED_SHARE * gpu.launch_cycles
 }
 
-/// If the host launches its waves, and follows its loop or branch.
-fn apart(part: &Part, gpu: &GpuModel) -> f64 {
-    let quickest = |part: &Part| match part {
+/// Apart, or in a block of its own.
+fn quickest(part: &Part, gpu: &GpuModel) -> f64 {
+    match part {
         Part::Wave(_) => apart(part, gpu),
-        _ => apart(part, gpu).min(launch(gpu) + in_one_block(part, None, gpu)),
-    };
-    let wave = |members: &[Member]| launch(gpu) + members.iter().map(|member| member.code.cycles).fold(0.0, f64::max);
-    time(part, wave, quickest, ROUND_TRIP_LAUNCHES * gpu.launch_cycles)
+        _ => apart(part, gpu).min(launch(gpu) + in_turn(part, None, gpu)),
+    }
 }
 
-/// `residence` is that of the outermost loop round it.
-fn in_one_block(part: &Part, residence: Option<&Residence>, gpu: &GpuModel) -> f64 {
-    if residence.is_none() && part.is_loop() {
-        let residence = Residence::choose(part);
-        return residence.moving_cycles(gpu) + in_one_block(part, Some(&residence), gpu);
+/// If the host launches its waves, and follows its loop or branch.
+fn apart(part: &Part, gpu: &GpuModel) -> f64 {
+    let wave = |members: &[Member]| launch(gpu) + members.iter().map(|member| member.code.cycles).fold(0.0, f64::max);
+    time(part, wave, |part| quickest(part, gpu), ROUND_TRIP_LAUNCHES * gpu.launch_cycles)
+}
+
+/// `grid` is that of the outermost loop round it. Outside a loop there is one block.
+fn in_turn(part: &Part, grid: Option<&Grid>, gpu: &GpuModel) -> f64 {
+    if grid.is_none() && part.is_loop() {
+        let grid = Grid::of_one_block(part);
+        return grid.residence.moving_cycles(gpu) + in_turn(part, Some(&grid), gpu);
     }
+    let blocks = grid.map_or(1, |grid| grid.blocks);
+    let on_multiprocessor = blocks.div_ceil(gpu.multiprocessors as u64);
     let round = |round: Round| {
         let (mut latency, mut busy) = (0.0_f64, 0.0);
         for (member, _) in &round.members {
-            let is_near = |number: usize| residence.is_some_and(|it| it.is_near(member.arguments[number]));
+            let is_near = |number: usize| grid.is_some_and(|grid| grid.residence.is_near(member.arguments[number]));
             let cost = member.code.kernel.gpu_block_cost(gpu, &is_near);
             latency = latency.max(cost.latency + if member.code.is_cooperative { gpu.barrier_cycles } else { 0.0 });
-            busy += cost.busy * member.code.kernel.tasks as f64;
+            busy += cost.busy * share(member, blocks) as f64;
         }
-        round.passes as f64 * latency + busy
+        (round.passes * on_multiprocessor.div_ceil(RESIDENT_BLOCKS)) as f64 * latency + on_multiprocessor as f64 * busy
     };
-    let wave = |members: &[Member]| gpu.barrier_cycles + rounds(members).into_iter().map(round).sum::<f64>();
-    time(part, wave, |part| in_one_block(part, residence, gpu), gpu.barrier_cycles)
+    let wave = |members: &[Member]| gpu.barrier_cycles + rounds(members, blocks).into_iter().map(round).sum::<f64>();
+    time(part, wave, |part| in_turn(part, grid, gpu), gpu.barrier_cycles)
 }
 
 /// From the time of a wave, that of a part within it, and that of testing a predicate or a selector.

@@ -20,8 +20,9 @@ pub struct Code {
     pub number: usize,
     pub name: String,
     pub kernel: Kernel,
+    pub is_copy: bool,
     /// For each argument.
-    pub is_loaded: Vec<bool>,
+    is_loaded: Vec<bool>,
     /// Whether its threads need a block to themselves, for barriers or shared memory.
     pub is_cooperative: bool,
     /// With the GPU to itself.
@@ -31,6 +32,14 @@ pub struct Code {
 impl Member {
     pub fn touched(&self) -> impl Iterator<Item = Touch> {
         self.arguments.iter().copied().zip(self.code.kernel.arguments.iter().map(|access| access.written))
+    }
+
+    pub fn written(&self) -> impl Iterator<Item = Slice> {
+        self.touched().filter_map(|(slice, is_written)| is_written.then_some(slice))
+    }
+
+    pub fn loaded(&self) -> impl Iterator<Item = Slice> {
+        self.arguments.iter().zip(&self.code.is_loaded).filter_map(|(&slice, is_loaded)| is_loaded.then_some(slice))
     }
 }
 
@@ -46,18 +55,26 @@ pub struct Members<'a> {
 impl<'a> Members<'a> {
     pub fn new(program: &'a Program, machine: Machine) -> Self {
         let kernels = program.kernels.iter().enumerate();
-        let kernels = kernels.map(|(number, (name, kernel))| code(number, name, kernel, machine)).collect();
+        let kernels =
+            kernels.map(|(number, (name, kernel))| Code::new(number, name, kernel, machine).map(Rc::new)).collect();
         Self { program, machine, kernels, copies: FxHashMap::default() }
     }
 
-    pub fn of(&mut self, step: &Step) -> Option<Member> {
+    /// A copy takes the widest accesses that leave work for so many `blocks`, if any do.
+    pub fn of(&mut self, step: &Step, blocks: u64) -> Option<Member> {
         match *step {
             Step::Launch { kernel, ref args } => {
                 Some(Member { code: self.kernels[kernel].clone()?, arguments: args.clone() })
             }
             Step::Copy { from, to } => {
-                let (number, unit) = (self.program.kernels.len() + self.copies.len(), copy_unit(&[from, to]));
-                let new = || code(number, "copy", &copy_kernel(to.bytes, unit, self.machine), self.machine);
+                let widest = copy_unit(&[from, to]);
+                let fills = |unit: &u32| to.bytes.div_ceil((unit * MOST_SHARING_THREADS).into()) >= blocks;
+                let unit = (0..=widest.ilog2()).map(|halvings| widest >> halvings).find(fills).unwrap_or(widest);
+                let number = self.program.kernels.len() + self.copies.len();
+                let new = || {
+                    let code = Code::new(number, "copy", &copy_kernel(to.bytes, unit, self.machine), self.machine)?;
+                    Some(Rc::new(Code { is_copy: true, ..code }))
+                };
                 let code = self.copies.entry((to.bytes, unit)).or_insert_with(new).clone()?;
                 Some(Member { code, arguments: vec![from, to] })
             }
@@ -66,17 +83,18 @@ impl<'a> Members<'a> {
     }
 }
 
-fn code(number: usize, name: &str, kernel: &Kernel, machine: Machine) -> Option<Rc<Code>> {
-    kernel.is_small(machine.gpu()).then(|| {
-        Rc::new(Code {
+impl Code {
+    fn new(number: usize, name: &str, kernel: &Kernel, machine: Machine) -> Option<Self> {
+        kernel.is_small(machine.gpu()).then(|| Self {
             number,
             name: name.to_owned(),
             kernel: kernel.clone(),
+            is_copy: false,
             is_loaded: kernel.loaded_arguments(),
             is_cooperative: kernel.workspace_bytes > 0 || kernel.has_barrier(),
             cycles: kernel.gpu_cycles(machine.gpu()),
         })
-    })
+    }
 }
 
 /// The widest access that divides these slices and is aligned in them.

@@ -1,5 +1,6 @@
 //! The buffers of a composed kernel: its arguments, and the arrays that a loop keeps in shared memory.
 
+use super::member::Member;
 use super::parts::Part;
 use crate::artifact::{CUDA_ALIGNMENT, SCRATCH_ALIGNMENT, Slice};
 use crate::kernel::{Access, BufferId, Builder, MOST_SHARING_THREADS, Prim};
@@ -42,7 +43,7 @@ impl Arguments {
     }
 }
 
-/// Where a loop in one block has its arrays. What one member writes for another would go by way of the L2 cache, so it
+/// Where a loop within a kernel has its arrays. What one member writes for another would go by way of the L2 cache, so it
 /// is moved to shared memory before the loop, and back after it.
 pub struct Residence {
     /// Those ranges. None overlaps another, and each slice of the loop is within one or outside all.
@@ -51,30 +52,23 @@ pub struct Residence {
 }
 
 impl Residence {
-    pub fn choose(looped: &Part) -> Self {
+    /// What overlaps a slice in `divided` stays in global memory.
+    pub fn choose(looped: &Part, divided: &[Slice]) -> Self {
         let looped = std::slice::from_ref(looped);
         let touched = Part::touched(looped);
-        let mut loaded = Vec::new();
-        for part in Part::all(looped) {
-            match part {
-                Part::Wave(members) => {
-                    let arguments = members.iter().flat_map(|it| it.arguments.iter().zip(&it.code.is_loaded));
-                    loaded.extend(arguments.filter_map(|(&slice, is_loaded)| is_loaded.then_some(slice)));
-                }
-                Part::While { predicate: read, .. } | Part::Branch { selector: read, .. } => loaded.push(*read),
-                Part::Repeat { .. } => {}
-            }
-        }
+        let tested = Part::all(looped).into_iter().filter_map(Part::tested);
+        let loaded = Part::members(looped).into_iter().flat_map(Member::loaded).chain(tested);
         // Kernels take shared memory to be aligned.
         let is_aligned = touched.iter().all(|(slice, _)| slice.offset.is_multiple_of(CUDA_ALIGNMENT.into()));
         let mut ranges = disjoint_ranges(touched);
         let mut is_loaded = vec![false; ranges.len()];
-        for slice in loaded.into_iter().filter(|slice| slice.bytes > 0) {
+        for slice in loaded.filter(|slice| slice.bytes > 0) {
             let after = ranges.partition_point(|(range, _)| (range.space, range.offset) <= (slice.space, slice.offset));
             is_loaded[after - 1] = true;
         }
         let mut is_loaded = is_loaded.into_iter();
         ranges.retain(|_| is_loaded.next() == Some(true));
+        ranges.retain(|&(range, _)| !divided.iter().any(|&slice| overlap(range, slice)));
         ranges.sort_by_key(|(range, _)| range.bytes);
         let smallest = |are_written: bool, mut room: u64| {
             let fits = |range: &Slice| {

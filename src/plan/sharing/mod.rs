@@ -4,25 +4,30 @@
 //!
 //! ```text
 //! side_by_side   a wave of members that do not conflict in memory, each in its own range of blocks
-//! one_block      waves one after another with barriers between, and the loops and branches round them
+//! in_turn        waves one after another with barriers between, and the loops and branches round them
 //! ```
 //!
 //! It works on the audited program, where every buffer has its place, and it keeps the order of any two steps of which
 //! one writes a byte that the other touches. Members compute what they would alone, so the bits do not change.
-//! `parts` finds the waves, `cost` says where one block is quicker, and `memory` gives a composed kernel its buffers.
+//! `parts` finds the waves, `cost` says where running in turn is quicker, and `memory` gives a composed kernel its
+//! buffers. Members run in turn within one block, unless `grid` can divide a loop among several.
 
 mod cost;
+mod grid;
+mod in_turn;
 mod member;
 mod memory;
-mod one_block;
 mod parts;
+mod reach;
 mod side_by_side;
 
-use super::Program;
-use crate::artifact::{Slice, Step};
+use super::{Program, Routine};
+use crate::artifact::{SCRATCH_ALIGNMENT, Slice, Space, Step};
 use crate::hlo::Module;
 use crate::kernel::Kernel;
 use crate::machine::Machine;
+use cost::Run;
+use grid::Grid;
 use member::Members;
 use parts::Part;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -45,24 +50,30 @@ pub fn share_launches(program: &mut Program, modules: &[Module], machine: Machin
         composed: FxHashMap::default(),
         inlined: FxHashSet::default(),
         spare_values: values.max(LEAST_REPEATED_VALUES),
+        arena_bytes: 0,
+        scratch_bytes: 0,
     };
-    let share = |(routine, module): (&super::Routine, &Module)| {
+    let share = |(routine, module): (&Routine, &Module)| {
+        (sharer.arena_bytes, sharer.scratch_bytes) = (routine.scratch_bytes, routine.scratch_bytes);
         // The copy of a donated parameter is skipped at run time if it is in place, which a kernel cannot do.
         let donations = routine.steps.iter().take_while(|step| is_donation(step, module)).count();
-        [&routine.steps[..donations], &sharer.steps(&routine.steps[donations..])].concat()
+        ([&routine.steps[..donations], &sharer.steps(&routine.steps[donations..])].concat(), sharer.scratch_bytes)
     };
     let routines = Vec::from_iter(program.routines.iter().zip(modules).map(share));
     let mut composed = Vec::from_iter(sharer.composed);
     composed.sort_by_key(|(_, (number, _))| *number);
     program.kernels.extend(composed.into_iter().map(|(kernel, (_, name))| (name, kernel)));
-    program.routines.iter_mut().zip(routines).for_each(|(routine, steps)| routine.steps = steps);
+    program
+        .routines
+        .iter_mut()
+        .zip(routines)
+        .for_each(|(routine, shared)| (routine.steps, routine.scratch_bytes) = shared);
     drop_unlaunched(program);
 }
 
 fn is_donation(step: &Step, module: &Module) -> bool {
-    use crate::artifact::Space::{Parameter, Result};
     matches!(step, Step::Copy { from, to } if module.aliases.iter().any(|alias| {
-        (from.space, to.space) == (Parameter(alias.parameter), Result(alias.result))
+        (from.space, to.space) == (Space::Parameter(alias.parameter), Space::Result(alias.result))
     }))
 }
 
@@ -83,22 +94,30 @@ struct Sharer<'a> {
     inlined: FxHashSet<usize>,
     /// See [`LEAST_REPEATED_VALUES`].
     spare_values: usize,
+    /// Of the current routine: what was planned, and that with the copies of private ranges, which lie after it.
+    arena_bytes: u64,
+    scratch_bytes: u64,
 }
 
 impl Sharer<'_> {
     fn steps(&mut self, mut steps: &[Step]) -> Vec<Step> {
         let mut shared = Vec::new();
         while let Some(first) = steps.first() {
-            let parts = Part::leading(steps, &mut self.members);
+            let parts = Part::leading(steps, &mut self.members, 1);
             if parts.is_empty() {
                 shared.push(self.nested(first));
                 steps = &steps[1..];
             }
-            for run in cost::runs(&parts, self.machine.gpu()) {
-                let (own, rest) = steps.split_at(run.parts.iter().map(Part::step_count).sum());
-                match run.is_in_one_block.then(|| self.in_one_block(run.parts)).flatten() {
-                    Some(launch) => shared.push(launch),
-                    None => self.apart(run.parts, own, &mut shared),
+            for Run { parts, is_in_one_block } in cost::runs(&parts, self.machine.gpu()) {
+                let (own, rest) = steps.split_at(parts.iter().map(Part::step_count).sum());
+                if let Some(steps) = self.in_grid(parts, own) {
+                    shared.extend(steps);
+                } else if is_in_one_block
+                    && let Some(launch) = self.launch(parts, in_turn::in_one_block(parts, self.machine))
+                {
+                    shared.push(launch);
+                } else {
+                    self.apart(parts, own, &mut shared);
                 }
                 steps = rest;
             }
@@ -106,8 +125,27 @@ impl Sharer<'_> {
         shared
     }
 
-    fn in_one_block(&mut self, parts: &[Part]) -> Option<Step> {
-        self.launch(parts, one_block::compose(parts, self.machine))
+    /// The steps for a loop in several blocks, if that is right and the quickest.
+    fn in_grid(&mut self, parts: &[Part], steps: &[Step]) -> Option<Vec<Step>> {
+        let [usual @ (Part::Repeat { .. } | Part::While { .. })] = parts else { return None };
+        let blocks = Grid::blocks_for(usual)?;
+        let looped = Part::leading(steps, &mut self.members, blocks).pop()?;
+        let grid = Grid::new(&looped, blocks);
+        if !cost::suits_grid(&looped, &grid, usual, self.machine.gpu()) || !grid.are_blocks_independent(&looped) {
+            return None;
+        }
+        let (mut copies, mut initial, mut offset) = (Vec::new(), Vec::new(), self.arena_bytes);
+        for &from in &grid.residence.resident {
+            let to = Slice { space: Space::Scratch, offset, bytes: from.bytes };
+            copies.push(Step::Copy { from, to });
+            initial.push(to);
+            offset += from.bytes.next_multiple_of(SCRATCH_ALIGNMENT);
+        }
+        self.scratch_bytes = self.scratch_bytes.max(offset);
+        let composed = in_turn::in_grid(&looped, grid, initial, self.machine);
+        let mut steps = self.steps(&copies);
+        steps.push(self.launch(&[looped], composed)?);
+        Some(steps)
     }
 
     /// Gives each part its own launches.

@@ -29,12 +29,12 @@ pub enum Part {
 }
 
 impl Part {
-    /// Those of as many steps from the first as can be parts.
-    pub fn leading(steps: &[Step], members: &mut Members) -> Vec<Self> {
+    /// Those of as many steps from the first as can be parts. Their copies are divided to suit so many `blocks`.
+    pub fn leading(steps: &[Step], members: &mut Members, blocks: u64) -> Vec<Self> {
         let (mut parts, mut wave) = (Vec::new(), OpenWave::default());
         for step in steps {
-            let Some(member) = members.of(step) else {
-                let Some(part) = Self::control_flow(step, members) else { break };
+            let Some(member) = members.of(step, blocks) else {
+                let Some(part) = Self::control_flow(step, members, blocks) else { break };
                 parts.push(part);
                 continue;
             };
@@ -53,9 +53,9 @@ impl Part {
         parts
     }
 
-    fn control_flow(step: &Step, members: &mut Members) -> Option<Self> {
+    fn control_flow(step: &Step, members: &mut Members, blocks: u64) -> Option<Self> {
         let mut all = |steps: &[Step]| {
-            let parts = Self::leading(steps, members);
+            let parts = Self::leading(steps, members, blocks);
             (parts.iter().map(Self::step_count).sum::<usize>() == steps.len()).then_some(parts)
         };
         Some(match step {
@@ -93,11 +93,21 @@ impl Part {
         all
     }
 
+    /// Its own members, of which a loop or a branch has none.
+    pub fn wave(&self) -> &[Member] {
+        if let Self::Wave(members) = self { members } else { &[] }
+    }
+
     pub fn members(parts: &[Self]) -> Vec<&Member> {
-        Self::all(parts)
-            .into_iter()
-            .flat_map(|part| if let Self::Wave(members) = part { &members[..] } else { &[] })
-            .collect()
+        Self::all(parts).into_iter().flat_map(Self::wave).collect()
+    }
+
+    /// Its predicate or its selector.
+    pub fn tested(&self) -> Option<Slice> {
+        match *self {
+            Self::While { predicate: tested, .. } | Self::Branch { selector: tested, .. } => Some(tested),
+            Self::Wave(_) | Self::Repeat { .. } => None,
+        }
     }
 
     pub fn is_loop(&self) -> bool {
@@ -109,17 +119,8 @@ impl Part {
     }
 
     pub fn touched(parts: &[Self]) -> Vec<Touch> {
-        let mut touched = Vec::new();
-        for part in Self::all(parts) {
-            match part {
-                Self::Wave(members) => touched.extend(members.iter().flat_map(Member::touched)),
-                Self::While { predicate: read, .. } | Self::Branch { selector: read, .. } => {
-                    touched.push((*read, false))
-                }
-                Self::Repeat { .. } => {}
-            }
-        }
-        touched
+        let tested = Self::all(parts).into_iter().filter_map(Self::tested).map(|slice| (slice, false));
+        Self::members(parts).into_iter().flat_map(Member::touched).chain(tested).collect()
     }
 }
 
