@@ -236,7 +236,7 @@ fn program(
     let lowered = lower_all(&modules, machine, flags, &schedules, watch)?;
     watch(Event::Stage("plan"));
     let mut program = plan(&modules, &lowered, flags, sites)?;
-    if let Processor::Gpu(_) = machine.processor {
+    if matches!(machine.processor, Processor::Gpu(_)) && flags.xla_gpu_experimental_share_launches {
         share_launches(&mut program, &modules, machine);
     }
     (0..modules.len()).for_each(|position| watch(Event::Planned(position, &modules[position], &lowered[position])));

@@ -21,6 +21,7 @@ fn checked(text: &str, slices_in_place: bool) -> CudaBuild {
     let flags = Flags {
         xla_gpu_enable_triton_gemm: false,
         xla_gpu_enable_dynamic_slice_fusion: slices_in_place,
+        xla_gpu_experimental_share_launches: false,
         ..Flags::default()
     };
     let options =

@@ -8,7 +8,7 @@ use crate::emit::cpu::CpuTarget;
 use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::machine::Machine;
-use crate::options::Flags;
+use crate::options::{CompileOptions, Flags};
 use crate::plan::Program;
 
 /// `A` is the large array's shape. Each branch takes the array and the counter, and gives an array.
@@ -75,8 +75,11 @@ fn cost(program: &Program, steps: &[Step], machine: &Machine) -> f64 {
 fn check(body: &str) {
     const SIZE: i64 = 1_000_003;
     compare(&looped(body, 301), &Flags::default()).unwrap_or_else(|fault| panic!("{fault:#}\n{body}"));
+    // Or the loop would be one kernel.
+    let flags = Flags { xla_gpu_experimental_share_launches: false, ..Flags::default() };
+    let options = CompileOptions { flags, ..Default::default() };
     for machine in [CpuTarget::new(None, None).unwrap().machine, Machine::for_gpu(Architecture::DEFAULT, true)] {
-        let program = program(vec![looped(body, SIZE)], machine, &Default::default(), None, &|_| {}).unwrap();
+        let program = program(vec![looped(body, SIZE)], machine, &options, None, &|_| {}).unwrap();
         let trip = program.routines[0]
             .steps
             .iter()

@@ -17,6 +17,8 @@ declare_flags! {
         Stable xla_gpu_enable_dynamic_slice_fusion: bool = true;
         /// Unroll each loop with a known trip count twice
         Stable xla_gpu_enable_while_loop_double_buffering: bool = false;
+        /// CUDA: let small kernels share launches, and make small loops and branches single kernels
+        Experimental xla_gpu_experimental_share_launches: bool = true;
         /// Keep bf16 and f16 intermediates in f32 between arithmetic operations, so that they are not rounded
         Experimental xla_allow_excess_precision: bool = false;
         /// Skip these passes; `xla-aot opt --list-passes` names them

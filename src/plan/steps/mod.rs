@@ -177,11 +177,10 @@ impl<'a> Planner<'a, '_> {
         let op = |node: &Node| &computation[node.inst].op;
         let overwritten: Vec<Option<ArrayId>> = destinations.iter().map(|slice| writable.get(slice).copied()).collect();
         schedule(&mut graph, &overwritten, |node| self.effects.has(op(node)));
-        gather_waves(
-            &mut graph,
-            &overwritten,
-            |node| matches!(op(node), Op::Fusion(spec) if self.lowered[&**spec].is_small),
-        );
+        if self.flags.xla_gpu_experimental_share_launches {
+            let is_small = |node: &Node| matches!(op(node), Op::Fusion(spec) if self.lowered[&**spec].is_small);
+            gather_waves(&mut graph, &overwritten, is_small);
+        }
         split_exchanges(&mut graph);
         let has_exchange = graph.nodes.iter().any(|node| node.kind == NodeKind::ExchangeStart);
         if has_exchange && self.flags.xla_gpu_enable_latency_hiding_scheduler {
