@@ -159,6 +159,7 @@ impl<'a> Memory<'a> {
     }
 
     /// The window that holds an access. `first_thread` is the one whose local memory comes first in it.
+    #[inline(always)]
     fn window(&mut self, space: Space, address: u64, bytes: u64, first_thread: usize) -> Result<Window<'a>> {
         let tag = address >> TAG_SHIFT;
         let (space, base) = match WINDOWS.iter().find(|&&(_, known)| space == Space::Generic && known == tag) {
@@ -189,6 +190,7 @@ impl<'a> Memory<'a> {
     }
 
     /// Of regions that overlap, one that is writable is preferred.
+    #[inline(never)]
     fn search(&mut self, address: u64, bytes: u64) -> Result<Window<'a>> {
         let is_best = |region: &Window| region.holds(address, bytes) && region.is_writable == region.can_race;
         if !self.regions.get(self.last_region).is_some_and(is_best) {
@@ -213,6 +215,15 @@ impl<'a> Memory<'a> {
         let blame = |mask, error: anyhow::Error| anyhow!("thread {} {error}", access.first_thread + first_lane(mask));
         let window = self.window(access.space, addresses[first_lane(mask)], bytes, access.first_thread);
         let window = window.and_then(|window| self.permit(window, is_write)).map_err(|error| blame(mask, error))?;
+        // With no lane astray, as is usual, one pass tells so.
+        let (mut strays, last) = (0, window.bytes - bytes);
+        for address in addresses {
+            let offset = address.wrapping_sub(window.start);
+            strays |= (offset | last.wrapping_sub(offset)) & 1 << 63 | address & (bytes - 1);
+        }
+        if strays == 0 {
+            return Ok((window, mask));
+        }
         let group = mask & lanes_where(|lane| window.holds(addresses[lane], bytes));
         let misaligned = group & lanes_where(|lane| addresses[lane] & (bytes - 1) != 0);
         if misaligned != 0 {
@@ -221,6 +232,7 @@ impl<'a> Memory<'a> {
         Ok((window, group))
     }
 
+    #[inline(always)]
     fn permit(&mut self, window: Window<'a>, is_write: bool) -> Result<Window<'a>> {
         ensure!(window.is_writable || !is_write, "writes to {}, which is read-only", window.name);
         ensure!(!self.history.is_full(), "synchronises more often than the emulator can count in one launch");
@@ -238,9 +250,10 @@ impl<'a> Memory<'a> {
             if window.can_race {
                 self.check_loads(access, &window, group)?;
             }
-            // SAFETY: the window holds these bytes, and nothing writes them meanwhile.
-            lanes(group)
-                .for_each(|lane| take(lane, unsafe { slice::from_raw_parts(pointer(host(lane)), access.bytes) }));
+            for lane in (0..LANES).filter(|lane| group & 1 << lane != 0) {
+                // SAFETY: the window holds these bytes, and nothing writes them meanwhile.
+                take(lane, unsafe { slice::from_raw_parts(pointer(host(lane)), access.bytes) });
+            }
             left &= !group;
         }
         Ok(())
@@ -385,9 +398,11 @@ fn check_store(
     thread: usize,
 ) -> Result<(), Box<Race>> {
     let (cells, granule) = shadow.cells(host, new.len() as u64);
-    cells.iter_mut().enumerate().try_for_each(|(number, cell)| {
-        checker.write(cell, thread as u16, || old[number * granule..][..granule] == new[number * granule..][..granule])
-    })
+    for (number, cell) in cells.iter_mut().enumerate() {
+        checker
+            .write(cell, thread as u16, || old[number * granule..][..granule] == new[number * granule..][..granule])?;
+    }
+    Ok(())
 }
 
 /// Splits a range where the shadow's pages end, into offsets and lengths.

@@ -1,4 +1,7 @@
 //! A warp's registers. Each is one or two rows of 32 words, so that loops over the lanes vectorise.
+//!
+//! The loops are `for` loops in functions that are always inlined. An iterator's `fold` may stay a call, and would then
+//! lack the vector instructions of [`crate::kernel::Operation`].
 
 pub const LANES: usize = 32;
 
@@ -6,6 +9,7 @@ pub const LANES: usize = 32;
 pub type Mask = u32;
 pub const ALL_LANES: Mask = Mask::MAX;
 
+#[inline(always)]
 pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
     std::iter::from_fn(move || {
         let lane = (mask != 0).then(|| first_lane(mask));
@@ -14,13 +18,18 @@ pub fn lanes(mut mask: Mask) -> impl Iterator<Item = usize> {
     })
 }
 
+#[inline(always)]
 pub fn first_lane(mask: Mask) -> usize {
     mask.trailing_zeros() as usize % LANES
 }
 
 #[inline(always)]
 pub fn lanes_where(test: impl Fn(usize) -> bool) -> Mask {
-    (0..LANES).fold(0, |mask, lane| mask | Mask::from(test(lane)) << lane)
+    let mut mask = 0;
+    for lane in 0..LANES {
+        mask |= Mask::from(test(lane)) << lane;
+    }
+    mask
 }
 
 #[inline(always)]

@@ -30,22 +30,20 @@ pub fn vector(d: &mut Decoder) -> Result<(Type, usize)> {
     Ok((ty, count))
 }
 
-/// Calls a function whose constant parameter is the size of the access, so that its copies are single moves.
+/// Calls a function whose constant parameters are the size of the access in bytes and in words, so that its copies are
+/// single moves.
 macro_rules! with_size {
     ($bytes:expr, $function:ident $arguments:tt) => {
         match $bytes {
-            1 => $function::<1> $arguments,
-            2 => $function::<2> $arguments,
-            4 => $function::<4> $arguments,
-            8 => $function::<8> $arguments,
-            16 => $function::<16> $arguments,
-            _ => $function::<MAX_ACCESS_BYTES> $arguments,
+            1 => $function::<1, 1> $arguments,
+            2 => $function::<2, 1> $arguments,
+            4 => $function::<4, 1> $arguments,
+            8 => $function::<8, 2> $arguments,
+            16 => $function::<16, 4> $arguments,
+            _ => $function::<32, 8> $arguments,
         }
     };
 }
-
-/// The bytes of each lane's access, as rows of words.
-type Words = [[u32; LANES]; MAX_ACCESS_BYTES / 4];
 
 pub fn load(d: &mut Decoder) -> Result<()> {
     let (space, order, (ty, count), has_policy) = (d.space(), Order::decode(d, "acquire"), vector(d)?, cache_hints(d));
@@ -78,7 +76,7 @@ fn load_parameter(d: &mut Decoder, to: Register, start: usize, ty: Type) {
     });
 }
 
-fn emit_load<const BYTES: usize>(
+fn emit_load<const BYTES: usize, const WORDS: usize>(
     d: &mut Decoder,
     to: Vec<Register>,
     ty: Type,
@@ -87,7 +85,7 @@ fn emit_load<const BYTES: usize>(
     order: Option<Order>,
 ) {
     d.emit(move |warp, block, mask| {
-        let (addresses, words) = (address.get(&warp.registers), &mut Words::default()[..BYTES.div_ceil(4)]);
+        let (addresses, words) = (address.get(&warp.registers), &mut [[0u32; LANES]; WORDS]);
         let access = Access { semantics, ..warp.access(address.space, &addresses, BYTES, mask) };
         block.memory.load(&access, |lane, bytes| {
             for (row, bytes) in words.iter_mut().zip(bytes[..BYTES].chunks(4)) {
@@ -127,7 +125,7 @@ pub fn store(d: &mut Decoder) -> Result<()> {
     Ok(())
 }
 
-fn emit_store<const BYTES: usize>(
+fn emit_store<const BYTES: usize, const WORDS: usize>(
     d: &mut Decoder,
     from: Vec<Register>,
     ty: Type,
@@ -136,7 +134,7 @@ fn emit_store<const BYTES: usize>(
 ) {
     let semantics = if order.is_some() { Semantics::Strong } else { Semantics::Weak };
     d.emit(move |warp, block, mask| {
-        let (addresses, words) = (address.get(&warp.registers), &mut Words::default()[..BYTES.div_ceil(4)]);
+        let (addresses, words) = (address.get(&warp.registers), &mut [[0u32; LANES]; WORDS]);
         for (from, start) in from.iter().zip((0..).step_by(ty.bits as usize)) {
             let (row, low) = (&mut words[start / 32], warp.registers.row(from.low));
             *row = per_lane(|lane| row[lane] | (low[lane] & ty.truncate(u64::MAX) as u32) << (start % 32));

@@ -113,11 +113,17 @@ impl<'a> Checker<'a> {
         if self.semantics == Semantics::Strong {
             return Ok(());
         }
-        if cell.read != self.last_reads.0 {
-            let (union, replaces) = self.add_to(cell.read);
-            self.last_reads = (cell.read, union, replaces);
-        }
-        let (before, after, replaces) = self.last_reads;
+        let before = cell.read;
+        let (after, replaces) = match self.last_reads {
+            // Another lane has just been here.
+            (_, union, _) if before == union => (union, false),
+            (known, union, replaces) if before == known => (union, replaces),
+            _ => {
+                let (union, replaces) = self.add_to(before);
+                self.last_reads = (before, union, replaces);
+                (union, replaces)
+            }
+        };
         let flag = if self.semantics == Semantics::NonCoherent { NON_COHERENT } else { 0 };
         // No order excuses a write after another thread's non-coherent read, so such a reader is never replaced.
         cell.reader = if replaces && cell.reader & NON_COHERENT == 0 {

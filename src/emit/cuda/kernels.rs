@@ -98,7 +98,7 @@ fn lower_alignments(steps: &[Step], launches: &mut [CudaKernel]) -> Result<()> {
 }
 
 pub fn define(module: &Module, Entry { kernel, launch, overlap }: Entry) -> Result<()> {
-    // A GPU faults on a misaligned access, where the emulator's processor would not.
+    // A GPU faults on a misaligned access.
     for buffer in &kernel.buffers {
         if let Storage::Argument(number) = buffer.storage {
             ensure!(

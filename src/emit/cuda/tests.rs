@@ -11,6 +11,7 @@ use crate::plan::Program;
 use crate::plan::Routine;
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::Result;
+use regex_lite::Regex;
 
 const READ: Access = Access { written: false, may_alias: false };
 const WRITE: Access = Access { written: true, may_alias: false };
@@ -93,9 +94,11 @@ fn run(kernel: Kernel, input: &[f32]) -> Result<Vec<f32>> {
     emulate(&compile(&launching(kernel), input.len(), &[])?, input, &mut HostIo::default())
 }
 
+/// With `N` for the number of each line of PTX.
 fn fault(kernel: Kernel) -> String {
     let input = count_to(kernel.tasks as usize * kernel.threads as usize);
-    format!("{:#}", run(kernel, &input).unwrap_err())
+    let error = format!("{:#}", run(kernel, &input).unwrap_err());
+    Regex::new(r"line \d+").unwrap().replace_all(&error, "line N").into()
 }
 
 fn ptx(program: &Program) -> String {
@@ -223,7 +226,43 @@ fn a_missing_barrier_shows_whichever_warp_writes() {
     for source in [0, 95] {
         let expected = [[source as f32; 96], [source as f32 + 96.0; 96]].concat();
         assert_eq!(run(broadcast(source, true), &count_to(192)).unwrap(), expected);
-        assert!(run(broadcast(source, false), &count_to(192)).unwrap().iter().any(|value| value.is_nan()));
+        let error = fault(broadcast(source, false));
+        assert!(
+            error.contains("race: ") && error.contains(&format!("byte {} of shared memory", 4 * source)),
+            "{error}"
+        );
+    }
+}
+
+#[test]
+fn blocks_that_write_the_same_element_are_a_race() {
+    let clash = kernel(2, 8, |b, [input, output], position, thread| {
+        let value = b.load(input, &position);
+        b.store(output, &thread, value);
+    });
+    assert_eq!(
+        fault(clash),
+        "kernel k0_test, block 1, line N (st.global.b32): \
+        race: thread 0 writes byte 0 of argument 1, which thread 0 of block 0 wrote, in the same launch"
+    );
+}
+
+/// LLVM gives `.ftz` to the f16 arithmetic of a function that flushes f32.
+#[test]
+fn flushing_that_is_planted_in_the_ptx_loses_an_f16_denormal() {
+    let through_f16 = map(1, |b, x| {
+        let half = b.cast(Cast::Signed, x, Prim::F16);
+        b.cast(Cast::Signed, half, Prim::F32)
+    });
+    let (shipped, denormal) = (compile(&launching(through_f16), 1, &[]).unwrap(), 2f32.powi(-20));
+    let widening = Regex::new(r"cvt\.f32\.f16 (\S+), (\S+);").unwrap();
+    for (planted, expected) in [("mul.rn.f16", denormal), ("mul.rn.ftz.f16", 0.0)] {
+        let mut files = shipped.files.clone();
+        let ptx = files.get_mut("m.sm_80.ptx").unwrap();
+        let times_one = format!("{{ .reg .b16 one; mov.b16 one, 0x3c00; {planted} $2, $2, one; }} $0");
+        *ptx = widening.replace(str::from_utf8(ptx).unwrap(), times_one).into_owned().into();
+        let artifact = Artifact::new(shipped.manifest.clone(), files);
+        assert_eq!(emulate(&artifact, &[denormal], &mut HostIo::default()).unwrap(), [expected]);
     }
 }
 
@@ -248,9 +287,9 @@ fn threads_that_miss_a_barrier_or_shuffle_are_an_error() {
     let barrier_for = |limit| kernel(1, 64, |b, _, _, thread| when_below(b, &thread, limit, Builder::barrier));
     assert_eq!(
         fault(barrier_for(32)),
-        "kernel k0_test, block 0: threads diverge: warp 0 waits at barrier 0, but warp 1 has finished"
+        "kernel k0_test, block 0: deadlock: thread 0 waits at line N (bar.sync), but thread 32 has finished"
     );
-    assert!(fault(barrier_for(5)).ends_with("thread 0 waits at barrier 0, but thread 5 has finished"));
+    assert!(fault(barrier_for(5)).ends_with("thread 0 waits at line N (bar.sync), but thread 5 has finished"));
     let shuffle_for = |threads, limit| {
         kernel(1, threads, |b, [input, output], position, thread| {
             let value = b.load(input, &position);
@@ -260,9 +299,12 @@ fn threads_that_miss_a_barrier_or_shuffle_are_an_error() {
             })
         })
     };
-    assert!(fault(shuffle_for(32, 16)).ends_with("thread 0 waits at shuffle 0, but thread 16 has finished"));
     assert!(
-        fault(shuffle_for(40, 40)).ends_with("warp 1 waits at shuffle 0, which needs a whole warp, but has 8 threads")
+        fault(shuffle_for(32, 16))
+            .ends_with("thread 0 waits at line N (shfl.sync.bfly.b32), but thread 16 has finished")
+    );
+    assert!(
+        fault(shuffle_for(40, 40)).ends_with("(shfl.sync.bfly.b32): it needs a whole warp, but warp 1 has 8 threads")
     );
 }
 
@@ -272,14 +314,20 @@ fn an_access_out_of_bounds_is_an_error() {
         let value = b.load(input, &position);
         b.store(output, &(position + 1), value);
     });
-    assert_eq!(fault(shifted), "kernel k0_test, block 1: thread 7 goes outside the bounds of argument 1");
+    assert_eq!(
+        fault(shifted),
+        "kernel k0_test, block 1, line N (st.global.b32): thread 7 goes outside the bounds of argument 1"
+    );
     let shifted = kernel(1, 8, |b, [_, output], position, thread| {
         let shared = b.local(Prim::F32, 8);
         b.barrier();
         let value = b.load(shared, &(thread - 1));
         b.store(output, &position, value);
     });
-    assert_eq!(fault(shifted), "kernel k0_test, block 0: thread 0 goes outside the bounds of shared memory");
+    assert_eq!(
+        fault(shifted),
+        "kernel k0_test, block 0, line N (ld.shared.b32): thread 0 goes outside the bounds of shared memory"
+    );
 }
 
 #[test]

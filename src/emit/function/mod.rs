@@ -6,7 +6,7 @@ mod hopper;
 mod inlined;
 mod nodes;
 
-pub use gpu::{Conversion, SHARED_MEMORY, shared_memory_symbol};
+use gpu::Conversion;
 
 use crate::kernel::{Block, BufferId, Call, Kernel, Loop, Node, Prim, Statement, Storage, Type, Value};
 use addresses::Streams;

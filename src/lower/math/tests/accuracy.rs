@@ -184,9 +184,7 @@ fn check_at<const N: usize>(
 fn reduce_the_hardest_angles(machine: Machine) {
     let nearest =
         [libm::ldexp(16367173.0, 72), libm::ldexp(6381956970095103.0, 797), 45.553093477052, 321307.9594422229];
-    // In the emulator f64 is the C library's, and glibc loses digits at the hardest angle.
-    let is_ours = |&ty: &ElementType| ty == ElementType::F32 || machine != Machine::EmulatedGpu;
-    for ty in [ElementType::F32, ElementType::F64].into_iter().filter(is_ours) {
+    for ty in [ElementType::F32, ElementType::F64] {
         let mut rng = fastrand::Rng::with_seed(5);
         let exponents = (0..=ty.float_format().unwrap().bias).flat_map(|exponent| [exponent, exponent, -1]);
         let sizes = exponents.map(|exponent| libm::ldexp(1.0 + rng.f64(), exponent)).chain(nearest);
@@ -210,11 +208,8 @@ fn give_exact_f64_powers_and_roots(machine: Machine) {
     check_at(machine, ty, &power, &points, |[base, n]| base.powi(n as i32), 0.0);
     let numbers = || (1..2000).map(|n| f64::from(n * 37));
     check_at(machine, ty, &power, &Vec::from_iter(numbers().map(|n| [n * n, 0.5])), |[x, _]| x.sqrt(), 0.0);
-    // The C library, which stands in for libdevice, makes no such promise.
-    if machine != Machine::EmulatedGpu {
-        let cubes = Vec::from_iter(numbers().map(|n| [n.powi(3)]));
-        check_at(machine, ty, &Op::Unary(UnaryOp::Cbrt), &cubes, |[x]| libm::cbrt(x).round(), 0.0);
-    }
+    let cubes = Vec::from_iter(numbers().map(|n| [n.powi(3)]));
+    check_at(machine, ty, &Op::Unary(UnaryOp::Cbrt), &cubes, |[x]| libm::cbrt(x).round(), 0.0);
 }
 
 /// Near the ends of the range, the exponent magnifies the logarithm's error 700 times.
