@@ -63,6 +63,9 @@ declare_flags! {
         Stable xla_gpu_collective_permute_decomposer_threshold: i64 = i64::MAX;
         /// Allow collective-permutes to be decomposed
         Experimental xla_gpu_enable_pipelined_p2p: bool = false;
+        /// Reduce across devices in the order of each group, and not in NCCL's or MPI's own, so that every transport
+        /// gives the same bits
+        Experimental xla_gpu_deterministic_ops: bool = false;
         /// Overlap collectives with computation
         Stable xla_gpu_enable_latency_hiding_scheduler: bool = false;
         /// Defer a loop's all-reduces to its next iteration

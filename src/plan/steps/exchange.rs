@@ -37,7 +37,7 @@ impl Planner<'_, '_> {
             ExchangeKind::Receive => inst.shape.arrays(),
             _ => inst.operands[..sent.len()].iter().map(|&operand| computation.array(operand)).collect(),
         };
-        let reduction = reduction(spec, arrays[0].ty);
+        let reduction = reduction(spec, arrays[0].ty).filter(|_| !self.flags.xla_gpu_deterministic_ops);
         let (route, is_split) = (route(spec), spec.kind == ExchangeKind::Parts);
         let part_count = |shape: &ArrayShape| if is_split { shape.dims[0] as u64 } else { 1 };
         let table_bytes = (node.reads.len() + node.writes.len()) * size_of::<u64>();

@@ -159,8 +159,14 @@ impl Clique {
 
     /// Stops the work of every member, since one's kernels would wait for another's.
     pub fn abort(&mut self) {
-        self.is_aborted = true;
+        if std::mem::replace(&mut self.is_aborted, true) || !self.has_joined {
+            return;
+        }
         self.close(|nccl| nccl.comm_abort);
+        // What is left on the streams must end before its memory is used again.
+        for Member { gpu, .. } in self.members.values() {
+            warn_of(gpu.context.enter().and_then(|()| gpu.collective_stream()?.synchronize()));
+        }
     }
 
     fn close(&mut self, function: fn(&Nccl) -> unsafe extern "C" fn(Comm) -> Status) {
