@@ -32,6 +32,8 @@ ENTRY e {
 }";
 const INPUT: &str = "--input=f32[3] {3, 1, -1}";
 const EXPECT: &str = "--expect=f32[3] {25, 10, -4}";
+/// Without this, a small loop becomes a kernel, and the host has nothing to follow.
+const APART: &str = "--xla_gpu_experimental_share_launches=false";
 
 const TANGENT: &str = "HloModule m\nENTRY e {\n x = f64[2] parameter(0)\n ROOT y = f64[2] tan(x)\n}";
 
@@ -232,7 +234,7 @@ fn the_driver_gets_the_best_cubin_or_else_the_ptx() {
 
 #[test]
 fn every_failure_of_the_driver_is_reported() {
-    let sandbox = with_mock_driver(DOUBLING, &[]);
+    let sandbox = with_mock_driver(DOUBLING, &[APART]);
     for (failure, status, message) in [
         ("cuInit=100", 3, "no usable GPU: CUDA_ERROR_NO_DEVICE (as planned)"),
         ("cuDevicePrimaryCtxRetain=46", 3, "wait for the process that holds the GPU"),
@@ -284,7 +286,7 @@ ENTRY e {
 
 #[test]
 fn a_counted_loop_replays_a_graph_and_never_waits() {
-    let sandbox = with_mock_driver(COUNTED, &[]);
+    let sandbox = with_mock_driver(COUNTED, &[APART]);
     sandbox.xla_aot(&["run", "m.hlo", "--interpret", "--output=expected.npz"]).succeeds();
     let run = |failure| on_mock(&sandbox, &["run", "m.aot", "--expect=expected.npz"], &[("MOCK_FAIL", failure)]);
     let (outcome, log) = run("");

@@ -13,17 +13,16 @@ use xla_aot::{Artifact, ElementType, Shape};
 const BINARY: &str = env!("CARGO_BIN_EXE_xla-aot");
 /// The one that `cuda_runner.c` gives.
 const SEED: u64 = 0x12_3456_789a;
+/// Without this, a small loop or branch becomes a kernel, and the host has nothing to follow.
+const APART: &str = "--xla_gpu_experimental_share_launches=false";
 
-/// Doubles `x` until its first element reaches 20, then adds a constant. The loop has many copies of each element, as a
-/// small one would become a kernel.
+/// Doubles `x` until its first element reaches 20, then adds a constant.
 const DOUBLING: &str = "HloModule doubling
-is_small { x = f32[3,40000] parameter(0)  head = f32[1,1] slice(x), slice={[0:1], [0:1]}  first = f32[] reshape(head)
+is_small { x = f32[3] parameter(0)  head = f32[1] slice(x), slice={[0:1]}  first = f32[] reshape(head)
   limit = f32[] constant(20)  ROOT small = pred[] compare(first, limit), direction=LT }
-double { x = f32[3,40000] parameter(0)  ROOT doubled = f32[3,40000] add(x, x) }
-ENTRY e { x = f32[3] parameter(0)  copies = f32[3,40000] broadcast(x), dimensions={0}
-  large = f32[3,40000] while(copies), condition=is_small, body=double
-  column = f32[3,1] slice(large), slice={[0:3], [39999:40000]}  last = f32[3] reshape(column)
-  offsets = f32[3] constant({1, 2, 4})  ROOT sum = f32[3] add(last, offsets) }";
+double { x = f32[3] parameter(0)  ROOT doubled = f32[3] add(x, x) }
+ENTRY e { x = f32[3] parameter(0)  large = f32[3] while(x), condition=is_small, body=double
+  offsets = f32[3] constant({1, 2, 4})  ROOT sum = f32[3] add(large, offsets) }";
 
 const STEP: &str = "HloModule step, input_output_alias={ {}: (0, {}, may-alias) }
 ENTRY e { sum = f32[4] parameter(0)  x = f32[4] parameter(1)  offsets = f32[4] constant({1, 2, 3, 4})
@@ -32,22 +31,23 @@ ENTRY e { sum = f32[4] parameter(0)  x = f32[4] parameter(1)  offsets = f32[4] c
 /// Takes each of three branches in turn, and then the last for numbers that name none. It also hands back its
 /// parameter, an array with no elements and a constant.
 const BRANCHING: &str = "HloModule branching
-turn { x = f32[120000] parameter(0)  ROOT y = f32[120000] reverse(x), dimensions={0} }
-square { x = f32[120000] parameter(0)  ROOT y = f32[120000] multiply(x, x) }
-negate { x = f32[120000] parameter(0)  ROOT y = f32[120000] negate(x) }
-is_early { state = (s32[], f32[120000]) parameter(0)  i = s32[] get-tuple-element(state), index=0
+turn { x = f32[40] parameter(0)  ROOT y = f32[40] reverse(x), dimensions={0} }
+square { x = f32[40] parameter(0)  ROOT y = f32[40] multiply(x, x) }
+negate { x = f32[40] parameter(0)  ROOT y = f32[40] negate(x) }
+is_early { state = (s32[], f32[40]) parameter(0)  i = s32[] get-tuple-element(state), index=0
   limit = s32[] constant(5)  ROOT early = pred[] compare(i, limit), direction=LT }
-step { state = (s32[], f32[120000]) parameter(0)  i = s32[] get-tuple-element(state), index=0
-  x = f32[120000] get-tuple-element(state), index=1  one = s32[] constant(1)  j = s32[] add(i, one)
-  y = f32[120000] conditional(i, x, x, x), branch_computations={turn, square, negate}
-  ROOT next = (s32[], f32[120000]) tuple(j, y) }
-ENTRY e { x = f32[120000] parameter(0)  none = f32[0] parameter(1)  start = s32[] constant(-1)
-  first = (s32[], f32[120000]) tuple(start, x)  last = (s32[], f32[120000]) while(first), condition=is_early, body=step
-  y = f32[120000] get-tuple-element(last), index=1  few = f32[3] constant({1, 2, 4})
-  ROOT all = (f32[120000], f32[120000], f32[0], f32[3]) tuple(y, x, none, few) }";
+step { state = (s32[], f32[40]) parameter(0)  i = s32[] get-tuple-element(state), index=0
+  x = f32[40] get-tuple-element(state), index=1  one = s32[] constant(1)  j = s32[] add(i, one)
+  y = f32[40] conditional(i, x, x, x), branch_computations={turn, square, negate}
+  ROOT next = (s32[], f32[40]) tuple(j, y) }
+ENTRY e { x = f32[40] parameter(0)  none = f32[0] parameter(1)  start = s32[] constant(-1)
+  first = (s32[], f32[40]) tuple(start, x)  last = (s32[], f32[40]) while(first), condition=is_early, body=step
+  y = f32[40] get-tuple-element(last), index=1  few = f32[3] constant({1, 2, 4})
+  ROOT all = (f32[40], f32[40], f32[0], f32[3]) tuple(y, x, none, few) }";
 
 const NOISE: &str = "HloModule noise
-ENTRY e { low = f32[] constant(0)  high = f32[] constant(1)  ROOT drawn = f32[5] rng(low, high), distribution=rng_uniform }";
+ENTRY e { low = f32[] constant(0)  high = f32[] constant(1)
+  ROOT drawn = f32[5] rng(low, high), distribution=rng_uniform }";
 
 const FEED: &str = "HloModule feed
 ENTRY e { x = s32[1,3] parameter(0)  start = token[] after-all()  fed = (s32[1,3], token[]) infeed(start)
@@ -166,7 +166,8 @@ impl<'a> Case<'a> {
         let sizes = if sizes.is_empty() { String::new() } else { format!("&({prefix}_sizes){{{listed}}}, ") };
         let (arg_bytes, result_bytes) = (lengths(&parameters), lengths(&results));
         let macros = format!(
-            "#define RUN(...) {prefix}_run({sizes}__VA_ARGS__)\n#define ARG_BYTES {arg_bytes}\n#define RESULT_BYTES {result_bytes}\n"
+            "#define RUN(...) {prefix}_run({sizes}__VA_ARGS__)\n\
+            #define ARG_BYTES {arg_bytes}\n#define RESULT_BYTES {result_bytes}\n"
         );
         fs::write(sandbox.path("case.h"), macros).unwrap();
         link(sandbox, &["cc", "-std=c99"], "cuda_runner.c", &["m"]);
@@ -217,10 +218,10 @@ const INTERPRETED: &[&str] = &["m.hlo", "--interpret"];
 
 #[test]
 fn loops_and_branches_wait_only_for_their_choices() {
-    let calls = Case::new(&with_models(&[("m", DOUBLING)], &[]), None, &[]).check("80", INTERPRETED);
+    let calls = Case::new(&with_models(&[("m", DOUBLING)], &[APART]), None, &[]).check("80", INTERPRETED);
     // From 0.25 to 32, and then the program's own wait.
     assert_eq!([count(&calls, "download 1 bytes"), count(&calls, "wait")], [8, 9], "{calls:#?}");
-    let calls = Case::new(&with_models(&[("m", BRANCHING)], &[]), None, &[]).check("80", INTERPRETED);
+    let calls = Case::new(&with_models(&[("m", BRANCHING)], &[APART]), None, &[]).check("80", INTERPRETED);
     assert_eq!([count(&calls, "download 4 bytes"), count(&calls, "wait")], [6, 7], "{calls:#?}");
 }
 
@@ -231,8 +232,6 @@ fn a_donated_parameter_is_copied_unless_it_is_the_result() {
     // `run` would pass the parameter as the result.
     let (object, _) = case.check_results("80", INTERPRETED);
     assert_eq!(count(&calls(&object.trace), "copy 1 x 16 bytes from array1+0"), 1);
-    let printed = case.run_object(&[("MOCK_FAIL", "cuMemcpyDtoDAsync_v2=1")]).outcome.succeeds();
-    assert!(printed.starts_with("15: cannot copy within the GPU"), "{printed}");
 }
 
 #[test]
@@ -257,7 +256,8 @@ fn each_gpu_gets_the_build_and_the_code_that_run_chooses() {
     assert_eq!((refused.outcome.succeeds().as_str(), refused.log.as_str()), ("", "ptx 90\nleaked 0\n"));
     assert_eq!(
         case.run_object(&[("MOCK_CAPABILITY", "75")]).outcome.succeeds(),
-        "13: the kernels are compiled for sm_80, sm_86, sm_90a, which Mock GPU 0 cannot run; compile with --arch=sm_75\n"
+        "13: the kernels are compiled for sm_80, sm_86, sm_90a, which Mock GPU 0 cannot run; \
+        compile with --arch=sm_75\n"
     );
 }
 
@@ -275,6 +275,25 @@ fn hopper_kernels_get_their_tensor_maps() {
         let printed = case.run_object(&[("MOCK_CAPABILITY", "90"), ("MOCK_FAIL", "cuTensorMapEncodeTiled=1")]);
         assert!(printed.outcome.succeeds().starts_with("15: cannot encode a tensor map of kernel k"));
     }
+}
+
+#[test]
+fn each_kernel_is_found_in_its_part() {
+    // Chains of different lengths, which give more PTX than one part holds.
+    let chain = |number: usize| {
+        let (shape, length) = (format!("f32[{}]", 3 + number), 100 + number);
+        let links = (0..length).map(|at| format!("x{number}.{} = {shape} tanh(x{number}.{at})\n", at + 1));
+        let text = format!("x{number}.0 = {shape} parameter({number})\n{}", String::from_iter(links));
+        (text, format!("x{number}.{length}"))
+    };
+    let (chains, ends): (String, Vec<_>) = (0..10).map(chain).unzip();
+    let module = format!("HloModule m\nENTRY e {{\n{chains}ROOT all = tuple({}) }}", ends.join(", "));
+    let sandbox = with_models(&[("m", &module)], &[APART]);
+    let case = Case::new(&sandbox, None, &[]);
+    case.check("80", INTERPRETED);
+    assert!(fs::read_to_string(sandbox.path("log")).unwrap().starts_with("cubin 80\ncubin 80\n"));
+    // The PTX is one module.
+    case.check("90", INTERPRETED);
 }
 
 #[test]
@@ -312,7 +331,7 @@ fn entries_with_ranges_pad_their_arrays() {
 
 #[test]
 fn every_failure_of_the_driver_reaches_the_caller() {
-    let sandbox = with_models(&[("m", BRANCHING)], &[]);
+    let sandbox = with_models(&[("m", BRANCHING)], &[APART]);
     let case = Case::new(&sandbox, None, &[]);
     for (failure, message) in [
         ("cuInit=100", "13: cannot find a usable GPU: CUDA_ERROR_NO_DEVICE (as planned)\n"),
@@ -331,6 +350,7 @@ fn every_failure_of_the_driver_reaches_the_caller() {
         ("cuStreamIsCapturing=906", "15: cannot query the stream"),
         ("cuMemcpyHtoDAsync_v2=1", "15: cannot copy to the GPU"),
         ("cuStreamSynchronize=700", "15: cannot finish the GPU's work: CUDA_ERROR_ILLEGAL_ADDRESS"),
+        ("cuMemcpyDtoDAsync_v2=1", "15: cannot copy within the GPU"),
         ("cuLaunchKernelEx=701", "15: cannot launch kernel k"),
         ("cuMemcpyDtoHAsync_v2=700", "15: cannot copy from the GPU"),
         ("cuCtxSynchronize=719", "15: cannot finish the GPU's work"),
@@ -362,7 +382,7 @@ fn products_go_to_cublas_as_in_run() {
 
 #[test]
 fn two_models_run_in_c_and_cxx_on_streams_in_graphs_and_on_two_gpus() {
-    let sandbox = with_models(&[("step", STEP), ("doubling", DOUBLING)], &["--arch=sm_80,sm_90"]);
+    let sandbox = with_models(&[("step", STEP), ("doubling", DOUBLING)], &[APART, "--arch=sm_80,sm_90"]);
     for compiler in [&["cc", "-std=c99"][..], &["c++", "-std=c++11", "-x", "c++"]] {
         link(&sandbox, compiler, "cuda_calls.c", &["step", "doubling"]);
         let mut program = sandbox.command("./program");

@@ -126,14 +126,16 @@ export! {
         let Module { ptx, symbols } = context.modules.get(&module).ok_or(CUDA_ERROR_INVALID_HANDLE)?;
         require(symbols.as_ref().is_none_or(|symbols| symbols.contains(&symbol)), CUDA_ERROR_NOT_FOUND)?;
         let parameter_sizes = ptx.parameter_sizes(&symbol).map_err(|_| CUDA_ERROR_NOT_FOUND)?;
-        context.functions.insert(handle, Function { symbol, module, ptx: ptx.clone(), parameter_sizes, shared_bytes: 0 });
+        let found = Function { symbol, module, ptx: ptx.clone(), parameter_sizes, shared_bytes: 0 };
+        context.functions.insert(handle, found);
         give(function, handle)
     }
 
     fn cuFuncSetAttribute(function: Handle, attribute: CUfunction_attribute, value: u32) {
         let mut driver = driver();
         let context = driver.current()?;
-        valid(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES && value <= most_shared_bytes(context.capability))?;
+        valid(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)?;
+        valid(value <= most_shared_bytes(context.capability))?;
         let function = context.functions.get_mut(&function).ok_or(CUDA_ERROR_INVALID_HANDLE)?;
         function.shared_bytes = value;
         trace(format_args!("allow {} {value} bytes of shared memory", function.symbol));

@@ -1,11 +1,12 @@
 //! The host program: which kernels run, in what order, on which memory.
 //!
 //! For the CPU it is compiled into the object. For CUDA it is kept in the manifest, and the runtime follows it.
+//! A CUDA object has it as tables too.
 //!
-//! On a GPU, `Launch`, `Matmul`, `Copy` and `Repeat` are only queued. The other steps make the host wait for the GPU: a
-//! `While` on each trip, and an exchange at its end. Three or more queued launches in a row are recorded as a CUDA
-//! graph the second time that they are reached. A `Repeat` of up to 2048 launches is one graph; a longer one replays
-//! its body.
+//! On a GPU, `Launch`, `Matmul`, `Copy`, `Repeat`, `Seed` and `DeviceNumber` are only queued. The other steps make the
+//! host wait for the GPU: a `While` on each trip, and an exchange at its end. Three or more queued launches in a row
+//! are recorded as a CUDA graph the second time that they are reached. A `Repeat` of up to 2048 launches is one graph;
+//! a longer one replays its body.
 
 mod host_call;
 

@@ -22,8 +22,8 @@ struct job {
 
 static struct job new_job(void) {
   static const float zeros[4] = {0}, tens[4] = {10, 10, 10, 10};
-  void *sum = new_array(zeros, sizeof zeros);
-  struct job job = {{sum, new_array(tens, sizeof tens)}, {sum}, new_array(NULL, step_SCRATCH_BYTES), XLA_AOT_DEFAULT_OPTIONS};
+  void *sum = new_array(zeros, sizeof zeros), *scratch = new_array(NULL, step_SCRATCH_BYTES);
+  struct job job = {{sum, new_array(tens, sizeof tens)}, {sum}, scratch, XLA_AOT_DEFAULT_OPTIONS};
   job.options.stream = new_stream();
   return job;
 }

@@ -16,11 +16,14 @@ static int give(void *context, const xla_aot_transfer *transfer, void *data) {
 
 static int show(void *context, const xla_aot_transfer *transfer, const void *data) {
   const int32_t *sums = data;
-  printf("%s[%d,%d]: %d %d %d\n", transfer->type, (int)transfer->dims[0], (int)transfer->dims[1], sums[0], sums[1], sums[2]);
+  printf("%s[%d,%d]: %d %d %d\n", transfer->type, (int)transfer->dims[0], (int)transfer->dims[1],
+         sums[0], sums[1], sums[2]);
   return !context;
 }
 
-static int refuse(void *context, const xla_aot_transfer *transfer, void *data) { return context && transfer && data ? -7 : 0; }
+static int refuse(void *context, const xla_aot_transfer *transfer, void *data) {
+  return context && transfer && data ? -7 : 0;
+}
 
 static int serve(void *context, const xla_aot_callback *callback) {
   if (strcmp(callback->kind, "io_callback") != 0) return XLA_AOT_ERROR_CALLBACK;

@@ -1,6 +1,7 @@
 // Runs an entry of the model m once, on a stream of its own, from the files arg0... to result0...
 //
-// case.h defines RUN, which calls the entry, and ARG_BYTES and RESULT_BYTES, which list a length and a comma for each array.
+// case.h defines RUN, which calls the entry, and ARG_BYTES and RESULT_BYTES, which list a length and a comma for
+// each array.
 
 #include "case.h"
 #include "cuda.h"

@@ -1,7 +1,7 @@
 // What the support code of both targets starts from.
 //
-// That code includes no header of the C library, so that clang compiles it for any triple without that system's headers.
-// The compiler learns from each layout.c where the members of the structs lie.
+// That code includes no header of the C library, so that clang compiles it for any triple without that system's
+// headers. The compiler learns from each layout.c where the members of the structs lie.
 
 #pragma once
 

@@ -43,8 +43,8 @@ INTERNAL int xla_aot_run_routine(struct call *call, const struct entry *entry, c
 }
 
 // The generated function of each entry passes its own arguments on. `sizes` is null unless it has ranges.
-INTERNAL int xla_aot_enter(const struct entry *entry, const int64_t *sizes, const void *const *args, void *const *results,
-                           void *scratch, const xla_aot_options *options) {
+INTERNAL int xla_aot_enter(const struct entry *entry, const int64_t *sizes, const void *const *args,
+                           void *const *results, void *scratch, const xla_aot_options *options) {
   struct call call = {.args = args, .results = results, .scratch = (uintptr_t)scratch};
   if (options && options->size < sizeof options->size) {
     return xla_aot_fail(&call, XLA_AOT_ERROR_OPTIONS, "options->size is not set");
@@ -55,7 +55,8 @@ INTERNAL int xla_aot_enter(const struct entry *entry, const int64_t *sizes, cons
     return xla_aot_fail(&call, XLA_AOT_ERROR_DEVICE, "options->device is not 0; the current context chooses the GPU");
   }
   if (!scratch || call.scratch % XLA_AOT_SCRATCH_ALIGNMENT) {
-    return xla_aot_fail(&call, XLA_AOT_ERROR_SCRATCH, "scratch is null, or not aligned to %d bytes", XLA_AOT_SCRATCH_ALIGNMENT);
+    return xla_aot_fail(&call, XLA_AOT_ERROR_SCRATCH, "scratch is null, or not aligned to %d bytes",
+                        XLA_AOT_SCRATCH_ALIGNMENT);
   }
   if (check_aligned(&call, "args", args, entry->parameter_count) ||
       check_aligned(&call, "results", (const void *const *)results, entry->result_count)) {

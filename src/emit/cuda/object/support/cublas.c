@@ -64,7 +64,9 @@ static int describe(const struct product *product, struct plan *plan) {
   for (int at = 0; at < 3; at++) {
     const struct matrix *matrix = &product->matrices[at];
     // CUBLAS_OP_N is 0 and CUBLAS_OP_T is 1.
-    if (at < 2) SET(cublasLtMatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_TRANSA + at, matrix->is_transposed);
+    if (at < 2) {
+      SET(cublasLtMatmulDescSetAttribute, plan->operation, CUBLASLT_MATMUL_DESC_TRANSA + at, matrix->is_transposed);
+    }
     void **layout = &plan->layouts[at];
     TRY(lt.cublasLtMatrixLayoutCreate(layout, matrix->type, matrix->rows, matrix->columns, matrix->leading));
     SET(cublasLtMatrixLayoutSetAttribute, *layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, product->batches);
@@ -85,8 +87,8 @@ static int choose_algorithm(void *handle, const struct product *product, struct 
   }
   void **layouts = plan->layouts;
   int count = 0;
-  TRY(lt.cublasLtMatmulAlgoGetHeuristic(handle, plan->operation, layouts[0], layouts[1], layouts[2], layouts[2], preference,
-                                        1, &plan->best, &count));
+  TRY(lt.cublasLtMatmulAlgoGetHeuristic(handle, plan->operation, layouts[0], layouts[1], layouts[2], layouts[2],
+                                        preference, 1, &plan->best, &count));
   return count ? plan->best.status : CUBLAS_STATUS_NOT_SUPPORTED;
 }
 
@@ -145,7 +147,8 @@ INTERNAL int xla_aot_multiply(struct call *call, const struct step *step) {
   void *starts[3], *const *layouts = plan->layouts;
   for (int at = 0; at < 3; at++) {
     const struct matrix *matrix = &product->matrices[at];
-    starts[at] = (void *)(uintptr_t)(address(call, step->locations[at]) + matrix->offset + matrix->trip_stride * call->trip);
+    uint64_t offset = matrix->offset + matrix->trip_stride * call->trip;
+    starts[at] = (void *)(uintptr_t)(address(call, step->locations[at]) + offset);
   }
   uint64_t alignment = xla_aot_model.workspace_alignment;
   uint64_t workspace = (call->scratch + xla_aot_model.planned_bytes + alignment - 1) / alignment * alignment;

@@ -76,7 +76,9 @@ INTERNAL int xla_aot_dispatch(struct call *call, const struct entry *entry, cons
     if (fit == OUT_OF_BOUNDS) return xla_aot_fail(call, XLA_AOT_ERROR_SIZES, "%s", wrong_sizes);
     const void **place = array->is_result ? (const void **)&results[array->index] : &args[array->index];
     // Null is left to be refused, unless the array is empty.
-    if (fit == SHORT && (*place || !product(dims, 0, array->rank))) *place = (void *)(uintptr_t)(call->scratch + array->offset);
+    if (fit == SHORT && (*place || !product(dims, 0, array->rank))) {
+      *place = (void *)(uintptr_t)(call->scratch + array->offset);
+    }
   }
   const struct routine *routine = variant->routine;
   if (xla_aot_check_present(call, entry, routine) || xla_aot_find_instance(call)) return call->error;

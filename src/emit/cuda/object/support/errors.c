@@ -32,7 +32,9 @@ int xla_aot_check(struct call *call, int status, const char *action, ...) {
     return xla_aot_fail(call, XLA_AOT_ERROR_DRIVER, "cannot %s: status %d", failed, status);
   }
   int is_old = status == CUDA_ERROR_UNSUPPORTED_PTX_VERSION || status == CUDA_ERROR_JIT_COMPILER_NOT_FOUND;
-  int error = is_old ? XLA_AOT_ERROR_GPU : status == CUDA_ERROR_OUT_OF_MEMORY ? XLA_AOT_ERROR_MEMORY : XLA_AOT_ERROR_DRIVER;
+  int error = is_old                               ? XLA_AOT_ERROR_GPU
+              : status == CUDA_ERROR_OUT_OF_MEMORY ? XLA_AOT_ERROR_MEMORY
+                                                   : XLA_AOT_ERROR_DRIVER;
   const char *advice = is_old ? "; install NVIDIA's driver 580 or later in full" : "";
   return xla_aot_fail(call, error, "cannot %s: %s (%s)%s", failed, name, text, advice);
 }

@@ -40,7 +40,9 @@ INTERNAL int xla_aot_send(struct call *call, const struct step *step) {
 
 static int unserved(struct call *call, const struct host_call *site) {
   if (!site->unserved) return 0;
-  if (call->options.custom_call_failed) call->options.custom_call_failed(call->options.context, site->name, site->unserved);
+  if (call->options.custom_call_failed) {
+    call->options.custom_call_failed(call->options.context, site->name, site->unserved);
+  }
   return xla_aot_fail(call, XLA_AOT_ERROR_CALLBACK, "%s", site->unserved);
 }
 

@@ -68,7 +68,8 @@ static int find_kernels(struct call *call, struct instance *instance) {
   if (!(instance->functions = xla_aot_allocate_zeros(call, build->kernel_count * sizeof(void *)))) return call->error;
   for (size_t at = 0; at < build->kernel_count; at++) {
     const struct kernel *kernel = &build->kernels[at];
-    void *module = instance->modules[instance->module_count > 1 ? kernel->part : 0], **function = &instance->functions[at];
+    void *module = instance->modules[instance->module_count > 1 ? kernel->part : 0];
+    void **function = &instance->functions[at];
     int status = cu.cuModuleGetFunction(function, module, kernel->symbol);
     if (status) return xla_aot_check(call, status, "find kernel %s", kernel->symbol);
     // Unless it asks, a kernel may have only 48 KB.
@@ -84,9 +85,11 @@ static int upload_constants(struct call *call, struct instance *instance) {
   uint64_t constants;
   void *stream;
   if (!bytes) return 0;
-  if (xla_aot_check(call, cu.cuMemAlloc_v2(&constants, bytes), "allocate %zu bytes on the GPU", bytes)) return call->error;
+  int status = cu.cuMemAlloc_v2(&constants, bytes);
+  if (status) return xla_aot_check(call, status, "allocate %zu bytes on the GPU", bytes);
   instance->constants = constants;
-  if (xla_aot_check(call, cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING), "create a stream on the GPU")) return call->error;
+  status = cu.cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING);
+  if (status) return xla_aot_check(call, status, "create a stream on the GPU");
   xla_aot_upload(call, constants, instance->build->constants, bytes, stream);
   xla_aot_check(call, cu.cuStreamDestroy_v2(stream), "destroy a stream on the GPU");
   return call->error;
@@ -107,8 +110,9 @@ static int load(struct call *call, struct instance *instance) {
   // While any stream is being captured, the driver otherwise refuses to allocate, and spoils the capture.
   int mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   if (xla_aot_check(call, cu.cuThreadExchangeStreamCaptureMode(&mode), "set the mode of capture")) return call->error;
-  instance->is_loaded = !(choose_code(call, instance) || find_kernels(call, instance) || upload_constants(call, instance) ||
-                          (instance->build->library && instance->build->library->load(call, instance)));
+  instance->is_loaded =
+      !(choose_code(call, instance) || find_kernels(call, instance) || upload_constants(call, instance) ||
+        (instance->build->library && instance->build->library->load(call, instance)));
   if (!instance->is_loaded) release(call, instance);
   xla_aot_check(call, cu.cuThreadExchangeStreamCaptureMode(&mode), "set the mode of capture");
   return call->error;

@@ -44,8 +44,8 @@ int xla_aot_download(struct call *call, void *to, uint64_t from, size_t bytes, v
 static int encode(const struct tensor_map *map, const uint64_t *arguments, struct encoded_tensor_map *encoded) {
   static const uint32_t every_element[MOST_TENSOR_RANK] = {1, 1, 1, 1, 1};
   void *start = (void *)(uintptr_t)(arguments[map->argument] + map->offset);
-  return cu.cuTensorMapEncodeTiled(encoded, map->type, map->rank, start, map->dims, map->strides, map->box, every_element,
-                                   CU_TENSOR_MAP_INTERLEAVE_NONE, map->swizzle, map->l2_promotion,
+  return cu.cuTensorMapEncodeTiled(encoded, map->type, map->rank, start, map->dims, map->strides, map->box,
+                                   every_element, CU_TENSOR_MAP_INTERLEAVE_NONE, map->swizzle, map->l2_promotion,
                                    CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
 }
 
