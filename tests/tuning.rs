@@ -118,6 +118,20 @@ fn each_build_takes_the_lines_that_name_one_of_its_architectures() {
 }
 
 #[test]
+fn tuning_times_the_build_that_the_gpu_runs() {
+    let sandbox = sandbox();
+    sandbox.install_mock_driver();
+    for (builds, tuned) in [("sm_80,sm_87,sm_90a", "sm_80,sm_87"), ("sm_80,sm_90,sm_100a", "sm_90")] {
+        let mut tune = sandbox.command(env!("CARGO_BIN_EXE_xla-aot"));
+        tune.args(["tune", "m.hlo", "--xla_gpu_cublas_fallback=false", "--arch", builds, "-o", builds]).args(CUDA);
+        // A later GPU than any, so that the driver is given PTX.
+        let run = sandbox.on_mock_driver(tune.env("MOCK_CAPABILITY", "120"), "");
+        assert!(warning(run.outcome).contains(&format!("tuning only for {tuned}, which")));
+        assert_eq!(serde_json::from_str::<Value>(&read(&sandbox, builds)).unwrap()["target"], tuned);
+    }
+}
+
+#[test]
 fn cublas_is_taken_only_while_it_is_a_fallback() {
     let (sandbox, off) = (sandbox(), "--xla_gpu_cublas_fallback=false");
     let candidates = command(&sandbox, "tune", &[&CUDA, &["--list"]]).succeeds();
