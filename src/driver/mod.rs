@@ -15,7 +15,9 @@ pub use inspect::Inspection;
 pub use stage::{Printed, Stage, apply_passes, list_passes, reach_stage};
 
 use crate::array::Array;
-use crate::artifact::{Artifact, Manifest, Output, Parameter, Signature, Site, TargetManifest, format_version_for};
+use crate::artifact::{
+    Architecture, Artifact, Manifest, Output, Parameter, Signature, Site, TargetManifest, format_version_for,
+};
 use crate::emit::cpu::{CpuTarget, emit_cpu};
 use crate::emit::cuda::{self, Build, emit_cuda, gpu_machine};
 use crate::emit::link::link;
@@ -166,18 +168,8 @@ fn make_artifact(
             (entries, scratch_bytes, TargetManifest::Cpu(manifest), vec!["m", "pthread"], files)
         }
         Target::Cuda => {
-            let of_builds = cuda::options_of_builds(options)?;
-            let (mut programs, mut architectures) = (Vec::new(), Vec::new());
-            for (options, modules) in of_builds.iter().zip(iter::repeat_n(modules, of_builds.len())) {
-                let progress: Watch = &|event| {
-                    if let Event::Stage(_) | Event::Progress { .. } = event {
-                        watch(event);
-                    }
-                };
-                let watch = if programs.is_empty() { watch } else { progress };
-                programs.push(program(modules, gpu_machine(options)?, options, None, watch)?);
-                architectures.push(cuda::architectures(options)?);
-            }
+            let program = |modules, machine, build: &_, watch: Watch| program(modules, machine, build, None, watch);
+            let (architectures, programs) = lower_builds(modules, options, watch, program)?;
             let (entries, scratch_bytes) = outline.complete(&programs);
             watch(Event::Stage("emit"));
             let builds =
@@ -207,6 +199,26 @@ fn make_artifact(
         cuda::object::add_object(&mut files, &manifest, cuda, host, options)?;
     }
     Ok(Artifact::new(manifest, files))
+}
+
+/// The architectures of each CUDA build, and its program. Of all but the oldest, `watch` hears only the progress.
+fn lower_builds(
+    modules: Vec<Module>,
+    options: &CompileOptions,
+    watch: Watch,
+    program: impl Fn(Vec<Module>, Machine, &CompileOptions, Watch) -> Result<Program>,
+) -> Result<(Vec<Vec<Architecture>>, Vec<Program>)> {
+    let progress: Watch = &|event| {
+        if let Event::Stage(_) | Event::Progress { .. } = event {
+            watch(event);
+        }
+    };
+    let (builds, watches) = (cuda::options_of_builds(options)?, iter::once(watch).chain(iter::repeat(progress)));
+    let lower = |((build, modules), watch): ((&CompileOptions, _), _)| {
+        log::info!("lowering for {}", build.arch.join(", "));
+        Ok((cuda::architectures(build)?, program(modules, gpu_machine(build)?, build, watch)?))
+    };
+    builds.iter().zip(iter::repeat_n(modules, builds.len())).zip(watches).map(lower).collect()
 }
 
 fn evaluator(options: &CompileOptions) -> Option<Evaluator<'static>> {
