@@ -156,6 +156,31 @@ fn a_residual_add_is_stored_by_the_product_that_it_follows() {
 }
 
 #[test]
+fn threads_that_store_nothing_do_not_race_for_a_residual_that_is_overwritten() {
+    for (dims, contracted, [depth, width]) in
+        [("32,33001", 0, [32, 33001]), ("64,1", 0, [64, 1]), ("37,32", 1, [32, 37])]
+    {
+        let sandbox = module(&format!(
+            "r = f32[1,{width}] parameter(0)  x = f32[1,{depth}] parameter(1)  w = f32[{dims}] parameter(2)
+             d = dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{{contracted}}}  ROOT y = add(r, d)"
+        ));
+        sandbox.edit("m.hlo", "HloModule m", "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }");
+        matches_the_interpreter(&sandbox);
+    }
+}
+
+#[test]
+fn threads_past_the_end_of_a_long_row_do_not_race_for_its_last_element() {
+    let sandbox = module(&format!(
+        "r = f32[1,9001] parameter(0)  x = f32[1,100] parameter(1)  {}
+         wide = f32[1,9001] broadcast(scale), dimensions={{0}}  ROOT y = multiply(r, wide)",
+        norm(100)
+    ));
+    sandbox.edit("m.hlo", "HloModule m", "HloModule m, input_output_alias={ {}: (0, {}, may-alias) }");
+    matches_the_interpreter(&sandbox);
+}
+
+#[test]
 fn merged_products_share_their_epilogue() {
     for widths in [[64, 128, 40], [37, 64, 21]] {
         let part = |(n, width): (usize, i64)| {

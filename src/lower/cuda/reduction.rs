@@ -33,8 +33,10 @@ use super::grid::{
 };
 use super::thread_group::{GroupLayout, Span, ThreadGroup};
 use super::vectorize::{arrays_of, build_vectorized, most_body_copies, most_lanes, most_trailing_lanes};
+use crate::array::Shape;
 use crate::hlo::Inst;
 use crate::index::{Var, delinearize, vector_at};
+use crate::kernel::Builder;
 use crate::lower::element::access::{ReductionAccess, is_large};
 use crate::lower::extent::Extent;
 use crate::lower::skeleton::Loops;
@@ -104,10 +106,20 @@ fn row_reduction(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
         e.share_reductions(group.clone());
         let row = delinearize(&group.index.floor_div(segments), row_sizes);
         let start = group.index.modulo(segments) * segment_vectors;
+        let has_idle_threads = rows * segments % in_block + row_vectors % segment_vectors + segment_vectors % size > 0;
+        if has_idle_threads && segment_vectors > size {
+            // They read the last vector in place of their own, perhaps after it is stored. So no operand is overwritten.
+            loops.fusion.computation.parameters.iter().for_each(|&parameter| _ = e.whole_operand(parameter));
+        }
         group.fold_strided(b, Span { start, count: segment_vectors, end: row_vectors }, &[], |b, vector, _, _| {
             let index = [row.clone(), delinearize(&vector_at(&vector, column_lanes), column_sizes)].concat();
             // The reductions do not depend on the column, so they are hoisted out of this branch and the loop.
-            b.when_speculative(group.is_active, |b| loops.body(e, b, &index));
+            b.when_speculative(group.is_active, |b| {
+                loops.body(e, b, &index);
+                if segment_vectors <= size {
+                    await_hoisted_loads(loops, b);
+                }
+            });
             Vec::new()
         });
     })
@@ -138,9 +150,25 @@ fn column_reduction(loops: &Loops, terms: i64) -> Option<Lowered> {
             let index = delinearize(&vector_at(&group.index, lanes), &loops.dims);
             e.share_reductions(group);
             // The reductions are hoisted out of this branch, so every thread takes part in them.
-            b.with_early_loads(|b| b.when_speculative(stores, |b| loops.body(e, b, &index)));
+            b.with_early_loads(|b| {
+                b.when_speculative(stores, |b| {
+                    loops.body(e, b, &index);
+                    await_hoisted_loads(loops, b);
+                })
+            });
         })
     })
+}
+
+/// Puts a barrier before the branch in which some threads store. Loads are hoisted out of it with the reductions, so
+/// the other threads make them too, and an output may be in the memory that they read.
+fn await_hoisted_loads(loops: &Loops, b: &mut Builder) {
+    let computation = loops.fusion.computation;
+    let outputs = computation.result_shape().arrays();
+    let may_be_overwritten = |operand: &Shape| outputs.iter().any(|it| it.byte_size() == operand.array().byte_size());
+    if b.depth() > 0 && computation.parameter_shapes().any(may_be_overwritten) {
+        b.at_depth(0, Builder::barrier);
+    }
 }
 
 /// A group for each of so many `vectors` of results: large enough to fill the GPU, if the terms and coalescing allow.
