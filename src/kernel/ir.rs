@@ -69,7 +69,7 @@ pub struct BufferId(pub u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Unary {
-    /// This and the next seven are for floats.
+    /// This and the next eight are for floats.
     Neg,
     Abs,
     Sqrt,
@@ -80,6 +80,8 @@ pub enum Unary {
     RoughExp2,
     /// GPU: one over a scalar f32, within 1 ulp. Unlike a division, it has no branch.
     RoughReciprocal,
+    /// GPU: the nearest TF32 to a scalar f32, with ties to even, on machines that have it.
+    RoundToTf32,
     /// Defined for zero.
     LeadingZeros,
     Popcount,

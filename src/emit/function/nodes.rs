@@ -170,6 +170,10 @@ impl<'c> Translator<'c, '_> {
                 return Ok(call.try_as_basic_value().unwrap_basic());
             }
             (Unary::RoughReciprocal, _) => return self.intrinsic_value("llvm.nvvm.rcp.approx.ftz.f", &[], &[operand]),
+            (Unary::RoundToTf32, _) => {
+                let bits = self.intrinsic_value("llvm.nvvm.f2tf32.rn", &[], &[operand])?;
+                return Ok(self.builder.build_bit_cast(bits, types[0], "")?);
+            }
             (Unary::Abs, _) => "llvm.fabs",
             (Unary::Sqrt, _) => "llvm.sqrt",
             (Unary::Floor, _) => "llvm.floor",

@@ -13,11 +13,10 @@ use super::axes::Mn;
 use super::epilogue::Loads;
 use super::loader::TileLoader;
 use super::math_unit::{MMA_K_BYTES, MathUnit};
-use super::mma::{FRAGMENT_REGISTERS, FRAGMENT_SIZE, tf32_rounding_instructions};
+use super::mma::{self, FRAGMENT_SIZE};
 use super::tiling::Tiling;
 use super::warp_tile::FMA_THREAD_GRID;
 use crate::array::ElementType;
-use crate::kernel::TensorType;
 use crate::lower::ceil_div;
 use crate::lower::cuda::grid::WARP_SIZE;
 use crate::lower::product::{Product, Side};
@@ -156,9 +155,11 @@ impl CostModel<'_> {
     fn fragment_instructions(&self, tiling: Tiling) -> i64 {
         let MathUnit::TensorCores(ty) = self.unit else { return 0 };
         let steps = tiling.slice_k() * self.unit.factor_bytes() / MMA_K_BYTES;
-        let rounding =
-            if ty == TensorType::Tf32 { FRAGMENT_REGISTERS * tf32_rounding_instructions(self.gpu) } else { 0 };
-        steps * tiling.warp_tile().iter().sum::<i64>() / FRAGMENT_SIZE * (1 + rounding)
+        let of_side = |side| {
+            let fragments = steps * tiling.warp_tile()[side] / FRAGMENT_SIZE;
+            fragments * mma::fragment_instructions(self.gpu, ty, self.loaders[side].is_k_major)
+        };
+        of_side(Side::M) + of_side(Side::N)
     }
 
     fn multiply_adds_per_cycle(&self) -> f64 {

@@ -18,7 +18,7 @@ use super::axes::Mn;
 use super::math_unit::MMA_K_BYTES;
 use super::shared_tile::{Layout, SharedTile, TilePosition};
 use crate::index::Expr;
-use crate::kernel::{Builder, Cast, Prim, TensorType, Value};
+use crate::kernel::{Builder, Cast, Prim, TensorType, Unary, Value};
 use crate::lower::product::Side;
 use crate::machine::GpuModel;
 
@@ -31,7 +31,7 @@ pub const ACCUMULATOR_LANES: usize = 4;
 /// The threads that share a row or column.
 pub const QUAD_SIZE: i64 = 4;
 /// The registers that a thread has of a fragment.
-pub const FRAGMENT_REGISTERS: i64 = 4;
+const FRAGMENT_REGISTERS: i64 = 4;
 /// The bits of an f32's mantissa that TF32 keeps.
 const TF32_MANTISSA_BITS: i32 = 10;
 /// The sign and the exponent of an f32.
@@ -207,26 +207,46 @@ impl WarpFragments {
             };
             let words = (0..FRAGMENT_REGISTERS).map(word).collect();
             let words = b.vector(words);
-            round_to_tf32(b, words)
+            // ptxas converts in place, and would then copy each word to its fragment's registers for every `mma`.
+            add_half_of_last_place(b, words)
         };
         fragments.map(gather).collect()
     }
 }
 
 /// The words that `mma` takes as the nearest TF32 to each f32. It truncates, which alone would bias products towards
-/// zero.
+/// zero. A tie may go either way.
 pub fn round_to_tf32(b: &mut Builder, words: Value) -> Value {
+    if !b.machine.gpu().has_tf32_rounding {
+        return add_half_of_last_place(b, words);
+    }
+    let (numbers, count) = (b.cast(Cast::Bits, words, Prim::F32), b.lanes(words));
+    let round = |lane| {
+        let number = b.lane(numbers, lane);
+        b.unary(Unary::RoundToTf32, number)
+    };
+    let rounded = (0..count).map(round).collect();
+    let rounded = b.vector(rounded);
+    b.cast(Cast::Bits, rounded, Prim::I32)
+}
+
+/// [`round_to_tf32`] for any GPU, in two instructions. One integer addition would carry a NaN into its sign.
+fn add_half_of_last_place(b: &mut Builder, words: Value) -> Value {
     let (bits, numbers) = (b.cast(Cast::Bits, words, Prim::I32), b.cast(Cast::Bits, words, Prim::F32));
-    // Adds half of TF32's last place, in two instructions. One integer addition would carry a NaN into its sign.
     let leading = b.and(bits, SIGN_AND_EXPONENT);
     let leading = b.cast(Cast::Bits, leading, Prim::F32);
     let rounded = b.fma(leading, 0.5f64.powi(TF32_MANTISSA_BITS + 1), numbers);
     b.cast(Cast::Bits, rounded, Prim::I32)
 }
 
-/// What [`round_to_tf32`] takes for each word.
-pub fn tf32_rounding_instructions(gpu: &GpuModel) -> i64 {
-    if gpu.has_tf32_rounding { 1 } else { 2 }
+/// The instructions that a warp takes to load one of [`WarpFragments`], and to round it.
+pub fn fragment_instructions(gpu: &GpuModel, ty: TensorType, is_k_major: bool) -> i64 {
+    let for_each_word = match ty {
+        TensorType::Tf32 if gpu.has_tf32_rounding && is_k_major => 1,
+        TensorType::Tf32 => 2,
+        _ => 0,
+    };
+    1 + FRAGMENT_REGISTERS * for_each_word
 }
 
 /// Adds the product of every pair of fragments to the accumulators. There is one for each fragment of the M side and
