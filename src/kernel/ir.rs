@@ -317,7 +317,8 @@ pub struct Loop {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Storage {
     Argument(usize),
-    /// At this byte offset, a multiple of 64, in the workspace of a CPU's thread or the shared memory of a GPU's block.
+    /// At this byte offset in the workspace of a CPU's thread or the shared memory of a GPU's block. It is a multiple
+    /// of 64, or in a view of 16.
     Workspace(u64),
     /// One value, with the buffer's length as its lanes, which is only loaded and stored whole. It ends up in registers.
     Variable,

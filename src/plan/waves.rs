@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 const MOST_MOVED_BYTES: u64 = 2 << 20;
 const OPEN_WAVES: usize = 8;
 
-/// Reorders a scheduled graph, and sets [`Node::wave`]. `overwritten` is as for [`schedule`](super::schedule::schedule).
+/// Reorders a scheduled graph, and sets [`Node::wave`]. `overwritten` is as for the schedule.
 pub fn gather_waves(graph: &mut Graph, overwritten: &[Option<ArrayId>], is_small: impl Fn(&Node) -> bool) {
     if !graph.nodes.iter().any(&is_small) {
         return;

@@ -1,4 +1,4 @@
-//! Decides which parts run in turn within one kernel. That saves their launches, but may leave them few multiprocessors.
+//! Decides which parts run in turn in one kernel. That saves their launches, but may leave them one multiprocessor.
 //!
 //! Times are in cycles.
 
@@ -51,7 +51,7 @@ pub fn runs<'a>(parts: &'a [Part], gpu: &GpuModel) -> Vec<Run<'a>> {
     runs
 }
 
-/// Whether the loop fits a kernel with that grid, and is quicker there than `usual`, its form for one block, is anywhere.
+/// Whether the loop fits a kernel with that grid, and is quickest there. `usual` is its form for one block.
 pub fn suits_grid(looped: &Part, grid: &Grid, usual: &Part, gpu: &GpuModel) -> bool {
     // One more launch copies the private arrays.
     let time = 2.0 * launch(gpu) + grid.residence.moving_cycles(gpu) + in_turn(looped, Some(grid), gpu);

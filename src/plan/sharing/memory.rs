@@ -43,8 +43,8 @@ impl Arguments {
     }
 }
 
-/// Where a loop within a kernel has its arrays. What one member writes for another would go by way of the L2 cache, so it
-/// is moved to shared memory before the loop, and back after it.
+/// Where a loop within a kernel has its arrays. What one member writes for another would go by way of the L2 cache,
+/// so it is moved to shared memory before the loop, and back after it.
 pub struct Residence {
     /// Those ranges. None overlaps another, and each slice of the loop is within one or outside all.
     pub resident: Vec<Slice>,

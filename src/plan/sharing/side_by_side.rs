@@ -5,7 +5,7 @@
 //! member      a   |   b   | c      a and b are equal kernels, so they share code and differ in their arguments
 //! ```
 //!
-//! A block has the most threads and shared memory that any member needs. Threads that a member does not need end at once.
+//! A block has the most threads and shared memory that any member needs. A member's spare threads end at once.
 
 use super::Composed;
 use super::member::Member;
