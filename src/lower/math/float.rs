@@ -1,11 +1,12 @@
 //! Arithmetic on floats. Narrow ones are widened to f32, and rounded back after each operation.
 
 use super::narrow::{self, format_of};
-use super::term::Term;
+use super::term::{Term, patch_rare_lanes};
 use super::{exponential, logarithm, power, remainder, trigonometry};
 use crate::array::{ElementType, Specials};
 use crate::hlo::{BinaryOp, UnaryOp};
 use crate::kernel::{Binary, Prim, Unary};
+use crate::machine::Processor;
 
 type Routine = fn(Term<'_>) -> Term<'_>;
 
@@ -18,6 +19,13 @@ fn routine_or_library<'b>(x: Term<'b>, name: &str, routine: Routine) -> Term<'b>
     if is_flushed(x) { routine(x) } else { x.library(name, &[]) }
 }
 
+/// libdevice's `pow` makes 2^11 less than 2048, so it gets only what has a denormal for its base or its result.
+fn power_with_denormals<'b>(base: Term<'b>, exponent: Term<'b>) -> Term<'b> {
+    let usual = power::power(base, exponent);
+    let is_tiny = base.abs().lt(f64::MIN_POSITIVE) | usual.abs().lt(f64::MIN_POSITIVE);
+    patch_rare_lanes(is_tiny, [usual], [base, exponent], |[base, exponent]| [base.library("pow", &[exponent])])[0]
+}
+
 pub fn log(x: Term<'_>) -> Term<'_> {
     routine_or_library(x, "log", logarithm::log)
 }
@@ -25,8 +33,13 @@ pub fn log(x: Term<'_>) -> Term<'_> {
 pub fn unary(op: UnaryOp, ty: ElementType, operand: Term<'_>) -> Term<'_> {
     let x = narrow::widen(operand, ty);
     let function = |name, routine| routine_or_library(x, name, routine);
+    // A GPU's `abs` and `neg` are arithmetic, which flushes a denormal.
+    let sets_sign_bit =
+        matches!(x.machine().processor, Processor::Gpu(_)) && matches!(ty, ElementType::F32 | ElementType::Bf16);
     let result = match op {
         UnaryOp::IsFinite => return x.abs().lt(f64::INFINITY),
+        UnaryOp::Abs if sets_sign_bit => return narrow::round_exact(x.times_sign_of(x), ty),
+        UnaryOp::Negate if sets_sign_bit => return narrow::round_exact(x.times_sign_of(x.like(-1.0)), ty),
         UnaryOp::Abs => return narrow::round_exact(x.abs(), ty),
         UnaryOp::Negate => return narrow::round_exact(-x, ty),
         UnaryOp::Real => return operand,
@@ -80,7 +93,7 @@ pub fn binary<'b>(op: BinaryOp, ty: ElementType, x: Term<'b>, y: Term<'b>) -> Te
         Divide => x / y,
         Remainder => remainder::remainder(x, y),
         Power if is_flushed(x) => power::power(x, y),
-        Power => x.library("pow", &[y]),
+        Power => power_with_denormals(x, y),
         Atan2 if is_flushed(x) => trigonometry::atan2(x, y),
         Atan2 => x.library("atan2", &[y]),
         Complex => unreachable!("complex numbers are expanded before lowering"),

@@ -192,7 +192,9 @@ fn reduce_the_hardest_angles(machine: Machine) {
         for function in
             FUNCTIONS.iter().filter(|f| matches!(f.op, Op::Unary(UnaryOp::Sin | UnaryOp::Cos | UnaryOp::Tan)))
         {
-            let limit = if ty == ElementType::F32 { 3.0 } else { 1.0 };
+            // NVIDIA promises 2 for libdevice's.
+            let f64_limit = if machine == Machine::EmulatedGpu { 2.0 } else { 1.0 };
+            let limit = if ty == ElementType::F32 { 3.0 } else { f64_limit };
             check_at(machine, ty, &function.op, &points, |[x]| (function.reference)(x, x), limit);
         }
     }
@@ -210,6 +212,19 @@ fn give_exact_f64_powers_and_roots(machine: Machine) {
     check_at(machine, ty, &power, &Vec::from_iter(numbers().map(|n| [n * n, 0.5])), |[x, _]| x.sqrt(), 0.0);
     let cubes = Vec::from_iter(numbers().map(|n| [n.powi(3)]));
     check_at(machine, ty, &Op::Unary(UnaryOp::Cbrt), &cubes, |[x]| libm::cbrt(x).round(), 0.0);
+}
+
+#[test]
+fn a_gpus_f64_powers_take_and_give_denormals() {
+    let two_to = |exponent| libm::ldexp(1.0, exponent);
+    let points = [[two_to(-1060), 0.5], [two_to(-1060), -0.25], [-2.0, -1031.0], [0.3, 600.0], [0.5, 1100.0]];
+    let (power, points) = (Op::Binary(BinaryOp::Power), points.map(|point| point.map(f64::to_bits)));
+    let operands = [0, 1].map(|number| array_of(ElementType::F64, points.map(|point| point[number])));
+    let results = Machine::EmulatedGpu.run(&module_of(&operands, |b, x| vec![b.apply(power, x)]), &operands);
+    for (position, [base, exponent]) in points.map(|point| point.map(f64::from_bits)).into_iter().enumerate() {
+        let (actual, exact) = (results[0].bits(position) as u64, libm::pow(base, exponent).to_bits());
+        assert!(actual.abs_diff(exact) <= 2, "{base:e} to the {exponent} is {actual:#x}, not {exact:#x}");
+    }
 }
 
 /// Near the ends of the range, the exponent magnifies the logarithm's error 700 times.
