@@ -187,7 +187,7 @@ fn a_cuda_case_runs_in_the_emulator_when_asked() {
         module = '{module}'\ninputs = ['{inputs}']\ngolden = '{golden}'"
     );
     assert_eq!(with_suite(&suite).xla_aot(&["test", ".", "--emulate"]).succeeds(), "1 passed, 0 failed\n");
-    let without_ptxas = with_suite(&suite.replace("flags = [", "flags = ['--xla_ptxas_path=absent', "));
+    let without_ptxas = with_suite(&suite.replace("flags = [", "flags = ['--emit=cubin', '--xla_ptxas_path=absent', "));
     reports(without_ptxas.xla_aot(&["test", ".", "--emulate"]), 3, &["cannot run ptxas"]);
 }
 

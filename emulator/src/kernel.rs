@@ -78,17 +78,20 @@ type Function = dyn Fn(&mut Warp, &mut Block, Mask) -> Result<Flow> + Send + Syn
 pub struct Operation(pub Box<Function>);
 
 impl Operation {
-    /// `function`, and what is inlined into it, is compiled with vector instructions.
+    /// `function` gets vector instructions by being inlined here, for which a long one needs `#[inline(always)]`.
     pub fn new(function: impl Fn(&mut Warp, &mut Block, Mask) -> Result<Flow> + Send + Sync + 'static) -> Self {
         #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma,bmi1,bmi2,lzcnt"))]
+        #[inline(never)]
         unsafe fn vectorized(
-            function: impl Fn(&mut Warp, &mut Block, Mask) -> Result<Flow> + Send + Sync + 'static,
-        ) -> Operation {
-            // A closure has the features of the function in which it is written.
-            Operation(Box::new(move |warp, block, mask| function(warp, block, mask)))
+            function: &impl Fn(&mut Warp, &mut Block, Mask) -> Result<Flow>,
+            warp: &mut Warp,
+            block: &mut Block,
+            mask: Mask,
+        ) -> Result<Flow> {
+            function(warp, block, mask)
         }
         // SAFETY: only a module's kernels have operations, and `Module::parse` has checked the processor.
-        unsafe { vectorized(function) }
+        Self(Box::new(move |warp, block, mask| unsafe { vectorized(&function, warp, block, mask) }))
     }
 }
 

@@ -85,23 +85,27 @@ fn start(d: &mut Decoder, passes_l1: bool) -> Result<()> {
     let size =
         if d.operands_left() > usize::from(has_policy) { source_size(d, bytes)? } else { d.constant(bytes as u64) };
     has_policy.then(|| d.source(Type::B64)).transpose()?;
-    d.emit(move |warp, block, mask| {
-        let (agent, time) = warp.copies.present(&mut block.memory.history);
-        let by = Accessor { agent, time, ..warp.timeline.accessor() };
-        let (sources, sizes, mut data) = (from.get(&warp.registers), warp.registers.row(size.low), [[0; 16]; LANES]);
-        let whole = mask & lanes_where(|lane| sizes[lane] == bytes as u32);
-        let access = Access { by, ..warp.access(Space::Global, &sources, bytes, whole) };
-        block.memory.load(&access, |lane, found| data[lane][..bytes].copy_from_slice(found))?;
-        for lane in lanes(mask & !whole & lanes_where(|lane| sizes[lane] != 0)) {
-            let (thread, size) = (warp.thread(lane), sizes[lane] as usize);
-            ensure!(size < bytes, "thread {thread} reads {size} bytes for a copy of {bytes}");
-            ensure!(sources[lane].is_multiple_of(bytes as u64), "thread {thread} uses a misaligned address");
-            block.memory.read(Space::Global, sources[lane], &mut data[lane][..size], thread, &by)?;
-        }
-        let access = Access { space: Space::Shared, addresses: &to.get(&warp.registers), mask, ..access };
-        block.memory.store(&access, |lane, place| place.copy_from_slice(&data[lane][..bytes]))?;
-        Ok(Flow::Next)
-    });
+    d.emit(
+        #[inline(always)]
+        move |warp, block, mask| {
+            let (agent, time) = warp.copies.present(&mut block.memory.history);
+            let by = Accessor { agent, time, ..warp.timeline.accessor() };
+            let (sources, sizes, mut data) =
+                (from.get(&warp.registers), warp.registers.row(size.low), [[0; 16]; LANES]);
+            let whole = mask & lanes_where(|lane| sizes[lane] == bytes as u32);
+            let access = Access { by, ..warp.access(Space::Global, &sources, bytes, whole) };
+            block.memory.load(&access, |lane, found| data[lane][..bytes].copy_from_slice(found))?;
+            for lane in lanes(mask & !whole & lanes_where(|lane| sizes[lane] != 0)) {
+                let (thread, size) = (warp.thread(lane), sizes[lane] as usize);
+                ensure!(size < bytes, "thread {thread} reads {size} bytes for a copy of {bytes}");
+                ensure!(sources[lane].is_multiple_of(bytes as u64), "thread {thread} uses a misaligned address");
+                block.memory.read(Space::Global, sources[lane], &mut data[lane][..size], thread, &by)?;
+            }
+            let access = Access { space: Space::Shared, addresses: &to.get(&warp.registers), mask, ..access };
+            block.memory.store(&access, |lane, place| place.copy_from_slice(&data[lane][..bytes]))?;
+            Ok(Flow::Next)
+        },
+    );
     Ok(())
 }
 

@@ -23,12 +23,15 @@ impl Decoder<'_, '_> {
         [a, b, c]: [Register; 3],
         function: impl Fn(A, B, C) -> D + Send + Sync + 'static,
     ) {
-        self.emit(move |warp, _, mask| {
-            let registers = &mut warp.registers;
-            let (a, b, c) = (registers.get(a), registers.get(b), registers.get(c));
-            registers.set(to, &per_lane(|lane| function(a[lane], b[lane], c[lane])), mask);
-            Ok(Flow::Next)
-        });
+        self.emit(
+            #[inline(always)]
+            move |warp, _, mask| {
+                let registers = &mut warp.registers;
+                let (a, b, c) = (registers.get(a), registers.get(b), registers.get(c));
+                registers.set(to, &per_lane(|lane| function(a[lane], b[lane], c[lane])), mask);
+                Ok(Flow::Next)
+            },
+        );
     }
 
     pub fn binary<A: Value, B: Value, D: Value>(
@@ -61,17 +64,21 @@ impl Decoder<'_, '_> {
 
     pub fn scalar_pair(&mut self, to: [Register; 2], sources: &[Register], function: Box<Scalar>) {
         let sources: [_; 4] = std::array::from_fn(|number| sources.get(number).copied().unwrap_or(Register::ZERO));
-        self.emit(move |warp, _, mask| {
-            let (mut first, mut second) = ([0; LANES], [0; LANES]);
-            let [a, b, c, d] = sources;
-            let registers = &mut warp.registers;
-            let (a, b, c, d) = (registers.get(a), registers.get(b), registers.get(c), registers.get(d));
-            lanes(mask).for_each(|lane| [first[lane], second[lane]] = function([a[lane], b[lane], c[lane], d[lane]]));
-            registers.set(to[0], &first, mask);
-            if to[1] != Register::SINK {
-                registers.set(to[1], &second, mask);
-            }
-            Ok(Flow::Next)
-        });
+        self.emit(
+            #[inline(always)]
+            move |warp, _, mask| {
+                let (mut first, mut second) = ([0; LANES], [0; LANES]);
+                let [a, b, c, d] = sources;
+                let registers = &mut warp.registers;
+                let (a, b, c, d) = (registers.get(a), registers.get(b), registers.get(c), registers.get(d));
+                lanes(mask)
+                    .for_each(|lane| [first[lane], second[lane]] = function([a[lane], b[lane], c[lane], d[lane]]));
+                registers.set(to[0], &first, mask);
+                if to[1] != Register::SINK {
+                    registers.set(to[1], &second, mask);
+                }
+                Ok(Flow::Next)
+            },
+        );
     }
 }

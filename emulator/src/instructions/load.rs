@@ -67,13 +67,16 @@ pub fn load(d: &mut Decoder) -> Result<()> {
 
 /// Every warp starts with these, and its lanes all read the same bytes.
 fn load_parameter(d: &mut Decoder, to: Register, start: usize, ty: Type) {
-    d.emit(move |warp, block, mask| {
-        let bytes = block.memory.parameters().get(start..).and_then(|rest| rest.get(..ty.bytes() as usize));
-        let bytes = bytes.context("it goes outside the bounds of the parameters")?;
-        let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        warp.registers.set(to, &[ty.integer(bits) as u64; LANES], mask);
-        Ok(Flow::Next)
-    });
+    d.emit(
+        #[inline(always)]
+        move |warp, block, mask| {
+            let bytes = block.memory.parameters().get(start..).and_then(|rest| rest.get(..ty.bytes() as usize));
+            let bytes = bytes.context("it goes outside the bounds of the parameters")?;
+            let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            warp.registers.set(to, &[ty.integer(bits) as u64; LANES], mask);
+            Ok(Flow::Next)
+        },
+    );
 }
 
 fn emit_load<const BYTES: usize, const WORDS: usize>(
@@ -84,36 +87,39 @@ fn emit_load<const BYTES: usize, const WORDS: usize>(
     semantics: Semantics,
     order: Option<Order>,
 ) {
-    d.emit(move |warp, block, mask| {
-        let (addresses, words) = (address.get(&warp.registers), &mut [[0u32; LANES]; WORDS]);
-        let access = Access { semantics, ..warp.access(address.space, &addresses, BYTES, mask) };
-        block.memory.load(&access, |lane, bytes| {
-            for (row, bytes) in words.iter_mut().zip(bytes[..BYTES].chunks(4)) {
-                let mut word = [0; 4];
-                word[..BYTES.min(4)].copy_from_slice(bytes);
-                row[lane] = u32::from_le_bytes(word);
+    d.emit(
+        #[inline(always)]
+        move |warp, block, mask| {
+            let (addresses, words) = (address.get(&warp.registers), &mut [[0u32; LANES]; WORDS]);
+            let access = Access { semantics, ..warp.access(address.space, &addresses, BYTES, mask) };
+            block.memory.load(&access, |lane, bytes| {
+                for (row, bytes) in words.iter_mut().zip(bytes[..BYTES].chunks(4)) {
+                    let mut word = [0; 4];
+                    word[..BYTES.min(4)].copy_from_slice(bytes);
+                    row[lane] = u32::from_le_bytes(word);
+                }
+            })?;
+            for (to, start) in to.iter().zip((0..).step_by(ty.bits as usize)) {
+                let row = &words[start / 32];
+                if ty.bits == 64 {
+                    warp.registers.set_row(to.low, row, mask);
+                    warp.registers.set_row(to.high, &words[start / 32 + 1], mask);
+                    continue;
+                }
+                let (above, unused) = (32 - ty.bits - start as u32 % 32, 32 - ty.bits);
+                let sign = if ty.is_signed() { -1 } else { 0 };
+                let kept = sign | (u32::MAX >> unused) as i32;
+                let values = per_lane(|lane| (row[lane] << above) as i32 >> unused & kept);
+                warp.registers.set(*to, &values, mask);
+                if to.high != Register::SINK.high {
+                    warp.registers.set_row(to.high, &per_lane(|lane| (values[lane] >> 31 & sign) as u32), mask);
+                }
             }
-        })?;
-        for (to, start) in to.iter().zip((0..).step_by(ty.bits as usize)) {
-            let row = &words[start / 32];
-            if ty.bits == 64 {
-                warp.registers.set_row(to.low, row, mask);
-                warp.registers.set_row(to.high, &words[start / 32 + 1], mask);
-                continue;
-            }
-            let (above, unused) = (32 - ty.bits - start as u32 % 32, 32 - ty.bits);
-            let sign = if ty.is_signed() { -1 } else { 0 };
-            let kept = sign | (u32::MAX >> unused) as i32;
-            let values = per_lane(|lane| (row[lane] << above) as i32 >> unused & kept);
-            warp.registers.set(*to, &values, mask);
-            if to.high != Register::SINK.high {
-                warp.registers.set_row(to.high, &per_lane(|lane| (values[lane] >> 31 & sign) as u32), mask);
-            }
-        }
-        let Some(order) = order else { return Ok(Flow::Next) };
-        order.after_read(warp, block, address.space, &addresses, mask)?;
-        Ok(Flow::Yield)
-    });
+            let Some(order) = order else { return Ok(Flow::Next) };
+            order.after_read(warp, block, address.space, &addresses, mask)?;
+            Ok(Flow::Yield)
+        },
+    );
 }
 
 pub fn store(d: &mut Decoder) -> Result<()> {
@@ -133,24 +139,27 @@ fn emit_store<const BYTES: usize, const WORDS: usize>(
     order: Option<Order>,
 ) {
     let semantics = if order.is_some() { Semantics::Strong } else { Semantics::Weak };
-    d.emit(move |warp, block, mask| {
-        let (addresses, words) = (address.get(&warp.registers), &mut [[0u32; LANES]; WORDS]);
-        for (from, start) in from.iter().zip((0..).step_by(ty.bits as usize)) {
-            let (row, low) = (&mut words[start / 32], warp.registers.row(from.low));
-            *row = per_lane(|lane| row[lane] | (low[lane] & ty.truncate(u64::MAX) as u32) << (start % 32));
-            if ty.bits == 64 {
-                words[start / 32 + 1] = *warp.registers.row(from.high);
+    d.emit(
+        #[inline(always)]
+        move |warp, block, mask| {
+            let (addresses, words) = (address.get(&warp.registers), &mut [[0u32; LANES]; WORDS]);
+            for (from, start) in from.iter().zip((0..).step_by(ty.bits as usize)) {
+                let (row, low) = (&mut words[start / 32], warp.registers.row(from.low));
+                *row = per_lane(|lane| row[lane] | (low[lane] & ty.truncate(u64::MAX) as u32) << (start % 32));
+                if ty.bits == 64 {
+                    words[start / 32 + 1] = *warp.registers.row(from.high);
+                }
             }
-        }
-        let access = Access { semantics, ..warp.access(address.space, &addresses, BYTES, mask) };
-        block.memory.store(&access, |lane, bytes| {
-            for (row, bytes) in words.iter().zip(bytes[..BYTES].chunks_mut(4)) {
-                bytes.copy_from_slice(&row[lane].to_le_bytes()[..BYTES.min(4)]);
-            }
-        })?;
-        order.map(|order| order.after_write(warp, block, address.space, &addresses, mask)).transpose()?;
-        Ok(Flow::Next)
-    });
+            let access = Access { semantics, ..warp.access(address.space, &addresses, BYTES, mask) };
+            block.memory.store(&access, |lane, bytes| {
+                for (row, bytes) in words.iter().zip(bytes[..BYTES].chunks_mut(4)) {
+                    bytes.copy_from_slice(&row[lane].to_le_bytes()[..BYTES.min(4)]);
+                }
+            })?;
+            order.map(|order| order.after_write(warp, block, address.space, &addresses, mask)).transpose()?;
+            Ok(Flow::Next)
+        },
+    );
 }
 
 /// It never faults, and changes nothing that a thread can see.

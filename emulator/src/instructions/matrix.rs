@@ -32,31 +32,40 @@ pub fn transfer(d: &mut Decoder) -> Result<()> {
         let address = d.address(space)?;
         (d.sources(Type::B32, count)?, address)
     };
-    d.emit(move |warp, block, mask| {
-        if !warp.has_gathered(ALL_LANES, mask)? {
-            return Ok(Flow::Blocked);
-        }
-        let (addresses, mut matrices) = (address.get(&warp.registers), [[0u32; LANES]; 4]);
-        let orient = |words: &[u32; LANES]| if is_transposed { transpose(words) } else { *words };
-        let access = warp.access(address.space, &addresses, ROW_BYTES, givers);
-        if is_load {
-            block.memory.load(&access, |lane, row| {
-                let words = &mut matrices.as_flattened_mut()[lane * 4..][..4];
-                words.iter_mut().zip(row.as_chunks().0).for_each(|(word, &bytes)| *word = u32::from_le_bytes(bytes));
-            })?;
-            registers
-                .iter()
-                .zip(&matrices)
-                .for_each(|(to, words)| warp.registers.set_row(to.low, &orient(words), mask));
-        } else {
-            registers.iter().zip(&mut matrices).for_each(|(from, words)| *words = orient(warp.registers.row(from.low)));
-            block.memory.store(&access, |lane, row| {
-                let words = &matrices.as_flattened()[lane * 4..][..4];
-                row.as_chunks_mut().0.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_le_bytes());
-            })?;
-        }
-        Ok(Flow::Next)
-    });
+    d.emit(
+        #[inline(always)]
+        move |warp, block, mask| {
+            if !warp.has_gathered(ALL_LANES, mask)? {
+                return Ok(Flow::Blocked);
+            }
+            let (addresses, mut matrices) = (address.get(&warp.registers), [[0u32; LANES]; 4]);
+            let orient = |words: &[u32; LANES]| if is_transposed { transpose(words) } else { *words };
+            let access = warp.access(address.space, &addresses, ROW_BYTES, givers);
+            if is_load {
+                block.memory.load(&access, |lane, row| {
+                    let words = &mut matrices.as_flattened_mut()[lane * 4..][..4];
+                    words
+                        .iter_mut()
+                        .zip(row.as_chunks().0)
+                        .for_each(|(word, &bytes)| *word = u32::from_le_bytes(bytes));
+                })?;
+                registers
+                    .iter()
+                    .zip(&matrices)
+                    .for_each(|(to, words)| warp.registers.set_row(to.low, &orient(words), mask));
+            } else {
+                registers
+                    .iter()
+                    .zip(&mut matrices)
+                    .for_each(|(from, words)| *words = orient(warp.registers.row(from.low)));
+                block.memory.store(&access, |lane, row| {
+                    let words = &matrices.as_flattened()[lane * 4..][..4];
+                    row.as_chunks_mut().0.iter_mut().zip(words).for_each(|(bytes, word)| *bytes = word.to_le_bytes());
+                })?;
+            }
+            Ok(Flow::Next)
+        },
+    );
     Ok(())
 }
 
@@ -170,14 +179,17 @@ pub fn multiply(d: &mut Decoder) -> Result<()> {
     let sums = result.bytes() as usize;
     let to = d.destinations(Type::B32, sums)?;
     let (a, b, c) = (d.sources(Type::B32, 2 * words)?, d.sources(Type::B32, words)?, d.sources(Type::B32, sums)?);
-    d.emit(move |warp, _, mask| {
-        if !warp.has_gathered(ALL_LANES, mask)? {
-            return Ok(Flow::Blocked);
-        }
-        let registers = &mut warp.registers;
-        let (a, b) = (unpack::<2>(registers, &a, lhs), unpack::<1>(registers, &b, rhs));
-        product.add(registers, &a[..depth], |k| &b[k][0], &c, &to);
-        Ok(Flow::Next)
-    });
+    d.emit(
+        #[inline(always)]
+        move |warp, _, mask| {
+            if !warp.has_gathered(ALL_LANES, mask)? {
+                return Ok(Flow::Blocked);
+            }
+            let registers = &mut warp.registers;
+            let (a, b) = (unpack::<2>(registers, &a, lhs), unpack::<1>(registers, &b, rhs));
+            product.add(registers, &a[..depth], |k| &b[k][0], &c, &to);
+            Ok(Flow::Next)
+        },
+    );
     Ok(())
 }

@@ -11,6 +11,8 @@ fn samples(count: usize) -> Vec<u64> {
         .collect()
 }
 
+type Function<T> = fn(f64) -> T;
+
 fn single(bits: u64) -> f32 {
     f32::from_bits(bits as u32)
 }
@@ -135,7 +137,7 @@ fn rounding_down_and_up_gives_the_neighbours_of_the_exact_result() {
     let operands = Vec::from_iter(samples(2000).into_iter().map(|bits| bits & !(0xf << 59) | 8 << 59));
     const B: f64 = 0.1;
     // With each, the nearest result, and something that has the sign of the exact result less that one.
-    let cases: [(&str, fn(f64) -> (f64, f64)); 4] = [
+    let cases: [(&str, Function<(f64, f64)>); 4] = [
         ("add.MODE.f64 %d0, %d1, 0.1", |a| (a + B, B - (a + B - a))),
         ("mul.MODE.f64 %d0, %d1, 0.1", |a| (a * B, a.mul_add(B, -(a * B)))),
         ("div.MODE.f64 %d0, %d1, 0.1", |a| (a / B, (a / B).mul_add(-B, a))),
@@ -157,7 +159,7 @@ fn rounding_down_and_up_gives_the_neighbours_of_the_exact_result() {
 #[test]
 fn approximations_are_within_the_isas_bounds_and_not_exact() {
     let operands = Vec::from_iter((1..500).map(|step| u64::from((step as f32 / 163.0).to_bits())));
-    let cases: [(&str, fn(f64) -> f64, f64); 9] = [
+    let cases: [(&str, Function<f64>, f64); 9] = [
         ("ex2.approx.ftz.f32 %r0, %r1", f64::exp2, -22.0),
         ("lg2.approx.f32 %r0, %r1", f64::log2, -22.0),
         ("sin.approx.f32 %r0, %r1", f64::sin, -20.5),

@@ -13,7 +13,7 @@ use inkwell::values::{BasicValueEnum, CallSiteValue, PointerValue};
 
 /// NVPTX's address spaces.
 const GLOBAL_MEMORY: u16 = 1;
-pub const SHARED_MEMORY: u16 = 3;
+const SHARED_MEMORY: u16 = 3;
 
 /// The longest access of a thread.
 const MOST_ALIGNMENT: u32 = 16;
@@ -40,7 +40,7 @@ impl Conversion {
 }
 
 /// The name of the array of no declared size that stands for the shared memory which a kernel is launched with.
-pub fn shared_memory_symbol(kernel: &str) -> String {
+fn shared_memory_symbol(kernel: &str) -> String {
     format!("{kernel}_shared")
 }
 

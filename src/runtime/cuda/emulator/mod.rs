@@ -30,6 +30,7 @@ impl Emulator {
             "the emulator runs PTX, and the artifact has only cubins; compile it again, adding --emit=emulator"
         );
         xla_aot_emulator::check_processor().map_err(|error| MachineLacks(error.to_string()))?;
+        log::info!("emulating {file}");
         let parse = || Module::parse(str::from_utf8(artifact.file(&file)?)?);
         Ok(Self { module: parse().with_context(|| format!("cannot load {file}"))?, kernels: build.kernels.clone() })
     }
