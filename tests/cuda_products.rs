@@ -42,7 +42,8 @@ fn matches_the_interpreter(sandbox: &Sandbox) {
 /// `normed` is `x`, a row of so many elements, over its root mean square.
 fn norm(width: i64) -> String {
     format!(
-        "zero = f32[] constant(0)  squares = multiply(x, x)  total = f32[1] reduce(squares, zero), dimensions={{1}}, to_apply=sum
+        "zero = f32[] constant(0)  squares = multiply(x, x)
+         total = f32[1] reduce(squares, zero), dimensions={{1}}, to_apply=sum
          scale = rsqrt(total)  scales = f32[1,{width}] broadcast(scale), dimensions={{0}}  normed = multiply(x, scales)"
     )
 }
@@ -120,11 +121,12 @@ fn a_softmax_joins_the_product_of_its_rows_with_their_matrices() {
     for (keys, width) in [(128, 64), (75, 6)] {
         let (all, spread) = (format!("f32[3,{keys}]"), "dimensions={0}");
         let sandbox = module(&format!(
-            "x = {all} parameter(0)  v = f32[{keys},3,{width}] parameter(1)  zero = f32[] constant(0)  least = f32[] constant(-inf)
+            "x = {all} parameter(0)  v = f32[{keys},3,{width}] parameter(1)
+             zero = f32[] constant(0)  least = f32[] constant(-inf)
              top = f32[3] reduce(x, least), dimensions={{1}}, to_apply=most  tops = {all} broadcast(top), {spread}
              shifted = subtract(x, tops)  powers = exponential(shifted)
-             total = f32[3] reduce(powers, zero), dimensions={{1}}, to_apply=sum  totals = {all} broadcast(total), {spread}
-             shares = divide(powers, totals)
+             total = f32[3] reduce(powers, zero), dimensions={{1}}, to_apply=sum
+             totals = {all} broadcast(total), {spread}  shares = divide(powers, totals)
              ROOT y = dot(shares, v), lhs_batch_dims={{0}}, rhs_batch_dims={{1}}, DOT"
         ));
         assert_eq!(fusion_count(&sandbox), 1);
@@ -135,7 +137,8 @@ fn a_softmax_joins_the_product_of_its_rows_with_their_matrices() {
 #[test]
 fn a_matrix_decides_the_grid_of_a_product_that_a_norm_scales() {
     let sandbox = module(&format!(
-        "x = f32[1,256] parameter(0)  w = f32[256,256] parameter(1)  {}  d = dot(x, w), DOT  ROOT y = multiply(d, scales)",
+        "x = f32[1,256] parameter(0)  w = f32[256,256] parameter(1)  {}
+         d = dot(x, w), DOT  ROOT y = multiply(d, scales)",
         norm(256)
     ));
     let [kernel] = &kernels(&sandbox, "sm_80")[..] else { panic!("several kernels") };
@@ -186,8 +189,8 @@ fn merged_products_share_their_epilogue() {
         let part = |(n, width): (usize, i64)| {
             format!(
                 "w{n} = f32[72,{width}] parameter({})  b{n} = f32[{width}] parameter({})  d{n} = dot(x, w{n}), DOT
-                 all{n} = f32[20,{width}] broadcast(b{n}), dimensions={{1}}  s{n} = subtract(all{n}, d{n})  y{n} = tanh(s{n})
-                 cut{n} = slice(y{n}), slice={{[0:20], [0:21]}} ",
+                 all{n} = f32[20,{width}] broadcast(b{n}), dimensions={{1}}  s{n} = subtract(all{n}, d{n})
+                 y{n} = tanh(s{n})  cut{n} = slice(y{n}), slice={{[0:20], [0:21]}} ",
                 2 * n + 1,
                 2 * n + 2
             )

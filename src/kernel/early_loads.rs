@@ -45,9 +45,10 @@ impl Builder {
 
     fn can_move(&self, value: Value) -> bool {
         match *self.node(value) {
-            Node::Load { buffer, .. } => {
-                matches!(self.describe(buffer).storage, Storage::Argument(number) if !self.kernel.arguments[number].written)
-            }
+            Node::Load { buffer, .. } => match self.describe(buffer).storage {
+                Storage::Argument(number) => !self.kernel.arguments[number].written,
+                Storage::Workspace(_) | Storage::Variable => false,
+            },
             Node::Coordinate(_) | Node::Binary(..) | Node::Cast(..) | Node::Compare(..) | Node::Select(..) => true,
             _ => false,
         }

@@ -108,7 +108,7 @@ fn row_reduction(loops: &Loops, row_dims: usize, terms: i64) -> Lowered {
         let start = group.index.modulo(segments) * segment_vectors;
         let has_idle_threads = rows * segments % in_block + row_vectors % segment_vectors + segment_vectors % size > 0;
         if has_idle_threads && segment_vectors > size {
-            // They read the last vector in place of their own, perhaps after it is stored. So no operand is overwritten.
+            // They read the row's last vector, perhaps after it is stored. So no output may take an operand's memory.
             loops.fusion.computation.parameters.iter().for_each(|&parameter| _ = e.whole_operand(parameter));
         }
         group.fold_strided(b, Span { start, count: segment_vectors, end: row_vectors }, &[], |b, vector, _, _| {

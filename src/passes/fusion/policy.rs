@@ -165,8 +165,8 @@ impl<'a> Policy<'a> {
         require(estimate.is_cheaper_than_storing(shape, reads, kernels, self.machine), Reason::TooCostlyToRecompute)
     }
 
-    /// If a reduction is read only by the terms of a longer one and is the same for all of them, as a norm's sum is in a
-    /// product with a matrix: its read, as often as thread groups would repeat it. `None` if a kernel costs less.
+    /// If a reduction is read only by the terms of a longer one and is the same for all of them, as a norm's sum is in
+    /// a product with a matrix: its read, as often as thread groups would repeat it. `None` if a kernel costs less.
     fn nested_read(&self, state: &Groups, id: InstId, reads: &[Read]) -> Option<Read> {
         let (Op::Reduce { .. }, [read]) = (&self.computation[id].op, reads) else { return None };
         let group = &state.groups[read.group];
