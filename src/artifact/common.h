@@ -84,8 +84,9 @@ typedef struct xla_aot_exchange {
   const char *type;         /* HLO's name for the type of every element, such as "f32". */
   uint64_t identity;        /* The bits of the element that leaves any other unchanged. */
   size_t is_first_half;     /* A large all-reduce is two exchanges. A hook that reduces does nothing in the first. */
-  size_t operand_count;     /* In the second, for so many of the first arrays, it instead reduces the sources' */
-  const void *const *operands; /* operands, which are as long as all parts, into all parts. */
+  size_t operand_count;     /* In the second, so many of the first arrays have an operand, as long as all their parts.
+                               For those, the hook instead reduces the sources' operands into all parts. */
+  const void *const *operands;
 } xla_aot_exchange;
 
 #ifdef __cplusplus

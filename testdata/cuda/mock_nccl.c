@@ -1,4 +1,4 @@
-// A stand-in for libnccl.so.2, for ranks in one process. It moves and reduces data, and holds its caller to NCCL's rules.
+// A stand-in for libnccl.so.2, for ranks in one process. It moves and reduces data, and enforces NCCL's rules.
 //
 // Like NCCL it sums in an order of its own, rounds 16-bit floats at each step, and loses a NaN in a minimum or maximum.
 // What would hang or corrupt memory with NCCL ends the process here, with a message and the status 86. That includes

@@ -174,7 +174,7 @@ impl Communicator {
     /// Readies the transport for collectives among these groups. Every rank calls this once, within a call.
     pub fn join_groups(&self, groups: &[Vec<usize>]) -> Result<()> {
         let Some(own) = self.with_engine(|engine| engine.transport.invite(groups))? else { return Ok(()) };
-        // This also shows that every rank has come with the same groups, which a library would wait for without a limit.
+        // This also shows that all ranks have come with the same groups. A library would wait for that for ever.
         let signature = FxBuildHasher.hash_one(groups).max(ALL_GATHER + 1);
         let invitations = self.gather_any_lengths("the forming of groups", signature, &own)?;
         self.has_groups.store(!groups.is_empty(), Ordering::Relaxed);

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 
 /// MPI's counts are of type `int`, and this is the largest power of two that one holds.
 pub const LONGEST_MESSAGE: usize = 1 << 30;
-/// A smaller segment is copied, to travel with others. A guess at where two more copies cost as much as one more message.
+/// A smaller segment is copied, to travel with others. A guess at where two more copies cost as much as a message.
 pub const EAGER_LIMIT: usize = 64 << 10;
 
 /// A segment in pieces that one call can take.

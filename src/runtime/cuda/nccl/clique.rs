@@ -124,7 +124,7 @@ impl Clique {
         let (mut met, mut position) = (vec![first], 0);
         while let Some(&rank) = met.get(position) {
             for peer in self.members[&rank].waiting.front()?.peers().filter(|peer| self.members.contains_key(peer)) {
-                // Two ranks' transfers match in order. So a part that names this rank is the one, and any other is earlier.
+                // Two ranks' transfers match in order. So if its part names this rank, it is the one.
                 self.members[&peer].waiting.front()?.peers().find(|&other| other == rank)?;
                 met.extend((!met.contains(&peer)).then_some(peer));
             }

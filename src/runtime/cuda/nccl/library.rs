@@ -95,8 +95,9 @@ macro_rules! functions {
                         let address = libc::dlsym(handle, symbol.as_ptr());
                         if address.is_null() { Err(format!("it lacks {symbol:?}")) } else { Ok(address) }
                     };
+                    $(let $field = find($symbol)?;)*
                     Ok(Self {
-                        $($field: transmute::<*mut c_void, unsafe extern "C" fn($($parameter),*) -> $result>(find($symbol)?),)*
+                        $($field: transmute::<*mut c_void, unsafe extern "C" fn($($parameter),*) -> $result>($field),)*
                     })
                 }
             }

@@ -167,10 +167,10 @@ impl Transport for NcclTransport {
         let mut sent = buffers(transfer, &transfer.sends);
         if !sent.is_empty() {
             self.staging.wait_for(&ready)?;
+            let stream = self.staging.0;
             // SAFETY: the caller's promise, and the copies end before the buffers do.
-            let download = |from, to: &mut [u8]| {
-                unsafe { cu::memcpy_dtoh_async(to, from, self.staging.0) }.to("copy from the GPU")
-            };
+            let download =
+                |from, to: &mut [u8]| unsafe { cu::memcpy_dtoh_async(to, from, stream) }.to("copy from the GPU");
             self.stage(&transfer.sends, &mut sent, download)?;
         }
         self.ready.insert(transfer.envelope.sequence, ready);
