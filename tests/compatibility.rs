@@ -84,6 +84,14 @@ fn artifacts_run_and_can_be_inspected() {
     }
 }
 
+/// `--emit=cubin,emulator` left the PTX out, and wrote the kernels as x86-64 code. The arrays are NumPy's.
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn an_artifact_without_ptx_runs_in_the_emulator() {
+    let version = all_versions().find(|version| version.path("cubins").exists()).unwrap();
+    version.xla_aot(&["run", "cubins", "--emulate", "--input=layer.in.npz", "--expect=layer.out.npz"]).succeeds();
+}
+
 #[test]
 fn a_tuning_file_still_decides() {
     for version in versions() {

@@ -1,6 +1,7 @@
 //! Stands in for a GPU. [`xla_aot_emulator`] executes the artifact's PTX, and device memory is the host's.
 
 mod allocator;
+mod host_object;
 mod matmul;
 
 pub use allocator::PoisoningAllocator;
@@ -11,13 +12,19 @@ use crate::artifact::{Artifact, CudaArgument, CudaBuild, CudaKernel, Matmul, Ten
 use crate::error::MachineLacks;
 use crate::runtime::device::pointer;
 use anyhow::{Context, Result, ensure};
+use host_object::HostObject;
 use std::convert::Infallible;
 use std::ptr;
 use xla_aot_emulator::{Launch, Module, Parameter, Region};
 
 pub struct Emulator {
-    module: Module,
+    code: Code,
     kernels: Vec<CudaKernel>,
+}
+
+enum Code {
+    Ptx(Module),
+    Host(HostObject),
 }
 
 impl Emulator {
@@ -25,6 +32,13 @@ impl Emulator {
     pub fn load(artifact: &Artifact, build: &CudaBuild) -> Result<Self> {
         let oldest = build.architectures.first().context("the manifest names no architecture")?;
         let file = oldest.ptx_file(&artifact.manifest.name);
+        let (object, kernels) = (format!("{}.emulator.o", artifact.manifest.name), build.kernels.clone());
+        if !artifact.files.contains_key(&file) && artifact.files.contains_key(&object) {
+            log::warn!("the artifact has no PTX, so {object} runs instead, which is not the code that a GPU would run");
+            let host =
+                HostObject::load(artifact.file(&object)?, &kernels).with_context(|| format!("cannot load {object}"))?;
+            return Ok(Self { code: Code::Host(host), kernels });
+        }
         ensure!(
             artifact.files.contains_key(&file),
             "the emulator runs PTX, and the artifact has only cubins; compile it again, adding --emit=emulator"
@@ -32,7 +46,7 @@ impl Emulator {
         xla_aot_emulator::check_processor().map_err(|error| MachineLacks(error.to_string()))?;
         log::info!("emulating {file}");
         let parse = || Module::parse(str::from_utf8(artifact.file(&file)?)?);
-        Ok(Self { module: parse().with_context(|| format!("cannot load {file}"))?, kernels: build.kernels.clone() })
+        Ok(Self { code: Code::Ptx(parse().with_context(|| format!("cannot load {file}"))?), kernels })
     }
 }
 
@@ -90,8 +104,13 @@ impl CommandQueue for Emulator {
         unsafe { self.upload(to, &value.to_le_bytes()) }
     }
 
-    unsafe fn launch(&self, kernel: usize, arguments: &[u64]) -> Result<()> {
-        let kernel = &self.kernels[kernel];
+    unsafe fn launch(&self, number: usize, arguments: &[u64]) -> Result<()> {
+        let kernel = &self.kernels[number];
+        let module = match &self.code {
+            Code::Ptx(module) => module,
+            // SAFETY: the caller's promise.
+            Code::Host(object) => return unsafe { object.launch(number, kernel, arguments) },
+        };
         let region = |(number, (&address, &CudaArgument { bytes, written, .. })): (usize, (&u64, &CudaArgument))| {
             Region { address, host: address, bytes, is_writable: written, name: format!("argument {number}") }
         };
@@ -104,7 +123,7 @@ impl CommandQueue for Emulator {
         let (grid, block, shared_bytes) = ([kernel.blocks, 1, 1], [kernel.threads, 1, 1], kernel.shared_bytes);
         let launch = Launch { grid, block, shared_bytes, parameters: &parameters, memory: &memory };
         // SAFETY: the caller's promise.
-        unsafe { self.module.launch(&kernel.symbol, &launch) }
+        unsafe { module.launch(&kernel.symbol, &launch) }
     }
 
     unsafe fn matmul(&self, call: &Matmul, addresses: [u64; 3], _: u64) -> Result<()> {
