@@ -92,6 +92,14 @@ fn an_artifact_without_ptx_runs_in_the_emulator() {
     version.xla_aot(&["run", "cubins", "--emulate", "--input=layer.in.npz", "--expect=layer.out.npz"]).succeeds();
 }
 
+/// Its reduction has a harmless race, which the emulator of its release did not look for.
+#[test]
+fn an_artifact_from_before_the_check_for_races_runs_in_the_emulator() {
+    let version = all_versions().find(|version| version.path("in_place").exists()).unwrap();
+    version.xla_aot(&["run", "in_place.hlo", "--random-inputs", "--interpret", "--output=expected.npz"]).succeeds();
+    version.xla_aot(&["run", "in_place", "--random-inputs", "--emulate", "--expect=expected.npz"]).succeeds();
+}
+
 #[test]
 fn a_tuning_file_still_decides() {
     for version in versions() {

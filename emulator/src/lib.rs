@@ -39,6 +39,8 @@ pub struct Module {
     declarations: Declarations,
     /// For each function that has been launched.
     kernels: Vec<OnceLock<Kernel>>,
+    /// Whether a race on global memory is an error, as it is at first.
+    pub checks_global_races: bool,
 }
 
 /// Global memory that a launch may use.
@@ -87,7 +89,7 @@ impl Module {
         let text = text.into();
         let declarations = syntax::declarations(&text)?;
         let kernels = declarations.functions.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { text, declarations, kernels })
+        Ok(Self { text, declarations, kernels, checks_global_races: true })
     }
 
     fn entry(&self, name: &str) -> Result<(usize, &Function)> {
@@ -122,7 +124,7 @@ impl Module {
         };
         self.check_sizes(name, launch.grid, launch.block)?;
         // SAFETY: the caller's promise, and the kernel's variables live as long as `self`.
-        let memory = unsafe { memory::Memory::new(kernel, launch) }.with_context(context)?;
+        let memory = unsafe { memory::Memory::new(kernel, launch, self.checks_global_races) }.with_context(context)?;
         block::run_grid(&self.text, name, kernel, launch, memory)
     }
 }

@@ -107,8 +107,9 @@ pub struct Memory<'a> {
 impl<'a> Memory<'a> {
     /// # Safety
     /// The launch's regions and the kernel's variables are as [`crate::Module::launch`] asks, while this lives.
-    pub unsafe fn new(kernel: &'a Kernel, launch: &Launch<'a>) -> Result<Self> {
-        let regions = windows(kernel.variables.iter().chain(launch.memory))?;
+    pub unsafe fn new(kernel: &'a Kernel, launch: &Launch<'a>, checks_global_races: bool) -> Result<Self> {
+        let mut regions = windows(kernel.variables.iter().chain(launch.memory))?;
+        regions.iter_mut().for_each(|region| region.can_race &= checks_global_races);
         let shared_end = u64::from(kernel.dynamic_shared) + u64::from(launch.shared_bytes);
         ensure!(shared_end <= SHARED_LIMIT.into(), "no GPU has so much shared memory");
         let mut memory = Self {

@@ -1,6 +1,6 @@
 /* Drives an artifact of decay.hlo through the C library, on whichever target it was compiled for.
 
-     xla-aot compile decay.hlo --target cuda --emit emulator
+     xla-aot compile decay.hlo --target cuda
      cc main.c -lxla_aot -o launch
      ./launch decay.aot              # on a GPU
      ./launch decay.aot --emulate    # on none

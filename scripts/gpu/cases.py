@@ -189,7 +189,6 @@ def hopper_cases(is_small: bool) -> list[Case]:
     for layout in SMALL_PRODUCTS[:-1] + LARGE_PRODUCTS * (not is_small):
         cases += [product(label, *layout, "wgmma") for label in ON_HOPPER]
     for sizes, is_causal in SMALL_ATTENTIONS + LARGE_ATTENTIONS * (not is_small):
-        for kind in ("bf16", "f16"):
-            cases.append(attention(kind, sizes, is_causal, False, "wgmma"))
-            cases.append(attention(kind, sizes, is_causal, True, ""))
+        for kind in ATTENTION_TOLERANCES:
+            cases += [attention(kind, sizes, is_causal, gradient, "wgmma") for gradient in (False, True)]
     return cases

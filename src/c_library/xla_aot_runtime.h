@@ -37,7 +37,8 @@ typedef struct xla_aot_launch_options {
   size_t size;
   /* GPU: a CUstream or cudaStream_t of the primary context, on which the model is queued. The launch returns without
      waiting for the GPU, unless the model must copy a value from or to the host while it runs. These do:
-       - a conditional, for its choice, and a while loop whose trip count is not known when compiling, on each trip;
+       - a conditional, for its choice, and a while loop whose trip count is not known when compiling, on each trip,
+         unless they are small enough to be one kernel;
        - a jax.debug.print, which is then skipped (compile with --drop-prints), and any other Python callback, at which
          the launch fails with its line;
        - an outfeed or a host send, after which the launch fails, since this library serves neither.

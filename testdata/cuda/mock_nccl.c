@@ -62,7 +62,7 @@ static pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 static struct clique cliques[MOST_CLIQUES];
 static atomic_int ids, spinning;
 // The group that this thread is making.
-static _Thread_local struct { int depth; size_t count; struct op *ops; } group;
+static _Thread_local struct { int depth, frees; size_t count; struct op *ops; } group;
 
 #define DEMAND(condition, ...) \
     do { if (!(condition)) { fprintf(stderr, "mock NCCL: " __VA_ARGS__); _exit(86); } } while (0)
@@ -260,8 +260,9 @@ int ncclGroupStart(void) { group.depth++; return SUCCESS; }
 int ncclGroupEnd(void) {
     REQUIRE(group.depth > 0, INVALID_USAGE);
     if (--group.depth > 0) return SUCCESS;
+    if (group.frees) on_synchronizing_call("freeing a communicator");
     size_t count = group.count;
-    group.count = 0;
+    group.count = group.frees = 0;
     // A call that failed spoils its whole group.
     if (count && group.ops[count - 1].is_done) return INVALID_USAGE;
     void *context;
@@ -343,8 +344,10 @@ int ncclCommGetAsyncError(struct comm *comm, int *status) {
 }
 
 // It frees the communicator's memory on the GPU.
+// NCCL frees the memory when the group ends, and that waits for the kernels of any communicator not yet told to stop.
 int ncclCommDestroy(struct comm *comm) {
-    on_synchronizing_call(__func__);
+    DEMAND(group.depth > 0, "communicators are ended one at a time, which can hang\n");
+    group.frees = 1;
     pthread_mutex_lock(&lock);
     DEMAND(!comm->is_closed, "a communicator is ended twice\n");
     comm->is_closed = 1, mock_objects--;

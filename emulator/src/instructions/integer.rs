@@ -26,6 +26,8 @@ pub fn decode(d: &mut Decoder, ty: Type) -> Result<()> {
     };
     match (d.opcode, ty.bits, ty.is_signed()) {
         ("add" | "sub" | "addc" | "subc", ..) => add(d, ty, to, operands),
+        ("min", 32, true) if d.flag("relu") => d.binary(to, operands, |a: i32, b| a.min(b).max(0)),
+        ("max", 32, true) if d.flag("relu") => d.binary(to, operands, |a: i32, b| a.max(b).max(0)),
         ("min", 32, true) => d.binary(to, operands, i32::min),
         ("max", 32, true) => d.binary(to, operands, i32::max),
         ("min", 32, false) => d.binary(to, operands, u32::min),

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes cases.zip: the PTX that Triton makes of kernels.py, how to launch it, and NumPy's results. It needs no GPU.
+"""Writes cases.zip: the PTX that Triton makes of triton_kernels.py, how to launch it, and NumPy's results. It needs no GPU.
 
     pip install triton==3.9.0 numpy ml_dtypes
 
@@ -18,10 +18,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import kernels
 import ml_dtypes
 import numpy as np
 import triton
+import triton_kernels
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia.driver import TMA_DTYPE_DEVICE_TO_HOST, TMA_TF32
 from triton.experimental.gluon import GluonASTSource
@@ -139,7 +139,7 @@ def product(
     name = f"{kernel.__name__}_sm{arch}_{types}_{majors}_{bm}x{bn}x{bk}"
     name = name if sums == "fp32" else f"{sums}_sums"
     options = {"num_warps": warps, "num_stages": stages}
-    if kernel is not kernels.gemm:
+    if kernel is not triton_kernels.gemm:
         a.box, b.box, c.box = (bm, bk), (bk, bn), (bm, bn)
     if swizzles:
         a.swizzle, b.swizzle, c.swizzle = *swizzles, min(128, 4 * bn)
@@ -150,7 +150,7 @@ def product(
 
 
 def products() -> Iterator[Case]:
-    gemm, tma, specialized = kernels.gemm, kernels.tma_gemm, kernels.specialized_gemm
+    gemm, tma, specialized = triton_kernels.gemm, triton_kernels.tma_gemm, triton_kernels.specialized_gemm
     # Tensor cores drop the low 13 bits of an f32, where TMA rounds them.
     yield product(gemm, "fp16", "kn", (64, 64, 32), arch=80)
     yield product(gemm, "bf16", "mk", (64, 64, 32), arch=80)
@@ -181,7 +181,9 @@ def unswizzled() -> Iterator[Case]:
     rows, ks = [[1 << bit, 0] for bit in range(6)], [[0, 1 << bit] for bit in range(5)]
     for major, core in (("k", ks[:3] + rows[:3]), ("mn", rows[:3] + ks[:3])):
         constants = {"M": 64, "K": 32, "LAYOUT": SharedLinearLayout(core + rows[3:] + ks[3:])}
-        yield Case(f"unswizzled_{major}", kernels.core_matrix_product, [a, b, c], constants, a.values() @ b.values().T)
+        yield Case(
+            f"unswizzled_{major}", triton_kernels.core_matrix_product, [a, b, c], constants, a.values() @ b.values().T
+        )
 
 
 def boxes() -> Iterator[Case]:
@@ -197,12 +199,14 @@ def boxes() -> Iterator[Case]:
         padded = np.pad(mapped.values(), [(size, size) for size in box])
         window = tuple(slice(first + size, first + 2 * size) for first, size in zip(start, box))
         constants = {"START": start, "SIZE": math.prod(box)}
-        yield Case(f"tma_window_rank{len(box)}", kernels.tma_window, [mapped, flat], constants, padded[window].copy())
+        yield Case(
+            f"tma_window_rank{len(box)}", triton_kernels.tma_window, [mapped, flat], constants, padded[window].copy()
+        )
         inside = tuple(max(first, 0) for first in start)
         padded[tuple(slice(first + size, first + 2 * size) for first, size in zip(inside, box))] = flat.values()
         pasted = padded[tuple(slice(size, -size) for size in box)]
         yield Case(
-            f"tma_paste_rank{len(box)}", kernels.tma_paste, [flat, mapped], constants | {"START": inside}, pasted
+            f"tma_paste_rank{len(box)}", triton_kernels.tma_paste, [flat, mapped], constants | {"START": inside}, pasted
         )
 
 
@@ -215,7 +219,9 @@ def attention() -> Case:
     # A weight and a result are each rounded to f16, and no value is over 7.
     tolerance = 7 * 2 * 2.0**-11
     constants = {"KEYS": keys, "SCALE": scale}
-    return Case("attention", kernels.attention, [q, k, v, out], constants, expected, (2, heads), tolerance=tolerance)
+    return Case(
+        "attention", triton_kernels.attention, [q, k, v, out], constants, expected, (2, heads), tolerance=tolerance
+    )
 
 
 def files_of(case: Case) -> dict[str, bytes]:

@@ -18,19 +18,25 @@ fn checked(text: &str, slices_in_place: bool) -> CudaBuild {
     let parameters = module.entry().parameter_shapes().flat_map(Shape::arrays);
     let arguments: Vec<Array> = parameters.map(|shape| whole_numbers(shape, &mut rng)).collect();
     let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap();
-    let flags = Flags {
-        xla_gpu_enable_triton_gemm: false,
-        xla_gpu_enable_dynamic_slice_fusion: slices_in_place,
-        xla_gpu_experimental_share_launches: false,
-        ..Flags::default()
+    let checked = |shares_launches| {
+        let flags = Flags {
+            xla_gpu_enable_triton_gemm: false,
+            xla_gpu_enable_dynamic_slice_fusion: slices_in_place,
+            xla_gpu_experimental_share_launches: shares_launches,
+            ..Flags::default()
+        };
+        let options =
+            CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Emulator], flags, ..Default::default() };
+        let artifact = compile(module.clone(), &options, "model", &|_| {}).unwrap();
+        let executable = Executable::load(&artifact, &LoadOptions { emulate: true, ..Default::default() }).unwrap();
+        for (actual, expected) in executable.run(&arguments, &mut HostIo::default()).unwrap().iter().zip(&expected) {
+            assert!(actual.values().eq(expected.values()), "{text}");
+        }
+        artifact
     };
-    let options =
-        CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Emulator], flags, ..Default::default() };
-    let artifact = compile(module, &options, "model", &|_| {}).unwrap();
-    let executable = Executable::load(&artifact, &LoadOptions { emulate: true, ..Default::default() }).unwrap();
-    for (actual, expected) in executable.run(&arguments, &mut HostIo::default()).unwrap().iter().zip(&expected) {
-        assert!(actual.values().eq(expected.values()), "{text}");
-    }
+    checked(true);
+    // Each kernel has its own step in this one.
+    let artifact = checked(false);
     let TargetManifest::Cuda(mut cuda) = artifact.manifest.target else { unreachable!() };
     assert_eq!(artifact.manifest.libraries.contains(&"cublasLt".into()), !cuda.matmuls().is_empty());
     cuda.builds.remove(0)

@@ -15,7 +15,7 @@ use std::collections::BTreeSet;
 
 /// PTX alone needs no ptxas.
 fn emulated() -> CompileOptions {
-    CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Emulator, EmitKind::Ptx], ..Default::default() }
+    CompileOptions { target: Some(Target::Cuda), emit: vec![EmitKind::Ptx], ..Default::default() }
 }
 
 pub fn emulate(artifact: &Artifact, arguments: &[Array]) -> Array {
@@ -232,8 +232,25 @@ fn attention_is_one_kernel_that_stores_no_scores() {
 
 #[test]
 fn attention_merges_its_blocks_of_keys() {
-    // The masked keys are skipped, which leaves enough for several blocks.
+    check_attention(attention(["f32"; 2], [22, 8300, 16, 8], false, [3000, 8290]), 3e-3);
+    // The masked keys are skipped, so it takes more to leave several blocks.
     check_attention(attention(["f32"; 2], [22, 11400, 16, 8], false, [3000, 11390]), 3e-3);
+}
+
+#[test]
+fn attention_merges_a_block_of_keys_that_an_input_masks() {
+    const KEYS: i64 = 8300;
+    let module = attention(["f32"; 2], [22, KEYS, 16, 8], false, [0, KEYS]);
+    let (parameters, mut rng) = (signature(&module).parameters, fastrand::Rng::with_seed(2));
+    let mut arguments = Vec::from_iter(parameters.iter().map(|array| whole_numbers(&array.shape, &mut rng)));
+    let bias = |at| Scalar::Float(if at % KEYS < 3000 { f64::NEG_INFINITY } else { 0.0 });
+    arguments[3] = Array::from_values(parameters[3].shape.clone(), (0..22 * KEYS).map(bias));
+    let expected = interpreter::run(&module, &arguments, &mut HostIo::default()).unwrap().remove(0);
+    for options in [emulated(), super::hopper::options()] {
+        let means = emulate(&compile(module.clone(), &options, "m", &|_| {}).unwrap(), &arguments);
+        let mismatch = Tolerance { rtol: 3e-3, atol: 3e-3 }.mismatch(&means, &expected);
+        assert!(mismatch.is_none(), "{:?}: {}", options.arch, mismatch.unwrap());
+    }
 }
 
 /// What NVIDIA's disassembler, which `scripts/setup --tests` puts beside ptxas, makes of the cubin. No kernel may spill.

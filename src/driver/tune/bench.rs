@@ -9,7 +9,7 @@ use crate::emit::parallel;
 use crate::hlo::{Builder, Module};
 use crate::lower::{Lowered, Schedule};
 use crate::machine::Machine;
-use crate::options::{CompileOptions, EmitKind, Flags, Target};
+use crate::options::{CompileOptions, Flags, Target};
 use crate::runtime::{self, Executable, HostIo, LoadOptions};
 use anyhow::{Context, Result};
 use rustc_hash::FxHashMap;
@@ -78,14 +78,13 @@ pub struct Bench {
 impl Bench {
     /// Fails unless this machine runs what `options` compile for.
     pub fn open(options: &CompileOptions, machine: Machine, load: LoadOptions) -> Result<Self> {
-        let emit = Vec::from_iter(load.emulate.then_some(EmitKind::Emulator));
         let flags = options.flags.clone();
         let tools = Flags {
             xla_gpu_cuda_data_dir: flags.xla_gpu_cuda_data_dir.clone(),
             xla_ptxas_path: flags.xla_ptxas_path.clone(),
             ..Flags::default()
         };
-        let options = CompileOptions { emit, name: None, flags: tools, ..options.clone() };
+        let options = CompileOptions { emit: Vec::new(), name: None, flags: tools, ..options.clone() };
         let mut empty = Module::new("empty");
         let mut b = Builder::new(&mut empty);
         let nothing = b.tuple(&[]);

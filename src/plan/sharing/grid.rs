@@ -7,8 +7,9 @@
 use super::member::Member;
 use super::memory::Residence;
 use super::parts::Part;
-use super::reach::{Reach, Span, gcd};
+use super::reach::{Reach, Span};
 use crate::artifact::Slice;
+use crate::artifact::gcd;
 use crate::plan::footprint::{disjoint_ranges, overlap};
 
 /// It bounds the time to compile: the values of all members' blocks together.

@@ -1,5 +1,6 @@
 //! Bounds the bytes that one block of a kernel touches, by running its index arithmetic on intervals.
 
+use crate::artifact::gcd;
 use crate::kernel::{
     Binary, Block, BufferId, Cast, Coordinate, Kernel, Node, Predicate, Prim, Statement, Storage, Type, Value,
 };
@@ -12,10 +13,6 @@ pub struct Span {
     pub low: i64,
     pub high: i64,
     pub period: i64,
-}
-
-pub fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 impl Span {

@@ -13,7 +13,7 @@ const DOUBLE: &str = "ENTRY main { x = u8[3] parameter(0)  ROOT y = add(x, x) }"
 const REVERSE: &str = "ENTRY main { x = u8[3] parameter(0)  ROOT y = reverse(x), dimensions={0} }";
 
 fn compiled(text: &str, target: Target) -> Artifact {
-    let emit = Vec::from_iter((target == Target::Cuda).then_some(EmitKind::Emulator));
+    let emit = Vec::from_iter((target == Target::Cuda).then_some(EmitKind::Ptx));
     let options = CompileOptions { target: Some(target), emit, ..Default::default() };
     compile(parse_text(text).unwrap(), &options, "model", &|_| {}).unwrap()
 }

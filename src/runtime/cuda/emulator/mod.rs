@@ -30,10 +30,12 @@ enum Code {
 impl Emulator {
     /// Takes the PTX of the build's oldest architecture.
     pub fn load(artifact: &Artifact, build: &CudaBuild) -> Result<Self> {
+        xla_aot_emulator::check_processor().map_err(|error| MachineLacks(error.to_string()))?;
         let oldest = build.architectures.first().context("the manifest names no architecture")?;
         let file = oldest.ptx_file(&artifact.manifest.name);
         let (object, kernels) = (format!("{}.emulator.o", artifact.manifest.name), build.kernels.clone());
-        if !artifact.files.contains_key(&file) && artifact.files.contains_key(&object) {
+        let has_object = artifact.files.contains_key(&object);
+        if has_object && !artifact.files.contains_key(&file) {
             log::warn!("the artifact has no PTX, so {object} runs instead, which is not the code that a GPU would run");
             let host =
                 HostObject::load(artifact.file(&object)?, &kernels).with_context(|| format!("cannot load {object}"))?;
@@ -43,10 +45,12 @@ impl Emulator {
             artifact.files.contains_key(&file),
             "the emulator runs PTX, and the artifact has only cubins; compile it again, adding --emit=emulator"
         );
-        xla_aot_emulator::check_processor().map_err(|error| MachineLacks(error.to_string()))?;
         log::info!("emulating {file}");
         let parse = || Module::parse(str::from_utf8(artifact.file(&file)?)?);
-        Ok(Self { code: Code::Ptx(parse().with_context(|| format!("cannot load {file}"))?), kernels })
+        let mut module = parse().with_context(|| format!("cannot load {file}"))?;
+        // In the releases that wrote such objects, a reduction's idle threads load what others overwrite, and ignore it.
+        module.checks_global_races = !has_object;
+        Ok(Self { code: Code::Ptx(module), kernels })
     }
 }
 

@@ -169,14 +169,24 @@ impl Clique {
         }
     }
 
+    /// Ending a communicator frees memory, which waits for the kernels of all the others. In a group, every one is told
+    /// to stop before any is freed. Telling them takes no lock, since its holder may be waiting for those very kernels.
     fn close(&mut self, function: fn(&Nccl) -> unsafe extern "C" fn(Comm) -> Status) {
-        let _shared = launch_lock::shared();
-        for Member { nccl, comms, waiting, ends, gpu, .. } in self.members.values_mut() {
-            warn_of(gpu.context.enter());
-            for comm in std::mem::take(comms).into_values() {
-                // SAFETY: the communicator is live, and is not used again.
-                warn_of(nccl.check(unsafe { function(nccl)(comm) }, "stop"));
+        let Some(nccl) = self.members.values().next().map(|member| member.nccl) else { return };
+        let mut _shared = None;
+        warn_of(nccl.in_group("stop", || {
+            for Member { comms, gpu, .. } in self.members.values_mut() {
+                warn_of(gpu.context.enter());
+                for comm in std::mem::take(comms).into_values() {
+                    // SAFETY: the communicator is live, and is not used again.
+                    warn_of(nccl.check(unsafe { function(nccl)(comm) }, "stop"));
+                }
             }
+            _shared = Some(launch_lock::shared());
+            Ok(())
+        }));
+        for Member { waiting, ends, gpu, .. } in self.members.values_mut() {
+            warn_of(gpu.context.enter());
             waiting.clear();
             ends.clear();
         }

@@ -25,7 +25,7 @@ use super::tile::{SWIZZLE_BYTES, TileLayout, Tiles};
 use super::{BLOCK_ROWS, Tiling, WARPGROUP_ROWS};
 use crate::hlo::{self, Axis, FirstDot, LastDot, Sweep};
 use crate::index::Expr;
-use crate::kernel::{Builder, Value, WarpgroupFactors, WarpgroupProducts, WarpgroupType};
+use crate::kernel::{Builder, TensorType, Value, WarpgroupFactors, WarpgroupProducts, WarpgroupType};
 use crate::lower::cuda::grid::REGISTER_BYTES;
 use crate::lower::element::Elements;
 use crate::lower::product::{Product, Side};
@@ -62,8 +62,6 @@ pub struct Attention<'a> {
     sweep: &'a Sweep<'a>,
     /// For each [`Stream`], the operand of each first dot, or of each last one.
     factors: [Vec<Factor<'a>>; 3],
-    /// What makes the weights of each last dot.
-    units: Vec<MathUnit>,
 }
 
 impl<'a> Attention<'a> {
@@ -71,11 +69,14 @@ impl<'a> Attention<'a> {
     pub fn of(fusion: Fusion<'a>, sweep: &'a Sweep<'a>) -> Option<Self> {
         let of_first = |is_keys| sweep.products.iter().map(move |first| first_factor(fusion, sweep, first, is_keys));
         let (queries, keys) = (of_first(false).collect::<Option<_>>()?, of_first(true).collect::<Option<_>>()?);
-        let values = sweep.last_dots().map(|last| last_factor(fusion, sweep, last)).collect::<Option<_>>()?;
-        let units = Vec::from_iter(sweep.last_dots().map(|last| MathUnit::of(&Product::new(fusion, last.dot.clone()))));
-        // A tile's weights are made together, as equally many fragments for each last dot.
-        let are_alike = units.iter().all(|unit| unit.factor_bytes() == units[0].factor_bytes());
-        are_alike.then_some(Self { fusion, sweep, factors: [queries, keys, values], units })
+        let types = sweep.last_dots().map(|last| wide_type(&Product::new(fusion, last.dot.clone())));
+        let mut types: Vec<WarpgroupType> = types.collect::<Option<_>>()?;
+        // A tile's weights are made together, as equally many fragments for each last dot. TF32 holds the other types.
+        if types.contains(&WarpgroupType::Tf32) {
+            types.fill(WarpgroupType::Tf32);
+        }
+        let values = sweep.last_dots().zip(types).map(|(last, ty)| last_factor(fusion, sweep, last, ty));
+        Some(Self { fusion, sweep, factors: [queries, keys, values.collect::<Option<_>>()?] })
     }
 
     /// Every legal tiling. The largest that the sizes and the multiprocessors fill is first.
@@ -96,7 +97,7 @@ impl<'a> Attention<'a> {
         };
         // A thread has half as many sums as its warpgroup has columns.
         let products = self.sweep.products.len() as i64 * tiling.block_n / 2;
-        let weights = self.units.iter().map(|unit| tiling.block_n / 2 * unit.factor_bytes() / REGISTER_BYTES);
+        let weights = self.units().map(|unit| tiling.block_n / 2 * unit.factor_bytes() / REGISTER_BYTES);
         let levels = self.blocks(ceil_div(self.sweep.size(Axis::Keys), tiling.block_n), tiling).levels() as i64;
         let sums = self.factors(Stream::Values).iter().map(|values| values.width / 2 * (1 + levels));
         products + weights.chain(sums).sum::<i64>() <= MOST_MATRIX_REGISTERS
@@ -107,9 +108,19 @@ impl<'a> Attention<'a> {
         &self.factors[stream as usize]
     }
 
+    /// For each last dot, the `mma.sync` whose fragments its weights are made as.
+    fn units(&self) -> impl Iterator<Item = MathUnit> {
+        self.factors(Stream::Values).iter().map(|values| match values.operand.ty {
+            WarpgroupType::F16 => MathUnit::TensorCores(TensorType::F16),
+            WarpgroupType::Bf16 => MathUnit::TensorCores(TensorType::Bf16),
+            WarpgroupType::Tf32 => MathUnit::TensorCores(TensorType::Tf32),
+            WarpgroupType::E4M3 | WarpgroupType::E5M2 => unreachable!("weights have at least 16 bits"),
+        })
+    }
+
     /// How so many tiles of keys are grouped to keep long sums accurate.
     fn blocks(&self, key_tiles: i64, tiling: Tiling) -> Blocks {
-        Blocks::of(key_tiles, self.units.iter().map(|unit| unit.additions(tiling.block_n)).fold(1, i64::max))
+        Blocks::of(key_tiles, self.units().map(|unit| unit.additions(tiling.block_n)).fold(1, i64::max))
     }
 
     /// `tiling` is one of [`Self::tilings`].
@@ -173,10 +184,14 @@ fn first_factor<'a>(
     Some(Factor { width: padded(k, MMA_K_BYTES / operand.factor_bytes()), operand })
 }
 
-/// The values of a last dot. Weights have at least 16 bits, so these do too.
-fn last_factor<'a>(fusion: Fusion<'a>, sweep: &'a Sweep<'a>, last: &'a LastDot) -> Option<Factor<'a>> {
+/// The values of a last dot.
+fn last_factor<'a>(
+    fusion: Fusion<'a>,
+    sweep: &'a Sweep<'a>,
+    last: &'a LastDot,
+    ty: WarpgroupType,
+) -> Option<Factor<'a>> {
     let product = Product::new(fusion, last.dot.clone());
-    let ty = wide_type(&product)?;
     let k_order = if ty == WarpgroupType::Tf32 { KOrder::Interleaved } else { KOrder::Plain };
     let index =
         Rc::new(|at: &OperandAxes<Expr>| sweep.index_at(&last.value_index, [&at.batch, &0.into(), &at.k], &at.free));
@@ -241,7 +256,7 @@ impl Block<'_> {
     ) -> Value {
         let (attention, key_tiles, ring) = (self.attention, self.key_tiles, self.ring(Stream::Keys));
         let widths = attention.factors(Stream::Values).iter().map(|values| values.width);
-        let output_tile = |(&unit, columns)| OutputTile { unit, columns, order: ColumnOrder::Plain };
+        let output_tile = |(unit, columns)| OutputTile { unit, columns, order: ColumnOrder::Plain };
         let rows = Rows {
             tiles: key_tiles,
             batch: batch.clone(),
@@ -249,7 +264,7 @@ impl Block<'_> {
             warp_start: &consumer.warp * FRAGMENT_SIZE,
             lane_id: consumer.lane_id.clone(),
             key_order: ColumnOrder::Plain,
-            last_dots: attention.units.iter().zip(widths).map(output_tile).collect(),
+            last_dots: attention.units().zip(widths).map(output_tile).collect(),
         };
         let ((first, count), empty) = (key_tiles.range(e, b, row_tile), rows.start(b));
         let last_tile = ceil_div(attention.sweep.size(Axis::Keys), self.tiling.block_n) - 1;

@@ -2,9 +2,6 @@
 
 use std::ffi::c_void;
 
-/// What the object is compiled for: the least processor that fuses multiply-adds and converts f16, as GPUs do.
-pub const PROCESSOR: &str = if cfg!(target_arch = "x86_64") { "x86-64-v3" } else { "generic" };
-
 /// Ends the name of the [`ThreadEntry`] of a kernel that has no [`Instruction`].
 pub const INDEPENDENT: &str = "_independent";
 /// Ends the name of the [`ThreadEntry`] of any other kernel.

@@ -12,10 +12,9 @@ mod denormals;
 mod warp;
 
 use crate::artifact::CudaKernel;
-use crate::error::MachineLacks;
 use crate::runtime::device::pointer;
 use crate::runtime::loader::{Image, system_symbol};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use block::{Block, Threads};
 use denormals::Flushing;
 use std::cell::{Cell, RefCell};
@@ -36,8 +35,8 @@ pub struct HostObject {
 }
 
 impl HostObject {
+    /// The caller has checked the processor: the object needs what the emulator does.
     pub fn load(object: &[u8], kernels: &[CudaKernel]) -> Result<Self> {
-        ensure!(has_processor(), MachineLacks(format!("the emulator needs a processor of level {}", abi::PROCESSOR)));
         let image = Image::load(object, system_symbol)?;
         let find = |launch: &CudaKernel| {
             let symbol = |suffix| image.function(&format!("{}{suffix}", launch.symbol));
@@ -77,16 +76,6 @@ impl HostObject {
             };
             outcome.with_context(|| format!("kernel {}, block {number}", launch.symbol))
         })
-    }
-}
-
-fn has_processor() -> bool {
-    cfg_select! {
-        target_arch = "x86_64" => {
-            use std::arch::is_x86_feature_detected as has;
-            has!("avx2") && has!("fma") && has!("f16c") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("movbe")
-        }
-        _ => true,
     }
 }
 
