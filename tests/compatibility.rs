@@ -89,7 +89,8 @@ fn artifacts_run_and_can_be_inspected() {
 #[cfg(target_arch = "x86_64")]
 fn an_artifact_without_ptx_runs_in_the_emulator() {
     let version = all_versions().find(|version| version.path("cubins").exists()).unwrap();
-    version.xla_aot(&["run", "cubins", "--emulate", "--input=layer.in.npz", "--expect=layer.out.npz"]).succeeds();
+    let outcome = version.xla_aot(&["run", "cubins", "--emulate", "--input=layer.in.npz", "--expect=layer.out.npz"]);
+    assert!(outcome.status == Some(0) && outcome.stderr.contains("layer.emulator.o runs instead"), "{outcome:#?}");
 }
 
 /// Its reduction has a harmless race, which the emulator of its release did not look for.
