@@ -154,6 +154,18 @@ fn long_sums_of_wide_heads_do_not_spill() {
     assembled(module);
 }
 
+/// A search of every row's keys would take hours here.
+#[test]
+fn long_masks_are_analysed_in_bounded_time() {
+    const LENGTH: i64 = 1 << 16;
+    let periodic = "c = s32[] constant(128)  cs = s32[RK] broadcast(c), dimensions={}  back = subtract(row, key)
+        phase = remainder(back, cs)  nil = subtract(cs, cs)  sees = compare(phase, nil), direction=EQ";
+    for (mask, keys) in [(periodic, 0..LENGTH), (&WINDOW.replace("(40)", "(128)"), 3840..4096)] {
+        let module = attention("bf16", [LENGTH; 2], mask, SELECTED, -1e9, "means");
+        assert_eq!(bands(&module)[0].of_any(4080..4096), keys);
+    }
+}
+
 #[test]
 fn a_mask_may_be_a_literal() {
     let row = |row: i64| Vec::from_iter((0..130).map(|key| (row - 20..=row).contains(&key).to_string())).join(",");

@@ -14,12 +14,16 @@ use super::sweep::{Axis, NodeId, Source, Sweep, coordinate};
 use crate::array::{Array, ElementType, row_major_strides};
 use crate::hlo::{BinaryOp, Op};
 use crate::index::{Expr, Var};
+use std::cell::Cell;
 use std::ops::Range;
 
 /// The exponential of less than minus this is 0 in f32.
 const UNDERFLOW: f64 = 128.0;
 /// Products are taken to be smaller than this, and than a sixteenth of their type's greatest value.
 const GREATEST_PRODUCT: f64 = (1 << 24) as f64;
+/// Proving that each row sees a key may bound so many blocks, and one more for each key. That is enough for a window
+/// of 128 keys at any length. A periodic mask would take a search for each row, and leaves no tile to skip anyway.
+const LEAST_PROOF_BLOCKS: i64 = 4096;
 
 /// A range of each coordinate.
 type Block = Vec<Range<i64>>;
@@ -129,10 +133,7 @@ impl<'b> Bounds<'b> {
                 (_, Op::Size(size), _) => {
                     Interval { low: size.least(dimensions) as f64, high: size.most(dimensions) as f64 }
                 }
-                (_, Op::Constant(array), _) => {
-                    let values = array.values().map(|value| Interval::point(value.to_f64()));
-                    values.reduce(Interval::hull).expect("no array is empty")
-                }
+                (_, Op::Constant(array), _) => hull_of_run(array, 0..array.shape().element_count() as usize),
                 _ => Interval::any(ty),
             };
             values.in_type(ty)
@@ -189,12 +190,16 @@ impl<'b> Bounds<'b> {
             [[true, false], [false, true], [true, true], [false, false]].map(corner).into_iter().reduce(f64::min)?;
         let midway = floor.max(f32::MIN.into()) / 2.0;
         let all = self.sweep.coordinates.iter().map(|&size| 0..size).collect();
-        (midway < -UNDERFLOW && self.each_row_reaches(scores, along, midway + UNDERFLOW, all)).then_some(midway)
+        let budget = Cell::new(LEAST_PROOF_BLOCKS + self.sweep.coordinates[along]);
+        (midway < -UNDERFLOW && self.each_row_reaches(scores, along, midway + UNDERFLOW, all, &budget))
+            .then_some(midway)
     }
 
-    /// Whether each row of a block is sure to have a score above `least`.
-    fn each_row_reaches(&self, scores: NodeId, along: usize, least: f64, block: Block) -> bool {
+    /// Whether each row of a block is sure to have a score above `least`. It gives up once it has bounded as many
+    /// blocks as the `budget` allows.
+    fn each_row_reaches(&self, scores: NodeId, along: usize, least: f64, block: Block, budget: &Cell<i64>) -> bool {
         let at_keys = |block: &Block, keys: &Range<i64>| {
+            budget.set(budget.get() - 1);
             let mut block = block.clone();
             block[along] = keys.clone();
             self.over(&block)[scores]
@@ -203,7 +208,7 @@ impl<'b> Bounds<'b> {
         let first_row = block.iter().map(|range| range.start..range.start + 1).collect();
         let key = Cells { total: block[along].end, size: 1 }.find(true, &|keys, is_single| {
             let Interval { low, high } = at_keys(&first_row, keys);
-            (if is_single { low } else { high }) > least
+            budget.get() > 0 && (if is_single { low } else { high }) > least
         });
         let Some(key) = key else { return false };
         if at_keys(&block, &key).low > least {
@@ -215,7 +220,7 @@ impl<'b> Bounds<'b> {
         [start..start.midpoint(end), start.midpoint(end)..end].into_iter().all(|half| {
             let mut block = block.clone();
             block[widest] = half;
-            self.each_row_reaches(scores, along, least, block)
+            self.each_row_reaches(scores, along, least, block, budget)
         })
     }
 }
@@ -225,13 +230,24 @@ fn hull_of(array: &Array, ranges: &[Range<i64>], all: Interval) -> Interval {
     let (dims, strides) = (&array.shape().dims, row_major_strides(&array.shape().dims));
     let ranges = Vec::from_iter(ranges.iter().zip(dims).map(|(range, &size)| range.start.max(0)..range.end.min(size)));
     let mut index = Vec::from_iter(ranges.iter().map(|range| range.start));
+    let innermost = ranges.last().expect("an array of several elements");
     let mut hull = Interval { low: f64::INFINITY, high: f64::NEG_INFINITY };
     loop {
-        let position: i64 = index.iter().zip(&strides).map(|(at, stride)| at * stride).sum();
-        hull = hull.hull(Interval::point(array.get(position as usize).to_f64()));
-        let next = (0..index.len()).rfind(|&dim| index[dim] + 1 < ranges[dim].end);
+        let start = index.iter().zip(&strides).map(|(at, stride)| at * stride).sum::<i64>() as usize;
+        hull = hull.hull(hull_of_run(array, start..start + (innermost.end - innermost.start) as usize));
+        let next = (0..index.len() - 1).rfind(|&dim| index[dim] + 1 < ranges[dim].end);
         let Some(dim) = next.filter(|_| hull != all) else { return hull };
         index[dim] += 1;
         (dim + 1..index.len()).for_each(|inner| index[inner] = ranges[inner].start);
     }
+}
+
+/// The values at some consecutive positions. A mask has long runs of one value, which are quick to compare as bytes.
+fn hull_of_run(array: &Array, Range { start, end }: Range<usize>) -> Interval {
+    let width = array.shape().ty.bytes();
+    let bytes = &array.bytes()[start * width..end * width];
+    if bytes[width..] == bytes[..bytes.len() - width] {
+        return Interval::point(array.get(start).to_f64());
+    }
+    hull_of_run(array, start..start.midpoint(end)).hull(hull_of_run(array, start.midpoint(end)..end))
 }
