@@ -160,7 +160,7 @@ fn long_masks_are_analysed_in_bounded_time() {
     const LENGTH: i64 = 1 << 16;
     let periodic = "c = s32[] constant(128)  cs = s32[RK] broadcast(c), dimensions={}  back = subtract(row, key)
         phase = remainder(back, cs)  nil = subtract(cs, cs)  sees = compare(phase, nil), direction=EQ";
-    for (mask, keys) in [(periodic, 0..LENGTH), (&WINDOW.replace("(40)", "(128)"), 3840..4096)] {
+    for (mask, keys) in [(periodic, 0..LENGTH), (&WINDOW.replace("(40)", "(32)"), 3840..4096)] {
         let module = attention("bf16", [LENGTH, LENGTH, 16], mask, SELECTED, -1e9, "means");
         assert_eq!(bands(&module)[0].of_any(4080..4096), keys);
     }

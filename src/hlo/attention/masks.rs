@@ -21,9 +21,10 @@ use std::ops::Range;
 const UNDERFLOW: f64 = 128.0;
 /// Products are taken to be smaller than this, and than a sixteenth of their type's greatest value.
 const GREATEST_PRODUCT: f64 = (1 << 24) as f64;
-/// Proving that each row sees a key may bound so many blocks, and one more for each key. That is enough for a window
-/// of 128 keys at any length. A periodic mask would take a search for each row, and leaves no tile to skip anyway.
-const LEAST_PROOF_BLOCKS: i64 = 4096;
+/// Proving that each row sees a key may bound so many blocks for each key, of at least [`FEWEST_BUDGETED_KEYS`]. That is
+/// enough for a window of 32. A periodic mask would take a search for each row, and leaves no tile to skip anyway.
+const PROOF_BLOCKS_PER_KEY: i64 = 6;
+const FEWEST_BUDGETED_KEYS: i64 = 1024;
 
 /// A range of each coordinate.
 type Block = Vec<Range<i64>>;
@@ -190,7 +191,7 @@ impl<'b> Bounds<'b> {
             [[true, false], [false, true], [true, true], [false, false]].map(corner).into_iter().reduce(f64::min)?;
         let midway = floor.max(f32::MIN.into()) / 2.0;
         let all = self.sweep.coordinates.iter().map(|&size| 0..size).collect();
-        let budget = Cell::new(LEAST_PROOF_BLOCKS + self.sweep.coordinates[along]);
+        let budget = Cell::new(PROOF_BLOCKS_PER_KEY * self.sweep.coordinates[along].max(FEWEST_BUDGETED_KEYS));
         (midway < -UNDERFLOW && self.each_row_reaches(scores, along, midway + UNDERFLOW, all, &budget))
             .then_some(midway)
     }
