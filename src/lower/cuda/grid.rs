@@ -1,11 +1,11 @@
 //! The sizes of warps and blocks, and the plain one-dimensional grid.
 
 use crate::index::Expr;
-use crate::kernel::Builder;
+use crate::kernel::{Builder, WARP_THREADS};
 use crate::lower::ceil_div;
 
 /// The threads in a warp, on every NVIDIA GPU.
-pub const WARP_SIZE: i64 = 32;
+pub const WARP_SIZE: i64 = WARP_THREADS as i64;
 /// Shared memory has 32 banks of one 4-byte word, on every NVIDIA GPU that we target.
 pub const BANKS: i64 = 32;
 pub const BANK_BYTES: i64 = 4;

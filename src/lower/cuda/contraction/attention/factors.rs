@@ -3,16 +3,17 @@
 //! They are named as in attention itself. *Queries* span the rows of a first dot and *keys* its columns, and *values*
 //! are the other operand of a last dot.
 
+use super::operands::SweepOperand;
+use super::rows::key_blocks;
 use crate::hlo::indexing::GuardedIndex;
 use crate::hlo::{Axis, Dot, FirstDot, LastDot, Operand, Sweep};
-use crate::index::Expr;
 use crate::kernel::TensorType;
 use crate::lower::cuda::contraction::axes::{Mn, OperandAxes};
 use crate::lower::cuda::contraction::loader::TileLoader;
 use crate::lower::cuda::contraction::math_unit::MathUnit;
 use crate::lower::cuda::contraction::mma::FRAGMENT_SIZE;
 use crate::lower::cuda::grid::{WARP_SIZE, ceil_power_of_two};
-use crate::lower::product::{Product, Side};
+use crate::lower::product::Product;
 use crate::lower::summation::Blocks;
 use crate::lower::{Fusion, ceil_div};
 use crate::machine::GpuModel;
@@ -57,26 +58,18 @@ pub struct Factors<'f> {
 
 impl<'f> Factors<'f> {
     pub fn new(fusion: Fusion<'f>, sweep: &'f Sweep<'f>) -> Self {
-        let [batch, rows, keys] = [Axis::Batch, Axis::Rows, Axis::Keys].map(|axis| sweep.size(axis));
-        let side = |operand| if operand == Operand::Lhs { Side::M } else { Side::N };
+        let factor = |SweepOperand { product, side, sizes, index }: SweepOperand<'f>,
+                      unit,
+                      width: fn(OperandAxes<i64>) -> i64| {
+            let loader =
+                TileLoader::with_index(&product, side, unit, sizes, move |at| GuardedIndex::unguarded(index(at)));
+            Factor { loader, unit, width: padded(width(sizes)), in_keys: None }
+        };
         let of_first = |first: &'f FirstDot, operand: Operand, unit| {
-            let (product, is_keys) = (Product::new(fusion, first.dot.clone()), operand == first.keys);
-            let sizes = OperandAxes { batch, free: if is_keys { keys } else { rows }, k: product.k() };
-            let loader = TileLoader::with_index(&product, side(operand), unit, sizes, move |at| {
-                let unused = Expr::from(0);
-                let (row, key) = if is_keys { (&unused, &at.free) } else { (&at.free, &unused) };
-                GuardedIndex::unguarded(sweep.index_at(&first.factors[operand], [&at.batch, row, key], &at.k))
-            });
-            Factor { loader, unit, width: padded(sizes.k), in_keys: None }
+            factor(SweepOperand::of_first(fusion, sweep, first, operand), unit, |sizes| sizes.k)
         };
-        let of_last = |last: &'f LastDot, unit| {
-            let (product, sizes) =
-                (Product::new(fusion, last.dot.clone()), OperandAxes { batch, free: last.width(), k: keys });
-            let loader = TileLoader::with_index(&product, side(last.values), unit, sizes, move |at| {
-                GuardedIndex::unguarded(sweep.index_at(&last.value_index, [&at.batch, &0.into(), &at.k], &at.free))
-            });
-            Factor { loader, unit, width: padded(sizes.free), in_keys: None }
-        };
+        let of_last =
+            |last: &'f LastDot, unit| factor(SweepOperand::of_last(fusion, sweep, last), unit, |sizes| sizes.free);
         // Weights in TF32 need the keys interleaved, which `ldmatrix` cannot do while it transposes. TF32's own loads
         // can, and it holds the narrower types exactly.
         let own_unit = |dot: &Dot<'f>| MathUnit::of(&Product::new(fusion, dot.clone()));
@@ -130,7 +123,7 @@ impl<'f> Factors<'f> {
 
     /// How the sums over so many tiles, of so many keys each, are blocked.
     pub fn blocks(&self, tiles: i64, tile_keys: i64) -> Blocks {
-        Blocks::of(tiles, self.values.iter().map(|values| values.unit.additions(tile_keys)).fold(1, i64::max))
+        key_blocks(self.values.iter().map(|values| values.unit), tiles, tile_keys)
     }
 
     /// Whether a thread has the registers to keep its queries in.

@@ -19,6 +19,7 @@
 //! |---|---|
 //! | `factors` | How each operand is loaded, and the size of a tile |
 //! | `warp` | The tiles in shared memory, and a warp's products of them |
+//! | `operands` | Where each operand has its elements |
 //! | `key_tiles` | The tiles of keys that each block visits, and the order of the blocks |
 //! | `rows` | From a warp's products to its weights, and from its sums to the outputs |
 //! | `terms` | The elementwise work on the products |
@@ -29,13 +30,15 @@ mod accumulators;
 mod factors;
 mod key_tiles;
 mod online_softmax;
+mod operands;
 mod rows;
 mod terms;
 mod warp;
 
 pub use accumulators::ColumnOrder;
 pub use key_tiles::KeyTiles;
-pub use rows::{OutputTile, Rows, Sums};
+pub use operands::{IndexMap, SweepOperand};
+pub use rows::{OutputTile, Rows, Sums, key_blocks};
 
 use super::mma::FRAGMENT_SIZE;
 use super::pipeline::Pipeline;

@@ -22,6 +22,7 @@ use crate::lower::cuda::contraction::math_unit::MathUnit;
 use crate::lower::cuda::contraction::mma::{ACCUMULATOR_LANES, HALF_FRAGMENT, QUAD_SIZE};
 use crate::lower::cuda::vectorize::is_aligned_vector;
 use crate::lower::element::{self, Elements};
+use crate::lower::summation::Blocks;
 use crate::lower::{extent, math};
 use std::array::from_fn;
 
@@ -83,6 +84,11 @@ impl Weights {
             rescale(b, outputs, scales);
         }
     }
+}
+
+/// How so many tiles, of so many keys each, are grouped to keep long sums accurate. `units` multiply the last dots.
+pub fn key_blocks(units: impl Iterator<Item = MathUnit>, tiles: i64, tile_keys: i64) -> Blocks {
+    Blocks::of(tiles, units.map(|unit| unit.additions(tile_keys)).fold(1, i64::max))
 }
 
 fn rescale(b: &mut Builder, outputs: &mut [Vec<Value>], scales: Value) {

@@ -13,7 +13,7 @@
 //! Queries, keys and values each have a ring, so a stage of keys is filled again while its values are still needed.
 //! One consumer's products run while the other works on its weights.
 
-use super::super::attention::{ColumnOrder, KeyTiles, OutputTile, Rows, Sums};
+use super::super::attention::{ColumnOrder, KeyTiles, OutputTile, Rows, Sums, SweepOperand, key_blocks};
 use super::super::axes::{Mn, OperandAxes};
 use super::super::math_unit::{MMA_K_BYTES, MathUnit};
 use super::super::mma::{ACCUMULATOR_LANES, FRAGMENT_SIZE};
@@ -23,15 +23,13 @@ use super::ring::{RING_BYTES, Ring};
 use super::roles::{BlockTiles, Consumer, Role, specialise};
 use super::tile::{SWIZZLE_BYTES, TileLayout, Tiles};
 use super::{BLOCK_ROWS, Tiling, WARPGROUP_ROWS};
-use crate::hlo::{self, Axis, FirstDot, LastDot, Sweep};
+use crate::hlo::{Axis, FirstDot, LastDot, Sweep};
 use crate::index::Expr;
 use crate::kernel::{Builder, TensorType, Value, WarpgroupFactors, WarpgroupProducts, WarpgroupType};
 use crate::lower::cuda::grid::REGISTER_BYTES;
 use crate::lower::element::Elements;
-use crate::lower::product::{Product, Side};
-use crate::lower::summation::Blocks;
+use crate::lower::product::Product;
 use crate::lower::{Fusion, Lowered, ceil_div};
-use std::rc::Rc;
 
 /// The keys in a tile. Each is whole boxes of an N-major operand.
 const TILE_KEYS: [i64; 2] = [128, 64];
@@ -98,7 +96,8 @@ impl<'a> Attention<'a> {
         // A thread has half as many sums as its warpgroup has columns.
         let products = self.sweep.products.len() as i64 * tiling.block_n / 2;
         let weights = self.units().map(|unit| tiling.block_n / 2 * unit.factor_bytes() / REGISTER_BYTES);
-        let levels = self.blocks(ceil_div(self.sweep.size(Axis::Keys), tiling.block_n), tiling).levels() as i64;
+        let levels = key_blocks(self.units(), ceil_div(self.sweep.size(Axis::Keys), tiling.block_n), tiling.block_n)
+            .levels() as i64;
         let sums = self.factors(Stream::Values).iter().map(|values| values.width / 2 * (1 + levels));
         products + weights.chain(sums).sum::<i64>() <= MOST_MATRIX_REGISTERS
             && STREAMS.map(ring_bytes).iter().sum::<i64>() <= self.fusion.machine.gpu().block_shared_bytes
@@ -116,11 +115,6 @@ impl<'a> Attention<'a> {
             WarpgroupType::Tf32 => MathUnit::TensorCores(TensorType::Tf32),
             WarpgroupType::E4M3 | WarpgroupType::E5M2 => unreachable!("weights have at least 16 bits"),
         })
-    }
-
-    /// How so many tiles of keys are grouped to keep long sums accurate.
-    fn blocks(&self, key_tiles: i64, tiling: Tiling) -> Blocks {
-        Blocks::of(key_tiles, self.units().map(|unit| unit.additions(tiling.block_n)).fold(1, i64::max))
     }
 
     /// `tiling` is one of [`Self::tilings`].
@@ -153,10 +147,6 @@ impl<'a> Attention<'a> {
     }
 }
 
-fn side_of(operand: hlo::Operand) -> Side {
-    if operand == hlo::Operand::Lhs { Side::M } else { Side::N }
-}
-
 fn padded(size: i64, multiple: i64) -> i64 {
     ceil_div(size, multiple) * multiple
 }
@@ -168,18 +158,11 @@ fn first_factor<'a>(
     first: &'a FirstDot,
     is_keys: bool,
 ) -> Option<Factor<'a>> {
-    let (product, operand) =
-        (Product::new(fusion, first.dot.clone()), if is_keys { first.keys } else { first.keys.other() });
-    let (side, k) = (side_of(operand), product.k());
+    let operand = if is_keys { first.keys } else { first.keys.other() };
+    let SweepOperand { product, side, sizes, index } = SweepOperand::of_first(fusion, sweep, first, operand);
+    let k = sizes.k;
     // Tensor cores add the whole head, and may add only so many 8-bit products.
     let ty = if k <= SWIZZLE_BYTES { factor_types(&product)?[side as usize] } else { wide_type(&product)? };
-    let free = sweep.size(if is_keys { Axis::Keys } else { Axis::Rows });
-    let index = Rc::new(move |at: &OperandAxes<Expr>| {
-        let unused = Expr::from(0);
-        let (row, key) = if is_keys { (&unused, &at.free) } else { (&at.free, &unused) };
-        sweep.index_at(&first.factors[operand], [&at.batch, row, key], &at.k)
-    });
-    let sizes = OperandAxes { batch: sweep.size(Axis::Batch), free, k };
     let operand = Request { side, ty, sizes, index, k_order: KOrder::Plain }.locate(&product)?;
     Some(Factor { width: padded(k, MMA_K_BYTES / operand.factor_bytes()), operand })
 }
@@ -191,12 +174,9 @@ fn last_factor<'a>(
     last: &'a LastDot,
     ty: WarpgroupType,
 ) -> Option<Factor<'a>> {
-    let product = Product::new(fusion, last.dot.clone());
+    let SweepOperand { product, side, sizes, index } = SweepOperand::of_last(fusion, sweep, last);
     let k_order = if ty == WarpgroupType::Tf32 { KOrder::Interleaved } else { KOrder::Plain };
-    let index =
-        Rc::new(|at: &OperandAxes<Expr>| sweep.index_at(&last.value_index, [&at.batch, &0.into(), &at.k], &at.free));
-    let sizes = OperandAxes { batch: sweep.size(Axis::Batch), free: last.width(), k: sweep.size(Axis::Keys) };
-    let operand = Request { side: side_of(last.values), ty, sizes, index, k_order }.locate(&product)?;
+    let operand = Request { side, ty, sizes, index, k_order }.locate(&product)?;
     let multiple = if operand.is_k_major { FRAGMENT_SIZE } else { SWIZZLE_BYTES / operand.factor_bytes() };
     Some(Factor { width: padded(last.width(), multiple), operand })
 }
@@ -268,7 +248,8 @@ impl Block<'_> {
         };
         let ((first, count), empty) = (key_tiles.range(e, b, row_tile), rows.start(b));
         let last_tile = ceil_div(attention.sweep.size(Axis::Keys), self.tiling.block_n) - 1;
-        let (blocks, initial) = (attention.blocks(key_tiles.longest().max(1), self.tiling), empty.to_state());
+        let (blocks, initial) =
+            (key_blocks(attention.units(), key_tiles.longest().max(1), self.tiling.block_n), empty.to_state());
         let merge = |b: &mut Builder, earlier: &[Value], later: &[Value]| {
             rows.merge(b, empty.with_state(earlier), empty.with_state(later)).to_state()
         };

@@ -3,6 +3,7 @@
 //! TMA computes nothing, its strides are multiples of 16 bytes, and `wgmma` transposes only 16-bit factors. An operand
 //! that suits is read in place, through any views and dynamic slices. A prologue *packs* any other into a temporary.
 
+use super::super::attention::IndexMap;
 use super::super::axes::OperandAxes;
 use super::super::math_unit::{MathUnit, before_widening};
 use super::tile::SWIZZLE_BYTES;
@@ -24,9 +25,6 @@ use std::rc::Rc;
 const ALIGNMENT_BYTES: i64 = 16;
 /// The elements of K among which [`KOrder::Interleaved`] moves each.
 const INTERLEAVED: [i64; 2] = [4, 2];
-
-/// From a batch, a row or column, and a position along K, to an index of the operand.
-type IndexMap<'a> = dyn Fn(&OperandAxes<Expr>) -> Vec<Expr> + 'a;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum KOrder {
