@@ -22,3 +22,10 @@ pub struct Slice {
     pub offset: u64,
     pub bytes: u64,
 }
+
+impl Slice {
+    /// Whether they share a byte of one space.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.space == other.space && self.offset < other.offset + other.bytes && other.offset < self.offset + self.bytes
+    }
+}

@@ -18,16 +18,13 @@ pub fn touched(step: &Step, program: &Program) -> Vec<Touch> {
     }
 }
 
+/// Whether one side writes a byte that the other touches.
+///
 /// A donated parameter may be its result's memory. But the one step that reads it is its copy to the result, with
 /// which any other step that touches the result conflicts.
-pub fn overlap(a: Slice, b: Slice) -> bool {
-    a.space == b.space && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes
-}
-
-/// Whether one side writes a byte that the other touches.
 pub fn conflict(ones: &[Touch], others: &[Touch]) -> bool {
     ones.iter().any(|&(slice, is_written)| {
-        others.iter().any(|&(other, is_other_written)| (is_written || is_other_written) && overlap(slice, other))
+        others.iter().any(|&(other, is_other_written)| (is_written || is_other_written) && slice.overlaps(other))
     })
 }
 

@@ -82,7 +82,7 @@ pub fn overlaps(program: &Program, kernels: &[CudaKernel], flags: &Flags) -> Vec
             [Some((earlier, outputs)), Some((later, inputs))] => {
                 let written = kernels[earlier].arguments.iter().zip(outputs).filter(|(argument, _)| argument.written);
                 for (_, output) in written {
-                    overlaps[later].unsettled.extend((0..inputs.len()).filter(|&it| intersect(&inputs[it], output)));
+                    overlaps[later].unsettled.extend((0..inputs.len()).filter(|&it| inputs[it].overlaps(*output)));
                 }
             }
             [None, Some((later, _))] => overlaps[later].waits = false,
@@ -95,10 +95,6 @@ pub fn overlaps(program: &Program, kernels: &[CudaKernel], flags: &Flags) -> Vec
         overlap.signal = may_signal.then(|| after_products(kernel)).flatten();
     }
     overlaps
-}
-
-fn intersect(x: &Slice, y: &Slice) -> bool {
-    x.space == y.space && x.offset < y.offset + y.bytes && y.offset < x.offset + x.bytes
 }
 
 /// As in XLA and CUTLASS, the next kernel starts during a GEMM's epilogue. Earlier, its waiting blocks would only hold

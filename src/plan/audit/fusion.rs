@@ -8,7 +8,7 @@ use super::Frame;
 use super::values::SymbolicValue;
 use crate::artifact::{Slice, Step};
 use crate::hlo::InstId;
-use crate::kernel::{Block, Kernel, Statement, Storage};
+use crate::kernel::{Kernel, Statement, Storage};
 use crate::lower::{Argument, Launch, LibraryCall, Lowered};
 use crate::plan::{arena::Arena, sizes_slice};
 use anyhow::{Context, Result, bail, ensure};
@@ -75,7 +75,7 @@ impl<'a> Frame<'a> {
         ensure!(is_its_kernel, "kernel {kernel} is not its kernel");
         ensure!(args.len() == launch.arguments.len(), "a launch has the wrong number of arguments, {}", args.len());
         let mut is_written = vec![false; args.len()];
-        mark_written(&launch.kernel, &launch.kernel.body, &mut is_written);
+        mark_written(&launch.kernel, &mut is_written);
         let passed = launch.arguments.iter().zip(args).zip(is_written);
         self.step(passed.map(|((&argument, &slice), is_written)| Passed { argument, slice, is_written }), arrays)
     }
@@ -138,20 +138,15 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Marks the arguments that a block stores to. A kernel declares every output of its fusion as written, even where only a
+/// Marks the arguments that a kernel stores to. A kernel declares every output of its fusion as written, even where only a
 /// later kernel writes it, so its declarations do not tell.
-fn mark_written(kernel: &Kernel, block: &Block, is_written: &mut [bool]) {
-    for statement in &block.statements {
+fn mark_written(kernel: &Kernel, is_written: &mut [bool]) {
+    for statement in kernel.body.all_statements() {
         match statement {
             Statement::Store { buffer, .. } => {
                 if let Storage::Argument(number) = kernel.buffers[buffer.0 as usize].storage {
                     is_written[number] = true;
                 }
-            }
-            Statement::Loop(looped) => mark_written(kernel, &looped.body, is_written),
-            Statement::If { then, otherwise, .. } => {
-                mark_written(kernel, then, is_written);
-                mark_written(kernel, otherwise, is_written);
             }
             // A callee may store to whatever its caller may.
             Statement::Call(_) => {
@@ -159,6 +154,8 @@ fn mark_written(kernel: &Kernel, block: &Block, is_written: &mut [bool]) {
             }
             // An asynchronous copy writes only shared memory.
             Statement::Let(_)
+            | Statement::Loop(_)
+            | Statement::If { .. }
             | Statement::Prefetch { .. }
             | Statement::Barrier
             | Statement::AsyncCopy(_)

@@ -132,9 +132,7 @@ impl<'a> Memory<'a> {
 
     pub fn copy(&mut self, from: Slice, to: Slice) -> Result<()> {
         let value = self.read(from).with_context(|| format!("{from:?} is overwritten or was never written"))?;
-        let overlaps =
-            from.space == to.space && from.offset < to.offset + to.bytes && to.offset < from.offset + from.bytes;
-        ensure!(!overlaps, "{from:?} and {to:?} overlap");
+        ensure!(!from.overlaps(to), "{from:?} and {to:?} overlap");
         self.write(&[to], &[value])
     }
 

@@ -10,7 +10,7 @@ use super::parts::Part;
 use super::reach::{Reach, Span};
 use crate::artifact::Slice;
 use crate::artifact::gcd;
-use crate::plan::footprint::{disjoint_ranges, overlap};
+use crate::plan::footprint::disjoint_ranges;
 
 /// It bounds the time to compile: the values of all members' blocks together.
 const MOST_FOLLOWED_VALUES: u64 = 1 << 22;
@@ -44,7 +44,7 @@ impl Grid {
     }
 
     fn is_private(&self, slice: Slice) -> bool {
-        self.residence.resident.iter().any(|&range| overlap(range, slice))
+        self.residence.resident.iter().any(|&range| range.overlaps(slice))
     }
 
     /// Whether every block runs all of it.
@@ -56,7 +56,7 @@ impl Grid {
         let looped = std::slice::from_ref(looped);
         let written = disjoint_ranges(Part::touched(looped)).into_iter().filter(|(_, is_written)| *is_written);
         let divided = Vec::from_iter(written.map(|(range, _)| range).filter(|&range| !self.is_private(range)));
-        let range_of = |slice: Slice| divided.iter().position(|&range| overlap(range, slice));
+        let range_of = |slice: Slice| divided.iter().position(|&range| range.overlaps(slice));
 
         // What every block does must give the same in all of them.
         let (repeated, members): (Vec<&Member>, Vec<&Member>) =

@@ -25,7 +25,6 @@ use crate::artifact::Slice;
 use crate::index::Expr;
 use crate::kernel::{Binary, BufferId, Builder, Kernel, MOST_SHARING_THREADS, Predicate, Prim, Value, WARP_THREADS};
 use crate::machine::Machine;
-use crate::plan::footprint::overlap;
 
 /// Members that run at the same time.
 pub struct Round<'a> {
@@ -136,7 +135,7 @@ impl Composer {
     fn buffer(&mut self, b: &mut Builder, slice: Slice, prim: Prim) -> BufferId {
         let len = (slice.bytes / u64::from(prim.bytes())) as i64;
         let mut resident = self.open.iter().flat_map(|(grid, locals)| grid.residence.resident.iter().zip(locals));
-        match resident.find(|(range, _)| overlap(**range, slice)) {
+        match resident.find(|(range, _)| range.overlaps(slice)) {
             Some((range, &buffer)) => b.view(buffer, slice.offset - range.offset, prim, len),
             None => {
                 let buffer = self.arguments.buffer(b, slice);

@@ -5,7 +5,7 @@ use super::parts::Part;
 use crate::artifact::{CUDA_ALIGNMENT, SCRATCH_ALIGNMENT, Slice};
 use crate::kernel::{Access, BufferId, Builder, MOST_SHARING_THREADS, Prim};
 use crate::machine::GpuModel;
-use crate::plan::footprint::{Touch, disjoint_ranges, overlap};
+use crate::plan::footprint::{Touch, disjoint_ranges};
 use rustc_hash::FxHashMap;
 
 /// With a member's own shared memory, this is the 48 KiB that a block may have on every GPU.
@@ -27,7 +27,7 @@ impl Arguments {
         touched.into_iter().for_each(|(slice, is_written)| *written.entry(slice).or_default() |= is_written);
         // The arena gives the same bytes to arrays of different sizes.
         let access = |&slice: &Slice| {
-            let overlapping = || written.iter().filter(|(other, _)| overlap(slice, **other));
+            let overlapping = || written.iter().filter(|(other, _)| slice.overlaps(**other));
             let is_written = overlapping().any(|(_, is_written)| *is_written);
             (slice, Access { written: is_written, may_alias: is_written && overlapping().count() > 1 })
         };
@@ -68,7 +68,7 @@ impl Residence {
         }
         let mut is_loaded = is_loaded.into_iter();
         ranges.retain(|_| is_loaded.next() == Some(true));
-        ranges.retain(|&(range, _)| !divided.iter().any(|&slice| overlap(range, slice)));
+        ranges.retain(|&(range, _)| !divided.iter().any(|&slice| range.overlaps(slice)));
         ranges.sort_by_key(|(range, _)| range.bytes);
         let smallest = |are_written: bool, mut room: u64| {
             let fits = |range: &Slice| {
@@ -84,7 +84,7 @@ impl Residence {
 
     /// Whether a load from the slice stays within the multiprocessor.
     pub fn is_near(&self, slice: Slice) -> bool {
-        self.resident.iter().chain(&self.cached).any(|&range| overlap(range, slice))
+        self.resident.iter().chain(&self.cached).any(|&range| range.overlaps(slice))
     }
 
     /// To fetch the resident ranges and fill the cache. Nothing waits for the stores after the loop.

@@ -159,9 +159,7 @@ impl Checker<'_> {
             ensure!(call.alignments()[number] as usize >= matrix.ty.bytes(), "matrix {name} is not aligned");
         }
         let [a, b, d] = slices;
-        let overlaps =
-            |x: &&Slice| x.space == d.space && x.offset < d.offset + d.bytes && d.offset < x.offset + x.bytes;
-        ensure!(![a, b].iter().any(overlaps), "a product overlaps one of its factors");
+        ensure!(!a.overlaps(*d) && !b.overlaps(*d), "a product overlaps one of its factors");
         Ok(())
     }
 
