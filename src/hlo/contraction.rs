@@ -198,8 +198,12 @@ impl<'a> Contraction<'a> {
         &self.contracted[side]
     }
 
+    pub fn convolution(&self) -> Option<&'a ConvSpec> {
+        if let Form::Convolution(spec) = self.form { Some(spec) } else { None }
+    }
+
     pub fn is_convolution(&self) -> bool {
-        matches!(self.form, Form::Convolution(_))
+        self.convolution().is_some()
     }
 
     /// Whether it is a convolution whose last two contracted dimensions are one run of its input's memory: a row of the

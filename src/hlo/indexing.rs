@@ -127,6 +127,13 @@ pub fn pick<T: Clone>(items: &[T], dims: &[usize]) -> Vec<T> {
     dims.iter().map(|&dim| items[dim].clone()).collect()
 }
 
+/// The permutation that undoes this one.
+pub fn inverse(permutation: &[usize]) -> Vec<usize> {
+    let mut positions = Vec::from_iter(0..permutation.len());
+    positions.sort_by_key(|&position| permutation[position]);
+    positions
+}
+
 /// An index with each part's coordinates at that part's dimensions, and zeros elsewhere.
 pub fn assemble_index<D: AsRef<[usize]>>(
     rank: usize,

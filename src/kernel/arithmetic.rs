@@ -248,6 +248,33 @@ impl Builder {
         self.pure(Node::Shuffle(first, second, picks), Type { lanes, ..ty })
     }
 
+    /// In each lane, the entry of a table that fills a register. Only the low bits of the `I32` `positions` count, and
+    /// they fill a power of two of registers.
+    pub fn permute(&mut self, table: &[f32], positions: Value) -> Value {
+        let (ty, lanes) = (Type { prim: Prim::F32, lanes: table.len() as u32 }, self.lanes(positions));
+        if lanes > ty.lanes {
+            let [low, high] = [0, lanes / 2].map(|start| {
+                let half = self.lane_range(positions, start, lanes / 2);
+                self.permute(table, half)
+            });
+            return self.shuffle(low, high, 0..lanes);
+        }
+        let table = self.pure(Node::Constants(table.iter().map(|entry| entry.to_bits().into()).collect()), ty);
+        self.pure(Node::Permute(table, positions), ty)
+    }
+
+    /// `I32` lanes whose low `bits` are those of an integer. If that was cut from such a word, it is the word.
+    pub fn word_with_low_bits(&mut self, value: Value, bits: u32) -> Value {
+        let mask = (1 << bits) - 1;
+        match *self.node(value) {
+            Node::Binary(Binary::And, whole, kept) if self.as_constant(kept).is_some_and(|it| it & mask == mask) => {
+                self.word_with_low_bits(whole, bits)
+            }
+            Node::Cast(Cast::Unsigned | Cast::Signed, wide) if self.prim(wide) == Prim::I32 => wide,
+            _ => self.cast(Cast::Unsigned, value, Prim::I32),
+        }
+    }
+
     pub fn lane_range(&mut self, vector: Value, start: u32, count: u32) -> Value {
         self.shuffle(vector, vector, start..start + count)
     }

@@ -216,6 +216,11 @@ impl Builder {
         self.branch(condition, only_if_true(body));
     }
 
+    /// See [`Self::rare_branch`].
+    pub fn when_rare(&mut self, condition: Value, body: impl FnOnce(&mut Self)) {
+        self.rare_branch(condition, only_if_true(body));
+    }
+
     /// See [`Self::speculative_branch`].
     pub fn when_speculative(&mut self, condition: Value, body: impl FnOnce(&mut Self)) {
         self.speculative_branch(condition, only_if_true(body));

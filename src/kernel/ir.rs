@@ -173,6 +173,8 @@ pub enum Node {
     Lane(Value, u32),
     /// Picks lanes from two vectors of one type, numbered through both.
     Shuffle(Value, Value, Vec<u32>),
+    /// CPU: picks a lane of the first, a whole register of `F32`, by the low bits of each `I32` lane of the second.
+    Permute(Value, Value),
     /// The entry of a table of constants at a scalar index.
     Table(Vec<i64>, Value),
     /// A scalar function of libm or libdevice, by its C name.
@@ -217,7 +219,11 @@ impl Node {
             Self::Unary(_, a) | Self::Cast(_, a) | Self::Splat(a) | Self::Lane(a, _) | Self::WarpExchange(a, _) => {
                 vec![*a]
             }
-            Self::Binary(_, a, b) | Self::Compare(_, a, b) | Self::Shuffle(a, b, _) | Self::Bf16Pair(a, b) => {
+            Self::Binary(_, a, b)
+            | Self::Compare(_, a, b)
+            | Self::Shuffle(a, b, _)
+            | Self::Permute(a, b)
+            | Self::Bf16Pair(a, b) => {
                 vec![*a, *b]
             }
             Self::LoadMatrices { offset, .. } | Self::Table(_, offset) => vec![*offset],

@@ -2,7 +2,7 @@
 
 use super::Fusion;
 use super::element::Elements;
-use crate::hlo::{Dot, Limit, limits_by_dim};
+use crate::hlo::{Axis, Dot, Limit, Sweep, limits_by_dim};
 use crate::index::Expr;
 use crate::kernel::{Binary, Builder, Cast, Predicate, Value};
 
@@ -36,6 +36,17 @@ impl Extent {
         let mut extents = Self::of_each(dims, limits);
         extents.remove(dim);
         Self::merged(&extents)
+    }
+
+    /// What the limits of an array, which a sweep reads or writes at `index`, leave of an axis.
+    pub fn of_axis(sweep: &Sweep, axis: Axis, index: &[Expr], dims: &[i64], limits: &[Limit]) -> Self {
+        let of_dims = Self::of_each(dims, limits);
+        let of_coordinate = |coordinate: Expr| {
+            let size = coordinate.high() + 1;
+            let dim = index.iter().position(|at| *at == coordinate).filter(|&dim| dims[dim] == size);
+            dim.map_or(Self::new(size, Vec::new()), |dim| of_dims[dim].clone())
+        };
+        Self::merged(&Vec::from_iter(sweep.coordinates_of(axis).map(of_coordinate)))
     }
 
     /// Of several dimensions together, in row-major order.

@@ -24,11 +24,11 @@ mod schedule;
 mod skeleton;
 mod summation;
 
-pub use cpu::{fusion_cycles, has_tile_of_width, panel_width};
+pub use cpu::{fusion_cycles, has_tile_of_width, panel_width, suits_winograd};
 pub use schedule::Schedule;
 
 use crate::artifact::{Dimension, Gemm};
-use crate::hlo::{Computation, Dot, FusionKind, FusionSpec, Limits, Module, updated_operands};
+use crate::hlo::{Computation, Dot, FusionKind, FusionSpec, Limits, Module, Sweep, updated_operands};
 use crate::kernel::Kernel;
 use crate::machine::{Machine, Processor};
 use crate::options::Flags;
@@ -46,6 +46,16 @@ pub struct Lowered {
     pub may_share: Vec<(usize, usize)>,
     /// Whether it is one GPU kernel, so small that it should share a launch.
     pub is_small: bool,
+}
+
+impl Lowered {
+    /// These kernels after those of `first`. Each has declared one last argument, a temporary of so many `bytes`.
+    fn after(mut self, first: Self, bytes: u64) -> Self {
+        self.launches.splice(..0, first.launches);
+        self.launches.iter_mut().for_each(|launch| launch.arguments.push(Argument::Temporary(0)));
+        self.temporaries.push(bytes);
+        self
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -133,6 +143,11 @@ impl<'a> Fusion<'a> {
     /// The one dot or convolution of a fusion of kind [`FusionKind::Contraction`].
     pub fn contraction(&self) -> Dot<'a> {
         Dot::first_in(self.computation).expect("a contraction")
+    }
+
+    /// That of a fusion of kind [`FusionKind::Attention`].
+    fn sweep(&self) -> Sweep<'a> {
+        Sweep::of_fusion(self.module, self.computation).expect("a sweep")
     }
 
     /// How many of its operands, from the first, it updates in place.

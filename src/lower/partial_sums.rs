@@ -3,8 +3,8 @@
 //! The first stores each part's sums in a temporary array of [part, batch, M, N]. The second adds the parts in order,
 //! and runs the epilogue.
 
+use super::Lowered;
 use super::product::{Product, Side};
-use super::{Argument, Lowered};
 use crate::index::{Expr, linearize};
 use crate::kernel::{Access, BufferId, Builder, Prim, Value};
 
@@ -43,10 +43,7 @@ impl PartialSums {
     }
 
     /// Both kernels, one after the other.
-    pub fn join(&self, multiply: Lowered, mut finish: Lowered) -> Lowered {
-        finish.launches.splice(..0, multiply.launches);
-        finish.launches.iter_mut().for_each(|launch| launch.arguments.push(Argument::Temporary(0)));
-        finish.temporaries.push(self.dims.iter().product::<i64>() as u64 * u64::from(self.prim.bytes()));
-        finish
+    pub fn join(&self, multiply: Lowered, finish: Lowered) -> Lowered {
+        finish.after(multiply, self.dims.iter().product::<i64>() as u64 * u64::from(self.prim.bytes()))
     }
 }

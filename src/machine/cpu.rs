@@ -96,7 +96,7 @@ const SKELETONS: Skeletons = Skeletons {
     prepacked_operands: true,
     exact_depth: true,
     library_gemm: false,
-    fused_attention: false,
+    sweeps: Sweeps::Softmax,
     // The L2 cache holds a block's scores and their exponentials.
     attention_blocks: AttentionBlocks::Tasks { bytes: CORE.l2_bytes / 2 },
     custom_calls: true,
@@ -108,6 +108,7 @@ const COSTS: Costs = Costs {
     kernel: 300.0,
     launch_bytes: 64 << 10,
     merges_epilogues: false,
+    uncached_bytes: Some(CORE.l2_bytes as usize),
     // Beyond these, the transpose leaves L2, or its rows meet in one set of L1 if their stride is a power of two.
     transposed_operands: Some(ShortRows { row_bytes: 80, bytes: CORE.l2_bytes as usize / 4 }),
     // A part is long enough to be worth a task.
@@ -138,6 +139,7 @@ impl Machine {
                 has_bf16_rounding: false,
                 has_ieee_min_max: false,
                 has_masked_loads: true,
+                has_table_lookup: vectors.bytes == 64,
                 has_parallel_lanes: true,
                 flushes_f64_denormals: true,
                 propagates_nan_payloads: true,

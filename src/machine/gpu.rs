@@ -167,7 +167,7 @@ const SKELETONS: Skeletons = Skeletons {
     prepacked_operands: false,
     exact_depth: false,
     library_gemm: true,
-    fused_attention: true,
+    sweeps: Sweeps::OnTensorCores,
     // Large enough that the launches of each block are not felt.
     attention_blocks: AttentionBlocks::InTurn { bytes: 256 << 20 },
     custom_calls: false,
@@ -182,6 +182,7 @@ const COSTS: Costs = Costs {
     // What memory moves in about 3 microseconds.
     launch_bytes: 4 << 20,
     merges_epilogues: true,
+    uncached_bytes: None,
     transposed_operands: None,
     // A part of a row is the work of one block, and a part of a column that of a few threads.
     reductions: ReductionParts {
@@ -214,6 +215,7 @@ impl Machine {
                 has_bf16_rounding: architecture.capability >= 80,
                 has_ieee_min_max: true,
                 has_masked_loads: false,
+                has_table_lookup: false,
                 has_parallel_lanes: false,
                 flushes_f64_denormals: false,
                 propagates_nan_payloads: false,

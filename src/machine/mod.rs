@@ -48,6 +48,8 @@ pub struct Instructions {
     pub has_ieee_min_max: bool,
     /// A vector load that leaves some lanes out.
     pub has_masked_loads: bool,
+    /// A look-up in a register of 16 floats, for each of 16 lanes.
+    pub has_table_lookup: bool,
     /// Whether the lanes of a vector work in parallel, so that it pays to spread one reduction over them.
     pub has_parallel_lanes: bool,
     /// Kernels always flush f32 denormals to zero.
@@ -91,8 +93,7 @@ pub struct Skeletons {
     pub exact_depth: bool,
     /// Contractions by a library, to which the host passes addresses.
     pub library_gemm: bool,
-    /// Attention whose scores stay in registers.
-    pub fused_attention: bool,
+    pub sweeps: Sweeps,
     pub attention_blocks: AttentionBlocks,
     /// Calls of the user's own functions between kernels.
     pub custom_calls: bool,
@@ -102,6 +103,15 @@ pub struct Skeletons {
 pub struct ThreadGroups {
     /// How much of a matrix's row a thread takes at once.
     pub vector_bytes: usize,
+}
+
+/// The [sweeps](crate::hlo::Sweep) over an attention's scores that a back end has a kernel for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sweeps {
+    /// Those of attention and of its gradient, with the scores in the registers of tensor cores.
+    OnTensorCores,
+    /// A softmax with its two dots alone, in f32.
+    Softmax,
 }
 
 /// How an attention that is cut into blocks runs. Each variant gives the usual size of a block's scores.
@@ -125,6 +135,8 @@ pub struct Costs {
     /// Whether merged dots do better to share their epilogue, which then tests for its part, than to leave it to kernels
     /// of its own.
     pub merges_epilogues: bool,
+    /// An array of this size leaves the cache between two kernels. `None` if packing cannot hold a depthwise convolution.
+    pub uncached_bytes: Option<usize>,
     /// The largest arrays that are stored transposed for short sums, if any are.
     pub transposed_operands: Option<ShortRows>,
     pub reductions: ReductionParts,

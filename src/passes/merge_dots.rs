@@ -3,7 +3,7 @@
 //! Fusion never stores such a concatenation, so the dot reads each part where it lies. Where launches are costly, work
 //! that all the dots go on to, such as adding a bias, is merged too, so that it can be the one dot's epilogue.
 
-use super::weights::is_plain_weight;
+use super::weights::is_decoded_weight;
 use crate::array::{ArrayShape, ElementType};
 use crate::hlo::{Builder, Computation, ComputationId, DotSpec, Effects, InstId, Module, Op};
 use crate::machine::Machine;
@@ -83,7 +83,7 @@ fn joined_dims(computation: &Computation, dot: InstId, side: usize) -> Option<[u
 fn is_better_alone(computation: &Computation, dot: InstId, side: usize, users: &[InstId], machine: &Machine) -> bool {
     let [own, shared] = [side, 1 - side].map(|number| computation[dot].operands[number]);
     let has_epilogue = users.iter().all(|&user| computation[user].op.is_elementwise());
-    let is_constant = matches!(computation[own].op, Op::Constant(_)) || is_plain_weight(computation, own);
+    let is_constant = matches!(computation[own].op, Op::Constant(_)) || is_decoded_weight(computation, own);
     let saved_bytes = computation.array(shared).byte_size() + machine.costs.launch_bytes;
     (machine.skeletons.prepacked_operands && is_constant)
         || (has_epilogue && computation.array(dot).byte_size() > saved_bytes)

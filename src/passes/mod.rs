@@ -1,5 +1,6 @@
 //! Transformations of a module, one file a pass. `pipeline` gives their order, and `manager` runs them.
 
+mod assign_layouts;
 mod attention;
 mod barriers;
 mod bind;

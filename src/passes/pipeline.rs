@@ -32,6 +32,8 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("simplify", simplify::simplify),
         optional("localise-selections", local_updates::localise_selections),
         optional("localise-additions", local_updates::localise_additions),
+        // Before loops are trimmed, which takes the transposes of their filters out of them.
+        optional("assign-layouts", |module| assign_layouts::assign_layouts(module, machine)),
         optional("merge-branch-operands", merge_branch_operands::merge_branch_operands).with_control_flow(),
         // Trimming makes bounds constant, for unrolling; and unrolling an inner loop shows more to trim from the outer.
         optional("trim-loops", trim_loops::trim_loops).with_control_flow(),
@@ -68,8 +70,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("simplify", simplify::simplify),
         // Before reductions are split, which would hide a long softmax.
         optional("fuse-attention", |module| attention::fuse_attention(module, machine))
-            .only_if(machine.skeletons.fused_attention)
-            .enabled_by(flags.xla_gpu_enable_triton_gemm),
+            .enabled_by(flags.xla_gpu_enable_triton_gemm || !machine.skeletons.library_gemm),
         optional("tile-attention", |module| attention::tile_attention(module, machine)),
         optional("split-reductions", |module| split_reductions::split_reductions(module, machine)),
         optional("split-scatters", |module| split_scatters::split_scatters(module, machine)),
@@ -84,8 +85,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion))
             .reaching(HloStage::Fused),
         optional("share-computations", share_computations::share_computations),
-        joint("prepack", |modules| prepack::prepack(modules, machine, flags))
-            .only_if(machine.skeletons.prepacked_operands),
+        joint("prepack", |modules| prepack::prepack(modules, machine, flags)),
         optional("note-counters", note_counters::note_counters).only_if(machine.skeletons.library_gemm),
         needed("limit-work", |module| limit_work::limit_work(module, machine)),
     ]

@@ -4,12 +4,14 @@
 //! all the modules together, and each may add only an [`Allowance`] to the size of the weights.
 
 use crate::array::Array;
-use crate::hlo::{Inst, InstId, Module, Op};
+use crate::hlo::{Inst, InstId, Module, Op, arithmetic_cost};
 use rustc_hash::FxHashSet;
 use std::ops::Index;
 
 /// Work on smaller constants is done by `simplify`, and a copy of one is no larger than a kernel's code.
 const MOST_SMALL_ELEMENTS: usize = 1024;
+/// A module that unpacks its own weights takes at most so many from each stored element.
+const MOST_PER_WORD: i64 = 16;
 /// Together these leave room for the code, in an artifact that is at most 10% larger than its weights.
 const FOLDING_PERCENT: usize = 2;
 const PACKING_PERCENT: usize = 5;
@@ -17,7 +19,11 @@ const PACKING_PERCENT: usize = 5;
 const LEAST_ALLOWED_BYTES: usize = 32 << 10;
 
 pub fn is_weight(op: &Op) -> bool {
-    matches!(op, Op::Constant(array) if array.element_count() > MOST_SMALL_ELEMENTS)
+    matches!(op, Op::Constant(array) if is_weight_array(array))
+}
+
+pub fn is_weight_array(array: &Array) -> bool {
+    array.element_count() > MOST_SMALL_ELEMENTS
 }
 
 /// Whether an instruction converts to a type with more bytes.
@@ -32,6 +38,31 @@ pub fn is_plain_weight(insts: &impl Index<InstId, Output = Inst>, mut id: InstId
         id = insts[id].operands[0];
     }
     is_weight(&insts[id].op)
+}
+
+/// Whether a value is a weight, perhaps rearranged and dequantised: made from constants alone in a few cheap steps,
+/// one of which widens a weight.
+pub fn is_decoded_weight(insts: &impl Index<InstId, Output = Inst>, id: InstId) -> bool {
+    const MOST_STEPS: usize = 32;
+    let (mut pending, mut is_widened) = (vec![id], false);
+    for _ in 0..MOST_STEPS {
+        let Some(next) = pending.pop() else { return is_widened || is_plain_weight(insts, id) };
+        let Inst { op, operands, shape, .. } = &insts[next];
+        let is_step = match op {
+            Op::Constant(_) | Op::Iota { .. } | Op::Reshape | Op::Transpose { .. } | Op::Broadcast { .. } => true,
+            Op::Convert | Op::BitcastConvert => true,
+            op => op.is_elementwise() && arithmetic_cost(op, shape.array().ty) <= 2,
+        };
+        if !is_step {
+            return false;
+        }
+        let count = |id: InstId| insts[id].shape.array().element_count();
+        is_widened |= is_weight(op)
+            && insts[next].shape.array().byte_size() < insts[id].shape.array().byte_size()
+            && MOST_PER_WORD * count(next) >= count(id);
+        pending.extend(operands);
+    }
+    false
 }
 
 /// The bytes that a pass may still spend on padding and on second copies.

@@ -68,6 +68,7 @@ impl<'c> Translator<'c, '_> {
                 let [lhs, rhs] = [0, 1].map(|number| b.build_bit_cast(operands[number], halves, ""));
                 self.intrinsic_value("llvm.x86.avx512bf16.dpbf16ps.512", &[], &[operands[2], lhs?, rhs?])?
             }
+            Node::Permute(..) => self.intrinsic_value("llvm.x86.avx512.permvar.sf.512", &[], &operands)?,
             Node::Compare(predicate, lhs, _) => self.compare(*predicate, self.type_of(*lhs).prim, &operands),
             Node::Select(..) => {
                 let [condition, on_true, on_false] = [0, 1, 2].map(|number| operands[number].as_value_ref());

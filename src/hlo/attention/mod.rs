@@ -12,6 +12,7 @@
 //! A [`Sweep`] is the part of an attention, or of its gradient, that one kernel computes with the scores in registers.
 
 mod band;
+mod hiding;
 mod interval;
 mod masks;
 mod matcher;
@@ -20,6 +21,7 @@ mod sweep;
 mod trace;
 
 pub use band::Band;
+pub use hiding::{Condition, HIDDEN_SCORE};
 pub use masks::ClearKeys;
 pub use sweep::{Axis, FirstDot, LastDot, NodeId, Source, Sweep, Total, keeps_elements};
 

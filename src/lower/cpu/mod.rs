@@ -4,7 +4,7 @@
 //! |---|---|
 //! | `Loop` | `loops`, which may hand over to `concatenating`, `transposing` or `scatter` |
 //! | `Contraction` | `contraction` |
-//! | `BlockLoop` | `blocks` |
+//! | `Attention`, `BlockLoop` | `attention`, `blocks` |
 //! | `Sort`, `TopK`, `Scan`, `Fourier` | `sort`, `top_k`, `scan`, `fourier` |
 //!
 //! The number of threads decides how independent work is grouped into `tasks`, but never the order of a sum, so results
@@ -13,11 +13,13 @@
 //! Properties of the processor come from `machine.cpu()`. Each constant here says where its value comes from, and
 //! "a guess" means that no derivation or measurement of it is on record.
 
+mod attention;
 mod blocks;
 mod concatenating;
 mod contraction;
 mod fourier;
 mod loops;
+mod register_tile;
 mod scan;
 mod scatter;
 mod sort;
@@ -26,7 +28,7 @@ mod top_k;
 mod transposing;
 mod vectors;
 
-pub use contraction::{Choice, fusion_cycles, has_tile_of_width, panel_width};
+pub use contraction::{Choice, fusion_cycles, has_tile_of_width, panel_width, suits_winograd};
 pub use tasks::Share;
 
 use super::product::Product;
@@ -56,7 +58,7 @@ impl Backend for Cpu {
             FusionKind::Scan => scan::scan(&Scan::of(fusion)),
             FusionKind::Fourier => fourier::fourier(fusion),
             FusionKind::Linalg => super::linalg::step(fusion),
-            FusionKind::Attention(_) => unreachable!("the CPU's model has no such skeleton"),
+            FusionKind::Attention(_) => attention::attention(fusion, &fusion.sweep()),
         }
     }
 

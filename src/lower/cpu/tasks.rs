@@ -17,7 +17,7 @@ pub const THREAD_COUNTS: [i64; 20] = [3, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32
 /// More tasks than this would not help two threads to end together. A guess.
 const MOST_TASKS_FOR_TWO: f64 = 64.0;
 /// With this many for each, threads that end early can relieve a late one. A guess.
-const TASKS_PER_THREAD: i64 = 4;
+pub const TASKS_PER_THREAD: i64 = 4;
 /// One for each of the most threads. More would make the bounds of inner loops variable, at a cost on any threads.
 const MOST_TASKS: i64 = THREAD_COUNTS[THREAD_COUNTS.len() - 1];
 
@@ -45,6 +45,16 @@ impl Grid {
         for threads in THREAD_COUNTS.into_iter().filter(|_| fewest > 1) {
             let tasks = if most < threads { most } else { threads * (most / threads).min(TASKS_PER_THREAD) };
             grids.push(Self { threads, parts: cut(tasks.max(fewest)) });
+        }
+        grids.dedup_by(|next, kept| next.parts == kept.parts);
+        grids
+    }
+
+    /// The grids for work whose cost depends on how it is cut. `cut` gives the best parts for so many threads.
+    pub fn for_threads(machine: &Machine, cut: impl Fn(i64) -> Vec<i64>) -> Vec<Self> {
+        let mut grids = vec![Self { threads: 1, parts: cut(if machine.has_threads { 2 } else { 1 }) }];
+        if machine.has_threads && grids[0].division().tasks > 1 {
+            grids.extend(THREAD_COUNTS.map(|threads| Self { threads, parts: cut(threads) }));
         }
         grids.dedup_by(|next, kept| next.parts == kept.parts);
         grids
@@ -137,6 +147,15 @@ impl Share {
             count: b.as_index(count, trips.low() / part.count.high(), ceil_div(most, part.count.low())),
             most,
         }
+    }
+
+    /// Its first trip, and how many it has, which the caller knows to be at most `most`.
+    pub fn start_and_count(&self, b: &mut Builder, most: i64) -> (Expr, Expr) {
+        let (start, count) = match self {
+            Self::Fixed(range) => (range.start.clone(), &range.end - &range.start),
+            Self::Varying { start, count, .. } => (start.clone(), count.clone()),
+        };
+        (start, b.assume_within(&count, most + 1))
     }
 
     pub fn for_each(&self, b: &mut Builder, body: impl FnOnce(&mut Builder, Expr)) {

@@ -67,7 +67,7 @@ impl Backend for Cuda {
                 }
             }
             FusionKind::Attention(_) => {
-                let sweep = &sweep(fusion);
+                let sweep = &fusion.sweep();
                 match schedule.unwrap_or_else(|| sweep_schedules(fusion, sweep)[0]) {
                     Schedule::CudaAttention => contraction::attention(fusion, sweep),
                     Schedule::Hopper(tiling) => {
@@ -90,14 +90,10 @@ impl Backend for Cuda {
     fn schedules(&self, fusion: Fusion) -> Vec<Schedule> {
         match fusion.kind {
             FusionKind::Contraction(_) => product_schedules(&Product::of(fusion)),
-            FusionKind::Attention(_) => sweep_schedules(fusion, &sweep(fusion)),
+            FusionKind::Attention(_) => sweep_schedules(fusion, &fusion.sweep()),
             _ => Vec::new(),
         }
     }
-}
-
-fn sweep(fusion: Fusion) -> Sweep {
-    Sweep::of_fusion(fusion.module, fusion.computation).expect("a fused attention")
 }
 
 /// The tilings, by estimated time. cuBLASLt has no estimate: it is put second, so that a tuner always tries it.

@@ -156,9 +156,9 @@ impl<'a> Elements<'a> {
     }
 
     /// Prefetches what `read` would load. It is for single lanes, whose indices may be out of bounds.
-    pub fn prefetch(&mut self, b: &mut Builder, read: impl FnOnce(&mut Self, &mut Builder) -> Value) {
+    pub fn prefetch<T>(&mut self, b: &mut Builder, read: impl FnOnce(&mut Self, &mut Builder) -> T) {
         let known = std::mem::take(&mut self.known);
-        self.reading_from(Rc::new(Prefetch), |e| read(e, b));
+        self.reading_from(Rc::new(Prefetch::default()), |e| read(e, b));
         self.known = known;
     }
 

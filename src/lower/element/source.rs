@@ -6,6 +6,8 @@ use crate::array::ElementType;
 use crate::index::Expr;
 use crate::kernel::{BufferId, Builder, Value};
 use crate::lower::math;
+use rustc_hash::FxHashSet;
+use std::cell::RefCell;
 
 /// The element of an operand that each lane wants.
 pub struct OperandRead<'a> {
@@ -41,12 +43,17 @@ impl OperandSource for Memory {
     }
 }
 
-/// Only asks for each element to be cached, and gives zero.
-pub struct Prefetch;
+/// Only asks for each cache line to be fetched, once, and gives zeros.
+#[derive(Default)]
+pub struct Prefetch(RefCell<FxHashSet<(BufferId, Expr)>>);
 
 impl OperandSource for Prefetch {
     fn read(&self, b: &mut Builder, read: &OperandRead) -> Value {
-        b.prefetch(read.buffer, read.offset);
+        let per_line = b.machine.cpu().cache_line_bytes / read.ty.bytes() as i64;
+        let line = read.offset - read.offset.constant_term().rem_euclid(per_line);
+        if self.0.borrow_mut().insert((read.buffer, line)) {
+            b.prefetch(read.buffer, read.offset);
+        }
         zero(b, read.ty)
     }
 }

@@ -3,12 +3,17 @@
 use super::narrow::{self, format_of};
 use super::term::Term;
 use super::{integer, register_prim};
-use crate::array::ElementType;
+use crate::array::{Array, ArrayShape, ElementType};
 use crate::kernel::{Prim, Unary};
 
 pub fn convert(x: Term<'_>, from: ElementType, to: ElementType) -> Term<'_> {
     if from == to {
         return x;
+    }
+    if to == ElementType::F32
+        && let Some(number) = field_to_f32(x, from)
+    {
+        return number;
     }
     if !from.is_float() {
         return match to {
@@ -27,6 +32,24 @@ pub fn convert(x: Term<'_>, from: ElementType, to: ElementType) -> Term<'_> {
         _ if to.is_float() => narrow::round(number, to),
         _ => saturate(number, to),
     }
+}
+
+/// Converts an element of 4 bits or fewer in the word that it was packed in, with no step through bytes.
+fn field_to_f32(x: Term<'_>, ty: ElementType) -> Option<Term<'_>> {
+    const TABLE_ENTRIES: u32 = 16;
+    let (bits, lanes) = (ty.bits(), x.lanes());
+    let has_table = x.machine().instructions.has_table_lookup && lanes >= TABLE_ENTRIES && lanes.is_power_of_two();
+    (bits <= 4 && (ty.is_integer() || has_table && ty.is_float())).then_some(())?;
+    let word = x.build(|b, x| b.word_with_low_bits(x, bits));
+    if has_table {
+        let mut number = Array::zeroed(ArrayShape::scalar(ty));
+        let table = Vec::from_iter((0..TABLE_ENTRIES).map(|entry| {
+            number.set_bits(0, (entry % (1 << bits)).into());
+            number.get(0).to_f64() as f32
+        }));
+        return Some(word.build(|b, positions| b.permute(&table, positions)));
+    }
+    Some(integer::extend(integer::wrap(word, ty), ty).signed_to(Prim::F32))
 }
 
 /// Rounds an f32 or f64 toward zero, to the nearest integer that `to` holds. NaN gives 0.

@@ -34,8 +34,27 @@ pub fn widen_to(x: Term<'_>, ty: ElementType, prim: Prim) -> Term<'_> {
         ElementType::F16 if x.machine().instructions.has_f16_conversion => {
             x.bits_as(Prim::F16).signed_to(Prim::F32).signed_to(prim)
         }
+        _ if let Some(number) = widen_through_f16(x, ty) => number.signed_to(prim),
         _ => decode(x.unsigned_to(Prim::integer(prim.bits())), Formats::new(ty, prim)),
     }
+}
+
+/// An 8-bit float's fields fit in those of an f16, which one instruction then widens, denormals too.
+fn widen_through_f16(x: Term<'_>, ty: ElementType) -> Option<Term<'_>> {
+    let (format, instructions) = (format_of(ty), x.machine().instructions);
+    (instructions.has_f16_conversion && instructions.has_parallel_lanes && ty.bits() == 8).then_some(())?;
+    if ty == ElementType::F8E5M2 {
+        return Some(widen(x.unsigned_to(Prim::I16) << 8, ElementType::F16));
+    }
+    let is_nan = match (format.exponent_bits, format.specials) {
+        (4, Specials::AllOnesNan) => (x & 0x7f).eq(0x7f),
+        (4, Specials::NegativeZeroNan) => x.eq(0x80),
+        _ => return None,
+    };
+    // The sign is extended over the exponent's top bit, which is then cleared.
+    let half = (x.signed_to(Prim::I16) << 7) & !0x4000;
+    let number = widen(half, ElementType::F16) * libm::ldexp(1.0, format_of(ElementType::F16).bias - format.bias);
+    Some(number.unless(is_nan, f64::NAN))
 }
 
 /// Rounds an f32 or f64 to the nearest float of type `ty`.

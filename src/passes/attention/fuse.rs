@@ -1,41 +1,28 @@
-//! Keeps an attention's scores in registers, by making a fusion of each [`Sweep`] over them.
+//! Keeps an attention's scores out of memory, by making a fusion of each [`Sweep`] over them.
 //!
 //! Attention alone is one sweep. Its gradient takes more, each of which computes the scores again from the queries, the
 //! keys and the softmax's statistics. Either every reader of the scores becomes part of a sweep, or none does.
 
 use super::scores::Scores;
 use super::sources::{MOST_STEPS, is_generated, sources};
-use crate::array::{ElementType, Shape};
+use super::suitability::{are_worth_fusing, has_kernel, suits_first_dot};
+use crate::array::Shape;
 use crate::hlo::{
-    Axis, Band, BinaryOp, Builder, Computation, Contraction, Dot, FusionKind, InstId, Module, Op, OpClass, Sweep,
-    keeps_elements,
+    Band, BinaryOp, Builder, Computation, Dot, FusionKind, InstId, Module, Op, OpClass, Sweep, keeps_elements,
 };
-use crate::machine::{DotInstruction, Machine};
+use crate::machine::{Machine, Sweeps};
 use crate::passes::rewrite::{rewrite_computation, unfused_computations};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// A warp takes this many rows, the height of a tensor-core tile.
-const FEWEST_ROWS: i64 = 16;
-/// More columns of sums, or more products, would not fit in a warp's registers.
-const WIDEST_HEAD: i64 = 128;
-const MOST_PRODUCTS: usize = 2;
-/// A warp goes through all the keys. With more of them than this, it takes many rows to keep the device busy, and more
-/// still to pay for computing the scores several times. All are estimates.
-const MOST_KEYS_FOR_FEW_ROWS: i64 = 8192;
-const FEW_ROWS: i64 = 64;
-const FEW_ROWS_TO_RECOMPUTE: i64 = 2048;
 /// Bounds the search for the inputs that must move to an earlier place.
 const MOST_MOVED: usize = 100;
 
 pub fn fuse_attention(module: &mut Module, machine: &Machine) {
     for id in unfused_computations(module) {
         let (computation, users) = (&module[id], &module[id].users());
-        let suits_first = |id| {
-            let fits = |dot: &Contraction| has_dot_instruction(dot, machine) && dot.sizes().k <= WIDEST_HEAD;
-            Dot::of(computation, id).is_some_and(|dot| fits(&dot.contraction))
-        };
+        let suits_first = |id| Dot::of(computation, id).is_some_and(|dot| suits_first_dot(&dot.contraction, machine));
         let mut plans = Vec::new();
         for scores in &Scores::all_in(module, computation, users, suits_first) {
             let statistics = scores.statistics(computation, users);
@@ -52,16 +39,6 @@ pub fn fuse_attention(module: &mut Module, machine: &Machine) {
         let mut ids = old.ids();
         rewrite_computation(module, id, |b, _, _| ids.next().map(|id| rebuilder.value(b, id)));
     }
-}
-
-/// Whether it is tiled, and an instruction takes its factors as they are, or widened from an 8-bit float.
-fn has_dot_instruction(dot: &Contraction, machine: &Machine) -> bool {
-    let is_f8 = |ty| matches!(ty, ElementType::F8E4M3Fn | ElementType::F8E5M2);
-    let takes = |factor: ElementType, ty| factor == ty || is_f8(ty) && factor.bits() == 16;
-    let takes_factors = |DotInstruction { factors, .. }: &DotInstruction| {
-        takes(factors.lhs, dot.shapes.lhs.ty) && takes(factors.rhs, dot.shapes.rhs.ty)
-    };
-    dot.accumulator() == ElementType::F32 && machine.tiles(dot) && machine.dots_for(dot).any(takes_factors)
 }
 
 /// The fusion of one sweep.
@@ -112,14 +89,8 @@ impl<'p> Planner<'p> {
             }
             sweeps.push(sweep);
         }
-        let recomputes = sweeps.len() > 1;
-        let few_rows = if recomputes { FEW_ROWS_TO_RECOMPUTE } else { FEW_ROWS };
-        let is_parallel = |sweep: &Sweep| {
-            sweep.size(Axis::Keys) <= MOST_KEYS_FOR_FEW_ROWS
-                || sweep.size(Axis::Batch) * sweep.size(Axis::Rows) >= few_rows
-        };
-        (sweeps.iter().all(is_parallel) && !(recomputes && self.scores.needs_exact_bits(self.computation)))
-            .then_some(())?;
+        let needs_exact_bits = sweeps.len() > 1 && self.scores.needs_exact_bits(self.computation);
+        (are_worth_fusing(&sweeps, self.machine) && !needs_exact_bits).then_some(())?;
         let plan = |sweep: &Sweep| {
             let (body, inputs) = self.body(sweep);
             let outputs = sweep.totals.iter().map(|total| total.output).collect();
@@ -136,11 +107,7 @@ impl<'p> Planner<'p> {
     fn sweep(&self, totals: &[InstId]) -> Option<Sweep<'p>> {
         let outputs = Vec::from_iter(totals.iter().map(|&total| self.with_epilogue(total)));
         let sweep = Sweep::of(self.module, self.computation, &outputs, &|id| self.scores.members.contains(&id))?;
-        let suits = sweep.last_dots().all(|last| has_dot_instruction(&last.dot.contraction, self.machine))
-            && sweep.last_dots().map(|last| last.width()).sum::<i64>() <= WIDEST_HEAD
-            && (1..=MOST_PRODUCTS).contains(&sweep.products.len())
-            && sweep.size(Axis::Rows) >= FEWEST_ROWS;
-        suits.then_some(sweep)
+        has_kernel(&sweep, self.machine).then_some(sweep)
     }
 
     /// A total, and if it is a dot, the work on its result that costs nothing as that is stored.
@@ -155,14 +122,15 @@ impl<'p> Planner<'p> {
             (is_free && self.is_dot(total) && id != computation.root).then_some(user)
         };
         let mut chain = Vec::from_iter(std::iter::successors(Some(total), next).take(MOST_STEPS as usize));
-        // A reshape needs no kernel, and a dot reads through a transpose itself.
+        // A reshape needs no kernel, and tensor cores' tiles are loaded as quickly through a transpose.
         let is_left = |id: &mut InstId| computation[*id].op == Op::Reshape || self.is_view_for_dot(*id);
         while chain.pop_if(is_left).is_some() {}
         chain
     }
 
     fn is_view_for_dot(&self, id: InstId) -> bool {
-        self.computation[id].op.class() == OpClass::View
+        self.machine.skeletons.sweeps == Sweeps::OnTensorCores
+            && self.computation[id].op.class() == OpClass::View
             && self.users[id.index()].iter().any(|&user| self.is_dot(user) || self.is_view_for_dot(user))
     }
 

@@ -1,5 +1,5 @@
 //! Two passes that keep an [`Attention`](crate::hlo::Attention)'s scores out of memory. `fuse-attention` makes
-//! kernels that hold them in registers, and `tile-attention` computes the rest a block at a time.
+//! kernels that hold a tile of them at a time, and `tile-attention` computes the rest a block at a time.
 
 mod block;
 mod block_loop;
@@ -8,6 +8,7 @@ mod fuse;
 mod region;
 mod scores;
 mod sources;
+mod suitability;
 mod tile;
 
 pub use fuse::fuse_attention;

@@ -1,6 +1,7 @@
 //! Which values an attention's kernel makes for itself, and which it is given.
 
-use crate::hlo::{Computation, InstId, Op, arithmetic_cost};
+use crate::hlo::{BinaryOp, Computation, Inst, InstId, Op, arithmetic_cost};
+use crate::passes::weights::widens;
 use std::collections::BTreeSet;
 
 /// How far back from a value we look to see what it is made of.
@@ -23,7 +24,22 @@ pub fn sources(computation: &Computation, mut values: Vec<InstId>) -> (BTreeSet<
 
 /// Whether a kernel makes a value again, and so need not be given it.
 fn is_remade(computation: &Computation, id: InstId) -> bool {
-    is_view(&computation[id].op) || is_generated(computation, id, MOST_STEPS) || is_huge_mask(computation, id)
+    is_view(&computation[id].op)
+        || is_generated(computation, id, MOST_STEPS)
+        || is_huge_mask(computation, id)
+        || is_widened(computation, id, MOST_STEPS)
+}
+
+/// Whether a value is a narrow array that is widened and perhaps scaled, as a cache of keys is.
+fn is_widened(computation: &Computation, id: InstId, steps: u32) -> bool {
+    let Inst { op, operands, .. } = &computation[id];
+    let is_broadcast = |id: InstId| matches!(computation[id].op, Op::Broadcast { .. });
+    match (op, &operands[..]) {
+        (Op::Binary(BinaryOp::Multiply), &[scaled, scale] | &[scale, scaled]) if is_broadcast(scale) => {
+            steps > 0 && is_widened(computation, scaled, steps - 1)
+        }
+        _ => widens(computation, id) && !computation[operands[0]].op.is_elementwise(),
+    }
 }
 
 fn is_view(op: &Op) -> bool {

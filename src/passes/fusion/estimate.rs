@@ -18,6 +18,8 @@ pub struct Estimate {
     pub is_epilogue: bool,
     /// Whether it is also all that becomes of the contraction, so that storing it takes the place of storing that.
     pub is_sole_epilogue: bool,
+    /// Whether it is a large depthwise convolution, or all that becomes of one.
+    pub is_depthwise: bool,
     /// Whether it is a concatenation that only a dot reads, as the parts of a merged dot are.
     pub is_merged_dot_operand: bool,
 }
@@ -35,7 +37,16 @@ pub fn estimate_all(computation: &Computation, roles: &[Role], machine: &Machine
     for (id, inst) in computation.iter() {
         let is_merged_dot_operand = matches!(inst.op, Op::Concatenate { .. })
             && matches!(users[id.index()][..], [user] if matches!(computation[user].op, Op::Dot(_)));
-        let mut estimate = Estimate { is_merged_dot_operand, ..Estimate::default() };
+        let is_depthwise = match &inst.op {
+            Op::Convolution(spec) => {
+                roles[id.index()] == Role::Reduction
+                    && spec.output.feature + 1 == inst.shape.array().rank()
+                    && machine.costs.uncached_bytes.is_some_and(|least| inst.shape.array().byte_size() >= least)
+            }
+            op => op.is_elementwise() && inst.operands.iter().any(|it| estimates[it.index()].is_depthwise),
+        };
+        let is_depthwise = is_depthwise && users[id.index()].len() == 1;
+        let mut estimate = Estimate { is_merged_dot_operand, is_depthwise, ..Estimate::default() };
         if let (Some(shape), Role::Free | Role::Element | Role::Reduction) = (inst.shape.as_array(), roles[id.index()])
         {
             let repeats = terms(computation, id);

@@ -6,7 +6,9 @@ use super::estimate::{Estimate, estimate_all};
 use super::groups::{Groups, Placement, beneath_reshapes};
 use super::reads::{Read, SHORT_REDUCTION, by_kernel, terms};
 use super::role::Role;
-use crate::hlo::{Computation, Inst, InstId, Op, Reason, is_small_part, ops, state_position, updated_operands};
+use crate::hlo::{
+    Computation, Contraction, ConvSpec, Inst, InstId, Op, Reason, is_small_part, ops, state_position, updated_operands,
+};
 use crate::index::{self, Expr, Var};
 use crate::machine::Machine;
 use rustc_hash::FxHashSet;
@@ -126,6 +128,7 @@ impl<'a> Policy<'a> {
     fn may_look_through(&self, state: &Groups, id: InstId, reads: &[Read]) -> Result<(), Reason> {
         let inst = &self.computation[id];
         require(!self.is_gathered_again(id, reads), Reason::TooCostlyToGather)?;
+        require(!self.lays_out_for_convolution(state, id, reads), Reason::LaidOutForConvolution)?;
         if inst.operands.iter().all(|&operand| matches!(self.computation[operand].op, Op::Constant(_))) {
             return Ok(());
         }
@@ -146,6 +149,9 @@ impl<'a> Policy<'a> {
             return require(self.can_join(state, id, read), Reason::ContractionDoesNotFit);
         }
         require(fits(state, reads, MOST_READS_OF_A_VALUE), Reason::KernelTooLarge)?;
+        if self.estimates[id.index()].is_depthwise && matches!(reads, [read] if packs_pixels_once(state, read)) {
+            return Ok(());
+        }
         if role == Role::Reduction {
             let [read] = reads else { return Err(Reason::ReductionReadTwice) };
             require(read.evaluations <= shape.element_count() as f64, Reason::ReductionReadTwice)?;
@@ -265,6 +271,17 @@ impl<'a> Policy<'a> {
                 .stores_transposed(self.computation.array(operands[0]), in_sums.map(|read| read.evaluations).sum())
     }
 
+    /// Whether it brings a convolution's channels last, as `assign_layouts` arranges.
+    fn lays_out_for_convolution(&self, state: &Groups, id: InstId, reads: &[Read]) -> bool {
+        let Inst { op: Op::Transpose { permutation }, operands, .. } = &self.computation[id] else { return false };
+        let is_long = |dim: &usize| self.computation.array(operands[0]).dims[*dim] > 1;
+        let convolves = |&member: &InstId| {
+            matches!(self.computation[member].op, Op::Convolution(_)) && self.computation[member].operands.contains(&id)
+        };
+        permutation.iter().copied().rfind(is_long) != (0..permutation.len()).rfind(is_long)
+            && reads.iter().any(|read| state.groups[read.group].members.iter().any(convolves))
+    }
+
     /// Whether it is a small part of a buffer that is about to change. Read any later, it would have the whole copied.
     fn is_sliced_before_update(&self, id: InstId) -> bool {
         let inst = &self.computation[id];
@@ -325,6 +342,18 @@ fn replaceable_state(body: &Computation) -> Vec<InstId> {
             && others.iter().all(|&user| body[user].op.is_elementwise())
     };
     body.ids().filter(is_replaceable).collect()
+}
+
+/// Whether `read` is for the input of a pointwise convolution with so few features that one task has them all.
+fn packs_pixels_once(state: &Groups, read: &Read) -> bool {
+    const MOST_FEATURES: i64 = 256;
+    let members = &state.groups[read.group].members;
+    let tiled = members.iter().find(|id| state.roles[id.index()] == Role::Tiled);
+    tiled.and_then(|&id| Contraction::of(state.computation, id)).is_some_and(|it| {
+        let is_pointwise = |spec: &ConvSpec| spec.window.iter().all(|dim| dim.size == 1);
+        let is_for_input = read.index.iter().map(|at| at.high() + 1).eq(it.shapes.lhs.dims.iter().copied());
+        read.is_packed && is_for_input && it.convolution().is_some_and(is_pointwise) && it.sizes().n <= MOST_FEATURES
+    })
 }
 
 fn is_slice(op: &Op) -> bool {

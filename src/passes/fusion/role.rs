@@ -2,13 +2,13 @@
 
 use crate::hlo::{Computation, Contraction, Cumulative, InstId, Op, OpClass};
 use crate::machine::Machine;
-use crate::passes::weights::is_plain_weight;
+use crate::passes::weights::{is_decoded_weight, is_plain_weight};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
     /// It is in no kernel, and takes its operands from memory.
     Outside,
-    /// It only changes an index, or is a scalar constant, an iota or a widened weight.
+    /// It only changes an index, or is a scalar constant, an iota or a step in decoding a weight.
     Free,
     /// Each element takes a fixed, small amount of work.
     Element,
@@ -26,7 +26,7 @@ impl Role {
         match inst.op.class() {
             OpClass::Plumbing if matches!(&inst.op, Op::Constant(array) if array.element_count() == 1) => Self::Free,
             OpClass::View => Self::Free,
-            OpClass::Elementwise if is_plain_weight(computation, id) => Self::Free,
+            OpClass::Elementwise if is_decoded_weight(computation, id) => Self::Free,
             OpClass::Indexing if matches!(inst.op, Op::Iota { .. } | Op::Size(_) | Op::DynamicSlice) => Self::Free,
             OpClass::Indexing | OpClass::Elementwise => Self::Element,
             OpClass::Reduction if Cumulative::scanned(computation, id).is_some() => Self::Root,
@@ -53,7 +53,11 @@ fn is_tiled(computation: &Computation, id: InstId, machine: &Machine) -> bool {
     let is_prepacked = |operand: InstId| {
         let is_worth_it =
             it.sizes().m.min(it.sizes().n) > 1 || computation.array(operand).byte_size() >= LEAST_STREAMED_BYTES;
-        is_worth_it && is_plain_weight(computation, operand)
+        if is_plain_weight(computation, operand) && computation.array(operand).ty.bits() > 4 {
+            is_worth_it
+        } else {
+            is_decoded_weight(computation, operand)
+        }
     };
     // Products of small integers would have to shuffle their panels.
     let prepacks = machine.skeletons.prepacked_operands && it.accumulator().is_float();

@@ -8,9 +8,9 @@
 use super::layout::Layout;
 use super::uses::{Constant, Use};
 use super::versions::Versions;
-use crate::array::ArrayShape;
 use crate::hlo::{Dot, Module};
 use crate::passes::weights::Allowance;
+use rustc_hash::FxHashMap;
 
 /// About what one core reads from beyond its own caches. A matrix-vector product waits for that, whatever its tiles.
 const STREAMED_BYTES_PER_CYCLE: f64 = 8.0;
@@ -30,7 +30,36 @@ struct Candidate {
     extra_bytes: usize,
 }
 
+/// Scales take no part in the choice: each follows the first operand that it scales into panels.
 pub fn choose_forms(constants: &[Constant], modules: &mut [Module], versions: &mut [Versions]) -> Vec<Forms> {
+    let is_operand = |constant: &&Constant| constant.uses.iter().any(|it| it.panels.is_some());
+    let operands = Vec::from_iter(constants.iter().filter(is_operand));
+    let chosen = operand_forms(&operands, modules, versions);
+    let mut scales = FxHashMap::default();
+    for (constant, forms) in operands.iter().zip(&chosen) {
+        for (it, form) in constant.uses.iter().zip(forms).filter_map(|(it, form)| Some((it, form.as_ref()?))) {
+            let (module, versions) = (&mut modules[it.module], &mut versions[it.module]);
+            let version = versions.reading(module, &it.spec, it.parameter, form);
+            let own = versions.scales(module, &version).into_iter();
+            scales.extend(own.map(|(parameter, layout)| ((it.module, it.caller, it.fusion, parameter), layout)));
+        }
+    }
+    let mut chosen = chosen.into_iter();
+    let forms = |constant: &Constant| {
+        if is_operand(&constant) {
+            return chosen.next().expect("an operand's forms");
+        }
+        let as_scale = constant.uses.iter().find_map(|it| scales.get(&(it.module, it.caller, it.fusion, it.parameter)));
+        let form = as_scale.filter(|_| !constant.is_needed_whole).cloned().or_else(|| constant.plain_form());
+        vec![form; constant.uses.len()]
+    };
+    constants.iter().map(forms).collect()
+}
+
+fn operand_forms(constants: &[&Constant], modules: &mut [Module], versions: &mut [Versions]) -> Vec<Forms> {
+    if constants.is_empty() {
+        return Vec::new();
+    }
     let mut allowance = Allowance::for_packing(modules);
     let candidates: Vec<Vec<Candidate>> = constants.iter().map(|it| candidates(it, modules, versions)).collect();
     let mut totals = vec![0.0; modules.len()];
@@ -65,7 +94,7 @@ pub fn choose_forms(constants: &[Constant], modules: &mut [Module], versions: &m
 /// The first gives each use the form that it would have alone. Panels come before the constant as it is, and so win a tie.
 fn candidates(constant: &Constant, modules: &mut [Module], versions: &mut [Versions]) -> Vec<Candidate> {
     let Constant { array, uses, is_needed_whole } = constant;
-    let is_alone = modules.len() == 1;
+    let (is_alone, plain) = (modules.len() == 1, constant.plain_form());
     let mut cycles = |it: &Use, form: &Option<Layout>| {
         let (module, versions) = (&mut modules[it.module], &mut versions[it.module]);
         let spec = form.as_ref().map_or(it.spec.clone(), |form| versions.reading(module, &it.spec, it.parameter, form));
@@ -74,19 +103,20 @@ fn candidates(constant: &Constant, modules: &mut [Module], versions: &mut [Versi
         let streamed_bytes = if Dot::first_in(&module[spec.body]).is_some() { array.bytes().len() } else { 0 };
         it.runs * (estimate.max(streamed_bytes as f64 / STREAMED_BYTES_PER_CYCLE) + TIE_BREAK * estimate)
     };
-    let own_form = |it: &Use| it.panels.clone().filter(|_| cycles(it, &it.panels) <= cycles(it, &None));
+    let own_form =
+        |it: &Use| it.panels.clone().filter(|_| cycles(it, &it.panels) <= cycles(it, &plain)).or(plain.clone());
     let mut all: Vec<Forms> = vec![uses.iter().map(own_form).collect()];
     let layouts = distinct(uses.iter().filter(|_| !is_needed_whole).filter_map(|it| it.panels.clone()));
-    all.extend(layouts.into_iter().map(Some).chain([None]).map(|form| vec![form; uses.len()]));
+    all.extend(layouts.into_iter().map(Some).chain([plain.clone()]).map(|form| vec![form; uses.len()]));
 
     let bytes = |form: &Option<Layout>| match form {
-        Some(layout) => ArrayShape::new(array.shape().ty, layout.packed_dims()).byte_size(),
+        Some(layout) => layout.packed_shape(array.shape().ty).byte_size(),
         None => array.bytes().len(),
     };
     let candidate = |forms: Forms| {
         let stored = distinct(forms.iter().cloned().chain(is_needed_whole.then_some(None)));
-        let one_copy = stored.iter().map(bytes).max().filter(|_| is_alone).unwrap_or(bytes(&None));
-        let extra_bytes = stored.iter().map(bytes).sum::<usize>() - one_copy;
+        let one_copy = stored.iter().map(bytes).max().filter(|_| is_alone).unwrap_or(bytes(&plain));
+        let extra_bytes = stored.iter().map(bytes).sum::<usize>().saturating_sub(one_copy);
         let cycles: Vec<f64> = uses.iter().zip(&forms).map(|(it, form)| cycles(it, form)).collect();
         Candidate { forms, cycles, extra_bytes }
     };

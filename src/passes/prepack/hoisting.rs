@@ -1,9 +1,9 @@
 //! Packs a matrix that every trip of a loop multiplies by once, before the loop, and carries the panels in its state.
 
-use super::layout::Layout;
+use super::layout::{Layout, per_word};
 use super::uses::unreshaped;
 use super::versions::Versions;
-use crate::array::{ArrayShape, Shape};
+use crate::array::Shape;
 use crate::hlo::{Builder, Computation, FusionSpec, Inst, InstId, Op, invariant_state, state_position};
 use crate::passes::rewrite::rewrite_computation;
 
@@ -30,13 +30,15 @@ pub fn hoist_packing(b: &mut Builder, inst: &Inst, initial: InstId, versions: &m
         let Op::Fusion(spec) = &inst.op else { return None };
         let positions: Vec<Option<usize>> = inst.operands.iter().map(|&operand| position_of(operand)).collect();
         let version = versions.best(b.module, spec, positions.iter().map(Option::is_some).collect())?;
-        if versions.cycles(b.module, &version.spec) > versions.cycles(b.module, spec) {
+        let is_plain = versions.scales(b.module, &version.spec).is_empty()
+            && per_word(old.array(inst.operands[version.parameter]).ty) == 1;
+        if !is_plain || versions.cycles(b.module, &version.spec) > versions.cycles(b.module, spec) {
             return None;
         }
         let matrix = (positions[version.parameter]?, version.layout.clone());
         if !hoisted.contains(&matrix) {
             let source = state[matrix.0];
-            let size = ArrayShape::new(b.ty(source), matrix.1.packed_dims()).byte_size();
+            let size = matrix.1.packed_shape(b.ty(source)).byte_size();
             bytes = Some(bytes + size).filter(|&bytes| bytes <= MOST_BYTES)?;
             state.push(matrix.1.packing_kernel(b, source));
             hoisted.push(matrix.clone());

@@ -1,10 +1,12 @@
 //! The layout of a packed operand, and the three ways to and from it: when compiling, in a kernel, and as a view.
 
-use crate::array::{Array, ArrayShape, row_major_strides};
-use crate::hlo::indexing::pick;
-use crate::hlo::{Builder, FusionKind, InstId, MatrixDims, Op, Origin, PadDim, Reason};
+use crate::array::{Array, ArrayShape, ElementType, TypeClass, row_major_strides};
+use crate::hlo::indexing::{inverse, pick};
+use crate::hlo::{BinaryOp, Builder, FusionKind, InstId, MatrixDims, Op, Origin, PadDim, Reason};
 
 /// An operand of sizes `dims` as panels: for each batch and each `width` of its columns, one step of the depth after another.
+///
+/// Elements of 4 bits or fewer share a `u32` with those after them along the depth, the first in its low bits.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout {
     dims: Vec<i64>,
@@ -33,22 +35,31 @@ impl Layout {
         Self { dims: merged, matrix: MatrixDims { batch, free, contracted }, width }
     }
 
+    /// The form of a constant that no tiles read: one column, if that is smaller than the array as it is.
+    pub fn dense(shape: &ArrayShape) -> Option<Self> {
+        let matrix = MatrixDims { batch: Vec::new(), free: Vec::new(), contracted: vec![0] };
+        (per_word(shape.ty) > 1).then(|| Self::new(&[shape.element_count()], &matrix, 1))
+    }
+
     fn size(&self, group: &[usize]) -> i64 {
         pick(&self.dims, group).iter().product()
     }
 
-    pub fn packed_dims(&self) -> [i64; 4] {
-        [
-            self.size(&self.matrix.batch),
-            (self.size(&self.matrix.free) + self.width - 1) / self.width,
-            self.size(&self.matrix.contracted),
-            self.width,
-        ]
+    /// The batches, the panels of each, the words along the depth, and the width.
+    fn packed_dims(&self, ty: ElementType) -> [i64; 4] {
+        let [batches, columns, depth] =
+            [&self.matrix.batch, &self.matrix.free, &self.matrix.contracted].map(|it| self.size(it));
+        [batches, (columns + self.width - 1) / self.width, (depth + per_word(ty) - 1) / per_word(ty), self.width]
     }
 
-    /// A fusion that does at run time what [`Self::pack`] does.
+    /// For an operand of type `ty`.
+    pub fn packed_shape(&self, ty: ElementType) -> ArrayShape {
+        ArrayShape::new(if per_word(ty) > 1 { ElementType::U32 } else { ty }, self.packed_dims(ty))
+    }
+
+    /// A fusion that does at run time what [`Self::pack`] does, for elements that share no word.
     pub fn packing_kernel(&self, b: &mut Builder, source: InstId) -> InstId {
-        let [batches, count, depth, width] = self.packed_dims();
+        let [batches, count, depth, width] = self.packed_dims(b.ty(source));
         let fused = b.computation("packing", &[b[source].shape.clone()], |b, parameters| {
             let (operand, columns) = (b.reshape(parameters[0], &self.dims), self.size(&self.matrix.free));
             let ordered =
@@ -60,23 +71,25 @@ impl Layout {
         });
         let origin = Origin { stored_because: vec![Reason::PackedBeforeLoop], ..Origin::clone(&b.origin) };
         let outer = std::mem::replace(&mut b.origin, origin.into());
-        let shape = ArrayShape::new(b.ty(source), self.packed_dims());
+        let shape = self.packed_shape(b.ty(source));
         let panels = b.push(Op::fusion(FusionKind::Loop, fused), &[source], shape);
         b.origin = outer;
         panels
     }
 
     /// The operand, from its panels.
-    pub fn view(&self, b: &mut Builder, panels: InstId) -> InstId {
-        let [batches, count, depth, width] = self.packed_dims();
-        let rows = b.transpose(panels, &[0, 2, 1, 3]);
-        let padded = b.reshape(rows, &[batches, depth, count * width]);
+    pub fn view(&self, b: &mut Builder, panels: InstId, ty: ElementType) -> InstId {
+        let [batches, count, _, width] = self.packed_dims(ty);
+        let mut rows = b.transpose(panels, &[0, 2, 1, 3]);
+        if per_word(ty) > 1 {
+            let padded = unpack_words(b, rows, ty);
+            rows = b.slice_in_dim(padded, 1, 0, self.size(&self.matrix.contracted));
+        }
+        let padded = b.reshape(rows, &[batches, self.size(&self.matrix.contracted), count * width]);
         let matrices = b.slice_in_dim(padded, 2, 0, self.size(&self.matrix.free));
         let order = [&self.matrix.batch[..], &self.matrix.contracted, &self.matrix.free].concat();
         let ordered = b.reshape(matrices, &pick(&self.dims, &order));
-        let mut inverse: Vec<usize> = (0..order.len()).collect();
-        inverse.sort_by_key(|&position| order[position]);
-        b.transpose(ordered, &inverse)
+        b.transpose(ordered, &inverse(&order))
     }
 
     /// Where each index of a group of dimensions lies in the operand, in row-major order.
@@ -92,8 +105,10 @@ impl Layout {
 
     /// The last panel is padded with clear bits.
     pub fn pack(&self, array: &Array) -> Array {
-        let mut packed = Array::zeroed(ArrayShape::new(array.shape().ty, self.packed_dims()));
-        match array.shape().ty.bytes() {
+        let ty = array.shape().ty;
+        let mut packed = Array::zeroed(self.packed_shape(ty));
+        match ty.bytes() {
+            1 if per_word(ty) > 1 => self.copy_to_words(ty, array.bytes(), packed.bytes_mut()),
             1 => self.copy::<1>(array.bytes(), packed.bytes_mut()),
             2 => self.copy::<2>(array.bytes(), packed.bytes_mut()),
             4 => self.copy::<4>(array.bytes(), packed.bytes_mut()),
@@ -101,6 +116,27 @@ impl Layout {
             _ => unreachable!("complex arrays are split before fusion"),
         }
         packed
+    }
+
+    fn copy_to_words(&self, ty: ElementType, from: &[u8], to: &mut [u8]) {
+        let (bits, mut words) = (ty.bits(), to.as_chunks_mut::<4>().0.chunks_exact_mut(self.width as usize));
+        // A dense layout has as many steps as the array has elements, which are not worth listing.
+        let listed = (self.matrix.contracted.len() > 1).then(|| self.offsets(&self.matrix.contracted));
+        let stride = self.matrix.contracted.first().map_or(0, |&dim| row_major_strides(&self.dims)[dim] as usize);
+        let offset = |step: usize| listed.as_ref().map_or(step * stride, |offsets| offsets[step]);
+        let (depth, per_word) = (self.size(&self.matrix.contracted) as usize, per_word(ty) as usize);
+        let columns = self.offsets(&self.matrix.free);
+        for batch in self.offsets(&self.matrix.batch) {
+            for panel in columns.chunks(self.width as usize) {
+                for (first, row) in (0..depth).step_by(per_word).zip(&mut words) {
+                    for (word, column) in row.iter_mut().zip(panel) {
+                        let field = |step| u32::from(from[batch + column + offset(step)]) & ((1 << bits) - 1);
+                        let steps = (first..depth.min(first + per_word)).rev();
+                        *word = steps.fold(0, |word, step| word << bits | field(step)).to_le_bytes();
+                    }
+                }
+            }
+        }
     }
 
     fn copy<const BYTES: usize>(&self, from: &[u8], to: &mut [u8]) {
@@ -122,4 +158,21 @@ impl Layout {
             }
         }
     }
+}
+
+/// How many elements a word holds.
+pub fn per_word(ty: ElementType) -> i64 {
+    if ty.bits() <= 4 && ty != ElementType::Pred { (32 / ty.bits()).into() } else { 1 }
+}
+
+/// The elements of an array of words, which lie along its second dimension.
+fn unpack_words(b: &mut Builder, words: InstId, ty: ElementType) -> InstId {
+    let [batches, depth, count, width] = b.dims(words)[..] else { unreachable!("the rows of panels") };
+    let dims = [batches, depth, per_word(ty), count, width];
+    let (words, fields) = (b.broadcast(words, &dims, &[0, 1, 3, 4]), b.iota(ElementType::U32, &dims, 2));
+    let shifts = b.integer_steps(fields, &[(BinaryOp::Multiply, ty.bits().into())]);
+    let shifted = b.binary(BinaryOp::ShiftRightLogical, words, shifts);
+    let bits = b.convert(shifted, ElementType::integer(TypeClass::Unsigned, ty.bits()).expect("an unsigned type"));
+    let elements = b.bitcast(bits, ty);
+    b.reshape(elements, &[batches, depth * per_word(ty), count, width])
 }

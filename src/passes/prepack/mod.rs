@@ -6,10 +6,13 @@
 //!
 //! Any other fusion can read through the same view, as the gather of a tied embedding does. So a constant is stored in
 //! one form for all its uses in all the modules: `uses` finds them, `choice` picks the form, and `versions` adapts them.
+//!
+//! A quantised operand's scales go in panels too. On every target, weights of 4 bits or fewer are packed into words.
 
 mod choice;
 mod hoisting;
 mod layout;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod uses;
@@ -24,7 +27,6 @@ use choice::choose_forms;
 use hoisting::hoist_packing;
 use layout::Layout;
 use rustc_hash::FxHashMap;
-use uses::packable_constants;
 use versions::Versions;
 
 /// A fusion's operand, as panels.
@@ -40,7 +42,7 @@ type PackedOperands = FxHashMap<(ComputationId, InstId), Vec<Packed>>;
 /// Runs on fused modules.
 pub fn prepack(modules: &mut [Module], machine: &Machine, flags: &Flags) {
     let mut versions: Vec<Versions> = modules.iter().map(|_| Versions::new(*machine, flags)).collect();
-    let constants = packable_constants(modules, &mut versions);
+    let constants = uses::constants(modules, &mut versions);
     let chosen = choose_forms(&constants, modules, &mut versions);
 
     let mut packed: Vec<PackedOperands> = modules.iter().map(|_| FxHashMap::default()).collect();
@@ -52,6 +54,9 @@ pub fn prepack(modules: &mut [Module], machine: &Machine, flags: &Flags) {
             // The operand that the tiles would have in panels gets the first claim on them.
             let position = if it.panels.is_some() { 0 } else { operands.len() };
             operands.insert(position, Packed { parameter: it.parameter, layout, panels });
+        }
+        if stored.is_empty() {
+            continue;
         }
         let mut widths = Vec::from_iter(stored.keys().map(|layout| layout.width));
         widths.sort_unstable();

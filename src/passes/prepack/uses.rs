@@ -5,6 +5,7 @@ use super::versions::Versions;
 use crate::array::Array;
 use crate::hlo::{ComputationId, FusionKind, FusionSpec, Inst, InstId, Module, Op, updated_operands};
 use crate::passes::rewrite::unfused_computations;
+use crate::passes::weights::is_weight_array;
 use rustc_hash::FxHashMap;
 use std::ops::Index;
 
@@ -16,6 +17,13 @@ pub struct Constant {
     pub uses: Vec<Use>,
     /// Whether something needs it in row-major order: a result, a custom call, or a skeleton that takes whole arrays.
     pub is_needed_whole: bool,
+}
+
+impl Constant {
+    /// Its form where no panels suit it. `None` is row-major.
+    pub fn plain_form(&self) -> Option<Layout> {
+        Layout::dense(self.array.shape()).filter(|_| !self.is_needed_whole && is_weight_array(&self.array))
+    }
 }
 
 /// A constant as the operand of a fusion, which could read it in any layout.
@@ -39,8 +47,8 @@ pub fn unreshaped(insts: &impl Index<InstId, Output = Inst>, mut id: InstId) -> 
     id
 }
 
-/// The distinct constants that some contraction would take in panels. `versions` has an entry for each module.
-pub fn packable_constants(modules: &mut [Module], versions: &mut [Versions]) -> Vec<Constant> {
+/// The distinct constants. `versions` has an entry for each module.
+pub fn constants(modules: &mut [Module], versions: &mut [Versions]) -> Vec<Constant> {
     let mut found = Found::default();
     for (position, (module, versions)) in modules.iter_mut().zip(versions).enumerate() {
         let runs = runs(module);
@@ -68,7 +76,6 @@ pub fn packable_constants(modules: &mut [Module], versions: &mut [Versions]) -> 
             }
         }
     }
-    found.all.retain(|constant| constant.uses.iter().any(|it| it.panels.is_some()));
     found.all
 }
 

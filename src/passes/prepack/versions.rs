@@ -1,8 +1,8 @@
 //! Versions of a fusion that take an operand in panels, and what they cost.
 
 use super::layout::Layout;
-use crate::array::ArrayShape;
-use crate::hlo::{Computation, ContractionFusion, FusionKind, FusionSpec, InstId, Module, Op, Operand, Panels};
+use super::sources::{Source, sources};
+use crate::hlo::{ContractionFusion, FusionKind, FusionSpec, Module, Op, Operand, Panels};
 use crate::lower::{Fusion, fusion_cycles, has_tile_of_width, panel_width};
 use crate::machine::Machine;
 use crate::options::Flags;
@@ -23,33 +23,64 @@ pub struct Versions<'a> {
     flags: &'a Flags,
     best: FxHashMap<(FusionSpec, Vec<bool>), Option<Version>>,
     made: FxHashMap<(FusionSpec, usize, Layout), FusionSpec>,
+    /// The parameter that each version was the first to take in panels.
+    packed: FxHashMap<FusionSpec, usize>,
     cycles: FxHashMap<FusionSpec, f64>,
 }
 
 impl<'a> Versions<'a> {
     pub fn new(machine: Machine, flags: &'a Flags) -> Self {
-        Self { machine, flags, best: FxHashMap::default(), made: FxHashMap::default(), cycles: FxHashMap::default() }
+        let (best, made, packed, cycles) = Default::default();
+        Self { machine, flags, best, made, packed, cycles }
     }
 
     /// The version of a contraction with the fewest cycles, which may still be slower than the fusion as it is.
     /// `is_fixed` says which of its parameters could be packed ahead.
     pub fn best(&mut self, module: &mut Module, spec: &FusionSpec, is_fixed: Vec<bool>) -> Option<Version> {
-        if !is_unpacked_contraction(spec) || !is_fixed.contains(&true) {
+        if !self.may_take_panels(spec) || !is_fixed.contains(&true) {
             return None;
         }
         let key = (spec.clone(), is_fixed);
         if !self.best.contains_key(&key) {
             let versions = Operand::BOTH.map(|operand| self.with_own_panels(module, spec, operand, &key.1));
-            let costs = versions.into_iter().flatten().map(|version| (self.cycles(module, &version.spec), version));
+            let costs = versions.into_iter().flatten().map(|it| (self.cycles(module, &it.spec), it));
             let best = costs.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, version)| version);
             self.best.insert(key.clone(), best);
         }
         self.best[&key].clone()
     }
 
-    pub fn cycles(&mut self, module: &Module, spec: &FusionSpec) -> f64 {
-        let estimate = || fusion_cycles(Fusion::new(module, spec, self.machine, self.flags));
-        *self.cycles.entry(spec.clone()).or_insert_with(estimate)
+    /// With its [scales](Self::scales) in panels too.
+    pub fn cycles(&mut self, module: &mut Module, spec: &FusionSpec) -> f64 {
+        if let Some(&known) = self.cycles.get(spec) {
+            return known;
+        }
+        let scales = self.scales(module, spec).into_iter();
+        let whole =
+            scales.fold(spec.clone(), |spec, (parameter, layout)| self.reading(module, &spec, parameter, &layout));
+        let estimate = fusion_cycles(Fusion::new(module, &whole, self.machine, self.flags));
+        *self.cycles.entry(spec.clone()).or_insert(estimate)
+    }
+
+    /// If a version has an operand in panels: the other parameters that it is made of, each with panels to match.
+    pub fn scales(&self, module: &Module, spec: &FusionSpec) -> Vec<(usize, Layout)> {
+        let Some(Panels { operand, width }) = spec.kind.panels() else { return Vec::new() };
+        let others =
+            self.sources(module, spec, operand).into_iter().filter(|it| Some(&it.parameter) != self.packed.get(spec));
+        others.map(|source| (source.parameter, source.in_panels(width))).collect()
+    }
+
+    fn sources(&self, module: &Module, spec: &FusionSpec, operand: Operand) -> Vec<Source> {
+        sources(
+            &module[spec.body],
+            &Fusion::new(module, spec, self.machine, self.flags).contraction().contraction,
+            operand,
+        )
+    }
+
+    fn may_take_panels(&self, spec: &FusionSpec) -> bool {
+        self.machine.skeletons.prepacked_operands
+            && matches!(spec.kind, FusionKind::Contraction(ContractionFusion { panels: None, .. }))
     }
 
     /// The version that takes `parameter` in panels of any layout.
@@ -58,33 +89,33 @@ impl<'a> Versions<'a> {
         if let Some(known) = self.made.get(&key) {
             return known.clone();
         }
-        let kind = self.panels(module, spec, parameter, layout).map_or(spec.kind.clone(), |panels| {
+        let panels = self.panels(module, spec, parameter, layout);
+        let kind = panels.map_or(spec.kind.clone(), |panels| {
             FusionKind::Contraction(ContractionFusion { panels: Some(panels), counters: None })
         });
         let body = module.add(module[spec.body].clone());
         rewrite_computation(module, body, |b, inst, _| {
             (inst.op == Op::Parameter(parameter)).then(|| {
                 let shape = inst.shape.array();
-                let panels = b.push(inst.op.clone(), &[], ArrayShape::new(shape.ty, layout.packed_dims()));
-                let operand = layout.view(b, panels);
+                let panels = b.push(inst.op.clone(), &[], layout.packed_shape(shape.ty));
+                let operand = layout.view(b, panels, shape.ty);
                 b.reshape(operand, &shape.dims)
             })
         });
-        self.made.entry(key).or_insert(FusionSpec::new(body, kind)).clone()
+        let version = FusionSpec::new(body, kind);
+        self.packed.extend(panels.map(|_| (version.clone(), parameter)));
+        self.made.entry(key).or_insert(version).clone()
     }
 
     /// The operand whose tiles can read `parameter` in place, if it lies in `layout`.
     fn panels(&self, module: &Module, spec: &FusionSpec, parameter: usize, layout: &Layout) -> Option<Panels> {
         let (fusion, width) = (Fusion::new(module, spec, self.machine, self.flags), layout.width);
-        if !is_unpacked_contraction(spec) || !has_tile_of_width(fusion, width) {
+        if !self.may_take_panels(spec) || !has_tile_of_width(fusion, width) {
             return None;
         }
-        let contraction = fusion.contraction().contraction;
         let operand = Operand::BOTH.into_iter().rfind(|&operand| {
-            let own =
-                contraction.matrix_dims(operand).map(|it| Layout::new(&contraction.shapes[operand].dims, &it, width));
-            own.as_ref() == Some(layout)
-                && parameters_in_order(&module[spec.body], contraction.operands[operand])[parameter]
+            let largest = self.sources(module, spec, operand).into_iter().next();
+            largest.is_some_and(|source| source.parameter == parameter && source.in_panels(width) == *layout)
         })?;
         Some(Panels { operand, width })
     }
@@ -99,32 +130,13 @@ impl<'a> Versions<'a> {
     ) -> Option<Version> {
         let fusion = Fusion::new(module, spec, self.machine, self.flags);
         let contraction = fusion.contraction().contraction;
-        let matrix = contraction.matrix_dims(operand)?;
-        let is_in_order = parameters_in_order(&module[spec.body], contraction.operands[operand]);
-        let parameter = (0..is_fixed.len()).find(|&parameter| is_fixed[parameter] && is_in_order[parameter])?;
+        let source = self.sources(module, spec, operand).into_iter().next().filter(|it| is_fixed[it.parameter])?;
         let width = panel_width(fusion, operand);
         // Padding must not multiply the size of a constant.
         if 2 * contraction.sizes().free(operand) <= width {
             return None;
         }
-        let layout = Layout::new(&contraction.shapes[operand].dims, &matrix, width);
+        let (parameter, layout) = (source.parameter, source.in_panels(width));
         Some(Version { spec: self.reading(module, spec, parameter, &layout), parameter, layout })
     }
-}
-
-fn is_unpacked_contraction(spec: &FusionSpec) -> bool {
-    matches!(spec.kind, FusionKind::Contraction(ContractionFusion { panels: None, .. }))
-}
-
-/// For each parameter, whether only reshapes and elementwise operations lead from it to `value`. Those keep the order
-/// of elements.
-fn parameters_in_order(body: &Computation, value: InstId) -> Vec<bool> {
-    let mut is_in_order = vec![false; body.insts.len()];
-    is_in_order[value.index()] = true;
-    for (id, inst) in body.iter().rev() {
-        if is_in_order[id.index()] && (inst.op == Op::Reshape || inst.op.is_elementwise()) {
-            inst.operands.iter().for_each(|operand| is_in_order[operand.index()] = true);
-        }
-    }
-    body.parameters.iter().map(|id| is_in_order[id.index()]).collect()
 }

@@ -6,6 +6,7 @@ use super::Gemm;
 use super::panels::along_panels;
 use super::parts::{side_by_side, wide_parts};
 use super::sizes::{Ranked, Sizes, Tilings, default_tiling};
+use super::winograd::Winograd;
 use crate::kernel::Node;
 use crate::lower::Lowered;
 use crate::lower::cpu::cycles;
@@ -30,6 +31,9 @@ pub struct Choice {
 
 /// Lowers a contraction. `choice` is one of the product's [`choices`]; without it, the estimate decides.
 pub fn contraction(product: &Product, choice: Option<Choice>) -> Lowered {
+    if let Some(winograd) = Winograd::of(product.fusion) {
+        return winograd.lower();
+    }
     if let Some(parts) = wide_parts(product) {
         return side_by_side(product, parts.iter().map(|part| contraction(part, choice)));
     }
@@ -39,8 +43,11 @@ pub fn contraction(product: &Product, choice: Option<Choice>) -> Lowered {
     Gemm::build(product, &Tilings::of(product).with(sizes))
 }
 
-/// Every legal choice: first the estimate's, and then those most like it.
+/// Every legal choice: first the estimate's, and then those most like it. Winograd's algorithm offers none.
 pub fn choices(product: &Product) -> Vec<Choice> {
+    if Winograd::of(product.fusion).is_some() {
+        return Vec::new();
+    }
     if let Some(parts) = wide_parts(product) {
         let common = |kept: Vec<Choice>, own: Vec<Choice>| kept.into_iter().filter(|it| own.contains(it)).collect();
         return parts.iter().map(choices).reduce(common).unwrap_or_default();

@@ -143,20 +143,30 @@ impl Gemm<'_, '_> {
         };
         // A small tile would wait on its own sums, so it keeps several sets of them, which take the steps in turn.
         let sets = (b.machine.cpu().sums_to_hide_latency / sums.len() as i64).min(steps.high() / LEAST_STEPS_PER_SET);
-        if sets < 2 {
+        let unrolled = if self.tiling.columns.source == Source::InPlace { self.tiling.unrolled_steps } else { 1 };
+        let (sets, round) = if unrolled > 1 { (sets.clamp(1, unrolled), unrolled) } else { (sets, sets) };
+        if round < 2 {
             return b.fold(steps, sums, |b, number, sums| step(self, b, number, sums));
         }
         let zero = self.product.zero(b);
         let zeros = Vec::from_iter(sums.iter().map(|&sum| b.splat(zero, b.lanes(sum))));
-        let rounds = steps.floor_div(sets);
-        let all = b.fold(&rounds, &[sums, &zeros.repeat(sets as usize - 1)].concat(), |b, round, all| {
-            all.chunks(sums.len()).zip(0..).flat_map(|(own, set)| step(self, b, &round * sets + set, own)).collect()
+        let rounds = steps.floor_div(round);
+        let all = b.fold(&rounds, &[sums, &zeros.repeat(sets as usize - 1)].concat(), |b, number, all| {
+            let mut all = Vec::from_iter(all.chunks(sums.len()).map(<[Value]>::to_vec));
+            for turn in 0..round {
+                let own = &mut all[(turn % sets) as usize];
+                *own = step(self, b, &number * round + turn, own);
+            }
+            all.concat()
         });
         let mut all = all.chunks(sums.len());
         let total = all.next().expect("a set").to_vec();
         let total = all.fold(total, |total, set| add_sums(b, &total, set));
-        b.fold(steps.modulo(sets), &total, |b, number, sums| {
-            let number = b.assume_within(&(&rounds * sets + number), steps.high());
+        if unrolled > 1 && tile.block.inner.is_multiple_of(unrolled) {
+            return total;
+        }
+        b.fold(steps.modulo(round), &total, |b, number, sums| {
+            let number = b.assume_within(&(&rounds * round + number), steps.high());
             step(self, b, number, sums)
         })
     }

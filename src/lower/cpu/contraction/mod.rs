@@ -22,6 +22,7 @@
 //! | this one, `microkernel`, `packing`, `prefetch` | Build the kernel for a tiling |
 //! | `split_k` | Adds the parts of a split K |
 //! | `parts` | Splits a product whose columns are a concatenation |
+//! | `winograd` | Takes over the 3×3 convolutions that it computes quicker |
 //! | `panels` | Answers the pass `prepack` |
 
 mod choice;
@@ -36,9 +37,11 @@ mod span;
 mod split_k;
 mod task_size;
 mod tiling;
+mod winograd;
 
 pub use choice::{Choice, choices, contraction};
 pub use panels::{fusion_cycles, has_tile_of_width, panel_width};
+pub use winograd::suits_winograd;
 
 use crate::index::{Expr, vector_at};
 use crate::kernel::{BufferId, Builder, Prim, Value};

@@ -1,6 +1,7 @@
 //! Decides how a contraction's operands are best read.
 
 use super::tiling::Source;
+use crate::artifact::gcd;
 use crate::index::{Atom, Expr, vector_at};
 use crate::kernel::LanePattern;
 use crate::lower::element::Elements;
@@ -9,6 +10,8 @@ use crate::lower::product::{KSplit, Product, Side};
 
 /// Rows are read in place only if the inner dimension of K has this many vectors, so that its loop is long. A guess.
 const LEAST_IN_PLACE_VECTORS: i64 = 2;
+/// The nibbles in a word. A loop over more steps would gain little for its code.
+const MOST_SHARING_STEPS: i64 = 8;
 /// The reads in the loop that [`cycles_to_read`] costs: enough that what is hoisted out of it counts for little.
 const COSTED_READS: i64 = 100;
 
@@ -68,6 +71,21 @@ pub fn is_contiguous_across_k(product: &Product, lanes: i64) -> bool {
 /// Whether an operand's addresses take no branch, division or load to compute, so that prefetching them is cheap.
 pub fn is_affine(product: &Product, side: Side) -> bool {
     has_affine_offsets(&accesses(product, side, product.size(side), Lanes { along_free: 1, along_k: 1 }))
+}
+
+/// From how many arrays the columns' factors are computed, or 0 if they are plain memory.
+pub fn decoded_sources(product: &Product) -> usize {
+    let accesses = accesses(product, Side::N, 1, Lanes { along_free: 1, along_k: 1 });
+    if accesses.has_arithmetic { accesses.loads.len() } else { 0 }
+}
+
+/// How many steps of K a loop should take at once to read a prepacked operand. They then share each word of narrow
+/// weights and each scale, and every shift is a constant.
+pub fn steps_that_share(product: &Product) -> i64 {
+    let loads = accesses(product, Side::N, 1, Lanes { along_free: 1, along_k: 1 }).loads;
+    let terms = loads.iter().flat_map(|load| load.offset.terms());
+    let divisors = terms.filter_map(|(atom, _)| if let Atom::Div(_, divisor) = atom { Some(*divisor) } else { None });
+    divisors.reduce(gcd).map_or(1, |divisor| gcd(divisor, MOST_SHARING_STEPS))
 }
 
 fn has_affine_offsets(accesses: &Accesses) -> bool {

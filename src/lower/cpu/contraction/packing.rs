@@ -39,9 +39,10 @@ impl Gemm<'_, '_> {
 
     fn pack_along_free(&mut self, b: &mut Builder, side: Side, free: &Span, block: &KBlock) {
         let (tiling, lanes) = (self.tiling, self.tiling.lanes);
-        let is_windowed = self.product.is_windowed(side);
+        let (is_windowed, has_panels) = (self.product.is_windowed(side), self.product.panel_width().is_some());
         let chunk_width = if side == Side::N && !is_windowed { tiling.tile_columns } else { lanes };
-        let mut pack = |b: &mut Builder, first: &Expr, width: i64, k: KSplit<&Expr>| {
+        let unrolled = if side == Side::N { tiling.unrolled_steps } else { 1 };
+        let mut pack = |b: &mut Builder, first: &Expr, width: i64, k: KSplit<&Expr>, steps: i64| {
             let position = free.chunk_start(b, first, chunk_width);
             self.unless_padding(b, side, &position, width, |gemm, b| {
                 if tiling.reading(side).prefetches_while_packing {
@@ -49,16 +50,23 @@ impl Gemm<'_, '_> {
                 }
                 for start in (0..width).step_by(lanes as usize) {
                     let vector = Expr::lane(lanes.min(width - start) as u32) + start;
-                    let factors = gemm.read(b, side, &(&position + &vector), block, k);
-                    gemm.store_packed(b, side, &(first + &vector), k, factors);
+                    for step in 0..steps {
+                        let k = KSplit { outer: k.outer, inner: &(k.inner + step) };
+                        let factors = gemm.read(b, side, &(&position + &vector), block, k);
+                        gemm.store_packed(b, side, &(first + &vector), k, factors);
+                    }
                 }
             });
         };
-        if is_windowed {
-            // Finding a pixel takes divisions, which this order hoists.
-            free.for_chunks(b, chunk_width, |b, first, width| for_steps(b, block, |b, k| pack(b, &first, width, k)));
+        // Finding a pixel takes divisions, which the first order hoists. It also goes through a panel as that lies.
+        if is_windowed || side == Side::N && has_panels {
+            free.for_chunks(b, chunk_width, |b, first, width| {
+                for_steps(b, block, unrolled, |b, k, steps| pack(b, &first, width, k, steps))
+            });
         } else {
-            for_steps(b, block, |b, k| free.for_chunks(b, chunk_width, |b, first, width| pack(b, &first, width, k)));
+            for_steps(b, block, 1, |b, k, _| {
+                free.for_chunks(b, chunk_width, |b, first, width| pack(b, &first, width, k, 1))
+            });
         }
     }
 
@@ -138,8 +146,13 @@ impl Gemm<'_, '_> {
     }
 }
 
-fn for_steps(b: &mut Builder, block: &KBlock, body: impl FnOnce(&mut Builder, KSplit<&Expr>)) {
+/// Gives `body` the first of each run of steps, and its length: `unrolled`, or 1 for those that are left over.
+fn for_steps(b: &mut Builder, block: &KBlock, unrolled: i64, mut body: impl FnMut(&mut Builder, KSplit<&Expr>, i64)) {
     b.repeat(&block.outer.count, |b, outer| {
-        b.repeat(&block.inner.count, |b, inner| body(b, KSplit { outer: &outer, inner: &inner }));
+        let (count, runs) = (&block.inner.count, block.inner.count.floor_div(unrolled));
+        b.repeat(&runs, |b, run| body(b, KSplit { outer: &outer, inner: &(run * unrolled) }, unrolled));
+        if unrolled > 1 && !block.inner.is_multiple_of(unrolled) {
+            b.for_range(&(runs * unrolled), count, |b, inner| body(b, KSplit { outer: &outer, inner: &inner }, 1));
+        }
     });
 }

@@ -2,13 +2,17 @@
 
 use super::Gemm;
 use super::sizes::{TILE_VECTORS, default_tiling};
-use crate::hlo::Operand;
+use super::winograd::Winograd;
+use crate::hlo::{FusionKind, Operand};
 use crate::lower::Fusion;
 use crate::lower::cpu::cycles;
 use crate::lower::product::{Product, Side};
 
 /// The width of the panels in which the microkernel would read an operand best.
 pub fn panel_width(fusion: Fusion, operand: Operand) -> i64 {
+    if let Some(winograd) = Winograd::of(fusion) {
+        return winograd.panel_width();
+    }
     let product = Product::of(fusion);
     default_tiling(&if operand == Operand::Rhs { product } else { product.swapped() }).tile_columns
 }
@@ -26,6 +30,11 @@ pub fn along_panels<'a>(product: &Product<'a>) -> Option<Product<'a>> {
 
 /// The estimated cycles of a fusion's kernels, whether or not it has a prepacked operand.
 pub fn fusion_cycles(fusion: Fusion) -> f64 {
+    if let FusionKind::Contraction(_) = fusion.kind
+        && let Some(winograd) = Winograd::of(fusion)
+    {
+        return winograd.cycles();
+    }
     let packed = fusion.kind.panels().and_then(|_| along_panels(&Product::of(fusion)));
     let Some(product) = packed else { return cycles(&fusion.lower(None), &fusion.machine) };
     let (tiling, n) = (default_tiling(&product), product.size(Side::N));

@@ -46,7 +46,7 @@ impl Gemm<'_, '_> {
     pub(super) fn prefetch_interval(&self) -> i64 {
         match self.tiling.columns.source {
             Source::AlongK => self.elements_per_line(Side::N),
-            Source::AlongFree | Source::InPlace => 1 << self.tiling.strips_per_task().ilog2(),
+            Source::AlongFree | Source::InPlace => self.tiling.unrolled_steps << self.tiling.strips_per_task().ilog2(),
         }
     }
 
@@ -70,13 +70,19 @@ impl Gemm<'_, '_> {
             k_offset = step.clone();
         } else {
             columns = self.line_starts(Side::N, tiling.tile_columns).map(Expr::from).collect();
-            k_offset = strip * ceil_div(tiling.block_k(), strips) + step.floor_div(self.prefetch_interval());
+            let runs = ceil_div(tiling.block_k(), strips * tiling.unrolled_steps);
+            k_offset = (strip * runs + step.floor_div(self.prefetch_interval())) * tiling.unrolled_steps;
         }
         // This may run past the inner dimension's end. In all but odd layouts, the next outer step lies there.
-        let k = KSplit { outer: &next.k.outer, inner: &(&next.k.inner + k_offset) };
-        for column in columns {
-            self.prefetch_factor(b, Side::N, &(&next.column + panel_start + column), k);
-        }
+        let inner = &next.k.inner + k_offset;
+        self.e.prefetch(b, |e, b| {
+            for step in 0..tiling.unrolled_steps {
+                for column in &columns {
+                    let k = KSplit { outer: &next.k.outer, inner: &(&inner + step) };
+                    self.product.factor(e, b, Side::N, &self.task.batch, &(&next.column + panel_start + column), k);
+                }
+            }
+        });
     }
 
     /// Prefetches `width` rows or columns from `first`, a few steps after `k` within the block.
@@ -90,13 +96,19 @@ impl Gemm<'_, '_> {
         k: KSplit<&Expr>,
     ) {
         let (outer, inner) = (&block.outer.start + k.outer, &block.inner.start + k.inner + PREFETCH_DISTANCE);
-        for start in self.line_starts(side, width) {
-            self.prefetch_factor(b, side, &(first + start), KSplit { outer: &outer, inner: &inner });
-        }
-    }
-
-    fn prefetch_factor(&mut self, b: &mut Builder, side: Side, free: &Expr, k: KSplit<&Expr>) {
-        self.e.prefetch(b, |e, b| self.product.factor(e, b, side, &self.task.batch, free, k));
+        let starts = self.line_starts(side, width);
+        self.e.prefetch(b, |e, b| {
+            for start in starts {
+                self.product.factor(
+                    e,
+                    b,
+                    side,
+                    &self.task.batch,
+                    &(first + start),
+                    KSplit { outer: &outer, inner: &inner },
+                );
+            }
+        });
     }
 
     /// One offset for each cache line of so many contiguous elements.

@@ -1,9 +1,10 @@
 //! Lists the register tiles and blocks of K that a product may use, and works out a whole [`Tiling`] from one of them.
 
-use super::operands::{is_affine, is_plain_load, packing_direction};
+use super::operands::{decoded_sources, is_affine, is_plain_load, packing_direction, steps_that_share};
 use super::task_size::with_best_task_size;
 use super::tiling::{Reading, Source, Tiling, most_packed_column_bytes};
 use crate::lower::ceil_div;
+use crate::lower::cpu::register_tile::TileShape;
 use crate::lower::product::{KSplit, Product, Side};
 use serde::{Deserialize, Serialize};
 
@@ -11,10 +12,6 @@ use serde::{Deserialize, Serialize};
 const MOST_TILE_ROWS: i64 = 8;
 /// The widths that a register tile may have, in vectors. A guess that keeps the search short.
 pub const TILE_VECTORS: [i64; 5] = [1, 2, 3, 4, 8];
-/// The cycles that the microkernel is charged for a load. A guess, small so that it mostly breaks ties between tiles.
-const LOAD_CYCLES: f64 = 0.04;
-/// A vector of columns, which comes from L2, counts as this many loads of a row's factor, from L1. A guess.
-const LOADS_PER_COLUMN_VECTOR: i64 = 3;
 
 /// The steps of K in a block. A guess, which a tuner may change: 8 rows of f32 then take half of a 32 KiB L1.
 const BLOCK_K: i64 = 512;
@@ -25,6 +22,11 @@ const SKINNY_BLOCK_K_PER_ROW: i64 = 8;
 const MOST_SKINNY_BLOCK_K: i64 = 32;
 /// The fewest rows in a block that is packed along M, so that each step of K reads over a cache line of f32. A guess.
 const LEAST_BLOCK_ROWS: i64 = 24;
+
+/// With more rows, narrow weights are decoded once into a packed block, and not again for each strip.
+const MOST_DECODING_ROWS: i64 = 24;
+/// Decoding in the microkernel takes the registers of this many more rows.
+const DECODING_ROWS: i64 = 2;
 
 /// With more rows, fetching the columns is too small a part of the time to pay for prefetching them. A guess.
 const MOST_ROWS_TO_PREFETCH: i64 = 256;
@@ -55,30 +57,10 @@ pub struct Ranked<T> {
     pub candidate: T,
 }
 
-/// The shape of a register tile.
-#[derive(Clone, Copy)]
-struct TileShape {
-    rows: i64,
-    /// The registers in each row.
-    vectors: i64,
-}
-
-impl TileShape {
-    /// Its sums, a vector of columns for each of its own, and a row's factor. A single row uses each vector of columns
-    /// only once, and so holds one at a time.
-    fn registers(self) -> i64 {
-        let column_registers = if self.rows == 1 { 1 } else { self.vectors };
-        self.rows * self.vectors + column_registers + 1
-    }
-
-    /// The estimated cycles for one step of K over the whole M×N result, including what is wasted at its edges.
-    fn cycles(self, product: &Product, lanes: i64) -> f64 {
-        let cpu = product.fusion.machine.cpu();
-        let multiplying = (self.rows * self.vectors).max(cpu.sums_to_hide_latency) as f64 / cpu.fmas_per_cycle;
-        let loading = LOAD_CYCLES * (self.rows + LOADS_PER_COLUMN_VECTOR * self.vectors) as f64;
-        let tiles = ceil_div(product.size(Side::M), self.rows) * ceil_div(product.size(Side::N), self.vectors * lanes);
-        tiles as f64 * (multiplying + loading)
-    }
+/// The estimated cycles for one step of K over the whole M×N result, including what is wasted at its edges.
+fn step_cycles(tile: TileShape, product: &Product, lanes: i64) -> f64 {
+    let tiles = ceil_div(product.size(Side::M), tile.rows) * ceil_div(product.size(Side::N), tile.vectors * lanes);
+    tiles as f64 * tile.step_cycles(&product.fusion.machine)
 }
 
 /// The tiling that looks quickest.
@@ -93,6 +75,7 @@ pub struct Tilings<'a> {
     row_source: Source,
     column_source: Source,
     lanes: i64,
+    unrolled_steps: i64,
     /// Whether one strip holds all of M and the columns load well as vectors. Each is then read once, so is not packed.
     is_skinny: bool,
     /// The tiles that fit the registers, the quickest first.
@@ -103,27 +86,36 @@ impl<'a> Tilings<'a> {
     pub fn of(product: &'a Product<'a>) -> Self {
         let (machine, m) = (product.fusion.machine, product.size(Side::M));
         let lanes = i64::from(machine.vector_bytes / product.prim().bytes());
-        // Without a fused multiply-add, one register holds each product until it is added.
-        let has_fma = machine.instructions.has_fma && product.prim().is_float();
-        let registers = i64::from(machine.cpu().vector_registers) - i64::from(!has_fma);
 
         let row_source = match packing_direction(product, Side::M, lanes) {
             Source::AlongK if is_plain_load(product, lanes) => Source::InPlace,
             direction => direction,
         };
         let (column_direction, panel_width) = (packing_direction(product, Side::N, lanes), product.panel_width());
-        let is_one_strip = TileShape { rows: m, vectors: 2 }.registers() <= registers;
+        let is_one_strip = TileShape { rows: m, vectors: 2 }.fits(&machine, product.prim());
         let is_skinny = panel_width.is_none() && column_direction == Source::AlongFree && is_one_strip;
-        let column_source = if is_skinny || panel_width.is_some() { Source::InPlace } else { column_direction };
+        let column_source = match panel_width {
+            Some(_) if m > MOST_DECODING_ROWS && decoded_sources(product) > 0 => Source::AlongFree,
+            Some(_) => Source::InPlace,
+            None if is_skinny => Source::InPlace,
+            None => column_direction,
+        };
 
         let heights = if is_skinny { m..=m } else { 1..=MOST_TILE_ROWS };
         let mut tiles: Vec<TileShape> = heights
             .flat_map(|rows| TILE_VECTORS.map(|vectors| TileShape { rows, vectors }))
-            .filter(|tile| tile.registers() <= registers)
+            .filter(|tile| tile.fits(&machine, product.prim()))
             .filter(|tile| panel_width.is_none_or(|width| width == tile.vectors * lanes))
             .collect();
-        tiles.sort_by(|a, b| a.cycles(product, lanes).total_cmp(&b.cycles(product, lanes)));
-        Self { product, row_source, column_source, lanes, is_skinny, tiles }
+        let unrolled_steps = panel_width.map_or(1, |_| steps_that_share(product));
+        tiles.sort_by(|&a, &b| step_cycles(a, product, lanes).total_cmp(&step_cycles(b, product, lanes)));
+        if m <= MOST_DECODING_ROWS && decoded_sources(product) > 1 {
+            // Each vector of columns also holds its word and its scale.
+            tiles.sort_by_key(|tile| {
+                !TileShape { rows: tile.rows + DECODING_ROWS, ..*tile }.fits(&machine, product.prim())
+            });
+        }
+        Self { product, row_source, column_source, lanes, unrolled_steps, is_skinny, tiles }
     }
 
     /// The sizes that look quickest.
@@ -163,7 +155,9 @@ impl<'a> Tilings<'a> {
             },
             columns: Reading {
                 source: self.column_source,
-                prefetches_while_packing: !prefetches_next_block && self.packs_from_memory(Side::N, self.column_source),
+                prefetches_while_packing: !prefetches_next_block
+                    && self.product.panel_width().is_none()
+                    && self.packs_from_memory(Side::N, self.column_source),
             },
             lanes: self.lanes,
             tile_rows,
@@ -173,6 +167,7 @@ impl<'a> Tilings<'a> {
             task_columns: tile_columns,
             task_k_blocks: 1,
             block_k_shape: self.block_k_shape(block_k.min(self.product.longest_chain())),
+            unrolled_steps: self.unrolled_steps,
             prefetches_next_block,
         };
         with_best_task_size(with_smallest_tasks, self.product, least_tasks)
@@ -183,7 +178,8 @@ impl<'a> Tilings<'a> {
         let k = self.product.k_shape();
         let even_size = |total: i64, most: i64| ceil_div(total, ceil_div(total, most));
         if k.inner > most {
-            KSplit { outer: 1, inner: ceil_div(even_size(k.inner, most), self.lanes) * self.lanes }
+            let unit = self.lanes.max(self.unrolled_steps);
+            KSplit { outer: 1, inner: ceil_div(even_size(k.inner, most), unit) * unit }
         } else {
             KSplit { outer: even_size(k.outer, most / k.inner), inner: k.inner }
         }

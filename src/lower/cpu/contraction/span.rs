@@ -69,6 +69,11 @@ impl Span {
         b.assume_within(&start.floor_div(width), ceil_div(self.total, width)) * width
     }
 
+    /// Whether its length is sure to be a multiple of `unit`.
+    pub fn is_multiple_of(&self, unit: i64) -> bool {
+        !self.ends_early && self.total % unit == 0 && self.step % unit == 0
+    }
+
     /// How many chunks of `width` cover it.
     pub fn chunks(&self, width: i64) -> Expr {
         (&self.count + (width - 1)).floor_div(width)

@@ -45,6 +45,8 @@ pub struct Tiling {
     pub task_k_blocks: i64,
     /// The size of a block of K (kc). Either `outer` is 1, or `inner` is the whole inner dimension.
     pub block_k_shape: KSplit<i64>,
+    /// The steps of K that a loop takes at once, where it reads the columns' operand itself. It divides a block's start.
+    pub unrolled_steps: i64,
     /// Whether the microkernel prefetches the next block of the columns' operand.
     pub prefetches_next_block: bool,
 }

@@ -8,7 +8,7 @@
 //!                     c c c m .     . m c m .
 //! ```
 
-use crate::hlo::{Axis, ClearKeys, FusionKind, Limit, NodeId, Sweep, Total};
+use crate::hlo::{Axis, ClearKeys, FusionKind, NodeId, Sweep, Total};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Binary, Builder, Value};
 use crate::lower::cuda::contraction::axes::Mn;
@@ -73,7 +73,7 @@ impl<'k> KeyTiles<'k> {
         let is_alike =
             |total: &Total| total.output_index == leader.output_index && computation.array(total.output).dims == *dims;
         let limits = if self.sweep.totals.iter().all(is_alike) { &self.fusion.limits.outputs[..] } else { &[] };
-        let extent = |axis| self.extent(axis, &leader.output_index, dims, limits);
+        let extent = |axis| Extent::of_axis(self.sweep, axis, &leader.output_index, dims, limits);
         let has_batch = extent(Axis::Batch).may_need(e, b, batch, 1);
         let has_rows = extent(Axis::Rows).may_need(e, b, &(row_tile * self.tile.m), self.tile.m);
         b.and(has_batch, has_rows)
@@ -86,7 +86,13 @@ impl<'k> KeyTiles<'k> {
         let deciding =
             self.sweep.softmax.as_ref().map_or(&self.sweep.totals[..], |it| std::slice::from_ref(&it.largest));
         let extents = Vec::from_iter(deciding.iter().map(|total| {
-            self.extent(Axis::Keys, &total.term_index, &total.term_dims, self.fusion.limits.of(total.id))
+            Extent::of_axis(
+                self.sweep,
+                Axis::Keys,
+                &total.term_index,
+                &total.term_dims,
+                self.fusion.limits.of(total.id),
+            )
         }));
         if !extents.iter().all(Extent::has_limits) {
             return (first, count);
@@ -119,17 +125,6 @@ impl<'k> KeyTiles<'k> {
 
     fn lengths(&self) -> impl Iterator<Item = i64> {
         self.needed.iter().map(|tiles| tiles.end - tiles.start)
-    }
-
-    /// What the limits of an array, which is read or written at `index`, leave of an axis.
-    fn extent(&self, axis: Axis, index: &[Expr], dims: &[i64], limits: &[Limit]) -> Extent {
-        let of_dims = Extent::of_each(dims, limits);
-        let of_coordinate = |coordinate: Expr| {
-            let size = coordinate.high() + 1;
-            let dim = index.iter().position(|at| *at == coordinate).filter(|&dim| dims[dim] == size);
-            dim.map_or(Extent::new(size, Vec::new()), |dim| of_dims[dim].clone())
-        };
-        Extent::merged(&Vec::from_iter(self.sweep.coordinates_of(axis).map(of_coordinate)))
     }
 }
 

@@ -1,0 +1,121 @@
+//! Decides which chunks of keys each strip of rows visits.
+//!
+//! The fusion's [`Band`] rules out what is known when compiling. Within it, the kernel tests the masks themselves. Each
+//! decision is a strip's own, so that none depends on how the rows are divided among tasks.
+
+use super::{Block, Chunk, Sizes};
+use crate::array::ElementType::F32;
+use crate::hlo::{Axis, Condition, FusionKind, HIDDEN_SCORE, Sweep};
+use crate::index::Expr;
+use crate::kernel::{Binary, Builder, Predicate, Value};
+use crate::lower::extent::Extent;
+use crate::lower::{Fusion, ceil_div, math};
+
+/// Beside a score of this or more, a hidden one has a weight of zero.
+const SURE_SCORE: f64 = HIDDEN_SCORE / 2.0;
+
+pub struct Masks {
+    hiding: Option<Condition>,
+    /// The first chunk of each strip's band, and the end of its chunks.
+    band: [Vec<i64>; 2],
+    needed_rows: Extent,
+    needed_keys: Extent,
+}
+
+impl Masks {
+    pub fn of(fusion: Fusion, sweep: &Sweep, sizes: Sizes, needed_rows: Extent) -> Self {
+        let FusionKind::Attention(band) = fusion.kind else { unreachable!("a fused attention") };
+        let strips = (0..sweep.size(Axis::Rows)).step_by(sizes.strip_rows as usize);
+        let runs = strips.map(|first| band.of_any(first..first + sizes.strip_rows));
+        let (firsts, ends) =
+            runs.map(|run| (run.start / sizes.chunk_keys, ceil_div(run.end, sizes.chunk_keys))).unzip();
+        let largest = &sweep.softmax.as_ref().expect("a softmax").largest;
+        let limits = fusion.limits.of(largest.id);
+        let needed_keys = Extent::of_axis(sweep, Axis::Keys, &largest.term_index, &largest.term_dims, limits);
+        Self { hiding: sweep.hiding(), band: [firsts, ends], needed_rows, needed_keys }
+    }
+
+    /// The first round visits the chunks that are not hidden, and the second the others.
+    pub fn rounds(&self) -> i64 {
+        if self.hiding.is_some() { 2 } else { 1 }
+    }
+
+    fn band_of(&self, block: &Block, b: &mut Builder, strip: &Expr) -> [Expr; 2] {
+        let strip = b.assume_within(&(&block.first_strip + strip), self.band[0].len() as i64);
+        self.band.clone().map(|table| b.look_up(table, &strip))
+    }
+
+    /// Whether a row of a strip has found no score beside which the hidden ones vanish. That is so before the first
+    /// round, and the second does not change it.
+    fn is_unsure(&self, block: &Block, b: &mut Builder, strip: &Expr) -> Value {
+        let rows = strip * block.sizes.strip_rows + Expr::lane(block.sizes.strip_rows as u32);
+        let offsets = block.offsets.load(b, &rows, &0.into());
+        let are_low = b.compare(Predicate::Lt, offsets, SURE_SCORE);
+        b.any(are_low)
+    }
+
+    /// The first chunk that any of the block's strips may still visit, and the end of those.
+    pub fn chunks(&self, block: &Block, b: &mut Builder, strips: &Expr) -> [Expr; 2] {
+        let (sizes, none) = (block.sizes, [block.sizes.chunks, 0].map(|chunk| b.index_value(&chunk.into())));
+        let hull = b.fold(strips, &none, |b, strip, hull| {
+            let [first, end] = self.band_of(block, b, &strip).map(|chunk| b.index_value(&chunk));
+            let (is_unsure, grown) = (
+                self.is_unsure(block, b, &strip),
+                [b.binary(Binary::Min, hull[0], first), b.binary(Binary::Max, hull[1], end)],
+            );
+            b.select_all(is_unsure, &grown, hull)
+        });
+        let needed = (self.needed_keys.end(block.e, b) + (sizes.chunk_keys - 1)).floor_div(sizes.chunk_keys);
+        let needed = b.index_value(&needed);
+        [hull[0], b.binary(Binary::Min, hull[1], needed)].map(|chunk| b.as_index(chunk, 0, sizes.chunks))
+    }
+
+    pub fn visits(&self, block: &mut Block, b: &mut Builder, round: &Expr, strip: &Expr, chunk: &Chunk) -> Value {
+        let (rows, [first, end]) = (block.sizes.strip_rows, self.band_of(block, b, strip));
+        let (has_started, goes_on) = (b.is_less(&(first - 1), &chunk.number), b.is_less(&chunk.number, &end));
+        let has_rows = self.needed_rows.may_need(block.e, b, &((&block.first_strip + strip) * rows), rows);
+        let is_in_band = b.and(has_started, goes_on);
+        let may_visit = b.and(is_in_band, has_rows);
+        let Some(hiding) = &self.hiding else { return may_visit };
+        b.branch(may_visit, |b, may_visit| {
+            let no = b.boolean(false);
+            if !may_visit {
+                return vec![no];
+            }
+            let keys = &chunk.start + Expr::lane(block.sizes.chunk_keys as u32);
+            let shows_any = b.fold(rows, &[no], |b, row, so_far| {
+                let is_hidden = holds(block, b, hiding, &(strip * rows + row), &keys);
+                let shows = b.not(is_hidden);
+                let shows_any = b.any(shows);
+                vec![b.or(so_far[0], shows_any)]
+            })[0];
+            let (is_first_round, is_unsure) = (b.is_within(round, 1), self.is_unsure(block, b, strip));
+            let in_second_round = b.select(shows_any, no, is_unsure);
+            vec![b.select(is_first_round, shows_any, in_second_round)]
+        })[0]
+    }
+}
+
+fn holds(block: &mut Block, b: &mut Builder, condition: &Condition, row: &Expr, keys: &Expr) -> Value {
+    let sweep = block.sweep;
+    let mut value = |b: &mut Builder, node: usize| {
+        let index = block.index(b, &sweep.nodes[node].index, row, keys, &0.into());
+        block.e.value(b, sweep.nodes[node].id, &index)
+    };
+    match condition {
+        Condition::Always => b.boolean(true),
+        &Condition::Is(node, wanted) => {
+            let mask = value(b, node);
+            if wanted { mask } else { b.not(mask) }
+        }
+        &Condition::AtMost(node, bound) => {
+            let narrow = value(b, node);
+            let wide = math::convert(b, sweep.computation.array(sweep.nodes[node].id).ty, F32, narrow);
+            b.compare(Predicate::Le, wide, bound)
+        }
+        Condition::Both(pair) | Condition::Either(pair) => {
+            let [one, other] = pair.each_ref().map(|part| holds(block, b, part, row, keys));
+            b.binary(if let Condition::Both(_) = condition { Binary::And } else { Binary::Or }, one, other)
+        }
+    }
+}
