@@ -6,6 +6,9 @@ use crate::array::{ArrayShape, ElementType};
 use crate::index::Expr;
 use std::ops::{Index, IndexMut};
 
+/// With fewer, a plain loop for each element is as quick as any tiles. A guess.
+const LEAST_MULTIPLY_ADDS: i64 = 16384;
+
 /// `result[batch, m, n] = Σ lhs[batch, m, k] × rhs[batch, k, n]`, where each of the four is a list of coordinates.
 /// M counts the rows, N the columns, and K the depth.
 ///
@@ -39,6 +42,11 @@ impl<'a> Dot<'a> {
 
     pub fn first_in(computation: &'a Computation) -> Option<Self> {
         computation.ids().find_map(|id| Self::of(computation, id))
+    }
+
+    /// In a fusion of tiles, that is the one which is tiled.
+    pub fn last_in(computation: &'a Computation) -> Option<Self> {
+        computation.ids().rev().find_map(|id| Self::of(computation, id))
     }
 }
 
@@ -112,6 +120,8 @@ pub enum Tiles {
     Matrices,
     /// A matrix times a vector, where a loop for each result would read the matrix across its memory.
     MatrixVector,
+    /// A convolution that [slides](Contraction::suits_sliding) over its input in place.
+    Sliding,
 }
 
 /// The dimensions of an operand that is just a batch of matrices.
@@ -293,8 +303,8 @@ impl<'a> Contraction<'a> {
         let mut read = GuardedIndex::default();
         if side == Operand::Rhs {
             index[spec.kernel.batch] = group * self.free.rhs[0] + &free[0];
-            for (window, &dim) in spec.window.iter().zip(&spec.kernel.spatial).filter(|(window, _)| window.reversed) {
-                index[dim] = &index[dim] * -1 + (window.size - 1);
+            for (window, &dim) in spec.window.iter().zip(&spec.kernel.spatial) {
+                index[dim] = window.tap(&index[dim]);
             }
         } else {
             let pixel = assemble_index(rank, [(pixel_dims(spec), free)]);
@@ -329,7 +339,37 @@ impl<'a> Contraction<'a> {
         )
     }
 
-    /// The kind of tiles that would pay. With none, each element is a loop of its own, wherever it is used.
+    /// Whether it is a convolution with its features last, whose results each read so few channels that packing would
+    /// not pay. A vector of `lanes` features must lie within a group, or have whole groups that are as wide as their inputs.
+    pub fn suits_sliding(&self, lanes: i64) -> bool {
+        // Guesses. The last keeps the sums short enough for one accumulator.
+        const FEW_CHANNELS: i64 = 8;
+        const MOST_GROUP_CHANNELS: i64 = 32;
+        const WIDEST_WINDOW: i64 = 8;
+        const FEWEST_PIXELS: i64 = 4;
+        const MOST_TERMS: i64 = 1024;
+        let (Form::Convolution(spec), sizes) = (self.form, self.sizes()) else { return false };
+        let last = self.result.rank() - 1;
+        let Some(axis) = spec.output.spatial.iter().position(|&dim| dim + 1 == last) else { return false };
+        let channels = self.shapes.rhs.dims[spec.kernel.feature];
+        let suits_channels = match spec.feature_groups {
+            1 => channels < FEW_CHANNELS && spec.window[axis].size > 1,
+            _ if sizes.n % lanes == 0 => channels <= MOST_GROUP_CHANNELS,
+            _ => channels == sizes.n && lanes % channels == 0 && spec.input.feature == last,
+        };
+        suits_channels
+            && [spec.output.feature, spec.kernel.batch] == [last; 2]
+            && spec.batch_groups == 1
+            && spec.window[axis].base_dilation == 1
+            && spec.window[axis].size <= WIDEST_WINDOW
+            && self.result.dims[last - 1] >= FEWEST_PIXELS
+            && 2 * self.result.dims[last] >= lanes
+            && sizes.k <= MOST_TERMS
+            && sizes.multiply_adds() >= LEAST_MULTIPLY_ADDS
+            && self.accumulator() == ElementType::F32
+    }
+
+    /// The kind of tiles that would pay on any machine. With none, each element is a loop of its own, wherever it is used.
     pub fn tiles(&self) -> Option<Tiles> {
         self.tiles_given(|_| false)
     }
@@ -339,7 +379,6 @@ impl<'a> Contraction<'a> {
         // Guesses at the sizes below which packing costs more than tiles save.
         const LEAST_SIDE: i64 = 4;
         const LEAST_VECTOR: i64 = 16;
-        const LEAST_MULTIPLY_ADDS: i64 = 16384;
         let sizes @ GemmSizes { batch, m, n, k } = self.sizes();
         if k < LEAST_SIDE || sizes.multiply_adds() < LEAST_MULTIPLY_ADDS {
             return None;

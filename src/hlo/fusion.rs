@@ -22,8 +22,8 @@ pub enum FusionKind {
     /// Loops over the elements of the outputs, or over those of a `dynamic-update-slice`'s or a `scatter`'s update.
     /// A fusion of the input has this kind too, whatever it holds, until `inline-calls` dissolves it.
     Loop,
-    /// Tiles of the body's one dot or convolution. The work before it is fused into packing its operands, and the work
-    /// after it into the epilogue.
+    /// Tiles of the body's last dot or convolution. The work before it, which may include a depthwise convolution, is
+    /// fused into packing its operands, and the work after it into the epilogue.
     Contraction(ContractionFusion),
     /// The body is a [`Sweep`](super::Sweep) over an attention's scores, which stay in registers. Those outside the band
     /// change nothing.

@@ -74,6 +74,20 @@ pub fn reduced_index(dims: &[usize], index: &[Expr], reduced: &[Expr]) -> Vec<Ex
     assemble_index(rank, [(&other_dims(rank, dims)[..], index), (dims, reduced)])
 }
 
+impl WindowDim {
+    /// Where a convolution's filter has the weight for an offset in the window.
+    pub fn tap(&self, offset: &Expr) -> Expr {
+        if self.reversed { offset * -1 + (self.size - 1) } else { offset.clone() }
+    }
+}
+
+impl ConvDims {
+    pub fn index(&self, batch: &Expr, pixel: &[Expr], feature: &Expr) -> Vec<Expr> {
+        let named = [batch.clone(), feature.clone()];
+        assemble_index(pixel.len() + 2, [(&[self.batch, self.feature][..], &named[..]), (&self.spatial[..], pixel)])
+    }
+}
+
 impl SliceIndexing {
     /// The operand's dimensions that the windows span, in the order of `window_dims`.
     pub fn operand_window_dims(&self, operand_rank: usize) -> Vec<usize> {

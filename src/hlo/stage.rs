@@ -112,7 +112,8 @@ fn has_its_kind(module: &Module, spec: &FusionSpec) -> bool {
     match spec.kind {
         FusionKind::Loop => is_nest,
         FusionKind::Contraction(_) => {
-            is_nest && body.insts.iter().filter(|inst| inst.op.class() == OpClass::Contraction).count() == 1
+            let mut contractions = body.insts.iter().filter(|inst| inst.op.class() == OpClass::Contraction).rev();
+            is_nest && contractions.next().is_some() && contractions.all(|inst| matches!(inst.op, Op::Convolution(_)))
         }
         FusionKind::Attention(_) => Sweep::of_fusion(module, body).is_some(),
         FusionKind::BlockLoop => BlockLoop::of(module, spec).is_some(),

@@ -140,9 +140,9 @@ impl<'a> Fusion<'a> {
         self.backend().schedules(self)
     }
 
-    /// The one dot or convolution of a fusion of kind [`FusionKind::Contraction`].
+    /// The tiled dot or convolution of a fusion of kind [`FusionKind::Contraction`].
     pub fn contraction(&self) -> Dot<'a> {
-        Dot::first_in(self.computation).expect("a contraction")
+        Dot::last_in(self.computation).expect("a contraction")
     }
 
     /// That of a fusion of kind [`FusionKind::Attention`].

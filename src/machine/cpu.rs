@@ -91,6 +91,7 @@ const SKELETONS: Skeletons = Skeletons {
     fourier: true,
     factorisations: true,
     matrix_vector: true,
+    sliding_windows: true,
     kept_rows: true,
     thread_groups: None,
     prepacked_operands: true,
@@ -108,7 +109,7 @@ const COSTS: Costs = Costs {
     kernel: 300.0,
     launch_bytes: 64 << 10,
     merges_epilogues: false,
-    uncached_bytes: Some(CORE.l2_bytes as usize),
+    uncached_bytes: CORE.l2_bytes as usize,
     // Beyond these, the transpose leaves L2, or its rows meet in one set of L1 if their stride is a power of two.
     transposed_operands: Some(ShortRows { row_bytes: 80, bytes: CORE.l2_bytes as usize / 4 }),
     // A part is long enough to be worth a task.

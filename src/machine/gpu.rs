@@ -161,6 +161,7 @@ const SKELETONS: Skeletons = Skeletons {
     factorisations: false,
     // Groups of threads read a matrix well in either order.
     matrix_vector: false,
+    sliding_windows: false,
     // A group of threads keeps its row in registers.
     kept_rows: false,
     thread_groups: Some(ThreadGroups { vector_bytes: 16 }),
@@ -182,7 +183,7 @@ const COSTS: Costs = Costs {
     // What memory moves in about 3 microseconds.
     launch_bytes: 4 << 20,
     merges_epilogues: true,
-    uncached_bytes: None,
+    uncached_bytes: 32 << 20,
     transposed_operands: None,
     // A part of a row is the work of one block, and a part of a column that of a few threads.
     reductions: ReductionParts {

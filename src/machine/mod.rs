@@ -82,6 +82,8 @@ pub struct Skeletons {
     pub factorisations: bool,
     /// Tiles for [`Tiles::MatrixVector`].
     pub matrix_vector: bool,
+    /// Tiles for [`Tiles::Sliding`], which a pointwise convolution's packing can hold too.
+    pub sliding_windows: bool,
     /// Loops that keep a row of a value in a workspace, to read it several times.
     pub kept_rows: bool,
     /// Loops in which a group of threads shares each long reduction.
@@ -135,8 +137,8 @@ pub struct Costs {
     /// Whether merged dots do better to share their epilogue, which then tests for its part, than to leave it to kernels
     /// of its own.
     pub merges_epilogues: bool,
-    /// An array of this size leaves the cache between two kernels. `None` if packing cannot hold a depthwise convolution.
-    pub uncached_bytes: Option<usize>,
+    /// An array of this size leaves the nearer caches between two kernels.
+    pub uncached_bytes: usize,
     /// The largest arrays that are stored transposed for short sums, if any are.
     pub transposed_operands: Option<ShortRows>,
     pub reductions: ReductionParts,
@@ -173,7 +175,16 @@ pub struct ReductionParts {
 impl Machine {
     /// Whether a contraction gets a kernel of tiles.
     pub fn tiles(&self, contraction: &Contraction) -> bool {
-        contraction.tiles().is_some_and(|it| it == Tiles::Matrices || self.skeletons.matrix_vector)
+        self.tiles_of(contraction).is_some()
+    }
+
+    pub fn tiles_of(&self, contraction: &Contraction) -> Option<Tiles> {
+        if self.skeletons.sliding_windows
+            && contraction.suits_sliding(i64::from(self.vector_bytes / ElementType::F32.bytes() as u32))
+        {
+            return Some(Tiles::Sliding);
+        }
+        contraction.tiles().filter(|&it| it == Tiles::Matrices || self.skeletons.matrix_vector)
     }
 
     /// Whether an array of short rows, whose elements a loop takes so many `reads` of, is worth storing transposed.

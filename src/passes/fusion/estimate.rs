@@ -5,7 +5,7 @@
 use super::reads::{Read, SHORT_REDUCTION, terms};
 use super::role::Role;
 use crate::array::ArrayShape;
-use crate::hlo::{Computation, InstId, Op, arithmetic_cost, ops};
+use crate::hlo::{Computation, Contraction, InstId, Op, Tiles, arithmetic_cost, ops};
 use crate::machine::Machine;
 
 /// What one element of a value takes, back to the values that are likely to be stored.
@@ -37,15 +37,15 @@ pub fn estimate_all(computation: &Computation, roles: &[Role], machine: &Machine
     for (id, inst) in computation.iter() {
         let is_merged_dot_operand = matches!(inst.op, Op::Concatenate { .. })
             && matches!(users[id.index()][..], [user] if matches!(computation[user].op, Op::Dot(_)));
-        let is_depthwise = match &inst.op {
-            Op::Convolution(spec) => {
-                roles[id.index()] == Role::Reduction
-                    && spec.output.feature + 1 == inst.shape.array().rank()
-                    && machine.costs.uncached_bytes.is_some_and(|least| inst.shape.array().byte_size() >= least)
-            }
-            op => op.is_elementwise() && inst.operands.iter().any(|it| estimates[it.index()].is_depthwise),
-        };
-        let is_depthwise = is_depthwise && users[id.index()].len() == 1;
+        let only_user = if let [user] = users[id.index()][..] { Some(user) } else { None };
+        let is_depthwise = only_user.is_some()
+            && match Contraction::of(computation, id) {
+                Some(contraction) => suits_packing_by_runs(&contraction, machine),
+                None => {
+                    inst.op.is_elementwise()
+                        && inst.operands.iter().filter(|it| estimates[it.index()].is_depthwise).count() == 1
+                }
+            };
         let mut estimate = Estimate { is_merged_dot_operand, is_depthwise, ..Estimate::default() };
         if let (Some(shape), Role::Free | Role::Element | Role::Reduction) = (inst.shape.as_array(), roles[id.index()])
         {
@@ -76,6 +76,15 @@ pub fn estimate_all(computation: &Computation, roles: &[Role], machine: &Machine
         estimates.push(estimate);
     }
     estimates
+}
+
+/// Whether it slides, gives too much for the cache, and has lines that a tile of a few rows divides.
+fn suits_packing_by_runs(contraction: &Contraction, machine: &Machine) -> bool {
+    let result = contraction.result;
+    machine.tiles_of(contraction) == Some(Tiles::Sliding)
+        && contraction.batch != [1]
+        && result.byte_size() >= machine.costs.uncached_bytes
+        && (4..=8).any(|rows| result.dims[result.rank() - 2] % rows == 0)
 }
 
 impl Estimate {

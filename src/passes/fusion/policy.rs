@@ -6,8 +6,10 @@ use super::estimate::{Estimate, estimate_all};
 use super::groups::{Groups, Placement, beneath_reshapes};
 use super::reads::{Read, SHORT_REDUCTION, by_kernel, terms};
 use super::role::Role;
+use crate::array::ElementType;
 use crate::hlo::{
-    Computation, Contraction, ConvSpec, Inst, InstId, Op, Reason, is_small_part, ops, state_position, updated_operands,
+    Computation, Contraction, ConvSpec, Inst, InstId, Op, Reason, WindowDim, is_small_part, ops, state_position,
+    updated_operands,
 };
 use crate::index::{self, Expr, Var};
 use crate::machine::Machine;
@@ -144,14 +146,14 @@ impl<'a> Policy<'a> {
         if role != Role::Element {
             reads.iter().try_for_each(|read| self.may_join_update(state, id, read))?;
         }
+        if self.estimates[id.index()].is_depthwise && matches!(reads, [read] if packs_pixels_once(state, id, read)) {
+            return Ok(());
+        }
         if role == Role::Tiled {
             let [read] = reads else { return Err(Reason::ContractionReadTwice) };
             return require(self.can_join(state, id, read), Reason::ContractionDoesNotFit);
         }
         require(fits(state, reads, MOST_READS_OF_A_VALUE), Reason::KernelTooLarge)?;
-        if self.estimates[id.index()].is_depthwise && matches!(reads, [read] if packs_pixels_once(state, read)) {
-            return Ok(());
-        }
         if role == Role::Reduction {
             let [read] = reads else { return Err(Reason::ReductionReadTwice) };
             require(read.evaluations <= shape.element_count() as f64, Reason::ReductionReadTwice)?;
@@ -344,16 +346,29 @@ fn replaceable_state(body: &Computation) -> Vec<InstId> {
     body.ids().filter(is_replaceable).collect()
 }
 
-/// Whether `read` is for the input of a pointwise convolution with so few features that one task has them all.
-fn packs_pixels_once(state: &Groups, read: &Read) -> bool {
+/// Whether only elementwise work leads from a value to the input of the pointwise convolution of `read`'s kernel, and
+/// that has so few features that one task has them all.
+fn packs_pixels_once(state: &Groups, id: InstId, read: &Read) -> bool {
     const MOST_FEATURES: i64 = 256;
-    let members = &state.groups[read.group].members;
-    let tiled = members.iter().find(|id| state.roles[id.index()] == Role::Tiled);
-    tiled.and_then(|&id| Contraction::of(state.computation, id)).is_some_and(|it| {
-        let is_pointwise = |spec: &ConvSpec| spec.window.iter().all(|dim| dim.size == 1);
-        let is_for_input = read.index.iter().map(|at| at.high() + 1).eq(it.shapes.lhs.dims.iter().copied());
-        read.is_packed && is_for_input && it.convolution().is_some_and(is_pointwise) && it.sizes().n <= MOST_FEATURES
-    })
+    let (computation, members) = (state.computation, &state.groups[read.group].members);
+    let tiled = Vec::from_iter(members.iter().filter(|id| state.roles[id.index()] == Role::Tiled));
+    let Some(it) = tiled.first().filter(|_| tiled.len() == 1).and_then(|&&id| Contraction::of(computation, id)) else {
+        return false;
+    };
+    let reader =
+        |&value: &InstId| members.iter().copied().find(|&member| computation[member].operands.contains(&value));
+    let mut chain =
+        std::iter::successors(Some(id), |value| reader(value).filter(|&next| computation[next].op.is_elementwise()));
+    let is_pointwise = |spec: &ConvSpec| {
+        spec.window.iter().all(|&dim| dim == WindowDim::of_size(1))
+            && spec.input == spec.output
+            && spec.input.feature + 1 == it.result.rank()
+    };
+    it.convolution().is_some_and(is_pointwise)
+        && it.batch == [1]
+        && it.sizes().n <= MOST_FEATURES
+        && [it.shapes.lhs.ty, it.accumulator()] == [ElementType::F32; 2]
+        && chain.any(|value| value == it.operands.lhs)
 }
 
 fn is_slice(op: &Op) -> bool {

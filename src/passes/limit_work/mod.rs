@@ -110,7 +110,7 @@ impl Limiter<'_> {
         let known = known::of_computation(self.module, body, given, dimensions);
         let (mut needed, mut limits) = (needed::table(body, own), Limits::default());
         let is_exact = matches!(spec.kind, FusionKind::Contraction(_)) && self.machine.skeletons.exact_depth;
-        let stops_exactly = Dot::first_in(body).map(|dot| dot.id).filter(|_| is_exact);
+        let stops_exactly = Dot::last_in(body).map(|dot| dot.id).filter(|_| is_exact);
         for (id, inst) in body.iter().rev() {
             let own = needed[id.index()].clone();
             let mut of_operands = needed::of_operands(body, id, &known, &own, dimensions);

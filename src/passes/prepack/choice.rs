@@ -100,7 +100,7 @@ fn candidates(constant: &Constant, modules: &mut [Module], versions: &mut [Versi
         let spec = form.as_ref().map_or(it.spec.clone(), |form| versions.reading(module, &it.spec, it.parameter, form));
         let estimate = versions.cycles(module, &spec);
         // Anything else, such as a gather, may read little of it.
-        let streamed_bytes = if Dot::first_in(&module[spec.body]).is_some() { array.bytes().len() } else { 0 };
+        let streamed_bytes = if Dot::last_in(&module[spec.body]).is_some() { array.bytes().len() } else { 0 };
         it.runs * (estimate.max(streamed_bytes as f64 / STREAMED_BYTES_PER_CYCLE) + TIE_BREAK * estimate)
     };
     let own_form =

@@ -2,7 +2,7 @@
 
 use super::layout::Layout;
 use super::sources::{Source, sources};
-use crate::hlo::{ContractionFusion, FusionKind, FusionSpec, Module, Op, Operand, Panels};
+use crate::hlo::{ContractionFusion, Dot, FusionKind, FusionSpec, Module, Op, Operand, Panels, Tiles};
 use crate::lower::{Fusion, fusion_cycles, has_tile_of_width, panel_width};
 use crate::machine::Machine;
 use crate::options::Flags;
@@ -37,7 +37,7 @@ impl<'a> Versions<'a> {
     /// The version of a contraction with the fewest cycles, which may still be slower than the fusion as it is.
     /// `is_fixed` says which of its parameters could be packed ahead.
     pub fn best(&mut self, module: &mut Module, spec: &FusionSpec, is_fixed: Vec<bool>) -> Option<Version> {
-        if !self.may_take_panels(spec) || !is_fixed.contains(&true) {
+        if !self.may_take_panels(module, spec) || !is_fixed.contains(&true) {
             return None;
         }
         let key = (spec.clone(), is_fixed);
@@ -78,9 +78,11 @@ impl<'a> Versions<'a> {
         )
     }
 
-    fn may_take_panels(&self, spec: &FusionSpec) -> bool {
+    fn may_take_panels(&self, module: &Module, spec: &FusionSpec) -> bool {
+        let slides = |dot: Dot| self.machine.tiles_of(&dot.contraction) == Some(Tiles::Sliding);
         self.machine.skeletons.prepacked_operands
             && matches!(spec.kind, FusionKind::Contraction(ContractionFusion { panels: None, .. }))
+            && !Dot::last_in(&module[spec.body]).is_some_and(slides)
     }
 
     /// The version that takes `parameter` in panels of any layout.
@@ -110,7 +112,7 @@ impl<'a> Versions<'a> {
     /// The operand whose tiles can read `parameter` in place, if it lies in `layout`.
     fn panels(&self, module: &Module, spec: &FusionSpec, parameter: usize, layout: &Layout) -> Option<Panels> {
         let (fusion, width) = (Fusion::new(module, spec, self.machine, self.flags), layout.width);
-        if !self.may_take_panels(spec) || !has_tile_of_width(fusion, width) {
+        if !self.may_take_panels(module, spec) || !has_tile_of_width(fusion, width) {
             return None;
         }
         let operand = Operand::BOTH.into_iter().rfind(|&operand| {

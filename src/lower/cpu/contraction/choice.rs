@@ -6,6 +6,7 @@ use super::Gemm;
 use super::panels::along_panels;
 use super::parts::{side_by_side, wide_parts};
 use super::sizes::{Ranked, Sizes, Tilings, default_tiling};
+use super::sliding::Sliding;
 use super::winograd::Winograd;
 use crate::kernel::Node;
 use crate::lower::Lowered;
@@ -34,6 +35,9 @@ pub fn contraction(product: &Product, choice: Option<Choice>) -> Lowered {
     if let Some(winograd) = Winograd::of(product.fusion) {
         return winograd.lower();
     }
+    if let Some(sliding) = Sliding::of(product.fusion, product.fusion.contraction()) {
+        return sliding.lower();
+    }
     if let Some(parts) = wide_parts(product) {
         return side_by_side(product, parts.iter().map(|part| contraction(part, choice)));
     }
@@ -43,9 +47,9 @@ pub fn contraction(product: &Product, choice: Option<Choice>) -> Lowered {
     Gemm::build(product, &Tilings::of(product).with(sizes))
 }
 
-/// Every legal choice: first the estimate's, and then those most like it. Winograd's algorithm offers none.
+/// Every legal choice: first the estimate's, and then those most like it. The skeletons for convolutions offer none.
 pub fn choices(product: &Product) -> Vec<Choice> {
-    if Winograd::of(product.fusion).is_some() {
+    if Winograd::of(product.fusion).is_some() || Sliding::of(product.fusion, product.fusion.contraction()).is_some() {
         return Vec::new();
     }
     if let Some(parts) = wide_parts(product) {

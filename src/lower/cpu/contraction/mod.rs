@@ -22,7 +22,7 @@
 //! | this one, `microkernel`, `packing`, `prefetch` | Build the kernel for a tiling |
 //! | `split_k` | Adds the parts of a split K |
 //! | `parts` | Splits a product whose columns are a concatenation |
-//! | `winograd` | Takes over the 3×3 convolutions that it computes quicker |
+//! | `sliding`, `winograd` | Skeletons of their own, for convolutions of few channels and for 3×3 ones |
 //! | `panels` | Answers the pass `prepack` |
 
 mod choice;
@@ -33,6 +33,7 @@ mod panels;
 mod parts;
 mod prefetch;
 mod sizes;
+mod sliding;
 mod span;
 mod split_k;
 mod task_size;

@@ -1,7 +1,9 @@
 //! Decides how a contraction's operands are best read.
 
+use super::sliding::Sliding;
 use super::tiling::Source;
 use crate::artifact::gcd;
+use crate::hlo::Dot;
 use crate::index::{Atom, Expr, vector_at};
 use crate::kernel::LanePattern;
 use crate::lower::element::Elements;
@@ -66,6 +68,13 @@ pub fn is_contiguous_across_k(product: &Product, lanes: i64) -> bool {
     product.follow_factor(&mut accesses, Side::M, &index[0], k);
     has_affine_offsets(&accesses)
         && accesses.loads.iter().all(|it| LanePattern::of(&it.offset) == LanePattern::Contiguous)
+}
+
+/// The depthwise convolution of which the rows' factors are made, if fusion has put one before a pointwise one.
+pub fn sliding_rows<'a>(product: &Product<'a>) -> Option<Sliding<'a>> {
+    let first =
+        Dot::first_in(product.fusion.computation).filter(|first| first.id != product.fusion.contraction().id)?;
+    Sliding::of(product.fusion, first).filter(|_| product.is_windowed(Side::M) && !product.needed(Side::M).has_limits())
 }
 
 /// Whether an operand's addresses take no branch, division or load to compute, so that prefetching them is cheap.

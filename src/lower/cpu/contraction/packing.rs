@@ -11,12 +11,14 @@
 //!                                                                                  store a vector for each k
 //! ```
 
-use super::operands::is_contiguous_across_k;
+use super::operands::{is_contiguous_across_k, sliding_rows};
+use super::sliding::Sliding;
 use super::span::Span;
 use super::tiling::Source;
 use super::{Gemm, KBlock};
-use crate::index::{Expr, vector_at};
+use crate::index::{Expr, delinearize, vector_at};
 use crate::kernel::{BufferId, Builder, Value};
+use crate::lower::element::round_sum;
 use crate::lower::product::{KSplit, Side};
 
 impl Gemm<'_, '_> {
@@ -24,7 +26,10 @@ impl Gemm<'_, '_> {
         match self.tiling.rows.source {
             Source::InPlace => {}
             Source::AlongFree => self.pack_along_free(b, Side::M, rows, block),
-            Source::AlongK => self.pack_rows_along_k(b, rows, block),
+            Source::AlongK => match sliding_rows(self.product).filter(|it| it.width() % self.tiling.tile_rows == 0) {
+                Some(sliding) => self.pack_sliding_rows(b, &sliding, rows, block),
+                None => self.pack_rows_along_k(b, rows, block),
+            },
         }
     }
 
@@ -90,6 +95,22 @@ impl Gemm<'_, '_> {
             let length = &block.outer.count * inner_length;
             b.repeat(length.floor_div(lanes), |b, vector| pack_steps(b, vector_at(&vector, lanes)));
             b.for_range(&(length.floor_div(lanes) * lanes), &length, pack_steps);
+        });
+    }
+
+    /// The rows of a strip are a run of pixels, which a depthwise convolution computes together.
+    fn pack_sliding_rows(&mut self, b: &mut Builder, sliding: &Sliding, rows: &Span, block: &KBlock) {
+        let (pixels, contraction) = (self.tiling.tile_rows, &sliding.dot.contraction);
+        let (strip, runs) = (rows.start.floor_div(pixels), sliding.width() / pixels);
+        let line = delinearize(&strip.floor_div(runs), &contraction.result.dims[..contraction.result.rank() - 2]);
+        let (start, operand) = (strip.modulo(runs) * pixels, self.product.operand(Side::M));
+        block.inner.for_vectors(b, self.tiling.lanes, |b, inner| {
+            let channels = [&block.inner.start + &inner];
+            for (sum, pixel) in sliding.sums(&mut self.e, b, &line, &start, pixels, &channels).into_iter().zip(0..) {
+                let (index, sum) = ([&line[..], &[&start + pixel], &channels].concat(), round_sum(b, contraction, sum));
+                let factors = self.e.value_given(b, operand, &index, (sliding.dot.id, sum));
+                self.store_packed(b, Side::M, &pixel.into(), KSplit { outer: &0.into(), inner: &inner }, factors);
+            }
         });
     }
 

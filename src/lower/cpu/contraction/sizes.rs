@@ -1,6 +1,6 @@
 //! Lists the register tiles and blocks of K that a product may use, and works out a whole [`Tiling`] from one of them.
 
-use super::operands::{decoded_sources, is_affine, is_plain_load, packing_direction, steps_that_share};
+use super::operands::{decoded_sources, is_affine, is_plain_load, packing_direction, sliding_rows, steps_that_share};
 use super::task_size::with_best_task_size;
 use super::tiling::{Reading, Source, Tiling, most_packed_column_bytes};
 use crate::lower::ceil_div;
@@ -87,10 +87,12 @@ impl<'a> Tilings<'a> {
         let (machine, m) = (product.fusion.machine, product.size(Side::M));
         let lanes = i64::from(machine.vector_bytes / product.prim().bytes());
 
-        let row_source = match packing_direction(product, Side::M, lanes) {
-            Source::AlongK if is_plain_load(product, lanes) => Source::InPlace,
-            direction => direction,
-        };
+        let sliding = sliding_rows(product);
+        let row_source =
+            match sliding.as_ref().map_or_else(|| packing_direction(product, Side::M, lanes), |_| Source::AlongK) {
+                Source::AlongK if is_plain_load(product, lanes) => Source::InPlace,
+                direction => direction,
+            };
         let (column_direction, panel_width) = (packing_direction(product, Side::N, lanes), product.panel_width());
         let is_one_strip = TileShape { rows: m, vectors: 2 }.fits(&machine, product.prim());
         let is_skinny = panel_width.is_none() && column_direction == Source::AlongFree && is_one_strip;
@@ -109,6 +111,9 @@ impl<'a> Tilings<'a> {
             .collect();
         let unrolled_steps = panel_width.map_or(1, |_| steps_that_share(product));
         tiles.sort_by(|&a, &b| step_cycles(a, product, lanes).total_cmp(&step_cycles(b, product, lanes)));
+        if let Some(sliding) = sliding {
+            tiles.sort_by_key(|tile| sliding.width() % tile.rows != 0);
+        }
         if m <= MOST_DECODING_ROWS && decoded_sources(product) > 1 {
             // Each vector of columns also holds its word and its scale.
             tiles.sort_by_key(|tile| {

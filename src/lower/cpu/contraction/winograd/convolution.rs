@@ -2,8 +2,7 @@
 
 use super::plan::{Plan, Sizes};
 use super::transforms::{self, OUTPUTS, POINTS, TAPS};
-use crate::hlo::indexing::assemble_index;
-use crate::hlo::{ConvDims, ConvSpec, Dot, Operand};
+use crate::hlo::{ConvSpec, Dot, Operand};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Predicate, Prim, Unary, Value};
 use crate::lower::Fusion;
@@ -45,9 +44,8 @@ impl<'a> Convolution<'a> {
     }
 
     pub fn weight(&self, e: &mut Elements, b: &mut Builder, tap: [Expr; 2], channel: &Expr, feature: &Expr) -> Value {
-        let mirrored = |axis: usize| &tap[axis] * -1 + (TAPS as i64 - 1);
-        let tap = from_fn(|axis| if self.spec.window[axis].reversed { mirrored(axis) } else { tap[axis].clone() });
-        e.factor(b, &self.dot.contraction, Operand::Rhs, &index_in(&self.spec.kernel, feature, tap, channel))
+        let tap = [0, 1].map(|axis| self.spec.window[axis].tap(&tap[axis]));
+        e.factor(b, &self.dot.contraction, Operand::Rhs, &self.spec.kernel.index(feature, &tap, channel))
     }
 
     /// Transforms the filters from one channel to some features. `to` gives the row for each point.
@@ -96,7 +94,7 @@ impl<'a> Convolution<'a> {
             channels.for_vectors(b, self.lanes, |b, vector| {
                 let pixels = from_fn(|y| {
                     let (row, has_row) = coordinate(b, 0, &(y as i64).into());
-                    let index = index_in(&self.spec.input, &image, [row, column.clone()], &(&channels.start + &vector));
+                    let index = self.spec.input.index(&image, &[row, column.clone()], &(&channels.start + &vector));
                     let (value, exists) =
                         (e.factor(b, &self.dot.contraction, Operand::Lhs, &index), b.and(has_column, has_row));
                     b.select(exists, value, 0.0)
@@ -141,7 +139,7 @@ impl<'a> Convolution<'a> {
             let row = b.assume_within(&(&rows.start + &y), height);
             features.for_vectors(b, self.lanes, |b, vector| {
                 let feature = &features.start + &vector;
-                let index = |column: Expr| index_in(&self.spec.output, &image, [row.clone(), column], &feature);
+                let index = |column: Expr| self.spec.output.index(&image, &[row.clone(), column], &feature);
                 let sums = from_fn(|x| half.load(b, &(&y * POINTS as i64 + x as i64), &vector));
                 let pixels = transforms::of_output(b, sums);
                 let pixels =
@@ -186,9 +184,4 @@ impl<'a> Convolution<'a> {
             (0..OUTPUTS as i64).map(|x| direct.load(b, &x.into(), &Expr::lane(lanes))).collect()
         })
     }
-}
-
-fn index_in(dims: &ConvDims, batch: &Expr, pixel: [Expr; 2], feature: &Expr) -> Vec<Expr> {
-    let named = [batch.clone(), feature.clone()];
-    assemble_index(dims.spatial.len() + 2, [(&[dims.batch, dims.feature][..], &named), (&dims.spatial[..], &pixel)])
 }
