@@ -226,6 +226,18 @@ impl Builder {
         self.speculative_branch(condition, only_if_true(body));
     }
 
+    /// `F32` lanes, or zeros if a scalar condition fails. LLVM would make a `select` a masked load, which is slow on AMD's
+    /// processors.
+    pub fn zero_unless(&mut self, condition: Value, value: Value) -> Value {
+        if self.as_constant(condition).is_some() {
+            return self.select(condition, value, 0.0);
+        }
+        let (mask, bits) = (self.cast(Cast::Signed, condition, Prim::I32), self.cast(Cast::Bits, value, Prim::I32));
+        let mask = self.unary(Unary::Opaque, mask);
+        let kept = self.and(bits, mask);
+        self.cast(Cast::Bits, kept, Prim::F32)
+    }
+
     /// A `select` for each pair of values.
     pub fn select_all(&mut self, condition: Value, on_true: &[Value], on_false: &[Value]) -> Vec<Value> {
         on_true.iter().zip(on_false).map(|(&on_true, &on_false)| self.select(condition, on_true, on_false)).collect()

@@ -19,6 +19,7 @@ mod local_updates;
 mod manager;
 mod merge_branch_operands;
 mod merge_dots;
+mod narrow_dots;
 mod note_counters;
 mod note_transfers;
 mod orient_dots;

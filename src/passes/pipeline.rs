@@ -59,6 +59,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         combining("reduce-scatter-combiner", ReduceScatter, flags.xla_gpu_reduce_scatter_combine_threshold_bytes),
         needed("lower-collectives", collectives::lower_collectives).with_devices(),
         optional("simplify", simplify::simplify).with_devices(),
+        optional("narrow-dots", narrow_dots::narrow_dots),
         optional("split-phases", split_phases::split_phases),
         optional("delay-widening", delay_widening::delay_widening).only_if(evaluator.is_some()),
         joint("fold-weights", move |modules| evaluator.map_or(Ok(()), |e| fold_weights::fold_weights(modules, e)))

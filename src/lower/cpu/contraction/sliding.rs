@@ -135,6 +135,7 @@ impl<'a> Sliding<'a> {
         let zeros = Vec::from_iter(features.iter().map(|vector| b.splat(zero, vector.lanes()))).repeat(pixels as usize);
         let others = Vec::from_iter((0..spec.window.len()).filter(|&axis| axis != self.axis));
         let sizes = Vec::from_iter(pick(&spec.window, &others).iter().map(|window| window.size));
+        self.prefetch_next_run(e, b, line, start, pixels, features);
         b.fold(sizes.iter().product::<i64>(), &zeros, |b, row, sums| {
             let mut input = GuardedIndex::unguarded(vec![0.into(); line.len() + 2]);
             input.index[spec.input.batch] = line[spec.output.batch].clone();
@@ -157,6 +158,34 @@ impl<'a> Sliding<'a> {
                 }
             })
         })
+    }
+
+    /// A vector of features takes one cache line of each pixel, in an order that the hardware's prefetchers do not
+    /// follow. So this asks for those of the next run, in the rows that no earlier line has read.
+    fn prefetch_next_run(
+        &self,
+        e: &mut Elements,
+        b: &mut Builder,
+        line: &[Expr],
+        start: &Expr,
+        pixels: i64,
+        features: &[Expr],
+    ) {
+        let (spec, contraction) = (self.spec, &self.dot.contraction);
+        let is_uncached = contraction.shapes.lhs.byte_size() >= 2 * b.machine.costs.uncached_bytes;
+        let ([down, across], 1, true) = (&spec.window[..], self.axis, is_uncached && self.spans_groups()) else {
+            return;
+        };
+        let top = &line[spec.output.spatial[0]] * down.stride - down.pad_low;
+        b.for_range(&(down.size - down.stride).max(0).into(), &down.size.into(), |b, row| {
+            e.prefetch(b, |e, b| {
+                for offset in 0..pixels * across.stride {
+                    let pixel = [&top + &row, (start + pixels) * across.stride + offset];
+                    let index = spec.input.index(&line[spec.output.batch], &pixel, &features[0].split_lanes().1);
+                    e.factor(b, contraction, Operand::Lhs, &index);
+                }
+            })
+        });
     }
 
     fn add_row(
@@ -193,7 +222,7 @@ impl<'a> Sliding<'a> {
         let group = if self.spec.feature_groups > 1 { features.floor_div(contraction.sizes().n) } else { 0.into() };
         index[dims.feature] = if self.spans_groups() { features.clone() } else { group * self.channels + &row.channel };
         let (value, exists) = (e.factor(b, contraction, Operand::Lhs, &index), b.is_within(position, size));
-        let value = b.select(exists, value, 0.0);
+        let value = b.zero_unless(exists, value);
         let Some(channel) = row.channel.as_constant().filter(|_| self.spans_groups()) else { return value };
         b.shuffle(value, value, (0..features.lanes()).map(|lane| lane - lane % self.channels as u32 + channel as u32))
     }

@@ -97,7 +97,7 @@ impl<'a> Convolution<'a> {
                     let index = self.spec.input.index(&image, &[row, column.clone()], &(&channels.start + &vector));
                     let (value, exists) =
                         (e.factor(b, &self.dot.contraction, Operand::Lhs, &index), b.and(has_column, has_row));
-                    b.select(exists, value, 0.0)
+                    b.zero_unless(exists, value)
                 });
                 for (value, y) in transforms::of_input(b, pixels).into_iter().zip(0..) {
                     half.store(b, &(&x + y * POINTS as i64), &vector, value);
