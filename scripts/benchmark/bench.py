@@ -25,6 +25,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import arrays
 import jax
@@ -37,6 +38,8 @@ BREADTH = Path(__file__).with_name("breadth")
 ROUNDS, ROUND_SECONDS = 3, 0.2
 TRIVIAL = "HloModule m\nENTRY e { p = f32[] parameter(0)\n ROOT n = f32[] negate(p) }"
 
+Step = Callable[[], object]
+
 
 def aligned(dims: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = int(np.prod(dims)) * dtype.itemsize
@@ -45,18 +48,39 @@ def aligned(dims: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     return raw[start : start + size].view(dtype).reshape(dims)
 
 
-class Ours:
-    def __init__(self, binary: str, module: Path, out: Path, inputs: list, like: list) -> None:
+class Compiled:
+    """The object that an `xla-aot compile` command makes, linked and loaded. `options` are those of subprocess.run."""
+
+    def __init__(self, command: list[str], out: Path, **options: Any) -> None:
         start = time.perf_counter()
-        command = [binary, "compile", str(module), "--target=cpu", "--name=model", "-o", str(out)]
-        subprocess.run(command, check=True, capture_output=True, timeout=600)
-        self.compile_seconds = time.perf_counter() - start
+        subprocess.run([*command, "--target=cpu", "--name=model", "-o", str(out)], check=True, **options)
+        self.seconds = time.perf_counter() - start
+        self.file_bytes = {file.name: file.stat().st_size for file in out.iterdir()}
+        self.manifest = json.loads((out / "manifest.json").read_text())
         subprocess.run(["cc", "-shared", "-o", out / "bench.so", out / "model.o", "-lm", "-lpthread"], check=True)
-        manifest = json.loads((out / "manifest.json").read_text())
-        library = ctypes.CDLL(str(out / "bench.so"))
-        library.model_scratch_bytes.restype = ctypes.c_size_t
-        self.scratch = aligned((library.model_scratch_bytes(None),), np.dtype(np.uint8))
-        self.aliases = [result["alias"] for result in manifest["results"]]
+        self.library = ctypes.CDLL(str(out / "bench.so"))
+        self.library.model_scratch_bytes.restype = ctypes.c_size_t
+        self.scratch = aligned((self.library.model_scratch_bytes(None),), np.dtype(np.uint8))
+
+    def step(self, args: list[np.ndarray], results: list[np.ndarray], sizes: tuple[int, ...] = ()) -> Step:
+        """A call on these arrays, which must outlive it. `sizes` are those of the dimensions that have ranges."""
+        tables = [(ctypes.c_void_p * len(b))(*(a.ctypes.data for a in b)) for b in (args, results)]
+        given = [(ctypes.c_int64 * len(sizes))(*sizes)] if sizes else []
+        call = (*given, *tables, ctypes.c_void_p(self.scratch.ctypes.data), None)
+
+        def step() -> None:
+            if status := self.library.model_run(*call):
+                raise RuntimeError(f"model_run returned {status}")
+
+        return step
+
+
+class Ours:
+    """A call of an object on aligned copies of `inputs`, with results of the shapes and types of `like`."""
+
+    def __init__(self, compiled: Compiled, inputs: list, like: list) -> None:
+        self.compiled = compiled
+        self.aliases = [result["alias"] for result in compiled.manifest["results"]]
         self.args = [aligned(a.shape, a.dtype) for a in inputs]
         for buffer, value in zip(self.args, inputs):
             buffer[...] = value
@@ -64,16 +88,10 @@ class Ours:
             aligned(a.shape, a.dtype) if alias is None else self.args[alias]
             for a, alias in zip(like, self.aliases, strict=True)
         ]
-        tables = [(ctypes.c_void_p * len(b))(*(a.ctypes.data for a in b)) for b in (self.args, self.results)]
-        self.call = (*tables, ctypes.c_void_p(self.scratch.ctypes.data), None)
-        self.entry = library.model_run
-
-    def step(self) -> None:
-        if status := self.entry(*self.call):
-            raise RuntimeError(f"model_run returned {status}")
+        self.step = compiled.step(self.args, self.results)
 
 
-def xla_step(program: Program, text: str, inputs: list) -> Callable[[], None]:
+def xla_step(program: Program, text: str, inputs: list) -> Step:
     """Donated parameters are refilled from the results that alias them, as in a real loop."""
     header = text[: text.index("\n", text.index("HloModule"))]
     aliases = [(int(r or 0), int(p)) for r, p in re.findall(r"\{(\d*)\}: \((\d+), \{\}", header)]
@@ -88,7 +106,7 @@ def xla_step(program: Program, text: str, inputs: list) -> Callable[[], None]:
     return step
 
 
-def medians(steps: list[Callable[[], None]]) -> list[float]:
+def medians(steps: list[Step]) -> list[float]:
     samples: list[list[float]] = [[] for _ in steps]
     for _ in range(ROUNDS):
         for step, times in zip(steps, samples):
@@ -135,18 +153,19 @@ def measure(module: Path, spec: dict, binary: str | None, overhead: float) -> di
     if binary:
         with tempfile.TemporaryDirectory() as out:
             try:
-                ours = Ours(binary, module, Path(out), inputs, want)
+                compiled = Compiled([binary, "compile", str(module)], Path(out), capture_output=True, timeout=600)
             except subprocess.SubprocessError as failure:
                 return row | {
                     "failed": (getattr(failure, "stderr", None) or b"").decode()[:200].strip() or str(failure)
                 }
-            ours.step()
+        ours = Ours(compiled, inputs, want)
+        ours.step()
         worst = np.max([error(g, w) for g, w in zip(ours.results, want)])
         if not worst <= spec.get("tolerance", 5e-2 if "bf16[" in text else 1e-3):
             return row | {"failed": f"wrong result: relative error {worst:.2g}"}
         if any(a is not None and update_missed(g, w, inputs[a]) for g, w, a in zip(ours.results, want, ours.aliases)):
             return row | {"failed": "wrong result: a donated buffer is not updated as it should be"}
-        row |= {"compile": ours.compile_seconds, "scratch": ours.scratch.size}
+        row |= {"compile": compiled.seconds, "scratch": compiled.scratch.size}
         steps.append(ours.step)
     times = medians(steps)
     return row | {"xla_run": max(times[0] - overhead, times[0] / 2)} | ({"run": times[1]} if binary else {})

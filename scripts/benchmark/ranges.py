@@ -8,19 +8,15 @@ C entry point on dense arrays, so the figures include copying to and from padded
 """
 
 import argparse
-import ctypes
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from bench import ROOT, aligned, error, machine, medians
+from bench import ROOT, Compiled, aligned, error, machine, medians
 from jax import export
 
 BATCHES, LENGTHS = (1, 16), (8, 512)
@@ -62,29 +58,6 @@ def encoder(params: dict, tokens: jax.Array, mask: jax.Array, *, layers: int, he
     return x
 
 
-class Compiled:
-    def __init__(self, command: list[str], out: Path, b: str, n: str) -> None:
-        start = time.perf_counter()
-        subprocess.run([*command, f"--dim=b={b}", f"--dim=n={n}", "--name=model", "-o", out], check=True)
-        self.seconds = time.perf_counter() - start
-        self.bytes = sum(file.stat().st_size for file in out.iterdir())
-        subprocess.run(["cc", "-shared", "-o", out / "bench.so", out / "model.o", "-lm", "-lpthread"], check=True)
-        self.library = ctypes.CDLL(str(out / "bench.so"))
-        self.library.model_scratch_bytes.restype = ctypes.c_size_t
-        self.scratch = aligned((self.library.model_scratch_bytes(None),), np.dtype(np.uint8))
-
-    def step(self, sizes: tuple[int, ...], inputs: list[np.ndarray], result: np.ndarray) -> Callable[[], None]:
-        tables = [(ctypes.c_void_p * len(arrays))(*(a.ctypes.data for a in arrays)) for arrays in (inputs, [result])]
-        given = [(ctypes.c_int64 * len(sizes))(*sizes)] if sizes else []
-        call = (*given, *tables, ctypes.c_void_p(self.scratch.ctypes.data), None)
-
-        def step() -> None:
-            if status := self.library.model_run(*call):
-                raise RuntimeError(f"model_run returned {status}")
-
-        return step
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bin", default=str(ROOT / "target/release/xla-aot"))
@@ -109,7 +82,8 @@ def main() -> int:
         np.savez(folder / "weights.npz", *(params[name] for name in sorted(params)))
         command = [args.bin, "compile", str(folder / "encoder.mlirbc")]
         command += [] if args.unbound else ["--bind", str(folder / "weights.npz")]
-        ranged = Compiled(command, folder / "ranged", "{}..{}".format(*BATCHES), "{}..{}".format(*LENGTHS))
+        ranges = ["--dim=b={}..{}".format(*BATCHES), "--dim=n={}..{}".format(*LENGTHS)]
+        ranged = Compiled(command + ranges, folder / "ranged")
 
         print(f"{machine()}\n\n| b | n | Static (ms) | Ranges (ms) | Ratio |\n|--:|--:|--:|--:|--:|")
         for b, n in [tuple(map(int, size.split(","))) for size in args.size or []] or SIZES:
@@ -117,8 +91,8 @@ def main() -> int:
             data = [rng.integers(0, VOCABULARY, (b, n), np.int32), (rng.random((b, n)) > 0.1).astype(np.int32)]
             results = [aligned((b, n, args.width), np.dtype(np.float32)) for _ in range(2)]
             with tempfile.TemporaryDirectory() as out:
-                static = Compiled(command, Path(out), str(b), str(n))
-            steps = [static.step((), given + data, results[0]), ranged.step((b, n), given + data, results[1])]
+                static = Compiled([*command, f"--dim=b={b}", f"--dim=n={n}"], Path(out))
+            steps = [static.step(given + data, results[:1]), ranged.step(given + data, results[1:], (b, n))]
             times = medians(steps)
             want = np.asarray(model(params, *data))
             if not max(error(result, want) for result in results) < 1e-4:
@@ -129,9 +103,8 @@ def main() -> int:
 
     mean, weight_bytes = statistics.geometric_mean(ratios), sum(array.nbytes for array in params.values())
     print(f"\nWith ranges a call takes {mean:.2f} times as long in the geometric mean, and at worst {max(ratios):.2f}.")
-    print(
-        f"Compiling takes {ranged.seconds:.1f} s, and the artifact is {ranged.bytes / weight_bytes:.3f} times the weights."
-    )
+    growth = sum(ranged.file_bytes.values()) / weight_bytes
+    print(f"Compiling takes {ranged.seconds:.1f} s, and the artifact is {growth:.3f} times the weights.")
     is_quick = max(ratios) <= args.max_worst and mean <= args.max_mean and ranged.seconds < args.max_compile
     return 0 if is_right and is_quick else 1
 
