@@ -9,6 +9,9 @@ The object is linked with `cc -shared` and called through its C entry point, so 
 a user's program gets. Both sides use every core, take turns, and take weights as parameters.
 XLA's per-call Python overhead is subtracted (up to half its time). Compile time is XLA's parse and compile inside a warm
 process against the whole `xla-aot compile` process. Every ratio is XLA / ours: above 1 is a win.
+
+Two more suites have other peers, and options of their own. `scripts/bench engines` compares with ONNX Runtime and
+OpenVINO, and `scripts/bench llm` with llama.cpp. The first run of either builds the peers, in about ten minutes.
 """
 
 import argparse
@@ -34,6 +37,7 @@ from xla_peer import Program
 
 jax.config.update("jax_cpu_enable_async_dispatch", False)
 ROOT = Path(__file__).resolve().parents[2]
+RELEASE = str(ROOT / "target/release/xla-aot")
 BREADTH = Path(__file__).with_name("breadth")
 ROUNDS, ROUND_SECONDS = 3, 0.2
 TRIVIAL = "HloModule m\nENTRY e { p = f32[] parameter(0)\n ROOT n = f32[] negate(p) }"
@@ -106,11 +110,11 @@ def xla_step(program: Program, text: str, inputs: list) -> Step:
     return step
 
 
-def medians(steps: list[Step]) -> list[float]:
+def medians(steps: list[Step], pause: float = 0.03) -> list[float]:
     samples: list[list[float]] = [[] for _ in steps]
     for _ in range(ROUNDS):
         for step, times in zip(steps, samples):
-            time.sleep(0.03)  # lets the other side's workers park
+            time.sleep(pause)  # lets the other side's workers park
             step()
             deadline, first = time.perf_counter() + ROUND_SECONDS, len(times)
             while len(times) < first + 2 or time.perf_counter() < deadline:
@@ -181,10 +185,10 @@ def generated_workloads() -> Path:
     return folder
 
 
-def machine() -> str:
+def machine(peers: str = f"XLA:CPU from JAX {jax.__version__}") -> str:
     name = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     cores = len(os.sched_getaffinity(0))
-    return f"{name[1] if name else platform.machine()}, {cores} CPUs; XLA:CPU from JAX {jax.__version__}."
+    return f"{name[1] if name else platform.machine()}, {cores} CPUs; {peers}."
 
 
 COLUMNS = ["Run (ms)", "XLA (ms)", "Ratio", "GFLOP/s", "Compile (s)", "XLA (s)", "Ratio", "Scratch (MB)", "XLA (MB)"]
@@ -227,7 +231,7 @@ def main() -> int:
     )
     parser.add_argument("only", nargs="*", help="names of workloads, groups or suites (default: all)")
     parser.add_argument("--dir", type=Path, help="other workloads: a folder with workloads.json and each NAME.hlo")
-    parser.add_argument("--bin", default=str(ROOT / "target/release/xla-aot"), help="the xla-aot to time")
+    parser.add_argument("--bin", default=RELEASE, help="the xla-aot to time")
     parser.add_argument("--xla-only", action="store_true")
     parser.add_argument("--json", type=Path, help="also write the rows here")
     for name in ("run", "worst", "compile"):

@@ -16,7 +16,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from bench import ROOT, Compiled, aligned, error, machine, medians
+from bench import RELEASE, Compiled, aligned, error, machine, medians
 from jax import export
 
 BATCHES, LENGTHS = (1, 16), (8, 512)
@@ -60,7 +60,7 @@ def encoder(params: dict, tokens: jax.Array, mask: jax.Array, *, layers: int, he
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--bin", default=str(ROOT / "target/release/xla-aot"))
+    parser.add_argument("--bin", default=RELEASE)
     parser.add_argument("--width", type=int, default=384)
     parser.add_argument("--head", type=int, default=32)
     parser.add_argument("--layers", type=int, default=6)
