@@ -1,6 +1,7 @@
 //! Arithmetic on values. Scalars and vectors mix freely: a scalar stands for itself in every lane.
 
 use super::*;
+use crate::machine::DotOpcode;
 
 /// A value, or a number that takes the type of the value beside it.
 pub trait Operand: Copy {
@@ -137,18 +138,29 @@ impl Builder {
         self.add(low, high)
     }
 
-    /// Adds to each `I32` lane of `sum` the products of four bytes of `unsigned` with those of `signed`.
-    pub fn add_byte_products(&mut self, unsigned: Value, signed: Value, sum: Value) -> Value {
-        self.in_whole_registers(Node::ByteProducts, [unsigned, signed, sum])
+    /// A dot instruction on two factors and a sum. One that multiplies word by word may have any number of lanes.
+    pub fn dot(&mut self, opcode: DotOpcode, [lhs, rhs, sum]: [Value; 3]) -> Value {
+        let words = match opcode {
+            // Only their second factor can be a lane.
+            DotOpcode::Sdot | DotOpcode::Udot => [rhs, self.as_element(lhs, sum), sum],
+            DotOpcode::Usdot => [self.as_element(lhs, sum), self.as_element(rhs, sum), sum],
+            _ => [lhs, rhs, sum],
+        };
+        self.dot_in_whole_registers(opcode, words)
     }
 
-    /// Adds to each `F32` lane of `sum` the products of the two bf16s in that lane of `lhs` with those of `rhs`.
-    pub fn add_bf16_products(&mut self, lhs: Value, rhs: Value, sum: Value) -> Value {
-        self.in_whole_registers(Node::Bf16Products, [lhs, rhs, sum])
+    /// A scalar factor for each lane of `sum`, in the form that gives Arm's by-element instructions. A plain splat would
+    /// be loaded by `ld1r`, which takes a vector pipe and has no offset.
+    fn as_element(&mut self, factor: Value, sum: Value) -> Value {
+        let ty = self.type_of(factor);
+        if ty.lanes > 1 || self.as_constant(factor).is_some() {
+            return factor;
+        }
+        let register = self.pure(Node::FirstLane(factor), Type { lanes: self.machine.vector_bytes / 4, ..ty });
+        self.shuffle(register, register, vec![0; self.lanes(sum) as usize])
     }
 
-    /// An operation on 32-bit lanes that exists only for whole registers, at any width.
-    fn in_whole_registers(&mut self, node: fn(Value, Value, Value) -> Node, words: [Value; 3]) -> Value {
+    fn dot_in_whole_registers(&mut self, opcode: DotOpcode, words: [Value; 3]) -> Value {
         let (words, ty) = self.matched(words);
         let lanes = self.machine.vector_bytes / 4;
         if ty.lanes > lanes {
@@ -156,12 +168,12 @@ impl Builder {
             let [low, high] = [0, half].map(|start| {
                 let part = |word| self.shuffle(word, word, (start..start + half).map(|lane| lane % ty.lanes));
                 let parts = words.map(part);
-                self.in_whole_registers(node, parts)
+                self.dot_in_whole_registers(opcode, parts)
             });
             return self.shuffle(low, high, 0..ty.lanes);
         }
         let [lhs, rhs, sum] = words.map(|word| self.shuffle(word, word, (0..lanes).map(|lane| lane % ty.lanes)));
-        let whole = self.pure(node(lhs, rhs, sum), Type { lanes, ..ty });
+        let whole = self.pure(Node::Dot(opcode, lhs, rhs, sum), Type { lanes, ..ty });
         self.lane_range(whole, 0, ty.lanes)
     }
 

@@ -38,6 +38,9 @@ impl Kernel {
         let (node, ty) = &self.values[value.index()];
         let registers = self.registers(value, machine);
         match node {
+            Node::FirstLane(_) => 0.0,
+            // A splat of that is part of the instruction that reads it.
+            Node::Shuffle(source, ..) if matches!(self.values[source.index()].0, Node::FirstLane(_)) => 0.0,
             Node::Library(..) => 80.0,
             Node::Vector(scalars) => scalars.len() as f64,
             Node::Load { mask: Some(_), .. } if ty.prim.bytes() < 4 => 3.0 * f64::from(ty.lanes),

@@ -2,6 +2,7 @@
 
 use super::{HopperNode, HopperStatement};
 use crate::artifact::TensorMap;
+use crate::machine::DotOpcode;
 
 /// A machine type. Integers have no sign; the operations on them do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -159,10 +160,10 @@ pub enum Node {
     Binary(Binary, Value, Value),
     /// `a × b + c`, rounded once.
     Fma(Value, Value, Value),
-    /// In each `I32` lane of a whole register, `c` plus the products of `a`'s unsigned bytes and `b`'s signed ones.
-    ByteProducts(Value, Value, Value),
-    /// In each `F32` lane of a whole register, `c` plus the products of the two bf16s in `a` and those in `b`.
-    Bf16Products(Value, Value, Value),
+    /// CPU: `c` plus the products of the factors in the words of `a` and `b`. All are whole registers.
+    Dot(DotOpcode, Value, Value, Value),
+    /// Arm: a whole register, of which LLVM knows nothing, with a scalar in its first lane.
+    FirstLane(Value),
     Compare(Predicate, Value, Value),
     Select(Value, Value, Value),
     Cast(Cast, Value),
@@ -216,7 +217,12 @@ impl Node {
     pub fn operands(&self) -> Vec<Value> {
         match self {
             Self::Constant(_) | Self::Constants(_) | Self::Coordinate(_) | Self::Bound => Vec::new(),
-            Self::Unary(_, a) | Self::Cast(_, a) | Self::Splat(a) | Self::Lane(a, _) | Self::WarpExchange(a, _) => {
+            Self::Unary(_, a)
+            | Self::Cast(_, a)
+            | Self::Splat(a)
+            | Self::FirstLane(a)
+            | Self::Lane(a, _)
+            | Self::WarpExchange(a, _) => {
                 vec![*a]
             }
             Self::Binary(_, a, b)
@@ -229,9 +235,7 @@ impl Node {
             Self::LoadMatrices { offset, .. } | Self::Table(_, offset) => vec![*offset],
             Self::MatrixProduct(_, operands) => operands.to_vec(),
             Self::Hopper(node) => node.operands(),
-            Self::Fma(a, b, c) | Self::ByteProducts(a, b, c) | Self::Bf16Products(a, b, c) | Self::Select(a, b, c) => {
-                vec![*a, *b, *c]
-            }
+            Self::Fma(a, b, c) | Self::Dot(_, a, b, c) | Self::Select(a, b, c) => vec![*a, *b, *c],
             Self::Vector(values) | Self::Library(_, values) => values.clone(),
             Self::Load { offset, mask, .. } => [*offset].into_iter().chain(*mask).collect(),
         }

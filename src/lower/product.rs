@@ -19,6 +19,7 @@ use crate::hlo::indexing::GuardedIndex;
 use crate::hlo::{Contraction, Dot, InstId, Operand, Operands};
 use crate::index::{Expr, Var, delinearize, linearize};
 use crate::kernel::{Builder, Cast, LanePattern, Prim, Value};
+use crate::machine::DotOpcode;
 
 /// One side of the product: the operand that spans M, the rows, or the one that spans N, the columns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,6 +35,20 @@ pub enum Side {
 pub struct KSplit<T> {
     pub outer: T,
     pub inner: T,
+}
+
+/// A dot instruction, as a product uses it.
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    opcode: DotOpcode,
+    /// Whether the columns' factors are its first operand, because only that may have their type.
+    pub takes_columns_first: bool,
+}
+
+impl Instruction {
+    pub fn accumulate(self, b: &mut Builder, rows: Value, columns: Value, sums: Value) -> Value {
+        b.dot(self.opcode, if self.takes_columns_first { [columns, rows, sums] } else { [rows, columns, sums] })
+    }
 }
 
 #[derive(Clone)]
@@ -88,26 +103,54 @@ impl<'a> Product<'a> {
         const FEWEST_ROWS_FOR_PAIRS: i64 = 4;
         let types = [Side::M, Side::N].map(|side| self.element_type(side));
         let fit_halves = types.iter().all(|ty| ty.is_integer() && ty.integer_range().1 <= i16::MAX.into());
-        let has_depth = |depth| self.fusion.machine.dots_for(&self.contraction).any(|dot| dot.depth == depth);
-        let rows = self.size(Side::M).min(self.size(Side::N));
-        let takes_bytes = has_depth(4) && types.iter().all(|ty| ty.bytes() == 1) && rows >= FEWEST_ROWS_FOR_BYTES;
+        let dots = || self.fusion.machine.dots_for(&self.contraction);
+        let takes = |ty, depth| dots().any(|dot| dot.factors.rhs == ty && dot.depth == depth);
+        let (rows, elements) = (self.size(Side::M).min(self.size(Side::N)), self.inner_k_elements());
+        let in_fours = Self { group: 4, ..self.clone() };
+        let are_bytes = fit_halves && types.iter().all(|ty| ty.bytes() == 1) && takes(ElementType::S8, 4);
+        if are_bytes && elements > 2 && (rows >= FEWEST_ROWS_FOR_BYTES || in_fours.row_bias().is_none()) {
+            return in_fours;
+        }
         // A pair may reach past a limit on K, where the other half could be NaN.
         let are_bf16_pairs =
             types == [ElementType::Bf16; 2] && rows >= FEWEST_ROWS_FOR_PAIRS && !self.needed_k().inner.has_limits();
-        let group = match self.inner_k_elements() {
-            _ if !has_depth(2) || !(fit_halves || are_bf16_pairs) => 1,
-            3.. if takes_bytes => 4,
-            length => length.min(2),
-        };
-        Self { group, ..self.clone() }
+        let are_pairs = fit_halves && takes(ElementType::S16, 2) || are_bf16_pairs && takes(ElementType::Bf16, 2);
+        Self { group: if are_pairs { elements.min(2) } else { 1 }, ..self.clone() }
     }
 
     /// The rows' factor that stands for zeros, if that is not zero. Its products are then to be taken from each sum.
     ///
-    /// Of two bytes one must be signed and one not, so rows of the columns' signedness have their top bits flipped.
+    /// If no instruction takes bytes of the operands' signedness, the rows change theirs: their top bits are flipped.
     pub fn row_bias(&self) -> Option<u32> {
-        let is_signed = |side| self.element_type(side).is_signed();
-        (self.group == 4 && is_signed(Side::M) == is_signed(Side::N)).then_some(0x8080_8080)
+        (self.group == 4 && self.instruction(self.member_type(Side::M), 1).is_none()).then_some(0x8080_8080)
+    }
+
+    /// The instruction that takes two steps of K at once, for two rows and two columns, if one is there and pays.
+    pub fn matrix_instruction(&self) -> Option<Instruction> {
+        /// Each operand must first be rearranged, which takes about as long as its products with 8 rows or columns.
+        const FEWEST_ROWS: i64 = 16;
+        let pays = self.group > 1 && self.size(Side::M).min(self.size(Side::N)) >= FEWEST_ROWS;
+        self.instruction(self.member_type(Side::M), 2).filter(|_| pays)
+    }
+
+    /// The instruction that takes so many `steps` of K at once, if the members of the rows' groups have that type.
+    fn instruction(&self, rows: ElementType, steps: i64) -> Option<Instruction> {
+        let (columns, dots) = (self.member_type(Side::N), self.fusion.machine.dots_for(&self.contraction));
+        dots.filter(|dot| dot.depth == steps * self.group).find_map(|dot| {
+            let factors = [dot.factors.lhs, dot.factors.rhs];
+            let instruction = Instruction { opcode: dot.opcode?, takes_columns_first: factors != [rows, columns] };
+            (factors == [rows, columns] || factors == [columns, rows]).then_some(instruction)
+        })
+    }
+
+    /// The type in which a [group](Self::grouped) holds a side's elements, before any bias.
+    fn member_type(&self, side: Side) -> ElementType {
+        match (self.group, self.element_type(side)) {
+            (4, ty) if ty.is_signed() => ElementType::S8,
+            (4, _) => ElementType::U8,
+            (2, ty) if ty.is_integer() => ElementType::S16,
+            (_, ty) => ty,
+        }
     }
 
     fn element_type(&self, side: Side) -> ElementType {
@@ -376,16 +419,17 @@ impl<'a> Product<'a> {
 
     /// Adds the product of a row's factor and a column's to a sum.
     pub fn accumulate(&self, b: &mut Builder, row: Value, column: Value, sum: Value) -> Value {
-        match self.group {
-            1 => b.mul_add(row, column, sum),
-            2 if self.prim().is_float() => b.add_bf16_products(row, column, sum),
-            2 => {
+        let rows = match (self.group, self.member_type(Side::M), self.row_bias()) {
+            (1, ..) => return b.mul_add(row, column, sum),
+            (_, ElementType::S16, _) => {
                 let products = b.sum_of_half_products(row, column);
-                b.add(sum, products)
+                return b.add(sum, products);
             }
-            _ if self.element_type(Side::N).is_signed() => b.add_byte_products(row, column, sum),
-            _ => b.add_byte_products(column, row, sum),
-        }
+            (_, ty, None) => ty,
+            (_, ElementType::S8, Some(_)) => ElementType::U8,
+            (_, _, Some(_)) => ElementType::S8,
+        };
+        self.instruction(rows, 1).expect("an instruction for the groups").accumulate(b, row, column, sum)
     }
 
     /// The most steps of K that one sum may take in a register.

@@ -23,10 +23,42 @@ impl VectorUnit {
         Self { bytes: 16, registers: 16, has_fma: false, has_f16_conversion: false, dots: &[PAIRS_OF_HALVES] };
     pub const AVX: Self = Self { bytes: 32, ..Self::SSE };
     pub const AVX2: Self = Self { has_fma: true, has_f16_conversion: true, ..Self::AVX };
+    pub const AVX_VNNI: Self = Self { dots: &[VPDPBUSD, PAIRS_OF_HALVES], ..Self::AVX2 };
     pub const AVX512: Self = Self { bytes: 64, registers: 32, ..Self::AVX2 };
-    pub const AVX512_VNNI: Self = Self { dots: &[FOURS_OF_BYTES, PAIRS_OF_HALVES], ..Self::AVX512 };
-    pub const AVX512_BF16: Self = Self { dots: &[FOURS_OF_BYTES, PAIRS_OF_HALVES, PAIRS_OF_BF16], ..Self::AVX512 };
-    pub const NEON: Self = Self { bytes: 16, registers: 32, ..Self::AVX2 };
+    pub const AVX512_VNNI: Self = Self { dots: Self::AVX_VNNI.dots, ..Self::AVX512 };
+    pub const AVX512_BF16: Self = Self { dots: &[VPDPBUSD, PAIRS_OF_HALVES, VDPBF16PS], ..Self::AVX512 };
+
+    /// I8MM counts only together with the dot-product extension.
+    pub const fn neon(has_dot_product: bool, has_i8mm: bool, has_bf16: bool) -> Self {
+        let dots: &[DotInstruction] = match (has_dot_product, has_i8mm, has_bf16) {
+            (false, _, false) => &[PAIRS_OF_HALVES],
+            (false, _, true) => &[PAIRS_OF_HALVES, BFMMLA, BFDOT],
+            (true, false, false) => &[SDOT, UDOT, PAIRS_OF_HALVES],
+            (true, false, true) => &[SDOT, UDOT, PAIRS_OF_HALVES, BFMMLA, BFDOT],
+            (true, true, false) => &[SMMLA, UMMLA, USMMLA, SDOT, UDOT, USDOT, PAIRS_OF_HALVES],
+            (true, true, true) => &[SMMLA, UMMLA, USMMLA, SDOT, UDOT, USDOT, PAIRS_OF_HALVES, BFMMLA, BFDOT],
+        };
+        Self { bytes: 16, registers: 32, dots, ..Self::AVX2 }
+    }
+}
+
+/// An instruction that adds products to the 32-bit sums in a register. Each word of its factors holds four bytes or two
+/// bf16s.
+///
+/// Most multiply word by word. The *matrix* instructions, `*mmla`, take each register as 2 × 2 words, and multiply the
+/// first by the transpose of the second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum DotOpcode {
+    Vpdpbusd,
+    Vdpbf16ps,
+    Sdot,
+    Udot,
+    Usdot,
+    Bfdot,
+    Smmla,
+    Ummla,
+    Usmmla,
+    Bfmmla,
 }
 
 /// The figures that the CPU's skeletons read. Times are in cycles.
@@ -71,6 +103,7 @@ const CORE: CpuModel = CpuModel {
 
 /// x86's `pmaddwd` and an addition, or Arm's two widening multiplies and a pairwise addition.
 const PAIRS_OF_HALVES: DotInstruction = DotInstruction {
+    opcode: None,
     factors: Operands { lhs: S16, rhs: S16 },
     accumulator: S32,
     rounds_to_tf32: false,
@@ -78,13 +111,33 @@ const PAIRS_OF_HALVES: DotInstruction = DotInstruction {
     speedup: 1.0,
 };
 
-/// x86's `vpdpbusd`.
-const FOURS_OF_BYTES: DotInstruction =
-    DotInstruction { factors: Operands { lhs: U8, rhs: S8 }, depth: 4, speedup: 4.0, ..PAIRS_OF_HALVES };
+/// One that issues as often as an FMA. In LLVM's models of Neoverse V1, V2 and N2, all of Arm's do.
+const fn dot(opcode: DotOpcode, [lhs, rhs]: [ElementType; 2], depth: i64) -> DotInstruction {
+    DotInstruction {
+        opcode: Some(opcode),
+        factors: Operands { lhs, rhs },
+        accumulator: if matches!(lhs, Bf16) { F32 } else { S32 },
+        rounds_to_tf32: false,
+        depth,
+        speedup: depth as f64,
+    }
+}
 
-/// x86's `vdpbf16ps`. It rounds to nearest and flushes denormals, as our FMAs do.
-const PAIRS_OF_BF16: DotInstruction =
-    DotInstruction { factors: Operands { lhs: Bf16, rhs: Bf16 }, accumulator: F32, speedup: 2.0, ..PAIRS_OF_HALVES };
+const VPDPBUSD: DotInstruction = dot(DotOpcode::Vpdpbusd, [U8, S8], 4);
+/// It rounds to nearest and flushes denormals, as our FMAs do.
+const VDPBF16PS: DotInstruction = dot(DotOpcode::Vdpbf16ps, [Bf16, Bf16], 2);
+
+const SDOT: DotInstruction = dot(DotOpcode::Sdot, [S8, S8], 4);
+const UDOT: DotInstruction = dot(DotOpcode::Udot, [U8, U8], 4);
+const USDOT: DotInstruction = dot(DotOpcode::Usdot, [U8, S8], 4);
+const SMMLA: DotInstruction = dot(DotOpcode::Smmla, [S8, S8], 8);
+const UMMLA: DotInstruction = dot(DotOpcode::Ummla, [U8, U8], 8);
+const USMMLA: DotInstruction = dot(DotOpcode::Usmmla, [U8, S8], 8);
+/// It adds its two products and then the sum, rounding each time to odd, and flushes denormals. So a sum takes half as
+/// many roundings as with FMAs, each up to twice as large.
+const BFDOT: DotInstruction = dot(DotOpcode::Bfdot, [Bf16, Bf16], 2);
+/// It rounds as two `bfdot`s do.
+const BFMMLA: DotInstruction = dot(DotOpcode::Bfmmla, [Bf16, Bf16], 4);
 
 const SKELETONS: Skeletons = Skeletons {
     top_k: true,

@@ -141,7 +141,8 @@ const fn block_shared_bytes(capability: u32, suffix: Option<char>) -> i64 {
 
 const fn mma(factor: ElementType, accumulator: ElementType, depth: i64, speedup: f64) -> DotInstruction {
     let rounds_to_tf32 = matches!(factor, F32);
-    DotInstruction { factors: Operands { lhs: factor, rhs: factor }, accumulator, rounds_to_tf32, depth, speedup }
+    let factors = Operands { lhs: factor, rhs: factor };
+    DotInstruction { opcode: None, factors, accumulator, rounds_to_tf32, depth, speedup }
 }
 
 /// The forms of `mma.sync` with tiles of 16×8. `speedup` is that of the 16-bit floats. s8 has twice their rate, and

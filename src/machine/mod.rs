@@ -6,7 +6,7 @@
 mod cpu;
 mod gpu;
 
-pub use cpu::{CpuModel, VectorUnit};
+pub use cpu::{CpuModel, DotOpcode, VectorUnit};
 pub use gpu::GpuModel;
 
 use crate::array::{ArrayShape, ElementType};
@@ -61,6 +61,8 @@ pub struct Instructions {
 /// An instruction that adds several products to each sum.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct DotInstruction {
+    /// CPU: which one it is, unless LLVM makes it from plain arithmetic.
+    pub opcode: Option<DotOpcode>,
     pub factors: Operands<ElementType>,
     pub accumulator: ElementType,
     /// Whether it first rounds its f32 factors to TF32.

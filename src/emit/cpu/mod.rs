@@ -1,6 +1,7 @@
 //! A program as one self-contained object and its header.
 
 mod batches;
+mod extensions;
 mod host;
 mod needs;
 mod processors;

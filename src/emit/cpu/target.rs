@@ -1,6 +1,7 @@
 //! Which CPU to compile for, and LLVM's code generator for it.
 
-use super::processors::{self, Level};
+use super::extensions::{Extension, Extensions, Family};
+use super::processors;
 use crate::machine::{Machine, VectorUnit};
 use crate::options::{CompileOptions, NOTE};
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -14,24 +15,17 @@ use object::Architecture;
 use std::ffi::CStr;
 use std::sync::Once;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Instructions {
-    X86_64(Level),
-    /// Armv8.0-A with NEON.
-    Aarch64,
-}
-
-impl Instructions {
-    fn machine(self) -> Machine {
-        Machine::for_cpu(match self {
-            Self::X86_64(Level::Sse2 | Level::Sse4) => VectorUnit::SSE,
-            Self::X86_64(Level::Avx) => VectorUnit::AVX,
-            Self::X86_64(Level::Avx2) => VectorUnit::AVX2,
-            Self::X86_64(Level::Avx512) => VectorUnit::AVX512,
-            Self::X86_64(Level::Avx512Vnni | Level::Avx512Popcount) => VectorUnit::AVX512_VNNI,
-            Self::X86_64(Level::Avx512Bf16) => VectorUnit::AVX512_BF16,
-            Self::Aarch64 => VectorUnit::NEON,
-        })
+fn vector_unit(extensions: &Extensions) -> VectorUnit {
+    let has = |extension| extensions.has(extension);
+    match extensions.family {
+        Family::X86_64 if has(Extension::Avx512Bf16) => VectorUnit::AVX512_BF16,
+        Family::X86_64 if has(Extension::Avx512Vnni) => VectorUnit::AVX512_VNNI,
+        Family::X86_64 if has(Extension::Avx512) => VectorUnit::AVX512,
+        Family::X86_64 if has(Extension::AvxVnni) => VectorUnit::AVX_VNNI,
+        Family::X86_64 if has(Extension::Avx2) => VectorUnit::AVX2,
+        Family::X86_64 if has(Extension::Avx) => VectorUnit::AVX,
+        Family::X86_64 => VectorUnit::SSE,
+        Family::Aarch64 => VectorUnit::neon(has(Extension::DotProduct), has(Extension::I8mm), has(Extension::Bf16)),
     }
 }
 
@@ -40,7 +34,7 @@ pub struct CpuTarget {
     pub triple: String,
     pub cpu: String,
     pub machine: Machine,
-    pub(super) instructions: Instructions,
+    pub(super) extensions: Extensions,
 }
 
 /// The architecture in a triple, by Rust's and LLVM's name for it, and the C library.
@@ -76,77 +70,66 @@ impl CpuTarget {
         let features: Vec<_> = options.features.iter().map(|feature| parse_feature(feature)).collect::<Result<_>>()?;
         // Or the object would depend on this machine, although the options seem to say all.
         let cpu = options.cpu.as_deref().or((!features.is_empty()).then_some("generic"));
-        let target = Self::new(options.triple.as_deref(), cpu)?;
-        let (instructions, used): (_, Vec<&str>) = match target.instructions {
-            Instructions::X86_64(level) => {
-                let used = Vec::from_iter(Level::highest_for(&target.cpu).features().chain(["sse", "sse2"]));
-                let changes = Vec::from_iter(features.iter().copied().filter(|(_, name)| used.contains(name)));
-                (Instructions::X86_64(level.changed_by(&changes)), used)
-            }
-            Instructions::Aarch64 => (Instructions::Aarch64, vec!["neon", "fp-armv8"]),
-        };
+        let target = Self::with_features(options.triple.as_deref(), cpu, &features)?;
+        let used = Vec::from_iter(target.extensions.llvm_features().chain(target.extensions.family.baseline()));
         let unused = features.iter().filter(|(is_added, name)| *is_added && !used.contains(name));
         let unused: Vec<&str> = unused.map(|&(_, name)| name).collect();
         if !unused.is_empty() {
             log::warn!(target: NOTE, "the generated code does not use these features: {}", unused.join(", "));
         }
-        Ok(Self { machine: instructions.machine(), instructions, ..target })
+        Ok(target)
     }
 
     /// By default this machine's triple, and its own processor, or for another architecture `generic`.
     pub fn new(triple: Option<&str>, cpu: Option<&str>) -> Result<Self> {
+        Self::with_features(triple, cpu, &[])
+    }
+
+    /// The same, with `features` added or removed in order.
+    fn with_features(triple: Option<&str>, cpu: Option<&str>, features: &[(bool, &str)]) -> Result<Self> {
         let (architecture, library) = triple.map_or(Ok((std::env::consts::ARCH, "gnu")), parse_triple)?;
-        let known: Vec<(&str, Instructions)> = match architecture {
-            "x86_64" => processors::x86_64().map(|(name, level)| (name, Instructions::X86_64(level))).collect(),
-            "aarch64" => processors::aarch64().map(|name| (name, Instructions::Aarch64)).collect(),
+        let family = match architecture {
+            "x86_64" => Family::X86_64,
+            "aarch64" => Family::Aarch64,
             _ => bail!("there is no code generator for {architecture}; name x86-64 or AArch64 with --triple"),
         };
         let is_host = architecture == std::env::consts::ARCH;
-        let (cpu, instructions) = match cpu.unwrap_or(if is_host { "native" } else { "generic" }) {
+        let (cpu, mut extensions) = match cpu.unwrap_or(if is_host { "native" } else { "generic" }) {
             "native" => {
                 ensure!(is_host, "--cpu=native means this machine's processor, which is not {architecture}");
-                let name = TargetMachine::get_host_cpu_name().to_string();
-                // A hypervisor may hide some of what the name implies.
-                let instructions = match architecture {
-                    "x86_64" => {
-                        Instructions::X86_64(Level::of(&name, &TargetMachine::get_host_cpu_features().to_string()))
-                    }
-                    _ => Instructions::Aarch64,
-                };
-                (name, instructions)
+                processors::native(family)
             }
             name => {
-                let &(_, instructions) = known.iter().find(|known| known.0 == name).with_context(|| {
-                    let names: Vec<&str> = known.iter().map(|known| known.0).collect();
+                let (_, extensions) = processors::named(family).find(|known| known.0 == name).with_context(|| {
+                    let names: Vec<&str> = processors::named(family).map(|known| known.0).collect();
                     format!(
                         "{name:?} is not a known {architecture} processor; --cpu takes native, {}",
                         names.join(", ")
                     )
                 })?;
-                (name.to_owned(), instructions)
+                (name.to_owned(), extensions)
             }
         };
+        features.iter().for_each(|&(is_added, name)| extensions.change(is_added, name));
+        let extensions = extensions.used();
         Ok(Self {
             triple: format!("{architecture}-unknown-linux-{library}"),
             cpu,
-            machine: instructions.machine(),
-            instructions,
+            machine: Machine::for_cpu(vector_unit(&extensions)),
+            extensions,
         })
     }
 
     pub fn architecture(&self) -> Architecture {
-        match self.instructions {
-            Instructions::X86_64(_) => Architecture::X86_64,
-            Instructions::Aarch64 => Architecture::Aarch64,
+        match self.extensions.family {
+            Family::X86_64 => Architecture::X86_64,
+            Family::Aarch64 => Architecture::Aarch64,
         }
     }
 
     /// An optimising code generator, with the target's instruction sets.
     pub fn code_generator(&self) -> Result<TargetMachine> {
-        let features: Vec<String> = match self.instructions {
-            Instructions::X86_64(level) => level.features().map(|name| format!("+{name}")).collect(),
-            Instructions::Aarch64 => Vec::new(),
-        };
+        let features = Vec::from_iter(self.extensions.llvm_features().map(|name| format!("+{name}")));
         static SCHEDULERS_OFF: Once = Once::new();
         SCHEDULERS_OFF.call_once(|| {
             // Processors reorder instructions themselves: scheduling them takes a tenth of the time, and gains nothing.
@@ -165,12 +148,12 @@ impl CpuTarget {
     fn target_machine(&self, features: &str, level: OptimizationLevel) -> Result<TargetMachine> {
         static X86_64: Once = Once::new();
         static AARCH64: Once = Once::new();
-        let baseline = match self.instructions {
-            Instructions::X86_64(_) => {
+        let baseline = match self.extensions.family {
+            Family::X86_64 => {
                 X86_64.call_once(|| Target::initialize_x86(&InitializationConfig::default()));
                 "x86-64"
             }
-            Instructions::Aarch64 => {
+            Family::Aarch64 => {
                 AARCH64.call_once(|| Target::initialize_aarch64(&InitializationConfig::default()));
                 "generic"
             }

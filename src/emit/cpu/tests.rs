@@ -273,6 +273,34 @@ fn a_feature_brings_its_level_only_where_the_code_would_use_it() {
     };
     assert_eq!(dots("znver3", &["+avx512bf16"]), dots("znver4", &[]));
     assert_eq!(dots("znver4", &["-avx512bf16"]) + 1, dots("znver4", &[]));
-    // Only the code for AMD's processors uses it.
-    assert_eq!(dots("x86-64-v3", &["+avx512bf16"]), dots("x86-64-v3", &[]));
+    // The code for other processors than AMD's uses it only if asked to.
+    assert_eq!(dots("sapphirerapids", &[]) + 1, dots("znver4", &[]));
+    assert_eq!(dots("x86-64-v3", &["+avx512bf16"]), dots("znver4", &[]));
+    // Vectors of 512 bits have no use for it.
+    assert_eq!(dots("x86-64-v4", &["+avxvnni"]), dots("x86-64-v4", &[]));
+}
+
+#[test]
+fn an_object_asks_for_what_its_features_build_on_and_no_more() {
+    let bits = |triple: &str, cpu: &str, features: &[&str]| {
+        let (triple, features) = (Some(triple.into()), features.iter().map(ToString::to_string).collect());
+        let options = CompileOptions { triple, cpu: Some(cpu.into()), features, ..CompileOptions::default() };
+        CpuTarget::of(&options).unwrap().extensions.required_bits()
+    };
+    let x86 = |cpu, features| bits("x86_64-linux-gnu", cpu, features);
+    assert_eq!(x86("generic", &["+avxvnni"]), x86("alderlake", &[]));
+    assert_eq!(x86("alderlake", &["-avxvnni"]), x86("x86-64-v3", &[]));
+    assert_eq!(x86("alderlake", &["-avx2"]), x86("sandybridge", &[]));
+    assert_eq!(x86("znver5", &[]), x86("znver4", &[]));
+    assert_eq!(x86("znver5", &["-avx512f"]), x86("alderlake", &[]));
+    assert_eq!(x86("znver4", &["-avx512f"]), x86("x86-64-v3", &[]));
+    // Cooper Lake has BF16 without VPOPCNTDQ.
+    assert_eq!(x86("cooperlake", &["+avx512bf16"]), x86("znver4", &["-avx512vpopcntdq"]));
+
+    // As in Linux's asm/hwcap.h.
+    let (asimddp, i8mm, bf16) = (1 << 20, 1 << 13, 1 << 14);
+    let arm = |cpu, features| bits("aarch64-linux-gnu", cpu, features);
+    assert_eq!(arm("cortex-a72", &[]), [0; 6]);
+    assert_eq!(arm("generic", &["+i8mm"]), [asimddp, i8mm, 0, 0, 0, 0]);
+    assert_eq!(arm("neoverse-v2", &["-dotprod"]), [0, bf16, 0, 0, 0, 0]);
 }

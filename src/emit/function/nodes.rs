@@ -2,6 +2,7 @@
 
 use super::{Convention, Conversion, Translator};
 use crate::kernel::{Binary, Cast, Coordinate, Node, Predicate, Prim, Type, Unary, Value};
+use crate::machine::DotOpcode;
 use anyhow::{Context, Result};
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::intrinsics::Intrinsic;
@@ -58,15 +59,10 @@ impl<'c> Translator<'c, '_> {
             Node::Unary(op, _) => self.unary(*op, operands[0])?,
             Node::Binary(op, ..) => self.binary(*op, ty.prim, &operands)?,
             Node::Fma(..) => self.intrinsic_value("llvm.fma", &[llvm_type], &operands)?,
-            Node::ByteProducts(..) => {
-                let bytes = self.llvm_type(Type { prim: Prim::I8, lanes: 4 * ty.lanes });
-                let [unsigned, signed] = [0, 1].map(|number| b.build_bit_cast(operands[number], bytes, ""));
-                self.intrinsic_value("llvm.x86.avx512.vpdpbusd.512", &[], &[operands[2], unsigned?, signed?])?
-            }
-            Node::Bf16Products(..) => {
-                let halves = self.context.bf16_type().vec_type(2 * ty.lanes);
-                let [lhs, rhs] = [0, 1].map(|number| b.build_bit_cast(operands[number], halves, ""));
-                self.intrinsic_value("llvm.x86.avx512bf16.dpbf16ps.512", &[], &[operands[2], lhs?, rhs?])?
+            Node::Dot(opcode, ..) => self.dot(*opcode, *ty, &operands)?,
+            Node::FirstLane(_) => {
+                let empty = llvm_type.into_vector_type().get_poison();
+                self.opaque(b.build_insert_element(empty, operands[0], self.word(0), "")?.into(), 'w')?
             }
             Node::Permute(..) => self.intrinsic_value("llvm.x86.avx512.permvar.sf.512", &[], &operands)?,
             Node::Compare(predicate, lhs, _) => self.compare(*predicate, self.type_of(*lhs).prim, &operands),
@@ -136,6 +132,32 @@ impl<'c> Translator<'c, '_> {
         Ok(self.intrinsic(name, types, arguments)?.try_as_basic_value().unwrap_basic())
     }
 
+    fn dot(&self, opcode: DotOpcode, ty: Type, operands: &[BasicValueEnum<'c>]) -> Result<BasicValueEnum<'c>> {
+        let factors = if ty.prim.is_float() {
+            self.context.bf16_type().vec_type(2 * ty.lanes).into()
+        } else {
+            self.llvm_type(Type { prim: Prim::I8, lanes: 4 * ty.lanes })
+        };
+        let both = [self.llvm_type(ty), factors];
+        let x86 = |name| (format!("llvm.x86.{name}.{}", 32 * ty.lanes), &both[..0]);
+        let arm = |name, overloads| (format!("llvm.aarch64.neon.{name}"), &both[..overloads]);
+        let (name, types) = match opcode {
+            // Without AVX-512, this gives AVX-VNNI's encoding.
+            DotOpcode::Vpdpbusd => x86("avx512.vpdpbusd"),
+            DotOpcode::Vdpbf16ps => x86("avx512bf16.dpbf16ps"),
+            DotOpcode::Sdot => arm("sdot", 2),
+            DotOpcode::Udot => arm("udot", 2),
+            DotOpcode::Usdot => arm("usdot", 2),
+            DotOpcode::Bfdot => arm("bfdot", 2),
+            DotOpcode::Smmla => arm("smmla", 2),
+            DotOpcode::Ummla => arm("ummla", 2),
+            DotOpcode::Usmmla => arm("usmmla", 2),
+            DotOpcode::Bfmmla => arm("bfmmla", 0),
+        };
+        let [lhs, rhs] = [0, 1].map(|number| self.builder.build_bit_cast(operands[number], factors, ""));
+        self.intrinsic_value(&name, types, &[operands[2], lhs?, rhs?])
+    }
+
     fn coordinate(&self, coordinate: Coordinate) -> Result<BasicValueEnum<'c>> {
         if let Some(caller) = &self.caller {
             return Ok(if coordinate == Coordinate::Task { caller.task } else { caller.thread });
@@ -147,6 +169,14 @@ impl<'c> Translator<'c, '_> {
         };
         let word = self.intrinsic_value(register, &[], &[])?.into_int_value();
         Ok(self.builder.build_int_z_extend(word, self.context.i64_type(), "")?.into())
+    }
+
+    /// The same value, after empty assembly that takes it in a register of that class.
+    fn opaque(&self, value: BasicValueEnum<'c>, class: char) -> Result<BasicValueEnum<'c>> {
+        let ty = value.get_type().fn_type(&[value.get_type().into()], false);
+        let nothing =
+            self.context.create_inline_asm(ty, String::new(), format!("={class},0"), false, false, None, false);
+        Ok(self.builder.build_indirect_call(ty, nothing, &[value.into()], "")?.try_as_basic_value().unwrap_basic())
     }
 
     fn unary(&self, op: Unary, operand: BasicValueEnum<'c>) -> Result<BasicValueEnum<'c>> {
@@ -163,13 +193,7 @@ impl<'c> Translator<'c, '_> {
                     &[operand, self.context.bool_type().const_zero().into()],
                 );
             }
-            (Unary::Opaque, _) => {
-                let ty = types[0].fn_type(&[types[0].into()], false);
-                let nothing =
-                    self.context.create_inline_asm(ty, String::new(), "=r,0".into(), false, false, None, false);
-                let call = self.builder.build_indirect_call(ty, nothing, &[operand.into()], "")?;
-                return Ok(call.try_as_basic_value().unwrap_basic());
-            }
+            (Unary::Opaque, _) => return self.opaque(operand, 'r'),
             (Unary::RoughReciprocal, _) => return self.intrinsic_value("llvm.nvvm.rcp.approx.ftz.f", &[], &[operand]),
             (Unary::RoundToTf32, _) => {
                 let bits = self.intrinsic_value("llvm.nvvm.f2tf32.rn", &[], &[operand])?;

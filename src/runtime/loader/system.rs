@@ -7,6 +7,7 @@ use std::ffi::CString;
 const LIBC: &[&str] = &[
     "clock_gettime",
     "free",
+    "getauxval",
     "getpid",
     "memcpy",
     "memmove",

@@ -9,7 +9,6 @@ pub mod inlined;
 
 use super::batches::{Batch, Batcher};
 use super::support::{Layout, Support};
-use super::target::Instructions;
 use super::{CONSTANTS_SYMBOL, CpuTarget};
 use crate::artifact::{Argument, Entry, Route, Slice, Space, Step};
 use crate::emit::tables::{Member, Tables};
@@ -87,17 +86,13 @@ pub fn module<'c>(
         let own = own.map(|routine| host.define_steps(|emitter| emitter.recurring_steps(&routine.steps)));
         host.define_entry(number, entry, &own.collect::<Result<Vec<_>>>()?)?;
     }
-    let features = match target.instructions {
-        Instructions::X86_64(level) => level.required_bits(),
-        Instructions::Aarch64 => [0; 6],
-    };
     let model = tables
         .record(layout.sizeof_model)
         .integer(layout.model_arena_bytes, arena_bytes)
         .integer(layout.model_workspace_bytes, workspace_bytes)
         .integer(layout.model_devices, program.devices as u64)
         .pointer(layout.model_constants, tables.declare_data(CONSTANTS_SYMBOL))
-        .integers(layout.model_cpu_features, &features.map(u64::from))
+        .integers(layout.model_cpu_features, &target.extensions.required_bits().map(u64::from))
         .finish();
     tables.define_data("xla_aot_model", model);
     Ok(module)

@@ -4,10 +4,12 @@
 
 const struct syscalls xla_aot_syscalls = {.futex = 98, .openat = 56, .read = 63, .close = 57};
 
-// Objects use Armv8.0-A with NEON, which every AArch64 Linux has.
+unsigned long getauxval(unsigned long key);
+
+// The words are those of `Word` in extensions.rs.
 int xla_aot_cpu_has(const uint32_t features[6]) {
-  (void)features;
-  return 1;
+  enum { AT_HWCAP = 16, AT_HWCAP2 = 26 };
+  return !(features[0] & ~getauxval(AT_HWCAP) || features[1] & ~getauxval(AT_HWCAP2));
 }
 
 uint64_t xla_aot_enter_float_mode(void) {

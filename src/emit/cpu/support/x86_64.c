@@ -12,7 +12,7 @@ static struct registers cpuid(uint32_t leaf, uint32_t subleaf) {
   return r;
 }
 
-// The words are those of `Word` in processors.rs.
+// The words are those of `Word` in extensions.rs.
 int xla_aot_cpu_has(const uint32_t features[6]) {
   enum { OSXSAVE = 1 << 27 };
   struct registers structured = cpuid(0, 0).eax >= 7 ? cpuid(7, 0) : (struct registers){0};

@@ -10,6 +10,7 @@
 //! ```
 
 use super::prefetch::NextBlock;
+use super::squares::{self, ROUND};
 use super::tiling::Source;
 use super::{Gemm, KBlock, Strip};
 use crate::index::Expr;
@@ -21,10 +22,10 @@ const LEAST_STEPS_PER_SET: i64 = 32;
 
 /// What one call of the microkernel multiplies. Its sums are listed row by row, with one for each of `vectors`.
 #[derive(Clone, Copy)]
-struct RegisterTile<'t> {
-    strip: &'t Strip,
+pub(super) struct RegisterTile<'t> {
+    pub strip: &'t Strip,
     /// The columns in each register of a row, counted from the task's first.
-    vectors: &'t [Expr],
+    pub vectors: &'t [Expr],
     block: &'t KBlock,
 }
 
@@ -96,35 +97,71 @@ impl Gemm<'_, '_> {
         offsets.iter().zip(totals).for_each(|(offset, total)| b.store(self.sums, offset, total));
     }
 
-    /// A tile's sums over one block of K. With `next`, the loop is cut into intervals that each start with a prefetch.
+    /// The trips of the microkernel's two loops. K is contiguous in a packed operand, so if both are packed, the inner
+    /// loop serves for all of it.
+    pub(super) fn trips(&self, block: &KBlock) -> KSplit<Expr> {
+        let shape = self.tiling.block_k_shape;
+        if self.tiling.packs_both() && shape.outer > 1 && !block.inner.ends_early {
+            KSplit { outer: 1.into(), inner: &block.outer.count * shape.inner }
+        } else {
+            KSplit { outer: block.outer.count.clone(), inner: block.inner.count.clone() }
+        }
+    }
+
+    /// A tile's sums over one block of K.
     fn microkernel(&mut self, b: &mut Builder, tile: RegisterTile, next: Option<&NextBlock>) -> Vec<Value> {
-        let (tiling, block) = (self.tiling, tile.block);
+        let trips = self.trips(tile.block);
+        if let Some(instruction) = self.square_instruction() {
+            let whole = KSplit { outer: trips.outer.clone(), inner: trips.inner.floor_div(ROUND) * ROUND };
+            let zeros = self.zero_squares(b, tile);
+            let sums = self.fold_intervals(b, tile, next, &whole, &zeros, |gemm, b, first, steps, sums| {
+                gemm.multiply_squares(b, instruction, tile, [first.inner, steps], sums)
+            });
+            let sums = squares::rows_of(b, instruction, tile, &sums);
+            return b.fold(&trips.outer, &sums, |b, outer, sums| {
+                let first = KSplit { outer: &outer, inner: &whole.inner };
+                self.multiply_steps(b, tile, first, &trips.inner.modulo(ROUND), sums)
+            });
+        }
         let zero = self.product.zero(b);
         let initial_sum = |columns: &Expr| match self.corrections {
             Some(corrections) => b.load(corrections, columns),
             None => b.splat(zero, columns.lanes()),
         };
-        let initial_row: Vec<Value> = tile.vectors.iter().map(initial_sum).collect();
-        // K is contiguous in a packed operand, so if both are packed, one loop serves for outer and inner.
-        let are_packed = tiling.rows.source != Source::InPlace && tiling.columns.source != Source::InPlace;
-        let trips = if are_packed && tiling.block_k_shape.outer > 1 && !block.inner.ends_early {
-            KSplit { outer: 1.into(), inner: &block.outer.count * tiling.block_k_shape.inner }
-        } else {
-            KSplit { outer: block.outer.count.clone(), inner: block.inner.count.clone() }
-        };
-        b.fold(&trips.outer, &initial_row.repeat(tiling.tile_rows as usize), |b, outer, sums| {
+        let initial = Vec::from_iter(tile.vectors.iter().map(initial_sum)).repeat(self.tiling.tile_rows as usize);
+        self.fold_intervals(b, tile, next, &trips, &initial, |gemm, b, first, steps, sums| {
+            gemm.multiply_steps(b, tile, first, steps, sums)
+        })
+    }
+
+    /// Passes `sums` through `multiply` for each interval of the inner loop, given its first step and its length. With
+    /// `next`, each interval starts with a prefetch. Otherwise there is only one.
+    fn fold_intervals(
+        &mut self,
+        b: &mut Builder,
+        tile: RegisterTile,
+        next: Option<&NextBlock>,
+        trips: &KSplit<Expr>,
+        sums: &[Value],
+        multiply: impl FnOnce(&mut Self, &mut Builder, KSplit<&Expr>, &Expr, &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        b.fold(&trips.outer, sums, |b, outer, sums| {
             let Some(next) = next else {
-                return self.multiply_steps(b, tile, KSplit { outer: &outer, inner: &0.into() }, &trips.inner, sums);
+                return multiply(self, b, KSplit { outer: &outer, inner: &0.into() }, &trips.inner, sums);
             };
-            let interval = self.prefetch_interval();
+            let spacing = self.prefetch_interval();
+            let interval = if self.square_instruction().is_some() { spacing.max(ROUND) } else { spacing };
             b.fold((&trips.inner + (interval - 1)).floor_div(interval), sums, |b, number, sums| {
                 let first = KSplit { outer: &outer, inner: &(number * interval) };
                 let (_, panel_start) = tile.vectors[0].split_lanes();
-                self.prefetch_next_block(b, next, &tile.strip.number, &panel_start, &tiling.flat_k(first));
+                for ahead in (0..interval).step_by(spacing as usize) {
+                    let step = self.tiling.flat_k(first) + ahead;
+                    self.prefetch_next_block(b, next, &tile.strip.number, &panel_start, &step);
+                }
                 let is_whole = trips.inner.modulo(interval) == 0.into();
                 let steps =
                     if is_whole { interval.into() } else { b.index_min(&(&trips.inner - first.inner), interval) };
-                self.multiply_steps(b, tile, first, &steps, sums)
+                multiply(self, b, first, &steps, sums)
             })
         })
     }

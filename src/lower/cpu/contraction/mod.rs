@@ -20,6 +20,7 @@
 //! |---|---|
 //! | `choice`, `sizes`, `task_size`, `operands` | Decide on a [`Tiling`], by estimate or as a tuner says |
 //! | this one, `microkernel`, `packing`, `prefetch` | Build the kernel for a tiling |
+//! | `squares` | The microkernel's loop for matrix instructions |
 //! | `split_k` | Adds the parts of a split K |
 //! | `parts` | Splits a product whose columns are a concatenation |
 //! | `sliding`, `winograd` | Skeletons of their own, for convolutions of few channels and for 3×3 ones |
@@ -36,6 +37,7 @@ mod sizes;
 mod sliding;
 mod span;
 mod split_k;
+mod squares;
 mod task_size;
 mod tiling;
 mod winograd;
@@ -201,12 +203,14 @@ impl<'a, 'f> Gemm<'a, 'f> {
         let is_last = b.is_within(&(step + 1 - &task.k_blocks.count), 1);
         self.pack_columns(b, &block);
         self.compute_corrections(b, &block);
+        self.make_squares(b, Side::N, &task.columns, &block);
         let next = tiling.prefetches_next_block.then(|| self.block_after(b, number, is_last));
         b.repeat(task.rows.chunks(tiling.block_rows), |b, row_block| {
             let block_start = row_block * tiling.block_rows;
             let block_rows = task.rows.part(b, &block_start, tiling.block_rows);
             self.unless_padding(b, Side::M, &block_rows.start, tiling.block_rows, |gemm, b| {
                 gemm.pack_rows(b, &block_rows, &block);
+                gemm.make_squares(b, Side::M, &block_rows, &block);
                 b.repeat(block_rows.chunks(tiling.tile_rows), |b, strip| {
                     let row_in_block = strip * tiling.tile_rows;
                     let row_in_task = &block_start + &row_in_block;

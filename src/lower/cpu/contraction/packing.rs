@@ -155,7 +155,7 @@ impl Gemm<'_, '_> {
         b.load(self.packed_buffer(side), &self.tiling.packed_offset(side, free, k))
     }
 
-    fn store_packed(&self, b: &mut Builder, side: Side, free: &Expr, k: KSplit<&Expr>, factors: Value) {
+    pub(super) fn store_packed(&self, b: &mut Builder, side: Side, free: &Expr, k: KSplit<&Expr>, factors: Value) {
         b.store(self.packed_buffer(side), &self.tiling.packed_offset(side, free, k), factors);
     }
 

@@ -114,6 +114,10 @@ impl<'a> Tilings<'a> {
         if let Some(sliding) = sliding {
             tiles.sort_by_key(|tile| sliding.width() % tile.rows != 0);
         }
+        if column_source != Source::InPlace && product.matrix_instruction().is_some() {
+            // It takes rows in pairs.
+            tiles.sort_by_key(|tile| tile.rows % 2);
+        }
         if m <= MOST_DECODING_ROWS && decoded_sources(product) > 1 {
             // Each vector of columns also holds its word and its scale.
             tiles.sort_by_key(|tile| {

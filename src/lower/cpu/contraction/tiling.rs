@@ -64,6 +64,10 @@ impl Tiling {
         }
     }
 
+    pub fn packs_both(&self) -> bool {
+        self.rows.source != Source::InPlace && self.columns.source != Source::InPlace
+    }
+
     pub fn strips_per_task(&self) -> i64 {
         self.task_rows / self.tile_rows
     }
