@@ -4,7 +4,7 @@ use super::pass::{NextPass, Pass};
 use super::pipeline::pipeline;
 use super::{Evaluator, remove_dead_code, support};
 use crate::error::Internal;
-use crate::hlo::{self, HloStage, InModule, Module, Op};
+use crate::hlo::{self, Detail, HloStage, InModule, Module, Op};
 use crate::machine::Machine;
 use crate::options::{Flags, suggestion};
 use anyhow::{Result, bail, ensure};
@@ -34,7 +34,7 @@ fn run(pass: &Pass, modules: &mut [Module], stage: HloStage, watch: &dyn Fn(usiz
     (pass.work)(modules)?;
     for module in modules {
         remove_dead_code(module);
-        log::debug!("after {name}:\n{}", hlo::print(module));
+        log::debug!("after {name}:\n{}", hlo::print_with(module, Detail { large_constants: false, ..Detail::ALL }));
         if cfg!(debug_assertions) {
             hlo::verify_stage(module, pass.stage.max(stage))
                 .map_err(|faults| Internal(format!("{name} broke the module: {faults}")))?;

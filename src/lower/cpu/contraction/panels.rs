@@ -2,6 +2,7 @@
 
 use super::Gemm;
 use super::sizes::{TILE_VECTORS, default_tiling};
+use super::tiling::Source;
 use super::winograd::Winograd;
 use crate::hlo::{FusionKind, Operand};
 use crate::lower::Fusion;
@@ -37,7 +38,9 @@ pub fn fusion_cycles(fusion: Fusion) -> f64 {
     }
     let packed = fusion.kind.panels().and_then(|_| along_panels(&Product::of(fusion)));
     let Some(product) = packed else { return cycles(&fusion.lower(None), &fusion.machine) };
-    let (tiling, n) = (default_tiling(&product), product.size(Side::N));
+    let (mut tiling, n) = (default_tiling(&product), product.size(Side::N));
+    // The estimate sees what prefetching costs, and not what it gains. Without panels, decoded weights get none.
+    tiling.prefetches_next_block &= tiling.columns.source == Source::InPlace;
     // The estimate charges every task for the last, narrower panel, which only the tasks at the edge compute.
     let is_overcounted = n % tiling.tile_columns != 0 && tiling.task_columns < n;
     let counted_columns = tiling.task_columns + if is_overcounted { tiling.tile_columns } else { 0 };

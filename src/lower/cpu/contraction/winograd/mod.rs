@@ -28,7 +28,7 @@ use crate::kernel::{Access, BufferId, Builder, Prim};
 use crate::lower::cpu::register_tile::Matrix;
 use crate::lower::cpu::tasks::{Part, Share};
 use crate::lower::element::Elements;
-use crate::lower::{Fusion, Lowered};
+use crate::lower::{Fusion, Lowered, ceil_div};
 use crate::machine::Machine;
 use convolution::Convolution;
 use plan::Plan;
@@ -59,7 +59,7 @@ struct Points {
 impl Points {
     fn new(b: &mut Builder, [blocks, rows, columns]: [i64; 3], make: impl Fn(&mut Builder, i64) -> BufferId) -> Self {
         let line = b.machine.cpu().cache_line_bytes / i64::from(Prim::F32.bytes());
-        let stride = ((rows * columns + line - 1) / line | 1) * line;
+        let stride = (ceil_div(rows * columns, line) | 1) * line;
         Self { buffer: make(b, blocks * GRID_POINTS * stride), columns, stride }
     }
 
