@@ -131,3 +131,18 @@ fn part(b: &mut Builder, value: InstId, has: Option<&Region>, wanted: &Region) -
     }
     b.apply(Op::Slice(wanted.iter().enumerate().map(within).collect()), &[value])
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::import::parse_text;
+
+    /// `driver/tests` compares its results with the interpreter's.
+    #[test]
+    fn dots_shrink_to_the_rows_that_their_slices_need() {
+        let mut module = parse_text(include_str!("../../testdata/hlo/exact/last_row.hlo")).unwrap();
+        narrow_dots(&mut module);
+        let dots = module.entry().insts.iter().filter(|inst| matches!(inst.op, Op::Dot(_)));
+        assert_eq!(Vec::from_iter(dots.map(|inst| &inst.shape.array().dims[..])), [&[3, 6][..], &[2, 3, 12]]);
+    }
+}

@@ -29,6 +29,7 @@ pub fn processors() -> Vec<&'static str> {
             ("x86-64-v2", has!("sse4.2")),
             ("sandybridge", has!("avx")),
             ("x86-64-v3", has!("avx2")),
+            ("alderlake", has!("avxvnni")),
             ("x86-64-v4", has!("avx512vl")),
         ];
         names.extend(levels.into_iter().filter_map(|(name, is_here)| is_here.then_some(name)));

@@ -54,7 +54,7 @@ fn widen_through_f16(x: Term<'_>, ty: ElementType) -> Option<Term<'_>> {
     // The sign is extended over the exponent's top bit, which is then cleared.
     let half = (x.signed_to(Prim::I16) << 7) & !0x4000;
     let number = widen(half, ElementType::F16) * libm::ldexp(1.0, format_of(ElementType::F16).bias - format.bias);
-    Some(number.unless(is_nan, f64::NAN))
+    Some(number.unless(is_nan, (number.sign_bit() | i64::from(f32::NAN.to_bits())).to_float_bits()))
 }
 
 /// Rounds an f32 or f64 to the nearest float of type `ty`.

@@ -1,0 +1,95 @@
+//! The CPU's attention under masks that are known only at run time: its results, and the keys that it leaves unread.
+
+use super::differential::{BASELINE, on_cpu};
+use crate::array::{Array, ArrayShape, ElementType, Scalar, Tolerance};
+use crate::driver::compile;
+use crate::hlo::Module;
+use crate::import::parse_text;
+use crate::interpreter;
+use crate::runtime::{Executable, HostIo};
+use fastrand::Rng;
+
+const KEYS: i64 = 410;
+const WIDTH: i64 = 20;
+
+const SELECTS: &str = "masked = select(mask, scaled, floors)";
+const ADDS: &str = "zeros = f32[ALL] broadcast(zero), dimensions={}  bias = select(mask, zeros, floors)
+    masked = add(scaled, bias)";
+
+/// Two groups of three heads, over a cache in f16. Row `i` is at position `at + i`, and sees `window` keys up to that.
+fn attention(rows: i64, window: i64, floor: f64, masking: &str) -> Module {
+    let text = format!(
+        "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
+        max {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = maximum(a, b) }}
+        ENTRY main {{
+            q = f32[2,3,{rows},{WIDTH}] parameter(0)  k = f16[{KEYS},2,{WIDTH}] parameter(1)
+            v = f16[{KEYS},2,{WIDTH}] parameter(2)  at = s32[] parameter(3)
+            keys = f32[{KEYS},2,{WIDTH}] convert(k)  values = f32[{KEYS},2,{WIDTH}] convert(v)
+            scores = dot(q, keys), lhs_batch_dims={{0}}, rhs_batch_dims={{1}}, lhs_contracting_dims={{3}}, rhs_contracting_dims={{2}}
+            zero = f32[] constant(0)  lowest = f32[] constant(-inf)  floor = f32[] constant({floor:e})  scale = f32[] constant(1.5)
+            scales = f32[ALL] broadcast(scale), dimensions={{}}  scaled = multiply(scores, scales)
+            row = s32[{rows},{KEYS}] iota(), iota_dimension=0  key = s32[{rows},{KEYS}] iota(), iota_dimension=1
+            ats = s32[{rows},{KEYS}] broadcast(at), dimensions={{}}  position = add(ats, row)  age = subtract(position, key)
+            unsigned = u32[{rows},{KEYS}] convert(age)  window = u32[] constant({window})
+            windows = u32[{rows},{KEYS}] broadcast(window), dimensions={{}}  sees = compare(unsigned, windows), direction=LT
+            mask = pred[ALL] broadcast(sees), dimensions={{2,3}}  floors = f32[ALL] broadcast(floor), dimensions={{}}
+            {masking}
+            largest = reduce(masked, lowest), dimensions={{3}}, to_apply=max
+            shift = f32[ALL] broadcast(largest), dimensions={{0,1,2}}  shifted = subtract(masked, shift)
+            powers = exponential(shifted)  sum = reduce(powers, zero), dimensions={{3}}, to_apply=add
+            sums = f32[ALL] broadcast(sum), dimensions={{0,1,2}}  weights = divide(powers, sums)
+            mixed = dot(weights, values), lhs_batch_dims={{0}}, rhs_batch_dims={{1}}, lhs_contracting_dims={{3}}, rhs_contracting_dims={{0}}
+            ROOT r = transpose(mixed), dimensions={{2,0,1,3}}
+        }}"
+    );
+    parse_text(&text.replace("ALL", &format!("2,3,{rows},{KEYS}"))).unwrap_or_else(|faults| panic!("{faults}"))
+}
+
+/// Compares with the interpreter at each position. The compiled code's values are NaN at the keys that `is_unread` gives.
+fn check(module: &Module, positions: &[i64], is_unread: impl Fn(i64, i64) -> bool) {
+    let mut rng = Rng::with_seed(6);
+    let random = |shape: &ArrayShape| {
+        let values = (0..shape.element_count()).map(|_| Scalar::Float(f64::from(rng.f32() * 4.0 - 2.0)));
+        Array::from_values(shape.clone(), values)
+    };
+    let arrays = Vec::from_iter(module.entry().parameter_shapes().take(3).map(|shape| shape.array()).map(random));
+    let artifacts = [on_cpu("native"), on_cpu(BASELINE)]
+        .map(|(name, options, loads)| (name, compile(module.clone(), &options, "model", &|_| {}).unwrap(), loads));
+    for &at in positions {
+        let mut arguments = [&arrays[..], &[Array::scalar(ElementType::S32, Scalar::Int(at.into()))]].concat();
+        let expected = interpreter::run(module, &arguments, &mut HostIo::default()).unwrap();
+        let poisoned =
+            |(value, position)| if is_unread(at, position / (2 * WIDTH)) { Scalar::Float(f64::NAN) } else { value };
+        arguments[2] = Array::from_values(arrays[2].shape().clone(), arrays[2].values().zip(0..).map(poisoned));
+        for (name, artifact, loads) in &artifacts {
+            let run = |load| Executable::load(artifact, load).unwrap().run(&arguments, &mut HostIo::default()).unwrap();
+            let runs = Vec::from_iter(loads.iter().map(run));
+            let mismatch = Tolerance { rtol: 1e-5, atol: 2e-5 }.mismatch(&runs[0][0], &expected[0]);
+            mismatch.inspect(|mismatch| panic!("{name}, at {at}: {mismatch}"));
+            assert!(runs[0] == runs[1], "{name}, at {at}: the results depend on the number of threads");
+        }
+    }
+}
+
+#[test]
+fn a_decoding_step_reads_its_cache_only_near_its_window() {
+    for (floor, masking) in [(f64::NEG_INFINITY, SELECTS), (-1e4, SELECTS), (f32::MIN.into(), ADDS)] {
+        for window in [50, KEYS] {
+            let is_far = |at: i64, key: i64| key > at + 80 || key < at - window - 80;
+            check(&attention(1, window, floor, masking), &[0, 64, 200, KEYS - 1], is_far);
+        }
+    }
+}
+
+#[test]
+fn a_prefill_reads_no_keys_far_past_its_last_row() {
+    check(&attention(13, KEYS, f64::NEG_INFINITY, SELECTS), &[0, 120], |at, key| key > at + 13 + 80);
+}
+
+#[test]
+fn wholly_masked_rows_get_what_the_module_gives_them() {
+    // The first rows come before any key. A finite floor gives them equal weights, and an infinite one NaN.
+    for (floor, masking) in [(f64::NEG_INFINITY, SELECTS), (-1e4, SELECTS), (-1e30, ADDS)] {
+        check(&attention(7, 30, floor, masking), &[-3, KEYS + 26], |_, _| false);
+    }
+}
