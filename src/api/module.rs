@@ -234,7 +234,8 @@ impl CompileOptions {
         self
     }
 
-    /// Keeps f32 throughout f32 dots and convolutions, which on CUDA may otherwise use TF32.
+    /// Makes f32 dots and convolutions plain sums of f32 products. Otherwise CUDA may use TF32, and the CPU Winograd's
+    /// algorithm.
     pub fn highest_precision(mut self) -> Self {
         self.options.matmul_precision = Some(MatmulPrecision::Highest);
         self

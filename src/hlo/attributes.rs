@@ -39,6 +39,11 @@ impl WindowDim {
     pub fn of_size(size: i64) -> Self {
         Self { size, stride: 1, pad_low: 0, pad_high: 0, base_dilation: 1, window_dilation: 1, reversed: false }
     }
+
+    /// Whether it is dense, three wide, and moves one element at a time.
+    pub fn suits_winograd(&self) -> bool {
+        (self.size, self.stride, self.base_dilation, self.window_dilation) == (3, 1, 1, 1)
+    }
 }
 
 named_enum! {

@@ -43,8 +43,8 @@ mod verify;
 
 pub use analysis::*;
 pub use attention::{
-    Attention, Axis, Band, ClearKeys, Condition, Extent, FirstDot, HIDDEN_SCORE, LastDot, NodeId, Source, Sweep, Total,
-    keeps_elements,
+    Attention, Axis, Band, ClearKeys, Condition, Extent, FirstDot, HIDDEN_SCORE, LastDot, NodeId, Source, Statistics,
+    Sweep, Total, keeps_elements,
 };
 pub use attributes::*;
 pub use block_loop::BlockLoop;

@@ -203,6 +203,7 @@ impl Machine {
             costs: &COSTS,
             has_threads: true,
             allows_tf32: false,
+            allows_winograd: true,
         }
     }
 }

@@ -227,6 +227,7 @@ impl Machine {
             costs: &COSTS,
             has_threads: true,
             allows_tf32,
+            allows_winograd: false,
         }
     }
 }

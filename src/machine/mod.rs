@@ -28,6 +28,8 @@ pub struct Machine {
     pub has_threads: bool,
     /// Whether the user lets f32 contractions of the default precision round their factors to TF32.
     pub allows_tf32: bool,
+    /// Whether convolutions that do not ask for the highest precision may take Winograd's algorithm.
+    pub allows_winograd: bool,
 }
 
 /// The back end, with the figures that only its own skeletons read.

@@ -55,10 +55,10 @@ impl EmitKind {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum MatmulPrecision {
-    /// f32 dots on CUDA may use TF32, unless the instruction asks for more
+    /// Unless an instruction asks for more, CUDA may use TF32, and the CPU Winograd's 3x3 convolution
     #[default]
     Default,
-    /// f32 dots use f32 throughout
+    /// f32 dots and convolutions are plain sums of f32 products
     Highest,
 }
 

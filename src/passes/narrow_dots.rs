@@ -1,13 +1,16 @@
 //! Computes only the rows of a dot that a later slice keeps, as when a language model gives the last token's logits.
 //!
 //! A backward sweep finds the box of each value that is needed. Then each value that needs at most half of its elements,
-//! and has a dot behind it that does too, is computed on its box alone. Fusion already does this for all other work.
+//! and has a large dot behind it that does too, is computed on its box alone. Fusion already does this for all other work.
 
 use super::rewrite::rewrite_computation;
 use crate::array::ArrayShape;
 use crate::hlo::indexing::{inverse, other_dims, pick};
-use crate::hlo::{Builder, Computation, Inst, InstId, Module, Op, SliceDim};
+use crate::hlo::{Builder, Computation, Contraction, Inst, InstId, Module, Op, SliceDim};
 use std::ops::Range;
+
+/// A smaller dot would save less than slices of its operands might cost. A guess.
+const LEAST_MULTIPLY_ADDS: i64 = 1 << 20;
 
 /// A range of each dimension.
 type Region = Vec<Range<i64>>;
@@ -66,7 +69,9 @@ fn plans(computation: &Computation) -> Vec<Option<Plan>> {
     }));
     plans.reverse();
     for (id, inst) in computation.iter() {
-        if !matches!(inst.op, Op::Dot(_)) && inst.operands.iter().all(|operand| plans[operand.index()].is_none()) {
+        let is_large =
+            Contraction::of(computation, id).is_some_and(|it| it.sizes().multiply_adds() >= LEAST_MULTIPLY_ADDS);
+        if !is_large && inst.operands.iter().all(|operand| plans[operand.index()].is_none()) {
             plans[id.index()] = None;
         }
     }
@@ -143,6 +148,6 @@ mod tests {
         let mut module = parse_text(include_str!("../../testdata/hlo/exact/last_row.hlo")).unwrap();
         narrow_dots(&mut module);
         let dots = module.entry().insts.iter().filter(|inst| matches!(inst.op, Op::Dot(_)));
-        assert_eq!(Vec::from_iter(dots.map(|inst| &inst.shape.array().dims[..])), [&[3, 6][..], &[2, 3, 12]]);
+        assert_eq!(Vec::from_iter(dots.map(|inst| &inst.shape.array().dims[..])), [&[3, 96][..], &[2, 3, 12]]);
     }
 }

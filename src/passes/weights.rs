@@ -3,7 +3,7 @@
 //! An artifact stores each weight in one form, whichever of its programs read it. So `fold-weights` and `prepack` see
 //! all the modules together, and each may add only an [`Allowance`] to the size of the weights.
 
-use crate::array::Array;
+use crate::array::{Array, ArrayShape, ElementType};
 use crate::hlo::{Inst, InstId, Module, Op, arithmetic_cost};
 use rustc_hash::FxHashSet;
 use std::ops::Index;
@@ -26,9 +26,19 @@ pub fn is_weight_array(array: &Array) -> bool {
     array.element_count() > MOST_SMALL_ELEMENTS
 }
 
-/// Whether an instruction converts to a type with more bytes.
+/// How many elements of a weight `prepack` puts in one `u32`.
+pub fn per_word(ty: ElementType) -> i64 {
+    if ty.bits() <= 4 && ty != ElementType::Pred { (32 / ty.bits()).into() } else { 1 }
+}
+
+/// What a weight takes in an artifact, but for padding.
+pub fn stored_bytes(shape: &ArrayShape) -> usize {
+    if per_word(shape.ty) > 1 { (shape.byte_size() * shape.ty.bits() as usize).div_ceil(8) } else { shape.byte_size() }
+}
+
+/// Whether an instruction converts to a type that takes more space.
 pub fn widens(insts: &impl Index<InstId, Output = Inst>, id: InstId) -> bool {
-    let bytes = |id: InstId| insts[id].shape.array().ty.bytes();
+    let bytes = |id: InstId| stored_bytes(insts[id].shape.array());
     insts[id].op == Op::Convert && bytes(id) > bytes(insts[id].operands[0])
 }
 
@@ -50,16 +60,18 @@ pub fn is_decoded_weight(insts: &impl Index<InstId, Output = Inst>, id: InstId) 
         let Inst { op, operands, shape, .. } = &insts[next];
         let is_step = match op {
             Op::Constant(_) | Op::Iota { .. } | Op::Reshape | Op::Transpose { .. } | Op::Broadcast { .. } => true,
-            Op::Convert | Op::BitcastConvert => true,
+            Op::Slice(_) | Op::Convert | Op::BitcastConvert => true,
             op => op.is_elementwise() && arithmetic_cost(op, shape.array().ty) <= 2,
         };
         if !is_step {
             return false;
         }
-        let count = |id: InstId| insts[id].shape.array().element_count();
-        is_widened |= is_weight(op)
-            && insts[next].shape.array().byte_size() < insts[id].shape.array().byte_size()
-            && MOST_PER_WORD * count(next) >= count(id);
+        if is_weight(op) {
+            let (stored, made) = (shape.array(), insts[id].shape.array());
+            let is_unpacked = stored.element_count() < made.element_count();
+            is_widened |= (stored.ty.bits() < made.ty.bits() || is_unpacked)
+                && MOST_PER_WORD * stored.element_count() >= made.element_count();
+        }
         pending.extend(operands);
     }
     false
@@ -82,7 +94,7 @@ impl Allowance {
         let constants: FxHashSet<&Array> = (computations.flat_map(|computation| &computation.insts))
             .filter_map(|inst| if let Op::Constant(array) = &inst.op { Some(array) } else { None })
             .collect();
-        let bytes: usize = constants.iter().map(|array| array.bytes().len()).sum();
+        let bytes: usize = constants.iter().map(|array| stored_bytes(array.shape())).sum();
         Self((bytes / 100 * percent).max(LEAST_ALLOWED_BYTES))
     }
 

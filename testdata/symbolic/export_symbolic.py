@@ -246,6 +246,20 @@ def large_orders(x: Array) -> Arrays:
     return jnp.argsort(x), jnp.sort(rows)[..., 2], *lax.top_k(x, 3), *lines, *solved
 
 
+@program("b, n")
+def large_images(x: Array) -> Arrays:
+    """Convolutions that are large enough for Winograd's algorithm. A sort needs all of its operand's padding."""
+    kernel, numbers = matrix(288, 32).reshape(3, 3, 32, 32), ("NHWC", "HWIO", "NHWC")
+    height = x.shape[1] // 8 + 4
+    tall = expanded(jnp.take(x, jnp.arange(height), 1), 20 * 32).reshape(-1, height, 20, 32)
+    tall = jnp.where(jnp.arange(height)[:, None, None] < height, tall, 1e9)
+    square = expanded(jnp.take(x, jnp.arange(18), 1), 18 * 32).reshape(-1, 18, 18, 32)
+    tall, square = (
+        lax.conv_general_dilated(it, kernel, (1, 1), "VALID", dimension_numbers=numbers) for it in (tall, square)
+    )
+    return jnp.sort(tall, 1)[:, :, ::6, ::8], square[:, ::3, ::3, ::8]
+
+
 def write(name: str, folder: Path, sizes: list[tuple[int, int]]) -> None:
     function, shapes = PROGRAMS[name]
     types = [np.int32 if shape.startswith("s32:") else np.float32 for shape in shapes]

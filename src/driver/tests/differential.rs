@@ -63,7 +63,7 @@ pub fn compare(module: &Module, flags: &Flags) -> Result<()> {
     compare_on(back_ends(), module, flags)
 }
 
-fn compare_on(back_ends: Vec<BackEnd>, module: &Module, flags: &Flags) -> Result<()> {
+pub fn compare_on(back_ends: Vec<BackEnd>, module: &Module, flags: &Flags) -> Result<()> {
     let mut rng = Rng::with_seed(1);
     let parameters = global_signature(module)?.0.parameters;
     let arguments: Vec<Array> = parameters.iter().map(|parameter| whole_numbers(&parameter.shape, &mut rng)).collect();

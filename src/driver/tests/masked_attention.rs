@@ -16,9 +16,16 @@ const SELECTS: &str = "masked = select(mask, scaled, floors)";
 const ADDS: &str = "zeros = f32[ALL] broadcast(zero), dimensions={}  bias = select(mask, zeros, floors)
     masked = add(scaled, bias)";
 
+const SUBTRACTS: &str = "zeros = f32[ALL] broadcast(zero), dimensions={}  large = negate(floors)
+    penalty = select(mask, zeros, large)  masked = subtract(scaled, penalty)";
+
 /// Two groups of three heads, over a cache in f16. Row `i` is at position `at + i`, and sees `window` keys up to that.
 fn attention(rows: i64, window: i64, floor: f64, masking: &str) -> Module {
-    let text = format!(
+    parsed(&text(rows, window, floor, masking), rows)
+}
+
+fn text(rows: i64, window: i64, floor: f64, masking: &str) -> String {
+    format!(
         "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
         max {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = maximum(a, b) }}
         ENTRY main {{
@@ -41,7 +48,10 @@ fn attention(rows: i64, window: i64, floor: f64, masking: &str) -> Module {
             mixed = dot(weights, values), lhs_batch_dims={{0}}, rhs_batch_dims={{1}}, lhs_contracting_dims={{3}}, rhs_contracting_dims={{0}}
             ROOT r = transpose(mixed), dimensions={{2,0,1,3}}
         }}"
-    );
+    )
+}
+
+fn parsed(text: &str, rows: i64) -> Module {
     parse_text(&text.replace("ALL", &format!("2,3,{rows},{KEYS}"))).unwrap_or_else(|faults| panic!("{faults}"))
 }
 
@@ -73,7 +83,8 @@ fn check(module: &Module, positions: &[i64], is_unread: impl Fn(i64, i64) -> boo
 
 #[test]
 fn a_decoding_step_reads_its_cache_only_near_its_window() {
-    for (floor, masking) in [(f64::NEG_INFINITY, SELECTS), (-1e4, SELECTS), (f32::MIN.into(), ADDS)] {
+    for (floor, masking) in [(f64::NEG_INFINITY, SELECTS), (-1e4, SELECTS), (f32::MIN.into(), ADDS), (-1e9, SUBTRACTS)]
+    {
         for window in [50, KEYS] {
             let is_far = |at: i64, key: i64| key > at + 80 || key < at - window - 80;
             check(&attention(1, window, floor, masking), &[0, 64, 200, KEYS - 1], is_far);
@@ -92,4 +103,30 @@ fn wholly_masked_rows_get_what_the_module_gives_them() {
     for (floor, masking) in [(f64::NEG_INFINITY, SELECTS), (-1e4, SELECTS), (-1e30, ADDS)] {
         check(&attention(7, 30, floor, masking), &[-3, KEYS + 26], |_, _| false);
     }
+}
+
+#[test]
+fn narrow_weights_are_rounded_as_the_module_says() {
+    // Without the roundings, the results would be a hundred times further off than `check` allows.
+    let rounded = |name: &str, value: &str| format!("exact_{name} = {value}  {name} = bf16[ALL] convert(exact_{name})");
+    let steps = [("powers", "exponential(shifted)"), ("weights", "divide(powers, sums)")];
+    for (rows, floor) in [(1, f64::NEG_INFINITY), (7, -1e4)] {
+        let text = steps.iter().fold(text(rows, 90, floor, SELECTS), |text, (name, value)| {
+            let widened =
+                format!("{}  {name} = f32[ALL] convert(narrow_{name})", rounded(&format!("narrow_{name}"), value));
+            text.replace(&format!("{name} = {value}"), &widened)
+        });
+        check(&parsed(&text, rows), &[-3, 200, KEYS - 1], |at, key| at > 0 && key > at + rows + 80);
+    }
+}
+
+#[test]
+fn huge_values_do_not_overflow_before_the_division() {
+    let huge = format!(
+        "wide = f32[{KEYS},2,{WIDTH}] convert(v)  sizes = abs(wide)  huge = f32[] constant(1e38)
+        huges = f32[{KEYS},2,{WIDTH}] broadcast(huge), dimensions={{}}  values = multiply(sizes, huges)"
+    );
+    let text =
+        text(2, KEYS, f64::NEG_INFINITY, SELECTS).replace(&format!("values = f32[{KEYS},2,{WIDTH}] convert(v)"), &huge);
+    check(&parsed(&text, 2), &[300], |_, _| false);
 }

@@ -1,6 +1,7 @@
 //! Whole compilations: every back end against the interpreter, and what the passes make of a few typical modules.
 
 mod attention;
+mod convolutions;
 mod coverage;
 mod devices;
 pub mod differential;
@@ -23,7 +24,6 @@ mod skeletons;
 mod sweeps;
 mod tensor_cores;
 mod threads;
-mod winograd;
 mod xla_quirks;
 
 use crate::hlo::Module;

@@ -90,6 +90,14 @@ fn zero_points_and_a_tied_embedding_share_the_packed_form() {
 }
 
 #[test]
+fn a_step_through_bytes_is_not_folded() {
+    let entry = "x = f32[2,128] parameter(0)  w = u4[128,128] parameter(1)  bytes = s8[128,128] convert(w)
+        eight = s8[] constant(8)  eights = s8[128,128] broadcast(eight), dimensions={}  centred = subtract(bytes, eights)
+        wide = f32[128,128] convert(centred)  ROOT y = dot(x, wide), lhs_contracting_dims={1}, rhs_contracting_dims={0}";
+    check_all(&with_constants(entry, 1), 128 * 144 / 2 + 64);
+}
+
+#[test]
 fn a_table_that_no_dot_reads_is_packed_too() {
     let entry = "x = f32[41,51] parameter(0)  w = s4[41,51] parameter(1)  wide = f32[41,51] convert(w)
         ROOT y = multiply(x, wide)";

@@ -9,7 +9,7 @@ use crate::hlo::{Module, Op};
 use crate::import::{self, ImportOptions, Source};
 use crate::interpreter;
 use crate::machine::Machine;
-use crate::options::{CompileOptions, MatmulPrecision};
+use crate::options::{CompileOptions, MatmulPrecision, Target};
 use crate::runtime::{Executable, HostIo};
 
 /// The arguments and JAX's results, for one choice of sizes.
@@ -61,7 +61,8 @@ fn check_ranges(name: &str, dims: &str, back_ends: Vec<BackEnd>) {
         variants: import::variants(&source, &options).unwrap(),
     };
     for (back_end, options, loads) in back_ends {
-        let options = CompileOptions { matmul_precision: Some(MatmulPrecision::Highest), ..options };
+        let matmul_precision = (options.target == Some(Target::Cuda)).then_some(MatmulPrecision::Highest);
+        let options = CompileOptions { matmul_precision, ..options };
         let artifact = compile_entries(vec![entry()], &options, "model", &|_| {}).unwrap();
         let executables = Vec::from_iter(loads.iter().map(|load| Executable::load(&artifact, load).unwrap()));
         for case in &cases {
@@ -98,6 +99,11 @@ fn tiles_and_blocks_stop_at_the_real_sizes() {
     for name in ["large_encoder", "large_products"] {
         check_ranges(name, "b=2..5 n=20..400", back_ends());
     }
+}
+
+#[test]
+fn convolutions_mix_no_padding_into_real_pixels() {
+    check_ranges("large_images", "b=2..5 n=20..400", vec![on_cpu("native")]);
 }
 
 #[test]

@@ -67,7 +67,11 @@ fn products_are_divided_along_rows_and_columns() {
     check_divided(&product("f32", [101, 70, 203]), 1);
     let convolution = "x = f32[2,19,17,12] parameter(0)  w = f32[3,3,12,70] parameter(1)
         ROOT r = f32[2,19,17,70] convolution(x, w), window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f";
-    check_divided(convolution, 1);
+    // At the default precision this takes Winograd's algorithm, whose sums are not exact.
+    check_divided(&format!("{convolution}, operand_precision={{highest,highest}}"), 1);
+    let depthwise = "x = f32[2,39,17,72] parameter(0)  w = f32[3,3,1,72] parameter(1)
+        ROOT r = convolution(x, w), window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f, feature_group_count=72";
+    check_divided(depthwise, 1);
 }
 
 #[test]

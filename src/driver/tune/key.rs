@@ -3,7 +3,10 @@
 //! Users keep these keys in files. A change to what goes into one needs a new [version](super::results::VERSION).
 
 use crate::hlo::value::AttributeValue;
-use crate::hlo::{self, ComputationId, Dot, FusionSpec, Module, Op, Operands, PadDim, Panels, SliceDim, WindowDim};
+use crate::hlo::{
+    self, Computation, ComputationId, Dot, FusionKind, FusionSpec, Module, Op, Operands, PadDim, Panels, SliceDim,
+    WindowDim,
+};
 use crate::machine::Machine;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -20,7 +23,7 @@ pub struct Key {
 impl Key {
     /// The module's entry is the fusion's body, and its names are empty.
     pub fn of(module: &Module, fusion: &FusionSpec, machine: &Machine) -> Self {
-        let Dot { id, contraction } = Dot::first_in(module.entry()).expect("a contraction");
+        let Dot { id, contraction } = named_dot(module.entry(), &fusion.kind);
         let Operands { lhs, rhs } = contraction.shapes;
         let panels = fusion.kind.panels().map(|Panels { operand, width }| (operand as usize, width));
         let may_round = machine.may_round_to_tf32(contraction.precision());
@@ -34,6 +37,11 @@ impl Key {
             printed: digest(&text),
         }
     }
+}
+
+/// The one that is tiled, or an attention's first.
+pub fn named_dot<'a>(body: &'a Computation, kind: &FusionKind) -> Dot<'a> {
+    if let FusionKind::Attention(_) = kind { Dot::first_in(body) } else { Dot::last_in(body) }.expect("a contraction")
 }
 
 fn digest(text: &str) -> String {

@@ -1,9 +1,9 @@
 //! A fusion that can be scheduled in several ways, as a module of its own with inputs to time it on.
 
-use super::key::Key;
+use super::key::{Key, named_dot};
 use crate::array::{Array, ArrayShape, Scalar, Shape, random_array};
 use crate::hlo::{
-    Alias, Builder, Computation, ComputationId, ContractionFusion, Dot, FusionKind, FusionSpec, Module, Op, Operands,
+    Alias, Builder, Computation, ComputationId, ContractionFusion, FusionKind, FusionSpec, Module, Op, Operands,
     updated_operands,
 };
 use crate::lower::{Fusion, Lowered, Schedule};
@@ -111,7 +111,7 @@ impl Problem {
         if shape.ty.float_format().is_none_or(|format| format.sign_bit() == 0 || shape.ty.bits() < 8) {
             return random_array(&shape, rng);
         }
-        let contraction = Dot::first_in(self.computation()).expect("a contraction").contraction;
+        let contraction = named_dot(self.computation(), &self.fusion.kind).contraction;
         let Operands { lhs, rhs } = contraction.shapes.map(ArrayShape::element_count);
         // Scales and variances, which must not make NaN of everything.
         let is_small = shape.element_count() < lhs.min(rhs).min(contraction.result.element_count());

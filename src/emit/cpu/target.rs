@@ -3,7 +3,7 @@
 use super::extensions::{Extension, Extensions, Family};
 use super::processors;
 use crate::machine::{Machine, VectorUnit};
-use crate::options::{CompileOptions, NOTE};
+use crate::options::{CompileOptions, MatmulPrecision, NOTE};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use inkwell::OptimizationLevel;
 use inkwell::attributes::AttributeLoc;
@@ -70,13 +70,14 @@ impl CpuTarget {
         let features: Vec<_> = options.features.iter().map(|feature| parse_feature(feature)).collect::<Result<_>>()?;
         // Or the object would depend on this machine, although the options seem to say all.
         let cpu = options.cpu.as_deref().or((!features.is_empty()).then_some("generic"));
-        let target = Self::with_features(options.triple.as_deref(), cpu, &features)?;
+        let mut target = Self::with_features(options.triple.as_deref(), cpu, &features)?;
         let used = Vec::from_iter(target.extensions.llvm_features().chain(target.extensions.family.baseline()));
         let unused = features.iter().filter(|(is_added, name)| *is_added && !used.contains(name));
         let unused: Vec<&str> = unused.map(|&(_, name)| name).collect();
         if !unused.is_empty() {
             log::warn!(target: NOTE, "the generated code does not use these features: {}", unused.join(", "));
         }
+        target.machine.allows_winograd = options.matmul_precision.unwrap_or_default() == MatmulPrecision::Default;
         Ok(target)
     }
 

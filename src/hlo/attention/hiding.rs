@@ -5,12 +5,14 @@
 
 use super::matcher::is_usual_float;
 use super::sweep::{NodeId, Source, Sweep};
+use crate::array::ElementType;
 use crate::hlo::{BinaryOp, Op, TernaryOp, splat_value};
 
-/// No hidden score is greater. Masks set -10,000 or less.
+/// No hidden score is greater. A mask that selects sets -10,000 or less.
 pub const HIDDEN_SCORE: f64 = -4096.0;
-/// A score to which a mask is added is taken to be smaller than this.
+/// A score to which a mask is added is taken to be finite, and smaller than this. No f16 mask could outweigh that.
 const GREATEST_SCORE: f64 = (1 << 24) as f64;
+const GREATEST_F16_SCORE: f64 = (1 << 15) as f64;
 /// How far back from the scores we look for masks.
 const MOST_STEPS: u32 = 10;
 
@@ -21,6 +23,7 @@ pub enum Condition {
     Is(NodeId, bool),
     /// A float is at most this.
     AtMost(NodeId, f64),
+    AtLeast(NodeId, f64),
     Both(Box<[Condition; 2]>),
     Either(Box<[Condition; 2]>),
 }
@@ -41,7 +44,7 @@ fn either(one: Option<Condition>, other: Option<Condition>) -> Option<Condition>
 }
 
 impl Sweep<'_> {
-    /// Where a score is sure to be at most [`HIDDEN_SCORE`]. `None` if it has no mask.
+    /// Where the masks make a score at most [`HIDDEN_SCORE`]. `None` if it has no mask.
     pub fn hiding(&self) -> Option<Condition> {
         self.at_most(self.softmax.as_ref()?.sum.term, HIDDEN_SCORE, MOST_STEPS)
     }
@@ -58,6 +61,8 @@ impl Sweep<'_> {
         }
         let (Source::Elementwise(operands), 1..) = (&self.nodes[node].source, steps) else { return None };
         let at_most = |node, bound| self.at_most(node, bound, steps - 1);
+        let is_f16 = self.computation.array(self.nodes[node].id).ty == ElementType::F16;
+        let hiding_bias = bound - if is_f16 { GREATEST_F16_SCORE } else { GREATEST_SCORE };
         match (self.op(node), &operands[..]) {
             (Op::Convert, &[operand]) => at_most(operand, bound),
             (Op::Ternary(TernaryOp::Select), &[mask, x, y]) if !is_of_products(mask) => {
@@ -67,7 +72,12 @@ impl Sweep<'_> {
             (Op::Binary(BinaryOp::Maximum), &[x, y]) => both(at_most(x, bound), at_most(y, bound)),
             (Op::Binary(BinaryOp::Add), &[score, bias] | &[bias, score]) if !is_of_products(bias) => {
                 let stays_hidden = both(at_most(score, 2.0 * bound), at_most(bias, -bound));
-                either(at_most(bias, bound - GREATEST_SCORE), stays_hidden)
+                either(at_most(bias, hiding_bias), stays_hidden)
+            }
+            (Op::Binary(BinaryOp::Subtract), &[_, penalty])
+                if !is_of_products(penalty) && constant(penalty).is_none() =>
+            {
+                Some(Condition::AtLeast(penalty, -hiding_bias))
             }
             (Op::Binary(BinaryOp::Multiply), &[score, scale] | &[scale, score]) if !is_of_products(scale) => {
                 at_most(score, bound / constant(scale).filter(|&scale| scale > 0.0)?)

@@ -23,7 +23,7 @@ mod trace;
 pub use band::Band;
 pub use hiding::{Condition, HIDDEN_SCORE};
 pub use masks::ClearKeys;
-pub use sweep::{Axis, FirstDot, LastDot, NodeId, Source, Sweep, Total, keeps_elements};
+pub use sweep::{Axis, FirstDot, LastDot, NodeId, Source, Statistics, Sweep, Total, keeps_elements};
 
 use super::{BinaryOp, Computation, Dot, InstId, Module, Op};
 use softmax::Softmax;

@@ -18,9 +18,11 @@
 //! *inner* coordinate, which is `i` for a first dot and the column for a last one.
 
 use super::matcher::{Element, Matcher};
+use crate::array::ElementType;
 use crate::hlo::indexing::pick;
 use crate::hlo::{BinaryOp, Computation, Dot, InstId, Module, Op, Operand, Operands};
 use crate::index::{Expr, Var, delinearize};
+use std::collections::BTreeSet;
 
 /// The id of the inner coordinate. The others are numbered from 0.
 pub(super) const INNER: u32 = Var::LANE - 1;
@@ -102,6 +104,8 @@ pub struct LastDot<'a> {
     /// Which operand the values are, and the index of one.
     pub values: Operand,
     pub value_index: Vec<Expr>,
+    /// The index of a weight, in the other operand.
+    pub weight_index: Vec<Expr>,
 }
 
 impl LastDot<'_> {
@@ -195,6 +199,19 @@ impl<'a> Sweep<'a> {
 
     pub fn last_dots(&self) -> impl Iterator<Item = &LastDot<'a>> {
         self.totals.iter().filter_map(|total| total.dot.as_ref())
+    }
+
+    /// Whether a softmax has a narrow float between its scores and its last dot.
+    pub fn rounds_weights(&self) -> bool {
+        let Some(Total { dot: Some(last), term, .. }) = self.totals.first() else { return false };
+        let weights = last.dot.contraction.operands[last.values.other()];
+        let (mut pending, mut seen) = (vec![weights], BTreeSet::from([weights]));
+        while let Some(id) = pending.pop() {
+            let later = self.computation[id].operands.iter().filter(|&&operand| operand > self.nodes[*term].id);
+            pending.extend(later.filter(|&&operand| seen.insert(operand)));
+        }
+        let is_narrow = |ty: ElementType| ty.is_float() && ty.bits() < 32;
+        seen.into_iter().any(|id| self.computation[id].shape.as_array().is_some_and(|shape| is_narrow(shape.ty)))
     }
 
     /// The first dot whose keys are the values of a last dot too, as they are in the gradient.

@@ -100,7 +100,7 @@ fn total_of<'a>(
     let free = Operands::from_fn(|side| if side == values { &columns[..] } else { rows });
     let index = |side| last.operand_index(side, batch, free[side], &keys).index;
     let term = Element { id: last.operands[weights], index: index(weights) };
-    let last_dot = LastDot { dot: dot.clone(), values, value_index: index(values) };
+    let last_dot = LastDot { dot: dot.clone(), values, value_index: index(values), weight_index: index(weights) };
     let result = last.result_index(batch, free.lhs, free.rhs);
     Some((sizes, total(BinaryOp::Add, Some(last_dot), keys, last.depth.clone(), result), term))
 }

@@ -229,7 +229,9 @@ impl Context<'_, '_> {
             let (dim, count) = (spec.input.spatial[axis], domain.bound(&sizes[spec.output.spatial[axis]]));
             spec.window[axis] = self
                 .window_at_bounds(window, [domain.bound(&window.size), domain.most(&window.low), bounds[dim], count]);
-            summed.extend(self.overhangs(window).then_some(dim));
+            // Winograd's algorithm mixes the pixels of neighbouring windows, so garbage must not lie beside a real one.
+            let may_mix = windows.len() == 2 && spec.window[axis].suits_winograd();
+            summed.extend((may_mix || self.overhangs(window)).then_some(dim));
         }
         let sides = [
             self.zeroed(&inputs[0], &summed),

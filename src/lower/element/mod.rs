@@ -54,8 +54,8 @@ pub struct Elements<'a> {
     kept_rows: FxHashMap<(InstId, Vec<Expr>), (BufferId, Value)>,
     /// The lanes whose index is in bounds, where that is not all of them.
     mask: Option<Value>,
-    /// A contraction's element, when a skeleton has it in a tile already.
-    given: Option<(InstId, Value)>,
+    /// The elements that a skeleton has already, such as a contraction's in a tile.
+    given: Vec<(InstId, Value)>,
     /// How many more copies of the code being built unrolling may make.
     unroll_budget: i64,
     reduces_by_rows: bool,
@@ -73,7 +73,7 @@ impl<'a> Elements<'a> {
             known: FxHashMap::default(),
             kept_rows: FxHashMap::default(),
             mask: None,
-            given: None,
+            given: Vec::new(),
             unroll_budget: reduction::MOST_UNROLLED_TERMS,
             reduces_by_rows: false,
         };
@@ -121,11 +121,11 @@ impl<'a> Elements<'a> {
     /// or as the slice that the fusion updates.
     pub fn store_outputs(&mut self, b: &mut Builder, index: &[Expr], dims: &[i64], given: Option<(InstId, Value)>) {
         let (computation, position) = (self.fusion.computation, linearize(index, dims));
-        (self.arguments.position, self.given) = (Some(position.clone()), given);
+        (self.arguments.position, self.given) = (Some(position.clone()), Vec::from_iter(given));
         let root = &computation[computation.root];
         if root.op == Op::DynamicUpdateSlice {
             self.store_update(b, root, index, dims);
-            (self.arguments.position, self.given) = (None, None);
+            (self.arguments.position, self.given) = (None, Vec::new());
             return;
         }
         let mut values = Vec::new();
@@ -133,7 +133,7 @@ impl<'a> Elements<'a> {
             let index = crate::index::reshape(index, dims, &computation[output].shape.arrays()[0].dims);
             values.extend(self.values(b, output, &index));
         }
-        (self.arguments.position, self.given) = (None, None);
+        (self.arguments.position, self.given) = (None, Vec::new());
         // Only now, since an output may be in the memory of an operand.
         for ((&buffer, value), shape) in
             self.arguments.outputs.iter().zip(values).zip(computation.result_shape().arrays())
@@ -146,12 +146,12 @@ impl<'a> Elements<'a> {
         self.values(b, id, index)[0]
     }
 
-    /// A value that is computed from one element of a contraction, which a skeleton has already.
-    pub fn value_given(&mut self, b: &mut Builder, id: InstId, index: &[Expr], given: (InstId, Value)) -> Value {
+    /// A value that is computed from one element each of some instructions, which a skeleton has already.
+    pub fn value_given(&mut self, b: &mut Builder, id: InstId, index: &[Expr], given: &[(InstId, Value)]) -> Value {
         let known = std::mem::take(&mut self.known);
-        self.given = Some(given);
+        self.given = given.to_vec();
         let value = self.value(b, id, index);
-        (self.known, self.given) = (known, None);
+        (self.known, self.given) = (known, Vec::new());
         value
     }
 
@@ -164,7 +164,7 @@ impl<'a> Elements<'a> {
 
     /// One value for each array in the instruction's result.
     fn values(&mut self, b: &mut Builder, id: InstId, index: &[Expr]) -> Vec<Value> {
-        if let Some((_, value)) = self.given.filter(|&(given, _)| given == id) {
+        if let Some(&(_, value)) = self.given.iter().find(|&&(given, _)| given == id) {
             return vec![value];
         }
         if self.mask.is_some() {

@@ -56,11 +56,9 @@ pub fn are_worth_fusing(sweeps: &[Sweep], machine: &Machine) -> bool {
             })
         }
         (Sweeps::Softmax, [sweep]) => {
-            // Narrow weights are rounded as the module says, and may have a dot instruction, if they are stored.
-            let is_f32 =
-                sweep.last_dots().all(|it| it.dot.contraction.shapes[it.values.other()].ty == ElementType::F32);
-            sweep.size(Axis::Keys) >= FEWEST_KEYS
-                && (sweep.hiding().is_some() || is_f32 && sweep.size(Axis::Rows) >= FEWEST_UNMASKED_ROWS)
+            // With no keys to skip, ordinary kernels do better on narrow floats, for which they have dot instructions.
+            let suits_unmasked = || !sweep.rounds_weights() && sweep.size(Axis::Rows) >= FEWEST_UNMASKED_ROWS;
+            sweep.size(Axis::Keys) >= FEWEST_KEYS && (sweep.hiding().is_some() || suits_unmasked())
         }
         (Sweeps::Softmax, _) => false,
     }

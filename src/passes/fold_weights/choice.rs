@@ -6,7 +6,7 @@
 
 use crate::array::Shape;
 use crate::hlo::{Computation, InstId, Op};
-use crate::passes::weights::{Allowance, is_weight};
+use crate::passes::weights::{Allowance, is_weight, stored_bytes};
 use rustc_hash::FxHashSet;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -23,7 +23,7 @@ struct Family {
 
 /// The values to compute when compiling, in order.
 pub fn values_to_fold(work: &Computation, mut allowance: Allowance) -> Vec<InstId> {
-    let bytes = |id: InstId| work.array(id).byte_size();
+    let bytes = |id: InstId| stored_bytes(work.array(id));
     let is_folded = |id: &InstId| !matches!(work[*id].op, Op::Constant(_));
     let (family_of, mut families) = (family_of(work), BTreeMap::<InstId, Family>::new());
     for (id, _) in work.iter().filter(|(_, inst)| is_weight(&inst.op)) {
@@ -74,7 +74,7 @@ fn family_of(work: &Computation) -> Vec<Option<InstId>> {
 
 /// The constants and the values worth folding from which the root's elements are made, in order.
 fn stored_values(work: &Computation, may_fold: impl Fn(InstId) -> bool) -> Vec<InstId> {
-    let bytes = |id: InstId| work.array(id).byte_size();
+    let bytes = |id: InstId| stored_bytes(work.array(id));
     // For each value, the stored values that it is made from: itself, if it is one.
     let mut sources: Vec<Vec<InstId>> = Vec::with_capacity(work.insts.len());
     for (id, inst) in work.iter() {
@@ -86,7 +86,7 @@ fn stored_values(work: &Computation, may_fold: impl Fn(InstId) -> bool) -> Vec<I
             (Op::Constant(_), _) => true,
             // These cost nothing where they are read.
             (Op::Reshape | Op::Broadcast { .. } | Op::Iota { .. }, _) | (_, Shape::Tuple(_) | Shape::Token) => false,
-            (_, Shape::Array(shape)) => may_fold(id) && shape.byte_size() <= all.iter().map(|&id| bytes(id)).sum(),
+            (_, Shape::Array(shape)) => may_fold(id) && stored_bytes(shape) <= all.iter().map(|&id| bytes(id)).sum(),
         };
         sources.push(if is_stored { vec![id] } else { all });
     }

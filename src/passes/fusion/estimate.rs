@@ -7,6 +7,7 @@ use super::role::Role;
 use crate::array::ArrayShape;
 use crate::hlo::{Computation, Contraction, InstId, Op, Tiles, arithmetic_cost, ops};
 use crate::machine::Machine;
+use std::ops::RangeInclusive;
 
 /// What one element of a value takes, back to the values that are likely to be stored.
 #[derive(Clone, Copy, Debug, Default)]
@@ -80,11 +81,13 @@ pub fn estimate_all(computation: &Computation, roles: &[Role], machine: &Machine
 
 /// Whether it slides, gives too much for the cache, and has lines that a tile of a few rows divides.
 fn suits_packing_by_runs(contraction: &Contraction, machine: &Machine) -> bool {
+    /// Those of the register tiles that keep the FMA units busy.
+    const TILE_ROWS: RangeInclusive<i64> = 4..=8;
     let result = contraction.result;
     machine.tiles_of(contraction) == Some(Tiles::Sliding)
         && contraction.batch != [1]
         && result.byte_size() >= machine.costs.uncached_bytes
-        && (4..=8).any(|rows| result.dims[result.rank() - 2] % rows == 0)
+        && TILE_ROWS.into_iter().any(|rows| result.dims[result.rank() - 2] % rows == 0)
 }
 
 impl Estimate {

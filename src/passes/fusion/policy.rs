@@ -349,15 +349,17 @@ fn replaceable_state(body: &Computation) -> Vec<InstId> {
 /// Whether only elementwise work leads from a value to the input of the pointwise convolution of `read`'s kernel, and
 /// that has so few features that one task has them all.
 fn packs_pixels_once(state: &Groups, id: InstId, read: &Read) -> bool {
+    /// Both are guesses: more features take several tasks, and a longer chain is no mere bias and activation.
     const MOST_FEATURES: i64 = 256;
+    const MOST_STEPS: usize = 16;
     let (computation, members) = (state.computation, &state.groups[read.group].members);
     let tiled = Vec::from_iter(members.iter().filter(|id| state.roles[id.index()] == Role::Tiled));
     let Some(it) = tiled.first().filter(|_| tiled.len() == 1).and_then(|&&id| Contraction::of(computation, id)) else {
         return false;
     };
     let reader =
-        |&value: &InstId| members.iter().copied().find(|&member| computation[member].operands.contains(&value));
-    let mut chain =
+        |&value: &InstId| members.iter().rev().copied().find(|&member| computation[member].operands.contains(&value));
+    let chain =
         std::iter::successors(Some(id), |value| reader(value).filter(|&next| computation[next].op.is_elementwise()));
     let is_pointwise = |spec: &ConvSpec| {
         spec.window.iter().all(|&dim| dim == WindowDim::of_size(1))
@@ -368,7 +370,7 @@ fn packs_pixels_once(state: &Groups, id: InstId, read: &Read) -> bool {
         && it.batch == [1]
         && it.sizes().n <= MOST_FEATURES
         && [it.shapes.lhs.ty, it.accumulator()] == [ElementType::F32; 2]
-        && chain.any(|value| value == it.operands.lhs)
+        && chain.take(MOST_STEPS).any(|value| value == it.operands.lhs)
 }
 
 fn is_slice(op: &Op) -> bool {

@@ -9,7 +9,7 @@ use super::layout::Layout;
 use super::uses::{Constant, Use};
 use super::versions::Versions;
 use crate::hlo::{Dot, Module};
-use crate::passes::weights::Allowance;
+use crate::passes::weights::{Allowance, stored_bytes};
 use rustc_hash::FxHashMap;
 
 /// About what one core reads from beyond its own caches. A matrix-vector product waits for that, whatever its tiles.
@@ -79,7 +79,7 @@ fn operand_forms(constants: &[&Constant], modules: &mut [Module], versions: &mut
         upgrades.extend(larger.into_iter().map(|it| (gain_per_byte(it), number, it)));
         chosen.push(best);
     }
-    let all_bytes: usize = constants.iter().map(|constant| constant.array.bytes().len()).sum();
+    let all_bytes: usize = constants.iter().map(|constant| stored_bytes(constant.array.shape())).sum();
     upgrades.sort_by(|a, b| b.0.total_cmp(&a.0));
     for (_, number, upgrade) in upgrades {
         let added_bytes = upgrade.extra_bytes.saturating_sub(chosen[number].extra_bytes);
@@ -95,12 +95,20 @@ fn operand_forms(constants: &[&Constant], modules: &mut [Module], versions: &mut
 fn candidates(constant: &Constant, modules: &mut [Module], versions: &mut [Versions]) -> Vec<Candidate> {
     let Constant { array, uses, is_needed_whole } = constant;
     let (is_alone, plain) = (modules.len() == 1, constant.plain_form());
+    let of_scales = |it: &Use| {
+        let (module, versions) = (&mut modules[it.module], &mut versions[it.module]);
+        let version = versions.reading(module, &it.spec, it.parameter, it.panels.as_ref()?);
+        let body = &module[it.spec.body];
+        let scales = versions.scales(module, &version).into_iter();
+        Some(scales.map(|(parameter, _)| stored_bytes(body.array(body.parameters[parameter]))).sum())
+    };
+    let scale_bytes: usize = uses.iter().find_map(of_scales).unwrap_or(0);
     let mut cycles = |it: &Use, form: &Option<Layout>| {
         let (module, versions) = (&mut modules[it.module], &mut versions[it.module]);
         let spec = form.as_ref().map_or(it.spec.clone(), |form| versions.reading(module, &it.spec, it.parameter, form));
         let estimate = versions.cycles(module, &spec);
         // Anything else, such as a gather, may read little of it.
-        let streamed_bytes = if Dot::last_in(&module[spec.body]).is_some() { array.bytes().len() } else { 0 };
+        let streamed_bytes = if Dot::last_in(&module[spec.body]).is_some() { stored_bytes(array.shape()) } else { 0 };
         it.runs * (estimate.max(streamed_bytes as f64 / STREAMED_BYTES_PER_CYCLE) + TIE_BREAK * estimate)
     };
     let own_form =
@@ -113,10 +121,13 @@ fn candidates(constant: &Constant, modules: &mut [Module], versions: &mut [Versi
         Some(layout) => layout.packed_shape(array.shape().ty).byte_size(),
         None => array.bytes().len(),
     };
+    // Scales are padded as their operand is.
+    let with_scales = 1.0 + scale_bytes as f64 / bytes(&plain) as f64;
     let candidate = |forms: Forms| {
         let stored = distinct(forms.iter().cloned().chain(is_needed_whole.then_some(None)));
         let one_copy = stored.iter().map(bytes).max().filter(|_| is_alone).unwrap_or(bytes(&plain));
         let extra_bytes = stored.iter().map(bytes).sum::<usize>().saturating_sub(one_copy);
+        let extra_bytes = (extra_bytes as f64 * with_scales) as usize;
         let cycles: Vec<f64> = uses.iter().zip(&forms).map(|(it, form)| cycles(it, form)).collect();
         Candidate { forms, cycles, extra_bytes }
     };

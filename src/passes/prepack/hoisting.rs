@@ -1,11 +1,12 @@
 //! Packs a matrix that every trip of a loop multiplies by once, before the loop, and carries the panels in its state.
 
-use super::layout::{Layout, per_word};
+use super::layout::Layout;
 use super::uses::unreshaped;
 use super::versions::Versions;
 use crate::array::Shape;
 use crate::hlo::{Builder, Computation, FusionSpec, Inst, InstId, Op, invariant_state, state_position};
 use crate::passes::rewrite::rewrite_computation;
+use crate::passes::weights::per_word;
 
 /// With fewer trips, a pass over the matrix to pack it does not pay. It is a guess, as is the next.
 const FEWEST_TRIPS: u64 = 4;

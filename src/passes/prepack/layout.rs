@@ -3,6 +3,7 @@
 use crate::array::{Array, ArrayShape, ElementType, TypeClass, row_major_strides};
 use crate::hlo::indexing::{inverse, pick};
 use crate::hlo::{BinaryOp, Builder, FusionKind, InstId, MatrixDims, Op, Origin, PadDim, Reason};
+use crate::passes::weights::per_word;
 
 /// An operand of sizes `dims` as panels: for each batch and each `width` of its columns, one step of the depth after another.
 ///
@@ -158,11 +159,6 @@ impl Layout {
             }
         }
     }
-}
-
-/// How many elements a word holds.
-pub fn per_word(ty: ElementType) -> i64 {
-    if ty.bits() <= 4 && ty != ElementType::Pred { (32 / ty.bits()).into() } else { 1 }
 }
 
 /// The elements of an array of words, which lie along its second dimension.

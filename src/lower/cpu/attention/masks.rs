@@ -7,7 +7,7 @@ use super::{Block, Chunk, Sizes};
 use crate::array::ElementType::F32;
 use crate::hlo::{Axis, Condition, FusionKind, HIDDEN_SCORE, Sweep};
 use crate::index::Expr;
-use crate::kernel::{Binary, Builder, Predicate, Value};
+use crate::kernel::{Binary, Builder, Predicate, Prim, Value};
 use crate::lower::extent::Extent;
 use crate::lower::{Fusion, ceil_div, math};
 
@@ -35,11 +35,6 @@ impl Masks {
         Self { hiding: sweep.hiding(), band: [firsts, ends], needed_rows, needed_keys }
     }
 
-    /// The first round visits the chunks that are not hidden, and the second the others.
-    pub fn rounds(&self) -> i64 {
-        if self.hiding.is_some() { 2 } else { 1 }
-    }
-
     fn band_of(&self, block: &Block, b: &mut Builder, strip: &Expr) -> [Expr; 2] {
         let strip = b.assume_within(&(&block.first_strip + strip), self.band[0].len() as i64);
         self.band.clone().map(|table| b.look_up(table, &strip))
@@ -55,10 +50,12 @@ impl Masks {
     }
 
     /// The first chunk that any of the block's strips may still visit, and the end of those.
-    pub fn chunks(&self, block: &Block, b: &mut Builder, strips: &Expr) -> [Expr; 2] {
+    pub fn chunks(&self, block: &Block, b: &mut Builder, round: &Expr, strips: &Expr) -> [Expr; 2] {
         let (sizes, none) = (block.sizes, [block.sizes.chunks, 0].map(|chunk| b.index_value(&chunk.into())));
         let hull = b.fold(strips, &none, |b, strip, hull| {
-            let [first, end] = self.band_of(block, b, &strip).map(|chunk| b.index_value(&chunk));
+            let (band, is_first_round) =
+                (self.band_of(block, b, &strip).map(|it| b.index_value(&it)), b.is_within(round, 1));
+            let [first, end] = [0, 1].map(|side| b.select(is_first_round, band[side], none[1 - side]));
             let (is_unsure, grown) = (
                 self.is_unsure(block, b, &strip),
                 [b.binary(Binary::Min, hull[0], first), b.binary(Binary::Max, hull[1], end)],
@@ -70,29 +67,32 @@ impl Masks {
         [hull[0], b.binary(Binary::Min, hull[1], needed)].map(|chunk| b.as_index(chunk, 0, sizes.chunks))
     }
 
+    /// The first round visits the chunks that are not hidden, and the second the others.
     pub fn visits(&self, block: &mut Block, b: &mut Builder, round: &Expr, strip: &Expr, chunk: &Chunk) -> Value {
-        let (rows, [first, end]) = (block.sizes.strip_rows, self.band_of(block, b, strip));
+        let (rows, [first, end], no) = (block.sizes.strip_rows, self.band_of(block, b, strip), b.boolean(false));
         let (has_started, goes_on) = (b.is_less(&(first - 1), &chunk.number), b.is_less(&chunk.number, &end));
-        let has_rows = self.needed_rows.may_need(block.e, b, &((&block.first_strip + strip) * rows), rows);
         let is_in_band = b.and(has_started, goes_on);
-        let may_visit = b.and(is_in_band, has_rows);
-        let Some(hiding) = &self.hiding else { return may_visit };
-        b.branch(may_visit, |b, may_visit| {
-            let no = b.boolean(false);
-            if !may_visit {
-                return vec![no];
-            }
+        let shows_any = self.hiding.as_ref().map_or(is_in_band, |hiding| {
             let keys = &chunk.start + Expr::lane(block.sizes.chunk_keys as u32);
-            let shows_any = b.fold(rows, &[no], |b, row, so_far| {
-                let is_hidden = holds(block, b, hiding, &(strip * rows + row), &keys);
-                let shows = b.not(is_hidden);
-                let shows_any = b.any(shows);
-                vec![b.or(so_far[0], shows_any)]
-            })[0];
-            let (is_first_round, is_unsure) = (b.is_within(round, 1), self.is_unsure(block, b, strip));
-            let in_second_round = b.select(shows_any, no, is_unsure);
-            vec![b.select(is_first_round, shows_any, in_second_round)]
-        })[0]
+            b.branch(is_in_band, |b, is_in_band| {
+                b.fold(if is_in_band { rows } else { 0 }, &[no], |b, row, so_far| {
+                    let is_hidden = holds(block, b, hiding, &(strip * rows + row), &keys);
+                    let shows = b.not(is_hidden);
+                    let shows_any = b.any(shows);
+                    vec![b.or(so_far[0], shows_any)]
+                })
+            })[0]
+        });
+        let is_first_round = b.is_within(round, 1);
+        let visits = b.branch(is_first_round, |b, is_first_round| {
+            if is_first_round {
+                return vec![shows_any];
+            }
+            let is_unsure = self.is_unsure(block, b, strip);
+            vec![b.select(shows_any, no, is_unsure)]
+        });
+        let has_rows = self.needed_rows.may_need(block.e, b, &((&block.first_strip + strip) * rows), rows);
+        b.and(visits[0], has_rows)
     }
 }
 
@@ -108,10 +108,12 @@ fn holds(block: &mut Block, b: &mut Builder, condition: &Condition, row: &Expr, 
             let mask = value(b, node);
             if wanted { mask } else { b.not(mask) }
         }
-        &Condition::AtMost(node, bound) => {
+        &Condition::AtMost(node, bound) | &Condition::AtLeast(node, bound) => {
             let narrow = value(b, node);
             let wide = math::convert(b, sweep.computation.array(sweep.nodes[node].id).ty, F32, narrow);
-            b.compare(Predicate::Le, wide, bound)
+            let bound = b.float(Prim::F32, bound);
+            let [low, high] = if let Condition::AtMost(..) = condition { [wide, bound] } else { [bound, wide] };
+            b.compare(Predicate::Le, low, high)
         }
         Condition::Both(pair) | Condition::Either(pair) => {
             let [one, other] = pair.each_ref().map(|part| holds(block, b, part, row, keys));

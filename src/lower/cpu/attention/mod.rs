@@ -14,9 +14,12 @@
 //!
 //! Hidden keys weigh nothing only beside a far greater score. So a strip with a row that has found none goes round
 //! again, through the chunks that it skipped. A wholly masked row then gets what the module gives it.
+//!
+//! A softmax of narrow floats keeps its products instead, and weighs the values afterwards, as `rounded` describes.
 
 mod masks;
 mod operands;
+mod rounded;
 mod softmax;
 
 use super::register_tile::{Matrix, TileShape};
@@ -56,6 +59,8 @@ struct Sizes {
     depth: i64,
     /// Of the values.
     column_vectors: i64,
+    /// Whether a task keeps the products of all its keys.
+    keeps_products: bool,
 }
 
 impl Sizes {
@@ -68,10 +73,12 @@ impl Sizes {
         let chunk_vectors = choices.into_iter().min_by_key(cost).expect("a choice");
         let strips = ceil_div(rows, MOST_STRIP_ROWS);
         let strip_rows = ceil_div(rows, strips);
+        let keeping_rows = rounded::rows_that_fit(sweep);
         Self {
             lanes,
             strip_rows,
-            task_strips: strips.min(MOST_TASK_ROWS / strip_rows),
+            task_strips: strips.min(keeping_rows.unwrap_or(i64::MAX).min(MOST_TASK_ROWS) / strip_rows),
+            keeps_products: keeping_rows.is_some(),
             chunk_vectors,
             chunk_keys: keys.min(chunk_vectors * lanes),
             chunks: ceil_div(vectors, chunk_vectors),
@@ -112,8 +119,10 @@ struct Block<'a, 'f> {
     keys: Matrix,
     /// The chunk's keys × columns.
     values: Matrix,
-    /// A strip's rows × the chunk's keys: their products, and then their weights.
+    /// The products, and then the weights, of a strip and a chunk; or if they are kept, of all.
     scores: Matrix,
+    /// If the products are kept, a byte for each strip and chunk that says whether it has them.
+    visited: Matrix,
     /// For each row, what is taken from its scores before their exponential.
     offsets: Matrix,
     /// For each row, the weighted values so far, and then a vector whose lanes add up to the sum of the weights.
@@ -156,7 +165,12 @@ pub fn attention<'f>(fusion: Fusion<'f>, sweep: &Sweep<'f>) -> Lowered {
             queries: Matrix::local(b, Prim::F32, task_rows, sizes.depth),
             keys: Matrix::local(b, Prim::F32, sizes.depth, keys),
             values: Matrix::local(b, Prim::F32, keys, columns),
-            scores: Matrix::local(b, Prim::F32, sizes.strip_rows, keys),
+            scores: match sizes.keeps_products {
+                // One vector more, or the rows could all meet in one set of the cache.
+                true => Matrix::local(b, Prim::F32, task_rows, sizes.chunks * keys + sizes.lanes),
+                false => Matrix::local(b, Prim::F32, sizes.strip_rows, keys),
+            },
+            visited: Matrix::local(b, Prim::I8, sizes.task_strips, if sizes.keeps_products { sizes.chunks } else { 0 }),
             offsets: Matrix::local(b, Prim::F32, task_rows, 1),
             totals: Matrix::local(b, total_prim, task_rows, columns + sizes.lanes),
         };
@@ -173,50 +187,95 @@ impl Block<'_, '_> {
             self.pack_query(b, &row);
             self.start_row(b, &row);
         });
-        b.repeat(masks.rounds(), |b, round| {
-            let [first, end] = masks.chunks(self, b, strips);
-            b.for_range(&first, &end, |b, number| {
-                let number = b.assume_within(&number, sizes.chunks);
-                let start = overlapping_start(b, &number, sizes.chunk_keys, self.sweep.size(Axis::Keys));
-                let repeated = match self.sweep.size(Axis::Keys) % sizes.chunk_keys {
-                    0 => 0.into(),
-                    _ => b.assume_within(&(&number * sizes.chunk_keys - &start), sizes.chunk_keys),
-                };
-                let (chunk, not_yet) = (Chunk { number, start, repeated }, b.boolean(true));
-                b.fold(strips, &[not_yet], |b, strip, is_unpacked| {
-                    let visits = masks.visits(self, b, &round, &strip, &chunk);
-                    b.branch(visits, |b, visits| {
-                        vec![if visits { self.visit(b, &strip, &chunk, is_unpacked[0]) } else { is_unpacked[0] }]
-                    })
-                });
-            });
+        if sizes.keeps_products {
+            self.forget_visits(b, strips);
+        }
+        b.repeat(2, |b, round| {
+            let range = masks.chunks(self, b, &round, strips);
+            let visits = |block: &mut Self, b: &mut Builder, strip: &Expr, chunk: &Chunk| {
+                masks.visits(block, b, &round, strip, chunk)
+            };
+            if sizes.keeps_products {
+                return self.for_visits(b, &range, strips, visits, Self::pack_keys, Self::keep_products);
+            }
+            let pack = |block: &mut Self, b: &mut Builder, chunk: &Chunk| {
+                block.pack_keys(b, chunk);
+                block.pack_values(b, chunk);
+            };
+            self.for_visits(b, &range, strips, visits, pack, Self::add_online);
         });
+        if sizes.keeps_products {
+            self.add_rounded(b, strips);
+        }
         b.repeat(&rows, |b, row| {
             let exists = b.is_less(&(&self.first_strip * sizes.strip_rows + &row), &all_rows.into());
             b.when(exists, |b| self.finish_row(b, &row));
         });
     }
 
-    /// Adds a chunk to a strip's totals. Returns that the chunk is no longer unpacked.
-    fn visit(&mut self, b: &mut Builder, strip: &Expr, chunk: &Chunk, is_unpacked: Value) -> Value {
-        let (sizes, zero) = (self.sizes, &Expr::from(0));
-        let first_row = strip * sizes.strip_rows;
-        // Otherwise LLVM takes the packing for the hottest loop, and spills the tiles' sums to keep its constants.
-        b.when_rare(is_unpacked, |b| self.pack_chunk(b, chunk));
+    fn chunk(&self, b: &mut Builder, number: &Expr) -> Chunk {
+        let (keys, Sizes { chunk_keys, chunks, .. }) = (self.sweep.size(Axis::Keys), self.sizes);
+        let number = b.assume_within(number, chunks);
+        let start = overlapping_start(b, &number, chunk_keys, keys);
+        let repeated = if keys % chunk_keys == 0 {
+            0.into()
+        } else {
+            b.assume_within(&(&number * chunk_keys - &start), chunk_keys)
+        };
+        Chunk { number, start, repeated }
+    }
+
+    /// Calls `visit` for each chunk in `range` and each strip that `visits` it, and `pack` before a chunk's first.
+    fn for_visits(
+        &mut self,
+        b: &mut Builder,
+        [first, end]: &[Expr; 2],
+        strips: &Expr,
+        visits: impl Fn(&mut Self, &mut Builder, &Expr, &Chunk) -> Value,
+        pack: impl Fn(&mut Self, &mut Builder, &Chunk),
+        visit: impl Fn(&mut Self, &mut Builder, &Expr, &Chunk),
+    ) {
+        b.for_range(first, end, |b, number| {
+            let (chunk, not_yet) = (self.chunk(b, &number), b.boolean(true));
+            b.fold(strips, &[not_yet], |b, strip, is_unpacked| {
+                let visits = visits(self, b, &strip, &chunk);
+                b.branch(visits, |b, visits| {
+                    if !visits {
+                        return is_unpacked.to_vec();
+                    }
+                    // Otherwise LLVM takes the packing for the hottest loop, and spills a tile's sums for its constants.
+                    b.when_rare(is_unpacked[0], |b| pack(self, b, &chunk));
+                    visit(self, b, &strip, &chunk);
+                    vec![b.boolean(false)]
+                })
+            });
+        });
+    }
+
+    /// The part of `scores` for a strip and a chunk.
+    fn scores_of(&self, strip: &Expr, chunk: &Chunk) -> Matrix {
+        let Sizes { keeps_products, strip_rows, chunk_vectors, lanes, .. } = self.sizes;
+        let (row, column) = (strip * strip_rows, &chunk.number * (chunk_vectors * lanes));
+        if keeps_products { self.scores.from(&row, &column) } else { self.scores.clone() }
+    }
+
+    fn multiply_keys(&self, b: &mut Builder, strip: &Expr, chunk: &Chunk) {
+        let (sizes, zero, replaces) = (self.sizes, &Expr::from(0), b.boolean(true));
         self.for_tiles(b, sizes.chunk_vectors, |b, tile, column| {
-            let operands = [&self.queries.from(&first_row, zero), &self.keys.from(zero, column)];
+            let operands = [&self.queries.from(&(strip * sizes.strip_rows), zero), &self.keys.from(zero, column)];
             let products = tile.multiply(b, operands, &sizes.depth.into(), |_, _| {});
-            let replaces = b.boolean(true);
-            tile.add_to(b, &self.scores.from(zero, column), &products, replaces);
+            tile.add_to(b, &self.scores_of(strip, chunk).from(zero, column), &products, replaces);
         });
-        b.repeat(sizes.strip_rows, |b, row| self.weigh(b, &first_row, &row, chunk));
+    }
+
+    fn multiply_values(&self, b: &mut Builder, strip: &Expr, chunk: &Chunk) {
+        let (sizes, replaces) = (self.sizes, b.boolean(false));
+        let weights = self.scores_of(strip, chunk).from(&0.into(), &chunk.repeated);
         self.for_tiles(b, sizes.column_vectors, |b, tile, column| {
-            let operands = [&self.scores.from(zero, &chunk.repeated), &self.values.from(&chunk.repeated, column)];
+            let operands = [&weights, &self.values.from(&chunk.repeated, column)];
             let products = tile.multiply(b, operands, &(Expr::from(sizes.chunk_keys) - &chunk.repeated), |_, _| {});
-            let replaces = b.boolean(false);
-            tile.add_to(b, &self.totals.from(&first_row, column), &products, replaces);
+            tile.add_to(b, &self.totals.from(&(strip * sizes.strip_rows), column), &products, replaces);
         });
-        b.boolean(false)
     }
 
     /// Cuts a strip of so many `vectors` into nearly equal register tiles, and gives `body` each with its first column.

@@ -16,8 +16,8 @@ impl Block<'_, '_> {
         });
     }
 
-    pub(super) fn pack_chunk(&mut self, b: &mut Builder, chunk: &Chunk) {
-        let (sizes, first, last) = (self.sizes, self.first, self.last);
+    pub(super) fn pack_keys(&mut self, b: &mut Builder, chunk: &Chunk) {
+        let (sizes, first) = (self.sizes, self.first);
         let steps = sizes.lanes.min(sizes.depth);
         // The keys are transposed in squares, which are filled up with repeats.
         b.repeat(sizes.chunk_vectors, |b, vector| {
@@ -35,19 +35,20 @@ impl Block<'_, '_> {
                 }
             });
         });
-        b.repeat(sizes.chunk_keys, |b, number| {
-            let key = &chunk.start + &number;
-            // Each key is a short stretch of memory, and the hardware does not see the next chunk's coming.
-            let next = b.index_min(&(&key + sizes.chunk_keys), self.sweep.size(Axis::Keys) - 1);
+        self.prefetch_next_chunk(b, chunk, &first.dot, first.keys, &first.factors[first.keys]);
+    }
+
+    pub(super) fn pack_values(&mut self, b: &mut Builder, chunk: &Chunk) {
+        let last = self.last;
+        b.repeat(self.sizes.chunk_keys, |b, key| {
             for_overlapping_vectors(b, last.width(), |b, columns| {
-                let factors = self.read(b, &last.dot, last.values, &last.value_index, [&key, &columns]);
-                self.values.store(b, &number, &columns, factors);
-                self.prefetch(b, &last.dot, last.values, &last.value_index, [&next, &columns.split_lanes().1]);
-            });
-            for_overlapping_vectors(b, sizes.depth, |b, inner| {
-                self.prefetch(b, &first.dot, first.keys, &first.factors[first.keys], [&next, &inner.split_lanes().1]);
+                let factors =
+                    self.read(b, &last.dot, last.values, &last.value_index, [&(&chunk.start + &key), &columns]);
+                let factors = b.mul(factors, 1.0 / self.headroom());
+                self.values.store(b, &key, &columns, factors);
             });
         });
+        self.prefetch_next_chunk(b, chunk, &last.dot, last.values, &last.value_index);
     }
 
     /// The factors of an operand that spans the keys, at a key and an inner coordinate.
@@ -56,8 +57,18 @@ impl Block<'_, '_> {
         self.e.factor(b, &dot.contraction, operand, &index)
     }
 
-    fn prefetch(&mut self, b: &mut Builder, dot: &Dot, operand: Operand, index: &[Expr], at: [&Expr; 2]) {
-        let index = self.sweep.index_at(index, [&self.batch, &0.into(), at[0]], at[1]);
-        self.e.prefetch(b, |e, b| e.factor(b, &dot.contraction, operand, &index));
+    /// Each key is a short stretch of memory, and the hardware does not see the next chunk's coming.
+    fn prefetch_next_chunk(&mut self, b: &mut Builder, chunk: &Chunk, dot: &Dot, operand: Operand, index: &[Expr]) {
+        let (sizes, keys) = (self.sizes, self.sweep.size(Axis::Keys));
+        let width = if dot.id == self.first.dot.id { sizes.depth } else { self.last.width() };
+        b.repeat(if sizes.chunks > 1 { sizes.chunk_keys } else { 0 }, |b, key| {
+            let key = b.index_min(&(&chunk.start + key + sizes.chunk_keys), keys - 1);
+            self.e.prefetch(b, |e, b| {
+                for inner in (0..width).step_by(sizes.lanes as usize) {
+                    let index = self.sweep.index_at(index, [&self.batch, &0.into(), &key], &inner.into());
+                    e.factor(b, &dot.contraction, operand, &index);
+                }
+            });
+        });
     }
 }

@@ -6,7 +6,7 @@
 
 use super::{Block, Chunk};
 use crate::array::ElementType::F32;
-use crate::hlo::{Op, UnaryOp};
+use crate::hlo::{Axis, InstId, Op, UnaryOp};
 use crate::index::{Expr, linearize, vector_at};
 use crate::kernel::{Builder, Cast, Predicate, Prim, Value};
 use crate::lower::cpu::vectors::for_overlapping_vectors;
@@ -15,6 +15,13 @@ use crate::lower::math;
 
 /// Weights are at most the exponential of this.
 const MARGIN: f64 = 8.0;
+
+/// The scores of one row of a strip, for a chunk's keys.
+pub(super) struct Row<'r> {
+    pub strip: &'r Expr,
+    pub row: &'r Expr,
+    pub chunk: &'r Chunk,
+}
 
 impl Block<'_, '_> {
     pub(super) fn start_row(&self, b: &mut Builder, row: &Expr) {
@@ -25,45 +32,85 @@ impl Block<'_, '_> {
         });
     }
 
-    /// Turns the products of one row of the strip from `first_row` into weights.
-    pub(super) fn weigh(&mut self, b: &mut Builder, first_row: &Expr, row_in_strip: &Expr, chunk: &Chunk) {
-        let (row, lanes) = (&(first_row + row_in_strip), self.sizes.lanes);
-        let scores = self.scores_of(b, row, row_in_strip, chunk);
-        let (largest, offset) = (combine(b, &scores, greater), self.offsets.load(b, row, &0.into()));
-        let limit = b.add(offset, MARGIN);
-        let passes = b.compare(Predicate::Lt, limit, largest);
-        let rises = b.any(passes);
-        let offset =
-            b.rare_branch(rises, |b, rises| vec![if rises { self.raise(b, row, offset, largest) } else { offset }])[0];
+    /// Adds a chunk to a strip's totals.
+    pub(super) fn add_online(&mut self, b: &mut Builder, strip: &Expr, chunk: &Chunk) {
+        self.multiply_keys(b, strip, chunk);
+        b.repeat(self.sizes.strip_rows, |b, row| self.weigh(b, &Row { strip, row: &row, chunk }));
+        self.multiply_values(b, strip, chunk);
+    }
+
+    /// Turns a row's products into weights.
+    fn weigh(&mut self, b: &mut Builder, at: &Row) {
+        let row = &(at.strip * self.sizes.strip_rows + at.row);
+        let (scores, offset) = self.scores_and_offset(b, at, MARGIN);
         // Scores that are all -inf so far must weigh zero, and -inf - -inf is NaN.
         let has_score = b.compare(Predicate::Ne, offset, f64::NEG_INFINITY);
         let offset = b.select(has_score, offset, 0.0);
-        let weights = Vec::from_iter(scores.iter().zip(0..).map(|(&scores, vector)| {
-            let weights = exp_of_difference(b, scores, offset);
-            self.scores.store(b, row_in_strip, &vector_at(&Expr::from(vector), lanes), weights);
-            weights
-        }));
-        let (own, earlier) = (combine(b, &weights, sum), self.totals.load(b, row, &self.sum_columns()));
+        let weights = Vec::from_iter(scores.into_iter().map(|scores| exp_of_difference(b, scores, offset)));
+        self.store_weights(b, at, &weights);
+        self.add_to_sum(b, row, &weights);
+    }
+
+    pub(super) fn store_weights(&self, b: &mut Builder, at: &Row, weights: &[Value]) {
+        for (&weights, vector) in weights.iter().zip(0..) {
+            self.scores_of(at.strip, at.chunk).store(b, at.row, &vector_at(&vector.into(), self.sizes.lanes), weights);
+        }
+    }
+
+    pub(super) fn add_to_sum(&self, b: &mut Builder, row: &Expr, weights: &[Value]) {
+        let (own, earlier) = (combine(b, weights, sum), self.totals.load(b, row, &self.sum_columns()));
         let own = b.cast(Cast::Signed, own, self.total_prim(b));
         let total = b.add(earlier, own);
         self.totals.store(b, row, &self.sum_columns(), total);
     }
 
-    /// A row's scores in whole registers, with -inf for keys that are repeated or padding.
-    fn scores_of(&mut self, b: &mut Builder, row: &Expr, row_in_strip: &Expr, chunk: &Chunk) -> Vec<Value> {
-        let (sizes, node) = (self.sizes, &self.sweep.nodes[self.total.term]);
+    /// The sum of all a row's weights.
+    pub(super) fn sum_of(&self, b: &mut Builder, row: &Expr) -> Value {
+        let sums = self.totals.load(b, row, &self.sum_columns());
+        across_lanes(b, sums, sum)
+    }
+
+    /// A row's scores, and its offset once that is within `margin` of them all.
+    pub(super) fn scores_and_offset(&mut self, b: &mut Builder, at: &Row, margin: f64) -> (Vec<Value>, Value) {
+        let (row, node) = (&(at.strip * self.sizes.strip_rows + at.row), &self.sweep.nodes[self.total.term]);
+        let scores = self.of_products(b, at, (node.id, &node.index), &[], f64::NEG_INFINITY);
+        let (largest, offset) = (combine(b, &scores, greater), self.offsets.load(b, row, &0.into()));
+        let limit = b.add(offset, margin);
+        let passes = b.compare(Predicate::Lt, limit, largest);
+        let rises = b.any(passes);
+        let raise = |b: &mut Builder, rises| vec![if rises { self.raise(b, row, offset, largest) } else { offset }];
+        (scores, b.rare_branch(rises, raise)[0])
+    }
+
+    /// The elements of an instruction that are made from a row's products and the `given` values, in whole registers of
+    /// f32. Keys that are repeated or padding get `fill`.
+    pub(super) fn of_products(
+        &mut self,
+        b: &mut Builder,
+        at: &Row,
+        (id, index): (InstId, &[Expr]),
+        given: &[(InstId, Value)],
+        fill: f64,
+    ) -> Vec<Value> {
+        let (sizes, fill) = (self.sizes, b.float(Prim::F32, fill));
         let in_register = |start: i64| {
             let count = sizes.lanes.min(sizes.chunk_keys - start) as u32;
             let keys = Expr::lane(count) + start;
-            let products = self.scores.load(b, row_in_strip, &keys);
+            let products = self.scores_of(at.strip, at.chunk).load(b, at.row, &keys);
             let products = (self.first.dot.id, round_sum(b, &self.first.dot.contraction, products));
-            let index = self.index(b, &node.index, row, &(&chunk.start + &keys), &0.into());
-            let scores = self.e.value_given(b, node.id, &index, products);
-            let scores = math::convert(b, self.sweep.computation.array(node.id).ty, F32, scores);
-            let (is_new, least) =
-                (b.is_within(&(keys - &chunk.repeated), sizes.chunk_keys), b.float(Prim::F32, f64::NEG_INFINITY));
-            let scores = b.select(is_new, scores, least);
-            b.shuffle(scores, least, (0..sizes.lanes as u32).map(|lane| lane.min(count)))
+            let (row, key) = (at.strip * sizes.strip_rows + at.row, &at.chunk.start + &keys);
+            let index = self.index(b, index, &row, &key, &0.into());
+            let values = self.e.value_given(b, id, &index, &[given, &[products]].concat());
+            let values = math::convert(b, self.sweep.computation.array(id).ty, F32, values);
+            // Only the last chunk repeats keys.
+            let most_repeated = sizes.chunks * sizes.chunk_keys - self.sweep.size(Axis::Keys);
+            let is_new = match start < most_repeated {
+                true => b.is_within(&(keys - &at.chunk.repeated), sizes.chunk_keys),
+                false => b.boolean(true),
+            };
+            let values = b.select(is_new, values, fill);
+            let values = b.splat(values, count);
+            b.shuffle(values, fill, (0..sizes.lanes as u32).map(|lane| lane.min(count)))
         };
         (0..sizes.chunk_keys).step_by(sizes.lanes as usize).map(in_register).collect()
     }
@@ -72,6 +119,9 @@ impl Block<'_, '_> {
     fn raise(&self, b: &mut Builder, row: &Expr, offset: Value, largest: Value) -> Value {
         let raised = across_lanes(b, largest, greater);
         self.offsets.store(b, row, &0.into(), raised);
+        if self.sizes.keeps_products {
+            return raised;
+        }
         // Before a row's first score, there is nothing to scale.
         let has_totals = b.compare(Predicate::Ne, offset, f64::NEG_INFINITY);
         b.when(has_totals, |b| {
@@ -90,18 +140,26 @@ impl Block<'_, '_> {
     /// A row of -inf alone has no weights, and gives NaN as it does in the module.
     pub(super) fn finish_row(&mut self, b: &mut Builder, row: &Expr) {
         let (total, output) = (self.total, self.sweep.computation.array(self.total.output));
-        let (sums, one) = (self.totals.load(b, row, &self.sum_columns()), b.float(self.total_prim(b), 1.0));
-        let sum = across_lanes(b, sums, sum);
-        let scale = b.div(one, sum);
+        let mut scale = b.float(self.total_prim(b), self.headroom());
+        if !self.sizes.keeps_products {
+            let sum = self.sum_of(b, row);
+            scale = b.div(scale, sum);
+        }
         for_overlapping_vectors(b, self.last.width(), |b, columns| {
             let totals = self.totals.load(b, row, &columns);
             let results = b.mul(totals, scale);
             let results = b.cast(Cast::Signed, results, Prim::F32);
             let results = round_sum(b, &self.last.dot.contraction, results);
             let index = self.index(b, &total.output_index, row, &0.into(), &columns);
-            let value = self.e.value_given(b, total.output, &index, (total.id, results));
+            let value = self.e.value_given(b, total.output, &index, &[(total.id, results)]);
             store(b, self.e.output(0), output.ty, &linearize(&index, &output.dims), value);
         });
+    }
+
+    /// A power of two that no sum of weights reaches. Values are packed over it, so that their totals cannot overflow.
+    pub(super) fn headroom(&self) -> f64 {
+        let most = self.sweep.size(Axis::Keys) as f64 * MARGIN.exp();
+        if self.sizes.keeps_products { 1.0 } else { (most as u64).next_power_of_two() as f64 }
     }
 
     fn sum_columns(&self) -> Expr {

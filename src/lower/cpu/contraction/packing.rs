@@ -108,7 +108,7 @@ impl Gemm<'_, '_> {
             let channels = [&block.inner.start + &inner];
             for (sum, pixel) in sliding.sums(&mut self.e, b, &line, &start, pixels, &channels).into_iter().zip(0..) {
                 let (index, sum) = ([&line[..], &[&start + pixel], &channels].concat(), round_sum(b, contraction, sum));
-                let factors = self.e.value_given(b, operand, &index, (sliding.dot.id, sum));
+                let factors = self.e.value_given(b, operand, &index, &[(sliding.dot.id, sum)]);
                 self.store_packed(b, Side::M, &pixel.into(), KSplit { outer: &0.into(), inner: &inner }, factors);
             }
         });

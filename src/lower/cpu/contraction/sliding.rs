@@ -75,8 +75,8 @@ impl<'a> Sliding<'a> {
         // The inputs that are shuffled for each channel of a group stay in registers too.
         let sharing = if self.spans_groups() && self.channels > 1 { 1 + window.stride } else { 1 };
         let most = (room(vectors) / sharing).clamp(1, MOST_SUMS / vectors).min(width);
-        let cost =
-            |&pixels: &i64| ceil_div(width, pixels) * (2 * (pixels * vectors).max(cpu.sums_to_hide_latency - 1) + 3);
+        // A run with few sums waits on them, and any run first loads its weights.
+        let cost = |&pixels: &i64| ceil_div(width, pixels) * ((pixels * vectors).max(cpu.sums_to_hide_latency - 1) + 2);
         ((1..=most).min_by_key(cost).expect("a pixel"), vectors)
     }
 
@@ -204,25 +204,30 @@ impl<'a> Sliding<'a> {
         let mut uses = Vec::from_iter(uses);
         uses.sort_unstable();
         for (offset, pixel, tap) in uses {
+            let position = start * stride + offset - pad_low;
+            let exists = b.is_within(&position, self.input_width());
             for (number, vector) in features.iter().enumerate() {
-                let input = self.input(e, b, &row, &(start * stride + offset - pad_low), vector);
-                let (weight, sum) =
-                    (self.weight(e, b, &row, tap, vector), &mut sums[pixel as usize * features.len() + number]);
+                // Over padding both are zero, so that an infinite weight adds nothing there either.
+                let factors = [self.input(e, b, &row, &position, vector), self.weight(e, b, &row, tap, vector)];
+                let [input, weight] = factors.map(|factor| b.zero_unless(exists, factor));
+                let sum = &mut sums[pixel as usize * features.len() + number];
                 *sum = b.mul_add(input, weight, *sum);
             }
         }
         sums
     }
 
-    /// What a vector of features reads at a position along the line. That is zero in the padding.
+    fn input_width(&self) -> i64 {
+        self.dot.contraction.shapes.lhs.dims[self.spec.input.spatial[self.axis]]
+    }
+
+    /// What a vector of features reads at a position along the line, or at the nearest that exists.
     fn input(&self, e: &mut Elements, b: &mut Builder, row: &WindowRow, position: &Expr, features: &Expr) -> Value {
         let (contraction, dims, mut index) = (&self.dot.contraction, &self.spec.input, row.input.to_vec());
-        let size = contraction.shapes.lhs.dims[dims.spatial[self.axis]];
-        index[dims.spatial[self.axis]] = b.clamp_index(position, size);
+        index[dims.spatial[self.axis]] = b.clamp_index(position, self.input_width());
         let group = if self.spec.feature_groups > 1 { features.floor_div(contraction.sizes().n) } else { 0.into() };
         index[dims.feature] = if self.spans_groups() { features.clone() } else { group * self.channels + &row.channel };
-        let (value, exists) = (e.factor(b, contraction, Operand::Lhs, &index), b.is_within(position, size));
-        let value = b.zero_unless(exists, value);
+        let value = e.factor(b, contraction, Operand::Lhs, &index);
         let Some(channel) = row.channel.as_constant().filter(|_| self.spans_groups()) else { return value };
         b.shuffle(value, value, (0..features.lanes()).map(|lane| lane - lane % self.channels as u32 + channel as u32))
     }

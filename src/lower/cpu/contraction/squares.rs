@@ -29,7 +29,9 @@ impl Gemm<'_, '_> {
     pub(super) fn square_instruction(&self) -> Option<Instruction> {
         let tiling = self.tiling;
         let suits = tiling.packs_both() && tiling.tile_rows % 2 == 0 && tiling.block_k() >= ROUND;
-        self.product.matrix_instruction().filter(|_| suits)
+        // Squares start from zero, and take K as one run: no limit cuts the inner dimension of grouped factors.
+        let instruction = self.product.matrix_instruction().filter(|_| suits);
+        instruction.inspect(|_| debug_assert!(self.corrections.is_none() && !self.needed_k.inner.has_limits()))
     }
 
     /// Rearranges the packed factors of those rows or columns, if the microkernel takes them as squares.

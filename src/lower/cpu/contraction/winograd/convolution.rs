@@ -21,8 +21,8 @@ pub struct Convolution<'a> {
 }
 
 impl<'a> Convolution<'a> {
-    /// `None` unless the channels are last, and every pixel is real. Padding could hold a huge number, which would
-    /// swamp the rest of its patch.
+    /// `None` unless the channels are last, and all of each image is needed. Otherwise the kernels before may leave
+    /// anything in its padding, and a huge number would swamp the rest of its patch.
     pub fn of(fusion: Fusion<'a>, dot: Dot<'a>, plan: &Plan) -> Option<Self> {
         let (spec, dims) = (dot.contraction.convolution()?, &dot.contraction.result.dims);
         let mut extents = Extent::of_each(dims, &fusion.limits.outputs);
@@ -87,7 +87,9 @@ impl<'a> Convolution<'a> {
         let coordinate = |b: &mut Builder, axis: usize, offset: &Expr| {
             let at = &corner[axis] + offset - self.spec.window[axis].pad_low;
             let size = dims[self.spec.input.spatial[axis]];
-            (b.clamp_index(&at, size), b.is_within(&at, size))
+            // Negative padding crops pixels, which must then not be mixed in.
+            let kept = (size + self.spec.window[axis].pad_high.min(0)).max(0);
+            (b.clamp_index(&at, size), b.is_within(&at, kept))
         };
         b.repeat(POINTS as i64, |b, x| {
             let (column, has_column) = coordinate(b, 1, &x);

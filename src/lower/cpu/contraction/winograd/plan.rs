@@ -10,7 +10,7 @@ use crate::lower::cpu::register_tile::TileShape;
 use crate::lower::cpu::tasks::Grid;
 use crate::lower::cpu::vectors::register_lanes;
 use crate::lower::summation::LONGEST_CHAIN;
-use crate::machine::{Machine, Processor};
+use crate::machine::Machine;
 
 /// With fewer channels on either side, the transforms take more than the products save. A guess.
 const FEWEST_CHANNELS: i64 = 8;
@@ -48,7 +48,6 @@ impl Sizes {
     /// `None` unless the algorithm applies, in some layout.
     fn of(contraction: &Contraction) -> Option<Self> {
         let (spec, result) = (contraction.convolution()?, contraction.result);
-        let is_dense = |dim: &WindowDim| (dim.size, dim.stride, dim.base_dilation, dim.window_dilation) == (3, 1, 1, 1);
         let [down, across] = spec.output.spatial[..] else { return None };
         let sizes = Self {
             images: result.dims[spec.output.batch],
@@ -56,8 +55,9 @@ impl Sizes {
             channels: contraction.shapes.lhs.dims[spec.input.feature],
             features: result.dims[spec.output.feature],
         };
-        let applies = spec.window.iter().all(is_dense)
+        let applies = spec.window.iter().all(WindowDim::suits_winograd)
             && contraction.batch == [1]
+            && contraction.shapes.lhs.ty.is_float()
             && spec.precision != Precision::Highest
             && [result.ty, contraction.accumulator()] == [ElementType::F32; 2]
             && sizes.channels.min(sizes.features) >= FEWEST_CHANNELS
@@ -92,7 +92,7 @@ struct Division {
 impl Plan {
     /// The quickest plan, if it beats the direct convolution.
     pub fn of(contraction: &Contraction, machine: &Machine) -> Option<Self> {
-        let (Processor::Cpu(cpu), sizes) = (&machine.processor, Sizes::of(contraction)?) else { return None };
+        let (sizes, cpu) = (Sizes::of(contraction).filter(|_| machine.allows_winograd)?, machine.cpu());
         let (lanes, threads) = (register_lanes(machine), if machine.has_threads { 2 } else { 1 });
         let steps = contraction.sizes().m * (TAPS * TAPS) as i64 * sizes.channels;
         let direct = (steps * ceil_div(sizes.features, lanes)) as f64 / cpu.fmas_per_cycle;

@@ -294,7 +294,7 @@ impl Rows<'_> {
         e.guarded(b, &[(self.row(row), sweep.size(Axis::Rows)), columns], |e, b, inside| {
             if inside {
                 let results = math::convert(b, F32, sweep.computation.array(total.id).ty, results);
-                let value = e.value_given(b, total.output, &index, (total.id, results));
+                let value = e.value_given(b, total.output, &index, &[(total.id, results)]);
                 element::store(b, e.output(number), sweep.computation.array(total.output).ty, &offset, value);
             }
             Vec::new()

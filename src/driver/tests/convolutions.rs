@@ -1,11 +1,12 @@
-//! Winograd's convolution, against the interpreter's sums in f64.
+//! The CPU's own skeletons for convolutions, Winograd's above all, against the interpreter's sums in f64.
 
-use super::differential::{BASELINE, compare, on_cpu};
+use super::differential::{BASELINE, compare, compare_on, on_cpu};
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::driver::compile;
 use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::interpreter;
+use crate::options::{CompileOptions, MatmulPrecision};
 use crate::runtime::{Executable, HostIo};
 use fastrand::Rng;
 
@@ -92,4 +93,25 @@ fn the_highest_precision_sums_directly() {
     assert!(error.to_string().starts_with("native: result 0"), "{error}");
     let highest = format!("{MANY_PATCHES}, operand_precision={{highest,highest}}");
     compare(&module(&highest, ElementType::F32), &Default::default()).unwrap();
+
+    let (name, options, loads) = on_cpu("native");
+    let by_option = (name, CompileOptions { matmul_precision: Some(MatmulPrecision::Highest), ..options }, loads);
+    compare_on(vec![by_option], &module(MANY_PATCHES, ElementType::F32), &Default::default()).unwrap();
+}
+
+#[test]
+fn pixels_that_negative_padding_crops_reach_nothing() {
+    let cropping = "x = TY[1,26,26,32] parameter(0)  w = TY[3,3,32,32] parameter(1)
+        ROOT y = convolution(x, w), window={size=3x3 pad=0_-2x0_0}, dim_labels=b01f_01io->b01f";
+    let (expected, runs) = results(cropping, |values| values[0][24 * 26 * 32..].fill(1e30));
+    assert!(runs.iter().all(|actual| relative_error(actual, &expected) < 1e-5));
+}
+
+#[test]
+fn an_infinite_weight_of_a_sliding_window_adds_nothing_over_padding() {
+    let depthwise = "x = TY[1,9,21,32] parameter(0)  w = TY[3,3,1,32] parameter(1)
+        ROOT y = convolution(x, w), window={size=3x3 pad=1_1x1_1}, dim_labels=b01f_01io->b01f, feature_group_count=32";
+    let (expected, runs) = results(depthwise, |values| values[1][0] = f64::INFINITY);
+    let are_finite = |numbers: &[f64]| Vec::from_iter(numbers.iter().map(|number| number.is_finite()));
+    assert!(runs.iter().all(|actual| are_finite(actual) == are_finite(&expected)));
 }
