@@ -15,11 +15,13 @@ const FEWEST_CHANNELS: i64 = 8;
 /// For any other, the transposes would cost what the layout gains.
 pub fn worth_changing(computation: &Computation, machine: &Machine) -> FxHashSet<InstId> {
     let is_convolution = |id: InstId| matches!(computation[id].op, Op::Convolution(_));
-    let has_other_layout = |&id: &InstId| {
-        let is_last = |dims: &ConvDims| dims.feature == dims.spatial.len() + 1;
-        matches!(&computation[id].op, Op::Convolution(spec) if !is_last(&spec.input) || !is_last(&spec.output))
+    // Whether a convolution has its images, and its filter, in another layout.
+    let differs = |id: InstId| {
+        let Op::Convolution(spec) = &computation[id].op else { return [false; 2] };
+        let last = spec.window.len() + 1;
+        [[spec.input.feature, spec.output.feature] != [last; 2], spec.kernel.batch != last]
     };
-    let mut chosen = FxHashSet::from_iter(computation.ids().filter(has_other_layout));
+    let mut chosen = FxHashSet::from_iter(computation.ids().filter(|&id| differs(id).contains(&true)));
     if chosen.is_empty() {
         return chosen;
     }
@@ -40,7 +42,7 @@ pub fn worth_changing(computation: &Computation, machine: &Machine) -> FxHashSet
     }
     chosen.retain(|&id| {
         let saves_arithmetic = || Dot::of(computation, id).is_some_and(|dot| suits_winograd(&dot.contraction, machine));
-        follows[id.index()] || precedes[id.index()] || saves_arithmetic()
+        differs(id)[0] && (follows[id.index()] || precedes[id.index()]) || saves_arithmetic()
     });
     chosen
 }

@@ -37,6 +37,10 @@ const MANY_TERMS: f64 = 8192.0;
 const FEWEST_SHARED_BYTES: usize = 64 << 10;
 const MOST_SOURCES: usize = 12;
 
+/// A smaller concatenation, or one of shorter rows, is gathered if it is read transposed.
+const FEWEST_TURNED_BYTES: usize = 64 << 10;
+const SHORTEST_TURNED_ROW: i64 = 8;
+
 /// A smaller part of a loop's state is copied on each trip, if that saves a kernel for a slice of it.
 const FEWEST_REPLACED_BYTES: usize = 8 << 10;
 
@@ -160,6 +164,7 @@ impl<'a> Policy<'a> {
             return require(self.suits_reduction(state, id, read), Reason::ReductionDoesNotFit);
         }
 
+        require(!self.is_joined_then_turned(state, id, reads), Reason::JoinedThenTurned)?;
         let (estimate, kernels) = (&self.estimates[id.index()], by_kernel(reads).count());
         if matches!(reads, [read] if self.can_join(state, id, read)) {
             return Ok(());
@@ -271,6 +276,29 @@ impl<'a> Policy<'a> {
             && self
                 .machine
                 .stores_transposed(self.computation.array(operands[0]), in_sums.map(|read| read.evaluations).sum())
+    }
+
+    /// Whether it is a large concatenation of whole rows, which a kernel reads down its columns. Tiles can be transposed
+    /// only from plain memory.
+    fn is_joined_then_turned(&self, state: &Groups, id: InstId, reads: &[Read]) -> bool {
+        let (Op::Concatenate { dim }, shape) = (&self.computation[id].op, self.computation.array(id)) else {
+            return false;
+        };
+        let variables = |at: &Expr| {
+            let mut all = Vec::new();
+            at.visit_vars(&mut |var| all.push(var.id));
+            all
+        };
+        let is_across_rows = |read: &Read| {
+            let innermost = state.groups[read.group].root_read.index.iter().rev().flat_map(variables).next();
+            let moves = |at: &Expr| innermost.is_some_and(|innermost| variables(at).contains(&innermost));
+            let (along_row, others) = read.index.split_last().expect("a dimension");
+            !read.in_reduction && !moves(along_row) && others.iter().any(moves)
+        };
+        dim + 1 < shape.rank()
+            && shape.dims[shape.rank() - 1] >= SHORTEST_TURNED_ROW
+            && shape.byte_size() >= FEWEST_TURNED_BYTES
+            && reads.iter().any(is_across_rows)
     }
 
     /// Whether it brings a convolution's channels last, as `assign_layouts` arranges.

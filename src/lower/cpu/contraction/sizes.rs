@@ -27,6 +27,8 @@ const LEAST_BLOCK_ROWS: i64 = 24;
 const MOST_DECODING_ROWS: i64 = 24;
 /// Decoding in the microkernel takes the registers of this many more rows.
 const DECODING_ROWS: i64 = 2;
+/// Narrow weights come from memory, so wider panels would gain nothing for their padding.
+const WIDEST_DECODING_VECTORS: i64 = 4;
 
 /// With more rows, fetching the columns is too small a part of the time to pay for prefetching them. A guess.
 const MOST_ROWS_TO_PREFETCH: i64 = 256;
@@ -118,11 +120,12 @@ impl<'a> Tilings<'a> {
             // It takes rows in pairs.
             tiles.sort_by_key(|tile| tile.rows % 2);
         }
-        if m <= MOST_DECODING_ROWS && decoded_sources(product) > 1 {
-            // Each vector of columns also holds its word and its scale.
-            tiles.sort_by_key(|tile| {
-                !TileShape { rows: tile.rows + DECODING_ROWS, ..*tile }.fits(&machine, product.prim())
-            });
+        if let sources @ 1.. = if m <= MOST_DECODING_ROWS { decoded_sources(product) } else { 0 } {
+            // Each vector of scaled columns also holds its word and its scale.
+            let more_rows = if sources > 1 { DECODING_ROWS } else { 0 };
+            let fits =
+                |tile: &TileShape| TileShape { rows: tile.rows + more_rows, ..*tile }.fits(&machine, product.prim());
+            tiles.sort_by_key(|tile| !fits(tile) || !is_skinny && tile.vectors > WIDEST_DECODING_VECTORS);
         }
         Self { product, row_source, column_source, lanes, unrolled_steps, is_skinny, tiles }
     }

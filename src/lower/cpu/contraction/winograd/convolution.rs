@@ -5,11 +5,12 @@ use super::transforms::{self, OUTPUTS, POINTS, TAPS};
 use crate::hlo::{ConvSpec, Dot, Operand};
 use crate::index::{Expr, delinearize};
 use crate::kernel::{Builder, Predicate, Prim, Unary, Value};
-use crate::lower::Fusion;
 use crate::lower::cpu::contraction::span::Span;
 use crate::lower::cpu::register_tile::Matrix;
 use crate::lower::element::Elements;
 use crate::lower::extent::Extent;
+use crate::lower::summation::LONGEST_CHAIN;
+use crate::lower::{Fusion, ceil_div};
 use std::array::from_fn;
 
 pub struct Convolution<'a> {
@@ -41,6 +42,15 @@ impl<'a> Convolution<'a> {
     fn locate(&self, patch: &Expr) -> (Expr, [Expr; 2]) {
         let index = delinearize(patch, &[self.sizes.images, self.sizes.grid[0], self.sizes.grid[1]]);
         (index[0].clone(), from_fn(|axis| &index[1 + axis] * OUTPUTS as i64))
+    }
+
+    /// For a position in the padded input: the nearest coordinate that exists, and whether that is the very one.
+    fn coordinate(&self, b: &mut Builder, axis: usize, position: &Expr) -> (Expr, Value) {
+        let (window, size) =
+            (self.spec.window[axis], self.dot.contraction.shapes.lhs.dims[self.spec.input.spatial[axis]]);
+        // Negative padding crops pixels, which must then not be mixed in.
+        let (at, kept) = (position - window.pad_low, (size + window.pad_high.min(0)).max(0));
+        (b.clamp_index(&at, size), b.is_within(&at, kept))
     }
 
     pub fn weight(&self, e: &mut Elements, b: &mut Builder, tap: [Expr; 2], channel: &Expr, feature: &Expr) -> Value {
@@ -81,16 +91,10 @@ impl<'a> Convolution<'a> {
         channels: &Span,
         to: impl Fn(&Expr) -> Matrix,
     ) {
-        let ((image, corner), dims) = (self.locate(patch), &self.dot.contraction.shapes.lhs.dims);
+        let (image, corner) = self.locate(patch);
         let half = Matrix::local(b, Prim::F32, super::GRID_POINTS, channels.count.high());
-        // The nearest coordinate that exists, and whether it is the one that is wanted.
-        let coordinate = |b: &mut Builder, axis: usize, offset: &Expr| {
-            let at = &corner[axis] + offset - self.spec.window[axis].pad_low;
-            let size = dims[self.spec.input.spatial[axis]];
-            // Negative padding crops pixels, which must then not be mixed in.
-            let kept = (size + self.spec.window[axis].pad_high.min(0)).max(0);
-            (b.clamp_index(&at, size), b.is_within(&at, kept))
-        };
+        let coordinate =
+            |b: &mut Builder, axis: usize, offset: &Expr| self.coordinate(b, axis, &(&corner[axis] + offset));
         b.repeat(POINTS as i64, |b, x| {
             let (column, has_column) = coordinate(b, 1, &x);
             channels.for_vectors(b, self.lanes, |b, vector| {
@@ -144,8 +148,11 @@ impl<'a> Convolution<'a> {
                 let index = |column: Expr| self.spec.output.index(&image, &[row.clone(), column], &feature);
                 let sums = from_fn(|x| half.load(b, &(&y * POINTS as i64 + x as i64), &vector));
                 let pixels = transforms::of_output(b, sums);
-                let pixels =
-                    self.directly_unless_finite(e, b, pixels, |b, x| index(b.index_min(&(&corner[1] + x), width - 1)));
+                let is_spoilt = has_non_finite(b, pixels);
+                let pixels = b.rare_branch(is_spoilt, |b, is_spoilt| match is_spoilt {
+                    true => self.direct_sums(e, b, &image, [&row, &corner[1]], &feature),
+                    false => pixels.to_vec(),
+                });
                 for (value, x) in pixels.into_iter().zip(0..) {
                     let exists = if x <= (width - 1) % OUTPUTS as i64 {
                         b.boolean(true)
@@ -160,30 +167,47 @@ impl<'a> Convolution<'a> {
         });
     }
 
-    /// The transforms spread an infinity or a NaN over its whole patch, and may overflow where the result would not.
-    /// So a row of pixels that shows one is computed again, term by term.
-    fn directly_unless_finite(
+    /// The row of a patch from `pixel` on, term by term. The transforms spread an infinity or a NaN over a whole patch,
+    /// and may overflow where the result would not, so a row that shows one is computed again in this way.
+    fn direct_sums(
         &self,
         e: &mut Elements,
         b: &mut Builder,
-        pixels: [Value; OUTPUTS],
-        index: impl Fn(&mut Builder, &Expr) -> Vec<Expr>,
+        image: &Expr,
+        pixel: [&Expr; 2],
+        features: &Expr,
     ) -> Vec<Value> {
-        let total = pixels.into_iter().reduce(|sum, pixel| b.add(sum, pixel)).expect("a pixel");
-        let (size, infinity) = (b.unary(Unary::Abs, total), b.float(Prim::F32, f64::INFINITY));
-        let is_not_finite = b.compare(Predicate::ULe, infinity, size);
-        let (is_spoilt, lanes) = (b.any(is_not_finite), b.lanes(total));
-        b.rare_branch(is_spoilt, |b, is_spoilt| {
-            if !is_spoilt {
-                return pixels.to_vec();
-            }
-            let direct = Matrix::local(b, Prim::F32, OUTPUTS as i64, lanes.into());
-            b.repeat(OUTPUTS as i64, |b, x| {
-                let index = index(b, &x);
-                let value = e.value(b, self.dot.id, &index);
-                direct.store(b, &x, &Expr::lane(lanes), value);
+        let (zero, channels) = (b.float(Prim::F32, 0.0), self.sizes.channels);
+        let zeros = [b.splat(zero, features.lanes()); OUTPUTS];
+        let blocks = [TAPS as i64, TAPS as i64, ceil_div(channels, LONGEST_CHAIN)];
+        b.fold(blocks.iter().product::<i64>(), &zeros, |b, block, totals| {
+            let [y, x, block] = delinearize(&block, &blocks).try_into().expect("three coordinates");
+            let (row, has_row) = self.coordinate(b, 0, &(pixel[0] + &y));
+            let channels = Span::new(b, block * LONGEST_CHAIN, LONGEST_CHAIN.min(channels), channels);
+            let columns: [_; OUTPUTS] = from_fn(|offset| self.coordinate(b, 1, &(pixel[1] + &x + offset as i64)));
+            let sums = b.fold(&channels.count, &zeros, |b, channel, sums| {
+                let channel = &channels.start + channel;
+                let weight = self.weight(e, b, [y.clone(), x.clone()], &channel, features);
+                let add = |((column, _), &sum): (&(Expr, _), &Value)| {
+                    let index = self.spec.input.index(image, &[row.clone(), column.clone()], &channel);
+                    let input = e.factor(b, &self.dot.contraction, Operand::Lhs, &index);
+                    b.mul_add(input, weight, sum)
+                };
+                columns.iter().zip(sums).map(add).collect()
             });
-            (0..OUTPUTS as i64).map(|x| direct.load(b, &x.into(), &Expr::lane(lanes))).collect()
+            let add = |(number, (_, has_column)): (usize, (_, Value))| {
+                let exists = b.and(has_row, has_column);
+                let sum = b.zero_unless(exists, sums[number]);
+                b.add(totals[number], sum)
+            };
+            columns.into_iter().enumerate().map(add).collect()
         })
     }
+}
+
+fn has_non_finite(b: &mut Builder, pixels: [Value; OUTPUTS]) -> Value {
+    let total = pixels.into_iter().reduce(|sum, pixel| b.add(sum, pixel)).expect("a pixel");
+    let (size, infinity) = (b.unary(Unary::Abs, total), b.float(Prim::F32, f64::INFINITY));
+    let is_not_finite = b.compare(Predicate::ULe, infinity, size);
+    b.any(is_not_finite)
 }

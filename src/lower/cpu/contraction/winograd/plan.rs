@@ -19,6 +19,10 @@ const LEAST_DIRECT_CYCLES: f64 = 100_000.0;
 /// It is taken if its cycles are below this fraction of the direct ones. A guess at the estimate's error.
 const MARGIN: f64 = 0.85;
 
+/// A plan is judged by its time on two threads, times its time on this many to the power of the weight.
+const MANY_THREADS: i64 = 32;
+const MANY_THREADS_WEIGHT: f64 = 0.1;
+
 const MOST_TILE: TileShape = TileShape { rows: 14, vectors: 4 };
 /// The channels that a block may have. With more, half a patch's transform would leave the L1 cache.
 const BLOCK_CHANNELS: [i64; 4] = [16, 32, 64, 128];
@@ -114,7 +118,11 @@ impl Plan {
             let plan = Self { task_strips: ceil_div(plan.strips(), parts[0]), ..plan };
             (cycles + plan.sharing_cycles() / threads as f64, plan)
         });
-        let (cycles, plan) = timed.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        let score = |(cycles, plan): &(f64, Self)| {
+            let on_many = if machine.has_threads { plan.division(machine, MANY_THREADS).cycles } else { 1.0 };
+            cycles * on_many.powf(MANY_THREADS_WEIGHT)
+        };
+        let (_, (cycles, plan)) = timed.map(|it| (score(&it), it)).min_by(|a, b| a.0.total_cmp(&b.0))?;
         (cycles < MARGIN * direct / threads as f64).then_some(plan)
     }
 
