@@ -72,8 +72,10 @@ impl Generator<'_, '_> {
             feature: places[1],
             spatial: places[2..].to_vec(),
         });
-        let spec =
-            ConvSpec { window, input, kernel, output, feature_groups, batch_groups, precision: Precision::Default };
+        // Winograd's sums are not exact.
+        let precision =
+            if window.iter().all(WindowDim::suits_winograd) { Precision::Highest } else { Precision::Default };
+        let spec = ConvSpec { window, input, kernel, output, feature_groups, batch_groups, precision };
         // Whether padding is multiplied is left open.
         let rhs = self.finite(rhs);
         self.contract(Op::Convolution(Box::new(spec)), lhs, rhs);
