@@ -49,6 +49,14 @@ pub fn rearranged_index(inst: &Inst, operand_dims: &[i64], index: &[Expr]) -> Op
     })
 }
 
+/// Whether `index` depends on any coordinate of `other`.
+pub fn mentions(index: &[Expr], other: &Expr) -> bool {
+    let (mut ids, mut is_found) = (Vec::new(), false);
+    other.visit_vars(&mut |var| ids.push(var.id));
+    index.iter().for_each(|at| at.visit_vars(&mut |var| is_found |= ids.contains(&var.id)));
+    is_found
+}
+
 pub fn padded_index(padding: &[PadDim], operand_dims: &[i64], index: &[Expr]) -> GuardedIndex {
     let mut read = GuardedIndex::default();
     for ((at, pad), &size) in index.iter().zip(padding).zip(operand_dims) {

@@ -15,6 +15,7 @@
 mod cpu;
 mod cuda;
 mod element;
+mod empty_row;
 mod extent;
 mod linalg;
 mod math;

@@ -13,6 +13,7 @@ mod expand;
 mod flatten_tuples;
 mod fold_weights;
 mod fusion;
+mod group_heads;
 mod inline_calls;
 mod limit_work;
 mod local_updates;

@@ -59,6 +59,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         combining("reduce-scatter-combiner", ReduceScatter, flags.xla_gpu_reduce_scatter_combine_threshold_bytes),
         needed("lower-collectives", collectives::lower_collectives).with_devices(),
         optional("simplify", simplify::simplify).with_devices(),
+        optional("group-heads", group_heads::group_heads),
         optional("narrow-dots", narrow_dots::narrow_dots),
         optional("split-phases", split_phases::split_phases),
         optional("delay-widening", delay_widening::delay_widening).only_if(evaluator.is_some()),
@@ -68,6 +69,8 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         optional("widen-floats", widen_floats::widen_floats).enabled_by(flags.xla_allow_excess_precision),
         optional("orient-dots", orient_dots::orient_dots),
         optional("merge-dots", |module| merge_dots::merge_dots(module, machine, flags.xla_gpu_dot_merger_threshold_mb)),
+        // So that a reduction that a rule has made can merge with the module's own.
+        optional("share-computations", share_computations::share_computations),
         needed("simplify", simplify::simplify),
         // Before reductions are split, which would hide a long softmax.
         optional("fuse-attention", |module| attention::fuse_attention(module, machine))

@@ -105,19 +105,92 @@ fn wholly_masked_rows_get_what_the_module_gives_them() {
     }
 }
 
+/// Rounds the powers and the weights to bf16.
+fn with_roundings(text: &str) -> String {
+    ["exponential(shifted)", "divide(powers, sums)"].iter().zip(0..).fold(text.into(), |text: String, (value, step)| {
+        let name = text.split(&format!(" = {value}")).next().unwrap().rsplit(' ').next().unwrap();
+        let rounded = format!(
+            "exact{step} = {value}  narrow{step} = bf16[ALL] convert(exact{step})  {name} = f32[ALL] convert(narrow{step})"
+        );
+        text.replace(&format!("{name} = {value}"), &rounded)
+    })
+}
+
 #[test]
 fn narrow_weights_are_rounded_as_the_module_says() {
     // Without the roundings, the results would be a hundred times further off than `check` allows.
-    let rounded = |name: &str, value: &str| format!("exact_{name} = {value}  {name} = bf16[ALL] convert(exact_{name})");
-    let steps = [("powers", "exponential(shifted)"), ("weights", "divide(powers, sums)")];
     for (rows, floor) in [(1, f64::NEG_INFINITY), (7, -1e4)] {
-        let text = steps.iter().fold(text(rows, 90, floor, SELECTS), |text, (name, value)| {
-            let widened =
-                format!("{}  {name} = f32[ALL] convert(narrow_{name})", rounded(&format!("narrow_{name}"), value));
-            text.replace(&format!("{name} = {value}"), &widened)
-        });
+        let text = with_roundings(&text(rows, 90, floor, SELECTS));
         check(&parsed(&text, rows), &[-3, 200, KEYS - 1], |at, key| at > 0 && key > at + rows + 80);
     }
+}
+
+/// As PyTorch does, gives a row of -inf alone zeros for its weights.
+fn with_row_guard(text: &str) -> String {
+    let guard = "are_least = compare(masked, floors), direction=EQ  yes = pred[] constant(true)
+        is_empty = reduce(are_least, yes), dimensions={3}, to_apply=all  empties = pred[ALL] broadcast(is_empty), dimensions={0,1,2}
+        noughts = f32[ALL] broadcast(zero), dimensions={}  shares = divide(powers, sums)  weights = select(empties, noughts, shares)";
+    let all = "all { a = pred[] parameter(0)  b = pred[] parameter(1)  ROOT r = and(a, b) }";
+    format!("{all}  {}", text.replace("weights = divide(powers, sums)", guard))
+}
+
+/// As `jax.nn.softmax(where=...)` does, masks the terms of the sum and the weights too.
+fn with_mask_guard(text: &str) -> String {
+    let terms =
+        "noughts = f32[ALL] broadcast(zero), dimensions={}  terms = select(mask, powers, noughts)  sum = reduce(terms,";
+    let weights = "shares = divide(powers, sums)  weights = select(mask, shares, noughts)";
+    text.replace("sum = reduce(powers,", terms).replace("weights = divide(powers, sums)", weights)
+}
+
+#[test]
+fn a_guarded_softmax_skips_keys_and_gives_zeros_for_masked_rows_alone() {
+    // The scores that are not masked may be NaN, or all -inf.
+    let spoilt = |value: &str| {
+        format!(
+            "bad = f32[] constant({value})  bads = f32[ALL] broadcast(bad), dimensions={{}}
+            spoilt = add(scaled, bads)  masked = select(mask, spoilt, floors)"
+        )
+    };
+    for guarded in [with_row_guard, with_mask_guard] {
+        let plain = guarded(&text(7, 30, f64::NEG_INFINITY, SELECTS));
+        let faulty = ["nan", "-inf"].map(|value| guarded(&text(7, 30, f64::NEG_INFINITY, &spoilt(value))));
+        for text in [with_roundings(&plain), plain] {
+            check(&parsed(&text, 7), &[-3, 200], |at, key| at > 0 && key > at + 7 + 80);
+        }
+        for text in faulty.into_iter().flat_map(|text| [with_roundings(&text), text]) {
+            check(&parsed(&text, 7), &[-3], |_, _| false);
+        }
+    }
+}
+
+#[test]
+fn repeated_and_scaled_heads_are_skipped_too() {
+    let (heads, dot) =
+        (format!("f32[{KEYS},6,{WIDTH}]"), "lhs_batch_dims={0}, rhs_batch_dims={1}, lhs_contracting_dims={2}");
+    let repeated = |name: &str| {
+        format!(
+            "{name}_copies = f32[{KEYS},2,3,{WIDTH}] broadcast({name}), dimensions={{0,1,3}}
+            all_{name} = {heads} reshape({name}_copies)"
+        )
+    };
+    let scores = format!(
+        "{}  {}  factor = f32[] constant(0.3)  factors = {heads} broadcast(factor), dimensions={{}}
+        scaled_keys = multiply(all_keys, factors)  queries = f32[6,2,{WIDTH}] reshape(q)
+        products = dot(queries, scaled_keys), {dot}, rhs_contracting_dims={{2}}  scores = f32[ALL] reshape(products)",
+        repeated("keys"),
+        repeated("values")
+    );
+    let mixed = format!(
+        "by_head = f32[6,2,{KEYS}] reshape(weights)  means = dot(by_head, all_values), {dot}, rhs_contracting_dims={{0}}
+        mixed = f32[2,3,2,{WIDTH}] reshape(means)"
+    );
+    let text = text(2, KEYS, f64::NEG_INFINITY, SELECTS);
+    let lines = text.lines().map(|line| match line.split_whitespace().next() {
+        Some("scores") => &scores,
+        Some("mixed") => &mixed,
+        _ => line,
+    });
+    check(&parsed(&Vec::from_iter(lines).join("\n"), 2), &[100], |at, key| key > at + 80);
 }
 
 #[test]

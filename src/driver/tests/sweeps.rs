@@ -80,7 +80,11 @@ const PADDED: &str = "padding = f32[KEYS] parameter(3)  paddings = f32[RK] broad
     early = compare(key, row), direction=LE  sees = and(early, is_real)";
 
 /// Two heads. `mask` makes `sees` from `row` and `key`, and `masking` applies it with a `floor`.
-fn attention(ty: &str, [rows, keys, head]: [i64; 3], mask: &str, masking: &str, floor: f64, results: &str) -> Module {
+fn attention(ty: &str, sizes: [i64; 3], mask: &str, masking: &str, floor: f64, results: &str) -> Module {
+    parse_text(&text(ty, sizes, mask, masking, floor, results)).unwrap()
+}
+
+fn text(ty: &str, [rows, keys, head]: [i64; 3], mask: &str, masking: &str, floor: f64, results: &str) -> String {
     let text = format!(
         "most {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = maximum(a, b) }}
         sum {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
@@ -101,7 +105,7 @@ fn attention(ty: &str, [rows, keys, head]: [i64; 3], mask: &str, masking: &str, 
             ROOT results = tuple({results})
         }}"
     );
-    parse_text(&text.replace("RK", &format!("{rows},{keys}")).replace("KEYS", &keys.to_string())).unwrap()
+    text.replace("RK", &format!("{rows},{keys}")).replace("KEYS", &keys.to_string())
 }
 
 /// The keys that a sweep visits for the rows from 96 to 112.
@@ -134,6 +138,34 @@ fn only_keys_that_can_have_weight_are_visited() {
                 "{mask} {floor}"
             );
             check(&module, &arguments(&module, 0.25), if ty == "f32" { 2e-3 } else { 1e-2 });
+        }
+    }
+}
+
+#[test]
+fn a_guarded_softmax_is_one_sweep_and_gives_zeros_for_masked_rows() {
+    let of_rows = |text: &str| {
+        let guard =
+            "are_least = compare(masked, floors), direction=EQ  others = not(are_least)  no = pred[] constant(false)
+            has_score = reduce(others, no), dimensions={2}, to_apply=any  is_empty = not(has_score)
+            empties = pred[2,139,150] broadcast(is_empty), dimensions={0,1}
+            ratios = divide(powers, totals)  shares = select(empties, zeros, ratios)";
+        let any = "any { a = pred[] parameter(0)  b = pred[] parameter(1)  ROOT r = or(a, b) }";
+        format!("{any}  {}", text.replace("shares = divide(powers, totals)", guard))
+    };
+    let of_keys = |text: &str| {
+        text.replace("total = reduce(powers,", "terms = select(seen, powers, zeros)  total = reduce(terms,").replace(
+            "shares = divide(powers, totals)",
+            "ratios = divide(powers, totals)  shares = select(seen, ratios, zeros)",
+        )
+    };
+    for guarded in [of_rows, of_keys] {
+        for (results, sweeps) in [("means", 1), ("means, largest, total", 1), ("means, back_again", 2)] {
+            let plain = text("f32", [139, 150, 16], DELAYED, SELECTED, f64::NEG_INFINITY, results);
+            let module = parse_text(&guarded(&plain)).unwrap();
+            let bands = bands(&module);
+            assert_eq!((bands.len(), visited(&bands[0])), (sweeps, 0..48), "{results}");
+            check(&module, &arguments(&module, 0.25), 4e-3);
         }
     }
 }

@@ -9,9 +9,9 @@
 
 use super::band::{Band, Cells};
 use super::interval::Interval;
-use super::matcher::mentions;
 use super::sweep::{Axis, NodeId, Source, Sweep, coordinate};
 use crate::array::{Array, ElementType, row_major_strides};
+use crate::hlo::indexing::mentions;
 use crate::hlo::{BinaryOp, Op};
 use crate::index::{Expr, Var};
 use std::cell::Cell;

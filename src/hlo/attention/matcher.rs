@@ -3,7 +3,7 @@
 //! A match follows one element back through the instructions by its index, so transposes and reshapes do not hide it.
 
 use crate::array::ElementType;
-use crate::hlo::indexing::rearranged_index;
+use crate::hlo::indexing::{mentions, rearranged_index};
 use crate::hlo::{BinaryOp, Computation, Direction, InstId, Module, Op, TernaryOp, UnaryOp, splat_value};
 use crate::index::{Expr, linearize};
 
@@ -20,6 +20,23 @@ pub struct Reduced {
     pub term: Vec<Expr>,
     /// The `size` past which its terms are padding, which it leaves out.
     pub size: Option<InstId>,
+}
+
+/// The steps of a softmax.
+pub struct Steps {
+    pub scores: Element,
+    pub largest: Reduced,
+    pub power: InstId,
+    pub sum: Reduced,
+    /// What keeps a wholly masked row from being NaN, as in PyTorch's attention and `jax.nn.softmax(where=...)`. The
+    /// weights are zero where it fails, which changes no row that has a score above -inf.
+    pub guard: Option<Test>,
+}
+
+/// That a `pred` has a value.
+pub struct Test {
+    pub condition: Element,
+    wanted: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -87,23 +104,60 @@ impl Matcher<'_> {
             };
             // With no keys at all, the sums are 0, and not a softmax's NaN.
             let is_padding = position.index[*dim] == *key && keys.least(dimensions) > 0;
-            (is_padding && splat_value(self.computation, padding.id)?.to_f64() == fill).then_some((real, Some(size.id)))
+            (is_padding && self.is_splat(&padding, fill)).then_some((real, Some(size.id)))
         };
         matched().unwrap_or((term.clone(), None))
     }
 
-    /// The reduction that `total` is, if it combines `term` over all values of the coordinate `key`.
-    fn reduces(&self, op: BinaryOp, total: &Element, term: &Element, key: &Expr) -> Option<Reduced> {
+    /// If an element is selected or else is `fill`: the test that selects it, and what is selected.
+    fn selection(&self, element: &Element, fill: f64) -> Option<(Test, Element)> {
+        let [condition, on_true, on_false] = self.operands_of(Op::Ternary(TernaryOp::Select), element)?;
+        let mut wanted = self.is_splat(&on_false, fill);
+        let selected = if wanted { on_true } else { self.is_splat(&on_true, fill).then_some(on_false)? };
+        let mut condition = self.before_views(condition);
+        while self.computation[condition.id].op == Op::Unary(UnaryOp::Not) {
+            let negated = Element { id: self.computation[condition.id].operands[0], index: condition.index };
+            (condition, wanted) = (self.before_views(negated), !wanted);
+        }
+        Some((Test { condition, wanted }, selected))
+    }
+
+    /// What is selected, if an element is `fill` where a `test` fails.
+    fn selected_by(&self, test: &Test, element: &Element, fill: f64) -> Option<Element> {
+        let (own, selected) = self.selection(element, fill)?;
+        (own.wanted == test.wanted && self.are_same(&own.condition, &test.condition)).then_some(selected)
+    }
+
+    /// Whether a test is that a row's maximum is not -inf.
+    fn tests_for_a_score(&self, Test { condition, wanted }: &Test, largest: &Reduced) -> bool {
+        let inst = &self.computation[condition.id];
+        let operand = |at: usize| Element { id: inst.operands[at], index: condition.index.clone() };
+        let expected = if *wanted { Direction::Ne } else { Direction::Eq };
+        matches!(inst.op, Op::Compare { direction, .. } if direction == expected)
+            && self.have_same_source(&operand(0), &largest.result)
+            && self.is_splat(&operand(1), f64::NEG_INFINITY)
+    }
+
+    fn is_splat(&self, element: &Element, value: f64) -> bool {
+        splat_value(self.computation, element.id).is_some_and(|splat| splat.to_f64() == value)
+    }
+
+    /// The reduction that `total` is, if it combines a term that `is_term` accepts over all of the coordinate `key`.
+    fn reduces(
+        &self,
+        op: BinaryOp,
+        total: &Element,
+        key: &Expr,
+        is_term: impl Fn(&Element) -> bool,
+    ) -> Option<Reduced> {
         let result = self.source(total.clone());
         let (combiner, &[dim]) = self.reduction(result.id)? else { return None };
         let (operand, mut index) = (self.computation[result.id].operands[0], result.index.clone());
         let spans_keys = self.computation.array(operand).dims[dim] == key.high() + 1 && !mentions(&index, key);
         index.insert(dim, key.clone());
         let whole = Element { id: operand, index: index.clone() };
-        let is_term =
-            |(reduced, _): &(Element, _)| self.are_same(&self.source(reduced.clone()), &self.source(term.clone()));
-        let (_, size) =
-            [(whole.clone(), None), self.without_padding(&whole, identity(op), key)].into_iter().find(is_term)?;
+        let terms = [(whole.clone(), None), self.without_padding(&whole, identity(op), key)];
+        let (_, size) = terms.into_iter().find(|(term, _)| is_term(term))?;
         (combiner == op && spans_keys).then_some(Reduced { result, term: index, size })
     }
 
@@ -112,22 +166,35 @@ impl Matcher<'_> {
         one.id == other.id && position(one) == position(other)
     }
 
+    fn have_same_source(&self, one: &Element, other: &Element) -> bool {
+        self.are_same(&self.source(one.clone()), &self.source(other.clone()))
+    }
+
     /// If `power` is `exp(scores - max(scores))` along `key`: the scores, with -inf for any padding, and their maximum.
     pub fn power(&self, power: &Element, key: &Expr) -> Option<(Element, Reduced)> {
         let [exponent] = self.operands_of(Op::Unary(UnaryOp::Exp), power)?;
         let [scores, largest] = self.operands_of(Op::Binary(BinaryOp::Subtract), &exponent)?;
-        let largest = self.reduces(BinaryOp::Maximum, &largest, &scores, key)?;
+        let largest = self.reduces(BinaryOp::Maximum, &largest, key, |term| self.have_same_source(term, &scores))?;
         let padded = Element { id: self.computation[largest.result.id].operands[0], index: largest.term.clone() };
         Some((if largest.size.is_some() { padded } else { scores }, largest))
     }
 
-    /// If `weights` is a softmax along `key`: its scores, and their maximum and the sum of their powers.
-    pub fn softmax(&self, weights: &Element, key: &Expr) -> Option<(Element, [Reduced; 2])> {
+    /// If `weights` is a softmax along `key`, its steps.
+    pub fn softmax(&self, weights: &Element, key: &Expr) -> Option<Steps> {
         let (weights, size) = self.without_padding(weights, 0.0, key);
-        let [power, sum] = self.operands_of(Op::Binary(BinaryOp::Divide), &weights)?;
+        let (guard, quotient) = self.selection(&weights, 0.0).unzip();
+        let [power, sum] = self.operands_of(Op::Binary(BinaryOp::Divide), &quotient.unwrap_or(weights))?;
         let (scores, largest) = self.power(&power, key)?;
-        let sum = self.reduces(BinaryOp::Add, &sum, &power, key)?;
-        ([largest.size, sum.size] == [size; 2]).then_some((scores, [largest, sum]))
+        let mask = guard.as_ref().filter(|guard| !self.tests_for_a_score(guard, &largest));
+        if let Some(mask) = mask {
+            self.selected_by(mask, &self.without_padding(&scores, f64::NEG_INFINITY, key).0, f64::NEG_INFINITY)?;
+        }
+        let sum = self.reduces(BinaryOp::Add, &sum, key, |term| {
+            let unmasked = mask.and_then(|mask| self.selected_by(mask, term, 0.0));
+            self.have_same_source(unmasked.as_ref().unwrap_or(term), &power)
+        })?;
+        let power = self.source(power).id;
+        ([largest.size, sum.size] == [size; 2]).then_some(Steps { scores, largest, power, sum, guard })
     }
 }
 
@@ -137,12 +204,4 @@ fn identity(op: BinaryOp) -> f64 {
 
 pub fn is_usual_float(ty: ElementType) -> bool {
     matches!(ty, ElementType::F32 | ElementType::F16 | ElementType::Bf16)
-}
-
-/// Whether `index` depends on any coordinate of `other`.
-pub fn mentions(index: &[Expr], other: &Expr) -> bool {
-    let (mut ids, mut is_found) = (Vec::new(), false);
-    other.visit_vars(&mut |var| ids.push(var.id));
-    index.iter().for_each(|at| at.visit_vars(&mut |var| is_found |= ids.contains(&var.id)));
-    is_found
 }

@@ -1,7 +1,7 @@
 //! Matches `softmax(scores) · values`, where the scores are a dot of queries and keys and any elementwise work on that.
 
-use super::matcher::{Element, Matcher, mentions};
-use crate::hlo::indexing::pick;
+use super::matcher::{Element, Matcher, Steps};
+use crate::hlo::indexing::{mentions, pick};
 use crate::hlo::{Computation, Dot, InstId, Module, Op, Operand};
 use crate::index::{Expr, Var, linearize};
 
@@ -52,8 +52,8 @@ impl Softmax {
         let matcher = Matcher { module, computation, allows_padding: false };
         let weights =
             Element { id: last.operands.lhs, index: last.operand_index(Operand::Lhs, &batch, &row, &key).index };
-        let (scores, statistics) = matcher.softmax(&weights, &key[0])?;
-        let statistics = statistics.map(|reduction| reduction.result);
+        let Steps { scores, largest, sum, .. } = matcher.softmax(&weights, &key[0]).filter(|it| it.guard.is_none())?;
+        let statistics = [largest.result, sum.result];
         let rows = [&batch[..], &row].concat();
         let product = matcher.product_in(&scores, computation.array(weights.id).element_count())?;
 

@@ -109,6 +109,10 @@ pub struct LastDot<'a> {
 }
 
 impl LastDot<'_> {
+    pub fn weights(&self) -> InstId {
+        self.dot.contraction.operands[self.values.other()]
+    }
+
     /// How many columns the values have.
     pub fn width(&self) -> i64 {
         self.dot.contraction.sizes().free(self.values)
@@ -118,6 +122,8 @@ impl LastDot<'_> {
 pub struct Statistics<'a> {
     pub largest: Total<'a>,
     pub sum: Total<'a>,
+    /// The exponential, if a guard may keep its NaN from the results of a row of -inf alone.
+    pub guarded_power: Option<InstId>,
 }
 
 /// `exp(scores - max(scores))`, where the maximum is along one coordinate.
@@ -204,8 +210,7 @@ impl<'a> Sweep<'a> {
     /// Whether a softmax has a narrow float between its scores and its last dot.
     pub fn rounds_weights(&self) -> bool {
         let Some(Total { dot: Some(last), term, .. }) = self.totals.first() else { return false };
-        let weights = last.dot.contraction.operands[last.values.other()];
-        let (mut pending, mut seen) = (vec![weights], BTreeSet::from([weights]));
+        let (mut pending, mut seen) = (vec![last.weights()], BTreeSet::from([last.weights()]));
         while let Some(id) = pending.pop() {
             let later = self.computation[id].operands.iter().filter(|&&operand| operand > self.nodes[*term].id);
             pending.extend(later.filter(|&&operand| seen.insert(operand)));

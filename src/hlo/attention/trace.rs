@@ -1,8 +1,8 @@
 //! Finds a [`Sweep`], by following a term of each total back to the first dots.
 
-use super::matcher::{Element, Matcher, Reduced, is_usual_float, mentions};
+use super::matcher::{Element, Matcher, Reduced, Steps, is_usual_float};
 use super::sweep::*;
-use crate::hlo::indexing::{assemble_index, other_dims, pick};
+use crate::hlo::indexing::{assemble_index, mentions, other_dims, pick};
 use crate::hlo::{BinaryOp, Computation, Dot, InstId, Module, Op, Operand, Operands, UnaryOp};
 use crate::index::{Expr, delinearize, reshape};
 use rustc_hash::FxHashMap;
@@ -37,14 +37,15 @@ impl<'a> Sweep<'a> {
             powers: Vec::new(),
         };
         let mut tracer = Tracer { matcher, is_of_products, sweep, seen: FxHashMap::default(), visits: 0 };
-        let online = tracer.online_totals(&first, &term);
+        let online = tracer.online_softmax(&first, &term);
         for chain in outputs {
             let total = match &online {
-                Some((scores, totals)) => {
+                Some((scores, statistics)) => {
                     let term = tracer.trace(scores.clone())?;
-                    let [leader, largest, sum] = totals.clone().map(|total| Total { term, ..total });
+                    let totals = [&first, &statistics.largest, &statistics.sum];
+                    let [leader, largest, sum] = totals.map(|total| Total { term, ..total.clone() });
                     let total = [&leader, &largest, &sum].into_iter().find(|total| total.id == chain[0])?.clone();
-                    tracer.sweep.softmax = Some(Statistics { largest, sum });
+                    tracer.sweep.softmax = Some(Statistics { largest, sum, ..*statistics });
                     total
                 }
                 None => {
@@ -146,8 +147,8 @@ struct Tracer<'a, 't> {
 }
 
 impl<'a> Tracer<'a, '_> {
-    /// If a total is a softmax's last dot or its sum: the scores; and that total, the maximum and the sum.
-    fn online_totals(&self, total: &Total<'a>, term: &Element) -> Option<(Element, [Total<'a>; 3])> {
+    /// If a total is a softmax's last dot or its sum: the scores, and their statistics.
+    fn online_softmax(&self, total: &Total<'a>, term: &Element) -> Option<(Element, Statistics<'a>)> {
         let [key] = &Vec::from_iter(self.sweep.coordinates_of(Axis::Keys))[..] else { return None };
         let computation = self.matcher.computation;
         let as_total = |op, Reduced { result: Element { id, index }, term, .. }| Total {
@@ -160,16 +161,18 @@ impl<'a> Tracer<'a, '_> {
             output: id,
             output_index: index,
         };
-        let (scores, largest, sum) = if total.dot.is_some() {
-            let (scores, [largest, sum]) = self.matcher.softmax(term, key)?;
-            (scores, largest, as_total(BinaryOp::Add, sum))
+        let (scores, largest, sum, guarded_power) = if total.dot.is_some() {
+            let Steps { scores, largest, power, sum, guard } = self.matcher.softmax(term, key)?;
+            guard.iter().all(|guard| !(self.is_of_products)(guard.condition.id)).then_some(())?;
+            (scores, largest, as_total(BinaryOp::Add, sum), guard.map(|_| power))
         } else {
             let (power, size) = self.matcher.without_padding(term, 0.0, key);
             let (scores, largest) = self.matcher.power(&power, key)?;
             (total.op == BinaryOp::Add && largest.size == size).then_some(())?;
-            (scores, largest, total.clone())
+            (scores, largest, total.clone(), None)
         };
-        (self.is_of_products)(scores.id).then(|| (scores, [total.clone(), as_total(BinaryOp::Maximum, largest), sum]))
+        let largest = as_total(BinaryOp::Maximum, largest);
+        (self.is_of_products)(scores.id).then_some((scores, Statistics { largest, sum, guarded_power }))
     }
 
     /// An index that depends on every coordinate of a key.

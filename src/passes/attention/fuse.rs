@@ -151,7 +151,7 @@ impl<'p> Planner<'p> {
                 pending.extend(&self.computation[id].operands);
             }
         }
-        let (remade, inputs) = sources(self.computation, outside);
+        let (remade, inputs) = sources(self.computation, outside, self.machine.skeletons.sweeps == Sweeps::Softmax);
         body.extend(remade);
         (body, inputs)
     }

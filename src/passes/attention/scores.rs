@@ -1,6 +1,6 @@
 //! Finds all the arrays of one attention that are as large as its scores, forward and backward.
 
-use crate::hlo::{BinaryOp, Computation, Direction, InstId, Module, Op, keeps_elements};
+use crate::hlo::{BinaryOp, Computation, Direction, InstId, Module, Op, UnaryOp, keeps_elements, splat_value};
 use std::collections::BTreeSet;
 
 /// Bounds the code for each score.
@@ -72,6 +72,8 @@ impl Scores {
             Op::Reduce { dims, .. } if computation[id].operands.len() == 2 => {
                 dims.iter().all(|&dim| computation.array(computation[id].operands[0]).dims[dim] == 1)
             }
+            Op::Compare { .. } => splat_value(computation, computation[id].operands[1]).is_some(),
+            Op::Unary(UnaryOp::Not) => true,
             op => matches!(op, Op::Convert | Op::Broadcast { .. } | Op::Reshape | Op::Transpose { .. }),
         };
         let is_reduction = |id: &InstId| matches!(computation[*id].op, Op::Reduce { .. });

@@ -1,6 +1,6 @@
 //! Which values an attention's kernel makes for itself, and which it is given.
 
-use crate::hlo::{BinaryOp, Computation, Inst, InstId, Op, arithmetic_cost};
+use crate::hlo::{BinaryOp, Computation, Inst, InstId, Op, arithmetic_cost, splat_value};
 use crate::passes::weights::widens;
 use std::collections::BTreeSet;
 
@@ -9,11 +9,12 @@ pub const MOST_STEPS: u32 = 8;
 /// A mask or bias with more elements is made again at some cost, so that it is not stored.
 const MOST_STORED_ELEMENTS: i64 = 8 << 20;
 
-/// What computing `values` takes: the values that are made again, and the inputs of those.
-pub fn sources(computation: &Computation, mut values: Vec<InstId>) -> (BTreeSet<InstId>, Vec<InstId>) {
+/// What computing `values` takes: the values that are made again, and the inputs of those. A kernel that `packs`
+/// its operands scales them for nothing.
+pub fn sources(computation: &Computation, mut values: Vec<InstId>, packs: bool) -> (BTreeSet<InstId>, Vec<InstId>) {
     let (mut remade, mut inputs) = (BTreeSet::new(), BTreeSet::new());
     while let Some(id) = values.pop() {
-        if !is_remade(computation, id) {
+        if !(is_remade(computation, id) || packs && is_scaled_view(computation, id)) {
             inputs.insert(id);
         } else if remade.insert(id) {
             values.extend(&computation[id].operands);
@@ -40,6 +41,14 @@ fn is_widened(computation: &Computation, id: InstId, steps: u32) -> bool {
         }
         _ => widens(computation, id) && !computation[operands[0]].op.is_elementwise(),
     }
+}
+
+/// PyTorch scales the keys as well as the queries, which would otherwise copy a whole cache.
+fn is_scaled_view(computation: &Computation, id: InstId) -> bool {
+    let Inst { op, operands, .. } = &computation[id];
+    *op == Op::Binary(BinaryOp::Multiply)
+        && is_view(&computation[operands[0]].op)
+        && splat_value(computation, operands[1]).is_some()
 }
 
 fn is_view(op: &Op) -> bool {

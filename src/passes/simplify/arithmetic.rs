@@ -2,7 +2,7 @@
 
 use super::{Candidate, Simplifier};
 use crate::array::{ArrayShape, ElementType, Scalar};
-use crate::hlo::{BinaryOp, InstId, Op, TernaryOp};
+use crate::hlo::{BinaryOp, Direction, InstId, Op, TernaryOp};
 
 /// An operation on broadcasts is done once for each element that they repeat.
 pub fn elementwise_before_broadcast(s: &mut Simplifier, new: &Candidate) -> Option<InstId> {
@@ -29,7 +29,12 @@ pub fn elementwise_before_broadcast(s: &mut Simplifier, new: &Candidate) -> Opti
 
 pub fn neutral_operand(s: &mut Simplifier, new: &Candidate) -> Option<InstId> {
     use BinaryOp::*;
-    let Op::Binary(op) = new.op else { return None };
+    let op = match new.op {
+        Op::Binary(op) => op,
+        // PyTorch tests a `pred` by comparing it with false.
+        Op::Compare { direction: Direction::Ne, .. } if s.b.ty(new.operands[0]) == ElementType::Pred => Xor,
+        _ => return None,
+    };
     let commutes = matches!(op, Add | Multiply | Maximum | Minimum | Or | Xor | And);
     let is_neutral = |constant: Scalar| match (op, constant) {
         (Multiply | Divide | Power, _) => constant.to_f64() == 1.0,

@@ -6,6 +6,7 @@ mod arithmetic;
 mod empty;
 mod folding;
 mod movement;
+mod reduction;
 mod scatter;
 
 use super::rewrite::rewrite_computation;
@@ -66,6 +67,7 @@ const RULES: &[Rule] = &[
     arithmetic::constant_operand,
     arithmetic::round_trip_convert,
     folding::fold_constant,
+    reduction::all_least,
     scatter::single_scatter,
 ];
 

@@ -288,10 +288,14 @@ impl Block<'_, '_> {
         b.for_range(&wider.into(), &tiles.into(), |b, tile| body(b, shape(narrow), &((tile * narrow + wider) * lanes)));
     }
 
-    /// One of the sweep's indices, for a row of the block. A last strip that is not whole repeats the last row.
+    /// A last strip that is not whole repeats the last row.
+    fn row_in_batch(&self, b: &mut Builder, row: &Expr) -> Expr {
+        b.index_min(&(&self.first_strip * self.sizes.strip_rows + row), self.sweep.size(Axis::Rows) - 1)
+    }
+
+    /// One of the sweep's indices, for a row of the block.
     fn index(&self, b: &mut Builder, index: &[Expr], row: &Expr, key: &Expr, inner: &Expr) -> Vec<Expr> {
-        let row = &self.first_strip * self.sizes.strip_rows + row;
-        let row = b.index_min(&row, self.sweep.size(Axis::Rows) - 1);
+        let row = self.row_in_batch(b, row);
         self.sweep.index_at(index, [&self.batch, &row, key], inner)
     }
 }

@@ -9,7 +9,7 @@
 //! for each visit    totals += weights × values
 //! ```
 
-use super::softmax::Row;
+use super::softmax::{Row, combine, sum};
 use super::{Block, Chunk};
 use crate::array::ElementType::F32;
 use crate::hlo::{Axis, InstId, Statistics, Sweep};
@@ -41,7 +41,14 @@ impl<'a, 'f> Block<'a, 'f> {
         let yes = b.bits(Prim::I8, 1);
         self.visited.store(b, strip, &chunk.number, yes);
         self.multiply_keys(b, strip, chunk);
-        b.repeat(self.sizes.strip_rows, |b, row| _ = self.scores_and_offset(b, &Row { strip, row: &row, chunk }, 0.0));
+        b.repeat(self.sizes.strip_rows, |b, row| {
+            let (scores, _) = self.scores_and_offset(b, &Row { strip, row: &row, chunk }, 0.0);
+            // A guard reads the maximum, and must not take a row of NaN for an empty one.
+            let total = combine(b, &scores, sum);
+            let are_nan = b.compare(Predicate::Ne, total, total);
+            let (has_nan, nan) = (b.any(are_nan), b.float(Prim::F32, f64::NAN));
+            b.when_rare(has_nan, |b| self.offsets.store(b, &(strip * self.sizes.strip_rows + &row), &0.into(), nan));
+        });
     }
 
     pub(super) fn add_rounded(&mut self, b: &mut Builder, strips: &Expr) {
@@ -64,8 +71,7 @@ impl<'a, 'f> Block<'a, 'f> {
             let (at, in_block) = (Row { strip, row: &row, chunk }, strip * self.sizes.strip_rows + &row);
             let sum = self.sum_of(b, &in_block);
             let given = [self.largest(b, &in_block), self.as_element_of(b, sum_id, sum)];
-            let weights = (last.dot.contraction.operands[last.values.other()], &last.weight_index[..]);
-            let weights = self.of_products(b, &at, weights, &given, 0.0);
+            let weights = self.of_products(b, &at, (last.weights(), &last.weight_index), &given, 0.0);
             self.store_weights(b, &at, &weights);
         });
         self.multiply_values(b, strip, chunk);

@@ -11,7 +11,7 @@ use crate::index::{Expr, linearize, vector_at};
 use crate::kernel::{Builder, Cast, Predicate, Prim, Value};
 use crate::lower::cpu::vectors::for_overlapping_vectors;
 use crate::lower::element::{round_sum, store};
-use crate::lower::math;
+use crate::lower::{empty_row, math};
 
 /// Weights are at most the exponential of this.
 const MARGIN: f64 = 8.0;
@@ -137,13 +137,16 @@ impl Block<'_, '_> {
         raised
     }
 
-    /// A row of -inf alone has no weights, and gives NaN as it does in the module.
     pub(super) fn finish_row(&mut self, b: &mut Builder, row: &Expr) {
         let (total, output) = (self.total, self.sweep.computation.array(self.total.output));
         let mut scale = b.float(self.total_prim(b), self.headroom());
         if !self.sizes.keeps_products {
             let sum = self.sum_of(b, row);
-            scale = b.div(scale, sum);
+            let (usual, is_empty) = (b.div(scale, sum), b.compare(Predicate::Eq, sum, 0.0));
+            let row = self.row_in_batch(b, row);
+            let weight = empty_row::weight(self.e, b, self.sweep, [&self.batch, &row], is_empty);
+            let weight = b.cast(Cast::Signed, weight, self.total_prim(b));
+            scale = b.select(is_empty, weight, usual);
         }
         for_overlapping_vectors(b, self.last.width(), |b, columns| {
             let totals = self.totals.load(b, row, &columns);
@@ -179,11 +182,11 @@ fn greater(b: &mut Builder, x: Value, y: Value) -> Value {
     b.select(is_less, y, x)
 }
 
-fn sum(b: &mut Builder, x: Value, y: Value) -> Value {
+pub(super) fn sum(b: &mut Builder, x: Value, y: Value) -> Value {
     b.add(x, y)
 }
 
-fn combine(b: &mut Builder, values: &[Value], combiner: Combiner) -> Value {
+pub(super) fn combine(b: &mut Builder, values: &[Value], combiner: Combiner) -> Value {
     values[1..].iter().fold(values[0], |all, &value| combiner(b, all, value))
 }
 

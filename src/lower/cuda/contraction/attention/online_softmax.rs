@@ -114,13 +114,9 @@ impl OnlineSoftmax {
         (Self { max, sum: from_fn(|row| b.add(self.sum[row], later.sum[row])) }, scales)
     }
 
-    /// Each row's sum over the whole quad. That of a row of -inf alone is NaN, as its powers are.
+    /// Each row's sum over the whole quad. It is zero only for a row of -inf alone.
     pub fn sums(self, b: &mut Builder) -> PerRow {
-        from_fn(|row| {
-            let sum = reduce_quad(b, Binary::Add, self.sum[row]);
-            let has_score = b.compare(Predicate::Ne, self.max[row], f64::NEG_INFINITY);
-            b.select(has_score, sum, f64::NAN)
-        })
+        self.sum.map(|sum| reduce_quad(b, Binary::Add, sum))
     }
 }
 

@@ -15,15 +15,15 @@ use super::key_tiles::KeyTiles;
 use super::online_softmax::{OnlineSoftmax, Scores};
 use super::terms::Terms;
 use crate::array::ElementType::{self, F32};
-use crate::hlo::{Axis, BinaryOp, Limit, Limits, Total};
+use crate::hlo::{Axis, BinaryOp, Limit, Limits, Sweep, Total};
 use crate::index::{Expr, linearize};
-use crate::kernel::{Binary, Builder, Prim, Unary, Value};
+use crate::kernel::{Binary, Builder, Predicate, Prim, Unary, Value};
 use crate::lower::cuda::contraction::math_unit::MathUnit;
 use crate::lower::cuda::contraction::mma::{ACCUMULATOR_LANES, HALF_FRAGMENT, QUAD_SIZE};
 use crate::lower::cuda::vectorize::is_aligned_vector;
 use crate::lower::element::{self, Elements};
 use crate::lower::summation::Blocks;
-use crate::lower::{extent, math};
+use crate::lower::{empty_row, extent, math};
 use std::array::from_fn;
 
 pub struct Rows<'r> {
@@ -231,13 +231,16 @@ impl Rows<'_> {
         let sums = online.map(|online| online.sums(b));
         for (number, total) in sweep.totals.iter().enumerate() {
             if let Some(output) = outputs.get(number) {
-                let scales = sums.map(|sums| sums.map(|sum| b.unary(Unary::RoughReciprocal, sum)));
+                let scales = sums.map(|sums| {
+                    let usual = sums.map(|sum| b.unary(Unary::RoughReciprocal, sum));
+                    self.unless_empty(e, b, sums, usual, empty_row::weight)
+                });
                 self.store_dot(e, b, number, output, scales);
                 continue;
             }
             let results = match online.zip(sums) {
                 Some((online, _)) if total.op == BinaryOp::Maximum => online.max,
-                Some((_, sums)) => sums,
+                Some((_, sums)) => self.unless_empty(e, b, sums, sums, empty_row::sum),
                 None => from_fn(|row| reduce_quad(b, combiner(total).0, statistics[row])),
             };
             for (row, result) in results.into_iter().enumerate() {
@@ -245,6 +248,24 @@ impl Rows<'_> {
                 self.store_lanes(e, b, number, row, (self.lane_id.modulo(QUAD_SIZE), 1), result);
             }
         }
+    }
+
+    /// The `usual` value for each row but one whose softmax has a sum of zero.
+    fn unless_empty(
+        &self,
+        e: &mut Elements,
+        b: &mut Builder,
+        sums: PerRow,
+        usual: PerRow,
+        if_empty: fn(&mut Elements, &mut Builder, &Sweep, [&Expr; 2], Value) -> Value,
+    ) -> PerRow {
+        let sweep = self.tiles.sweep;
+        from_fn(|row| {
+            let is_empty = b.compare(Predicate::Eq, sums[row], 0.0);
+            let in_batch = b.index_min(&self.row(row), sweep.size(Axis::Rows) - 1);
+            let unusual = if_empty(e, b, sweep, [&self.batch, &in_batch], is_empty);
+            b.select(is_empty, unusual, usual[row])
+        })
     }
 
     /// Stores as many columns at a time as the thread has side by side, if they are always neighbours in memory.
