@@ -62,7 +62,7 @@ fn attention(Sizes { heads, rows, keys, width }: Sizes, floor: f64, weights: &st
     parse_text(&text.replace("ALL", &format!("{heads},{rows},{keys}"))).unwrap_or_else(|faults| panic!("{faults}"))
 }
 
-fn planned(module: Module, target: Target) -> Program {
+pub fn planned(module: Module, target: Target) -> Program {
     let options = CompileOptions { target: Some(target), ..Default::default() };
     program(vec![module], machine(&options).unwrap(), &options, None, &|_| {}).unwrap()
 }

@@ -1,11 +1,13 @@
 //! The CPU's attention under masks that are known only at run time: its results, and the keys that it leaves unread.
 
+use super::attention::planned;
 use super::differential::{BASELINE, on_cpu};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Tolerance};
 use crate::driver::compile;
 use crate::hlo::Module;
 use crate::import::parse_text;
 use crate::interpreter;
+use crate::options::Target;
 use crate::runtime::{Executable, HostIo};
 use fastrand::Rng;
 
@@ -29,16 +31,16 @@ fn text(rows: i64, window: i64, floor: f64, masking: &str) -> String {
         "add {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = add(a, b) }}
         max {{ a = f32[] parameter(0)  b = f32[] parameter(1)  ROOT r = maximum(a, b) }}
         ENTRY main {{
-            q = f32[2,3,{rows},{WIDTH}] parameter(0)  k = f16[{KEYS},2,{WIDTH}] parameter(1)
-            v = f16[{KEYS},2,{WIDTH}] parameter(2)  at = s32[] parameter(3)
-            keys = f32[{KEYS},2,{WIDTH}] convert(k)  values = f32[{KEYS},2,{WIDTH}] convert(v)
+            q = f32[2,3,{rows},{WIDTH}] parameter(0)  k = f16[KEYS,2,{WIDTH}] parameter(1)
+            v = f16[KEYS,2,{WIDTH}] parameter(2)  at = s32[] parameter(3)
+            keys = f32[KEYS,2,{WIDTH}] convert(k)  values = f32[KEYS,2,{WIDTH}] convert(v)
             scores = dot(q, keys), lhs_batch_dims={{0}}, rhs_batch_dims={{1}}, lhs_contracting_dims={{3}}, rhs_contracting_dims={{2}}
             zero = f32[] constant(0)  lowest = f32[] constant(-inf)  floor = f32[] constant({floor:e})  scale = f32[] constant(1.5)
             scales = f32[ALL] broadcast(scale), dimensions={{}}  scaled = multiply(scores, scales)
-            row = s32[{rows},{KEYS}] iota(), iota_dimension=0  key = s32[{rows},{KEYS}] iota(), iota_dimension=1
-            ats = s32[{rows},{KEYS}] broadcast(at), dimensions={{}}  position = add(ats, row)  age = subtract(position, key)
-            unsigned = u32[{rows},{KEYS}] convert(age)  window = u32[] constant({window})
-            windows = u32[{rows},{KEYS}] broadcast(window), dimensions={{}}  sees = compare(unsigned, windows), direction=LT
+            row = s32[{rows},KEYS] iota(), iota_dimension=0  key = s32[{rows},KEYS] iota(), iota_dimension=1
+            ats = s32[{rows},KEYS] broadcast(at), dimensions={{}}  position = add(ats, row)  age = subtract(position, key)
+            unsigned = u32[{rows},KEYS] convert(age)  window = u32[] constant({window})
+            windows = u32[{rows},KEYS] broadcast(window), dimensions={{}}  sees = compare(unsigned, windows), direction=LT
             mask = pred[ALL] broadcast(sees), dimensions={{2,3}}  floors = f32[ALL] broadcast(floor), dimensions={{}}
             {masking}
             largest = reduce(masked, lowest), dimensions={{3}}, to_apply=max
@@ -52,7 +54,12 @@ fn text(rows: i64, window: i64, floor: f64, masking: &str) -> String {
 }
 
 fn parsed(text: &str, rows: i64) -> Module {
-    parse_text(&text.replace("ALL", &format!("2,3,{rows},{KEYS}"))).unwrap_or_else(|faults| panic!("{faults}"))
+    parsed_with_keys(text, rows, KEYS)
+}
+
+fn parsed_with_keys(text: &str, rows: i64, keys: i64) -> Module {
+    let text = text.replace("ALL", &format!("2,3,{rows},KEYS")).replace("KEYS", &keys.to_string());
+    parse_text(&text).unwrap_or_else(|faults| panic!("{faults}"))
 }
 
 /// Compares with the interpreter at each position. The compiled code's values are NaN at the keys that `is_unread` gives.
@@ -102,6 +109,18 @@ fn wholly_masked_rows_get_what_the_module_gives_them() {
     // The first rows come before any key. A finite floor gives them equal weights, and an infinite one NaN.
     for (floor, masking) in [(f64::NEG_INFINITY, SELECTS), (-1e4, SELECTS), (-1e30, ADDS)] {
         check(&attention(7, 30, floor, masking), &[-3, KEYS + 26], |_, _| false);
+    }
+}
+
+#[test]
+fn a_long_cache_is_split_among_tasks() {
+    const LONG: i64 = 1700;
+    for (rows, window, floor) in [(1, LONG, f64::NEG_INFINITY), (3, 300, -1e4)] {
+        let [short, module] =
+            [KEYS, LONG].map(|keys| parsed_with_keys(&text(rows, window, floor, SELECTS), rows, keys));
+        let kernels = |module: &Module| planned(module.clone(), Target::Cpu).kernels.len();
+        assert_eq!(kernels(&module), kernels(&short) + 1);
+        check(&module, &[-2, 100, 700, LONG - 3], |at, key| at > 0 && (key > at + 83 || key < at - window - 80));
     }
 }
 
@@ -158,7 +177,9 @@ fn a_guarded_softmax_skips_keys_and_gives_zeros_for_masked_rows_alone() {
             check(&parsed(&text, 7), &[-3, 200], |at, key| at > 0 && key > at + 7 + 80);
         }
         for text in faulty.into_iter().flat_map(|text| [with_roundings(&text), text]) {
-            check(&parsed(&text, 7), &[-3], |_, _| false);
+            for keys in [KEYS, 1100] {
+                check(&parsed_with_keys(&text, 7, keys), &[-3], |_, _| false);
+            }
         }
     }
 }
@@ -166,10 +187,10 @@ fn a_guarded_softmax_skips_keys_and_gives_zeros_for_masked_rows_alone() {
 #[test]
 fn repeated_and_scaled_heads_are_skipped_too() {
     let (heads, dot) =
-        (format!("f32[{KEYS},6,{WIDTH}]"), "lhs_batch_dims={0}, rhs_batch_dims={1}, lhs_contracting_dims={2}");
+        (format!("f32[KEYS,6,{WIDTH}]"), "lhs_batch_dims={0}, rhs_batch_dims={1}, lhs_contracting_dims={2}");
     let repeated = |name: &str| {
         format!(
-            "{name}_copies = f32[{KEYS},2,3,{WIDTH}] broadcast({name}), dimensions={{0,1,3}}
+            "{name}_copies = f32[KEYS,2,3,{WIDTH}] broadcast({name}), dimensions={{0,1,3}}
             all_{name} = {heads} reshape({name}_copies)"
         )
     };
@@ -181,7 +202,7 @@ fn repeated_and_scaled_heads_are_skipped_too() {
         repeated("values")
     );
     let mixed = format!(
-        "by_head = f32[6,2,{KEYS}] reshape(weights)  means = dot(by_head, all_values), {dot}, rhs_contracting_dims={{0}}
+        "by_head = f32[6,2,KEYS] reshape(weights)  means = dot(by_head, all_values), {dot}, rhs_contracting_dims={{0}}
         mixed = f32[2,3,2,{WIDTH}] reshape(means)"
     );
     let text = text(2, KEYS, f64::NEG_INFINITY, SELECTS);
@@ -196,10 +217,10 @@ fn repeated_and_scaled_heads_are_skipped_too() {
 #[test]
 fn huge_values_do_not_overflow_before_the_division() {
     let huge = format!(
-        "wide = f32[{KEYS},2,{WIDTH}] convert(v)  sizes = abs(wide)  huge = f32[] constant(1e38)
-        huges = f32[{KEYS},2,{WIDTH}] broadcast(huge), dimensions={{}}  values = multiply(sizes, huges)"
+        "wide = f32[KEYS,2,{WIDTH}] convert(v)  sizes = abs(wide)  huge = f32[] constant(1e38)
+        huges = f32[KEYS,2,{WIDTH}] broadcast(huge), dimensions={{}}  values = multiply(sizes, huges)"
     );
     let text =
-        text(2, KEYS, f64::NEG_INFINITY, SELECTS).replace(&format!("values = f32[{KEYS},2,{WIDTH}] convert(v)"), &huge);
+        text(2, KEYS, f64::NEG_INFINITY, SELECTS).replace(&format!("values = f32[KEYS,2,{WIDTH}] convert(v)"), &huge);
     check(&parsed(&text, 2), &[300], |_, _| false);
 }

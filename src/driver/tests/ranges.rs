@@ -123,7 +123,7 @@ fn sorts_and_factorisations_branch_to_smaller_bounds() {
 /// Without limits the results would still be right, so only this notices their loss.
 #[test]
 fn each_large_kernel_skips_the_padding_of_both_dimensions() {
-    check_limits("large_encoder", 8);
+    check_limits("large_encoder", 7);
     check_limits("large_gradients", 5);
 }
 

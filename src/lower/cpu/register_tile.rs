@@ -90,15 +90,15 @@ impl Matrix {
     }
 
     /// The part from a row and a column on.
-    pub fn from(&self, row: &Expr, column: &Expr) -> Self {
+    pub fn part(&self, row: &Expr, column: &Expr) -> Self {
         Self { start: &self.start + row * self.row_stride + column, ..*self }
     }
 
     pub fn load(&self, b: &mut Builder, row: &Expr, column: &Expr) -> Value {
-        b.load(self.buffer, &self.from(row, column).start)
+        b.load(self.buffer, &self.part(row, column).start)
     }
 
     pub fn store(&self, b: &mut Builder, row: &Expr, column: &Expr, value: Value) {
-        b.store(self.buffer, &self.from(row, column).start, value);
+        b.store(self.buffer, &self.part(row, column).start, value);
     }
 }

@@ -1,6 +1,6 @@
 //! Which values an attention's kernel makes for itself, and which it is given.
 
-use crate::hlo::{BinaryOp, Computation, Inst, InstId, Op, arithmetic_cost, splat_value};
+use crate::hlo::{BinaryOp, Computation, Inst, InstId, Op, TernaryOp, arithmetic_cost, splat_value};
 use crate::passes::weights::widens;
 use std::collections::BTreeSet;
 
@@ -10,11 +10,11 @@ pub const MOST_STEPS: u32 = 8;
 const MOST_STORED_ELEMENTS: i64 = 8 << 20;
 
 /// What computing `values` takes: the values that are made again, and the inputs of those. A kernel that `packs`
-/// its operands scales them for nothing.
+/// its operands touches them up for nothing.
 pub fn sources(computation: &Computation, mut values: Vec<InstId>, packs: bool) -> (BTreeSet<InstId>, Vec<InstId>) {
     let (mut remade, mut inputs) = (BTreeSet::new(), BTreeSet::new());
     while let Some(id) = values.pop() {
-        if !(is_remade(computation, id) || packs && is_scaled_view(computation, id)) {
+        if !(is_remade(computation, id) || packs && is_touched_up(computation, id)) {
             inputs.insert(id);
         } else if remade.insert(id) {
             values.extend(&computation[id].operands);
@@ -43,12 +43,17 @@ fn is_widened(computation: &Computation, id: InstId, steps: u32) -> bool {
     }
 }
 
-/// PyTorch scales the keys as well as the queries, which would otherwise copy a whole cache.
-fn is_scaled_view(computation: &Computation, id: InstId) -> bool {
-    let Inst { op, operands, .. } = &computation[id];
-    *op == Op::Binary(BinaryOp::Multiply)
-        && is_view(&computation[operands[0]].op)
-        && splat_value(computation, operands[1]).is_some()
+/// Whether a value is a scaled view, as PyTorch's keys are, or has its padding cleared, as values in a range do. Storing
+/// either would copy a whole cache.
+fn is_touched_up(computation: &Computation, id: InstId) -> bool {
+    let is_splat = |id| splat_value(computation, id).is_some();
+    match (&computation[id].op, &computation[id].operands[..]) {
+        (Op::Binary(BinaryOp::Multiply), &[scaled, scale]) => is_view(&computation[scaled].op) && is_splat(scale),
+        (Op::Ternary(TernaryOp::Select), &[mask, _, fill]) => {
+            is_generated(computation, mask, MOST_STEPS) && is_splat(fill)
+        }
+        _ => false,
+    }
 }
 
 fn is_view(op: &Op) -> bool {

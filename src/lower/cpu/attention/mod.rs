@@ -16,92 +16,28 @@
 //! again, through the chunks that it skipped. A wholly masked row then gets what the module gives it.
 //!
 //! A softmax of narrow floats keeps its products instead, and weighs the values afterwards, as `rounded` describes.
+//! Where there are few tasks, the keys are [`split`] among more.
 
 mod masks;
 mod operands;
 mod rounded;
+mod sizes;
 mod softmax;
+mod split;
 
 use super::register_tile::{Matrix, TileShape};
-use super::tasks::{Grid, Part, Share, TASKS_PER_THREAD};
-use super::vectors::{overlapping_start, register_lanes};
+use super::tasks::{Part, Share};
+use super::vectors::overlapping_start;
 use crate::hlo::{Axis, FirstDot, LastDot, Sweep, Total};
 use crate::index::Expr;
 use crate::kernel::{Builder, Prim, Value};
 use crate::lower::element::Elements;
 use crate::lower::extent::Extent;
-use crate::lower::summation::LONGEST_CHAIN;
 use crate::lower::{Fusion, Lowered, ceil_div};
-use crate::machine::Machine;
 use masks::Masks;
-
-/// A chunk's keys and values should stay in the L1 cache together, so it has about this many.
-const USUAL_KEYS: i64 = 64;
-/// Each register of a row's scores has its own copy of the softmax's code.
-const MOST_CHUNK_VECTORS: i64 = 8;
-const MOST_STRIP_ROWS: i64 = 6;
-/// With this many rows in a task, packing the keys and values takes about 2% of its time.
-const MOST_TASK_ROWS: i64 = 256;
-/// With fewer strips, the packing would take as long as the products.
-const FEWEST_TASK_STRIPS: i64 = 2;
-
-/// The sizes of the loops. Keys and columns are padded to whole vectors.
-#[derive(Clone, Copy)]
-struct Sizes {
-    lanes: i64,
-    strip_rows: i64,
-    task_strips: i64,
-    chunk_vectors: i64,
-    /// The keys in each chunk. The last is moved back until it is whole, and so may repeat some.
-    chunk_keys: i64,
-    chunks: i64,
-    /// Of the first dot.
-    depth: i64,
-    /// Of the values.
-    column_vectors: i64,
-    /// Whether a task keeps the products of all its keys.
-    keeps_products: bool,
-}
-
-impl Sizes {
-    fn of(machine: &Machine, sweep: &Sweep, last: &LastDot) -> Self {
-        let (lanes, rows, keys) = (register_lanes(machine), sweep.size(Axis::Rows), sweep.size(Axis::Keys));
-        let (usual, vectors) = ((USUAL_KEYS / lanes).min(MOST_CHUNK_VECTORS), ceil_div(keys, lanes));
-        let choices = [usual, usual + 1, usual - 1].map(|choice| choice.min(vectors));
-        // A little padding is better than an unusual width.
-        let cost = |&choice: &i64| ceil_div(vectors, choice) * choice * if choice == usual { 15 } else { 16 };
-        let chunk_vectors = choices.into_iter().min_by_key(cost).expect("a choice");
-        let strips = ceil_div(rows, MOST_STRIP_ROWS);
-        let strip_rows = ceil_div(rows, strips);
-        let keeping_rows = rounded::rows_that_fit(sweep);
-        Self {
-            lanes,
-            strip_rows,
-            task_strips: strips.min(keeping_rows.unwrap_or(i64::MAX).min(MOST_TASK_ROWS) / strip_rows),
-            keeps_products: keeping_rows.is_some(),
-            chunk_vectors,
-            chunk_keys: keys.min(chunk_vectors * lanes),
-            chunks: ceil_div(vectors, chunk_vectors),
-            depth: sweep.products[0].dot.contraction.sizes().k,
-            column_vectors: ceil_div(last.width(), lanes),
-        }
-    }
-
-    /// Each has parts along the batches and the strips. Rows are cut only to fill the threads, since each part packs
-    /// the keys again.
-    fn grids(&self, machine: &Machine, sweep: &Sweep) -> Vec<Grid> {
-        let (batches, strips) = (sweep.size(Axis::Batch), ceil_div(sweep.size(Axis::Rows), self.strip_rows));
-        let for_vector = self.depth + self.column_vectors * self.lanes;
-        let multiply_adds = batches * sweep.size(Axis::Rows) * self.chunks * self.chunk_vectors * for_vector;
-        let most = (multiply_adds as f64 / machine.cpu().fmas_per_cycle / machine.cpu().least_thread_cycles) as i64;
-        let parts = |threads: i64| {
-            let tasks = most.clamp(1, TASKS_PER_THREAD * threads);
-            let row_parts = ceil_div(tasks, batches).min(ceil_div(strips, FEWEST_TASK_STRIPS));
-            vec![most.clamp(1, batches), row_parts.max(ceil_div(strips, self.task_strips))]
-        };
-        Grid::for_threads(machine, parts)
-    }
-}
+use sizes::{MOST_CHUNK_VECTORS, Sizes};
+use split::Partials;
+use std::ops::Range;
 
 /// One batch's block of rows, as its kernel is being built. Its matrices are in the task's workspace.
 struct Block<'a, 'f> {
@@ -137,28 +73,45 @@ struct Chunk {
     repeated: Expr,
 }
 
+/// What one kernel does.
+#[derive(Clone, Copy, PartialEq)]
+enum Job {
+    Whole,
+    /// The first round, over one part of the keys.
+    Part,
+    /// Merges the parts, and does the rest.
+    Merge,
+}
+
 pub fn attention<'f>(fusion: Fusion<'f>, sweep: &Sweep<'f>) -> Lowered {
-    let total = &sweep.totals[0];
-    let last = total.dot.as_ref().expect("a softmax's last dot");
-    let ((mut e, mut b), sizes) = (Elements::start(fusion), Sizes::of(&fusion.machine, sweep, last));
-    let parts = Part::declare(&mut b, &sizes.grids(&fusion.machine, sweep));
+    let sizes = Sizes::of(&fusion.machine, sweep);
+    if sizes.key_parts == 1 {
+        return kernel(fusion, sweep, sizes, Job::Whole);
+    }
+    let [parts, merge] = [Job::Part, Job::Merge].map(|job| kernel(fusion, sweep, sizes, job));
+    merge.after(parts, Partials::bytes(sweep, sizes))
+}
+
+fn kernel<'f>(fusion: Fusion<'f>, sweep: &Sweep<'f>, sizes: Sizes, job: Job) -> Lowered {
+    let ((mut e, mut b), total) = (Elements::start(fusion), &sweep.totals[0]);
+    let partials = (job != Job::Whole).then(|| Partials::declare(&mut b, sweep, sizes, job == Job::Part));
+    let key_parts = if job == Job::Part { sizes.key_parts } else { 1 };
+    let parts = Part::declare(&mut b, &sizes.grids(&fusion.machine, sweep, key_parts));
     let dims = &sweep.computation.array(total.output).dims;
     let [batches, rows] = [Axis::Batch, Axis::Rows]
         .map(|axis| Extent::of_axis(sweep, axis, &total.output_index, dims, &fusion.limits.outputs));
     let all_strips = (rows.end(&e, &mut b) + (sizes.strip_rows - 1)).floor_div(sizes.strip_rows);
     let (first_strip, strips) = Share::of(&mut b, &parts[1], &all_strips).start_and_count(&mut b, sizes.task_strips);
-    let needed_batches = batches.count(&e, &mut b);
+    let needed_batches = batches.count(&e, &mut b) * key_parts;
     Share::of(&mut b, &parts[0], &needed_batches).for_each(&mut b, |b, number| {
-        // In f64, any number of chunks adds no error.
-        let total_prim = if sizes.chunks > LONGEST_CHAIN { Prim::F64 } else { Prim::F32 };
         let task_rows = sizes.task_strips * sizes.strip_rows;
         let [keys, columns] = [sizes.chunk_vectors, sizes.column_vectors].map(|vectors| vectors * sizes.lanes);
         let mut block = Block {
-            batch: batches.position(&e, b, &number),
+            batch: batches.position(&e, b, &number.floor_div(key_parts)),
             e: &mut e,
             sweep,
             first: &sweep.products[0],
-            last,
+            last: total.dot.as_ref().expect("a softmax's last dot"),
             total,
             sizes,
             first_strip,
@@ -172,30 +125,47 @@ pub fn attention<'f>(fusion: Fusion<'f>, sweep: &Sweep<'f>) -> Lowered {
             },
             visited: Matrix::local(b, Prim::I8, sizes.task_strips, if sizes.keeps_products { sizes.chunks } else { 0 }),
             offsets: Matrix::local(b, Prim::F32, task_rows, 1),
-            totals: Matrix::local(b, total_prim, task_rows, columns + sizes.lanes),
+            totals: Matrix::local(b, sizes.total_prim(), task_rows, columns + sizes.lanes),
         };
-        block.attend(b, &Masks::of(fusion, sweep, sizes, rows), &strips);
+        let masks = &Masks::of(fusion, sweep, sizes, rows);
+        block.start(b, &strips);
+        match &partials {
+            None => block.go_round(b, masks, &strips, 0..2, None),
+            Some(partials) if job == Job::Part => {
+                let part = number.modulo(key_parts);
+                block.go_round(b, masks, &strips, 0..1, Some(&part));
+                return block.store_part(b, partials, &strips, &part);
+            }
+            Some(partials) => {
+                block.merge_parts(b, partials, &strips);
+                block.go_round(b, masks, &strips, 1..2, None);
+            }
+        }
+        block.finish(b, &strips);
     });
     e.finish(b)
 }
 
 impl Block<'_, '_> {
-    fn attend(&mut self, b: &mut Builder, masks: &Masks, strips: &Expr) {
-        let (sizes, all_rows) = (self.sizes, self.sweep.size(Axis::Rows));
-        let rows = strips * sizes.strip_rows;
-        b.repeat(&rows, |b, row| {
+    fn start(&mut self, b: &mut Builder, strips: &Expr) {
+        b.repeat(strips * self.sizes.strip_rows, |b, row| {
             self.pack_query(b, &row);
             self.start_row(b, &row);
         });
-        if sizes.keeps_products {
+        if self.sizes.keeps_products {
             self.forget_visits(b, strips);
         }
-        b.repeat(2, |b, round| {
+    }
+
+    /// Makes some of the two `rounds`, over one `part` of the keys or over all.
+    fn go_round(&mut self, b: &mut Builder, masks: &Masks, strips: &Expr, rounds: Range<i64>, part: Option<&Expr>) {
+        b.for_range(&rounds.start.into(), &rounds.end.into(), |b, round| {
             let range = masks.chunks(self, b, &round, strips);
+            let range = part.map_or(range.clone(), |part| self.within_part(b, &range, part));
             let visits = |block: &mut Self, b: &mut Builder, strip: &Expr, chunk: &Chunk| {
                 masks.visits(block, b, &round, strip, chunk)
             };
-            if sizes.keeps_products {
+            if self.sizes.keeps_products {
                 return self.for_visits(b, &range, strips, visits, Self::pack_keys, Self::keep_products);
             }
             let pack = |block: &mut Self, b: &mut Builder, chunk: &Chunk| {
@@ -204,11 +174,15 @@ impl Block<'_, '_> {
             };
             self.for_visits(b, &range, strips, visits, pack, Self::add_online);
         });
-        if sizes.keeps_products {
+    }
+
+    fn finish(&mut self, b: &mut Builder, strips: &Expr) {
+        let (strip_rows, all_rows) = (self.sizes.strip_rows, self.sweep.size(Axis::Rows));
+        if self.sizes.keeps_products {
             self.add_rounded(b, strips);
         }
-        b.repeat(&rows, |b, row| {
-            let exists = b.is_less(&(&self.first_strip * sizes.strip_rows + &row), &all_rows.into());
+        b.repeat(strips * strip_rows, |b, row| {
+            let exists = b.is_less(&(&self.first_strip * strip_rows + &row), &all_rows.into());
             b.when(exists, |b| self.finish_row(b, &row));
         });
     }
@@ -256,25 +230,25 @@ impl Block<'_, '_> {
     fn scores_of(&self, strip: &Expr, chunk: &Chunk) -> Matrix {
         let Sizes { keeps_products, strip_rows, chunk_vectors, lanes, .. } = self.sizes;
         let (row, column) = (strip * strip_rows, &chunk.number * (chunk_vectors * lanes));
-        if keeps_products { self.scores.from(&row, &column) } else { self.scores.clone() }
+        if keeps_products { self.scores.part(&row, &column) } else { self.scores.clone() }
     }
 
     fn multiply_keys(&self, b: &mut Builder, strip: &Expr, chunk: &Chunk) {
         let (sizes, zero, replaces) = (self.sizes, &Expr::from(0), b.boolean(true));
         self.for_tiles(b, sizes.chunk_vectors, |b, tile, column| {
-            let operands = [&self.queries.from(&(strip * sizes.strip_rows), zero), &self.keys.from(zero, column)];
+            let operands = [&self.queries.part(&(strip * sizes.strip_rows), zero), &self.keys.part(zero, column)];
             let products = tile.multiply(b, operands, &sizes.depth.into(), |_, _| {});
-            tile.add_to(b, &self.scores_of(strip, chunk).from(zero, column), &products, replaces);
+            tile.add_to(b, &self.scores_of(strip, chunk).part(zero, column), &products, replaces);
         });
     }
 
     fn multiply_values(&self, b: &mut Builder, strip: &Expr, chunk: &Chunk) {
         let (sizes, replaces) = (self.sizes, b.boolean(false));
-        let weights = self.scores_of(strip, chunk).from(&0.into(), &chunk.repeated);
+        let weights = self.scores_of(strip, chunk).part(&0.into(), &chunk.repeated);
         self.for_tiles(b, sizes.column_vectors, |b, tile, column| {
-            let operands = [&weights, &self.values.from(&chunk.repeated, column)];
+            let operands = [&weights, &self.values.part(&chunk.repeated, column)];
             let products = tile.multiply(b, operands, &(Expr::from(sizes.chunk_keys) - &chunk.repeated), |_, _| {});
-            tile.add_to(b, &self.totals.from(&(strip * sizes.strip_rows), column), &products, replaces);
+            tile.add_to(b, &self.totals.part(&(strip * sizes.strip_rows), column), &products, replaces);
         });
     }
 

@@ -25,7 +25,7 @@ pub(super) struct Row<'r> {
 
 impl Block<'_, '_> {
     pub(super) fn start_row(&self, b: &mut Builder, row: &Expr) {
-        let (least, zero) = (b.float(Prim::F32, f64::NEG_INFINITY), b.float(self.total_prim(b), 0.0));
+        let (least, zero) = (b.float(Prim::F32, f64::NEG_INFINITY), b.float(self.sizes.total_prim(), 0.0));
         self.offsets.store(b, row, &0.into(), least);
         b.repeat(self.sizes.column_vectors + 1, |b, vector| {
             self.totals.store(b, row, &vector_at(&vector, self.sizes.lanes), zero)
@@ -59,7 +59,7 @@ impl Block<'_, '_> {
 
     pub(super) fn add_to_sum(&self, b: &mut Builder, row: &Expr, weights: &[Value]) {
         let (own, earlier) = (combine(b, weights, sum), self.totals.load(b, row, &self.sum_columns()));
-        let own = b.cast(Cast::Signed, own, self.total_prim(b));
+        let own = b.cast(Cast::Signed, own, self.sizes.total_prim());
         let total = b.add(earlier, own);
         self.totals.store(b, row, &self.sum_columns(), total);
     }
@@ -126,7 +126,7 @@ impl Block<'_, '_> {
         let has_totals = b.compare(Predicate::Ne, offset, f64::NEG_INFINITY);
         b.when(has_totals, |b| {
             let scale = exp_of_difference(b, offset, raised);
-            let scale = b.cast(Cast::Signed, scale, self.total_prim(b));
+            let scale = b.cast(Cast::Signed, scale, self.sizes.total_prim());
             b.repeat(self.sizes.column_vectors + 1, |b, vector| {
                 let columns = vector_at(&vector, self.sizes.lanes);
                 let totals = self.totals.load(b, row, &columns);
@@ -139,13 +139,13 @@ impl Block<'_, '_> {
 
     pub(super) fn finish_row(&mut self, b: &mut Builder, row: &Expr) {
         let (total, output) = (self.total, self.sweep.computation.array(self.total.output));
-        let mut scale = b.float(self.total_prim(b), self.headroom());
+        let mut scale = b.float(self.sizes.total_prim(), self.headroom());
         if !self.sizes.keeps_products {
             let sum = self.sum_of(b, row);
             let (usual, is_empty) = (b.div(scale, sum), b.compare(Predicate::Eq, sum, 0.0));
             let row = self.row_in_batch(b, row);
             let weight = empty_row::weight(self.e, b, self.sweep, [&self.batch, &row], is_empty);
-            let weight = b.cast(Cast::Signed, weight, self.total_prim(b));
+            let weight = b.cast(Cast::Signed, weight, self.sizes.total_prim());
             scale = b.select(is_empty, weight, usual);
         }
         for_overlapping_vectors(b, self.last.width(), |b, columns| {
@@ -167,10 +167,6 @@ impl Block<'_, '_> {
 
     fn sum_columns(&self) -> Expr {
         vector_at(&self.sizes.column_vectors.into(), self.sizes.lanes)
-    }
-
-    fn total_prim(&self, b: &Builder) -> Prim {
-        b.describe(self.totals.buffer).prim
     }
 }
 
@@ -198,7 +194,7 @@ fn across_lanes(b: &mut Builder, mut vector: Value, combiner: Combiner) -> Value
     vector
 }
 
-fn exp_of_difference(b: &mut Builder, x: Value, y: Value) -> Value {
+pub(super) fn exp_of_difference(b: &mut Builder, x: Value, y: Value) -> Value {
     let difference = b.sub(x, y);
     math::elementwise(b, &Op::Unary(UnaryOp::Exp), &[F32], F32, &[difference])
 }

@@ -65,6 +65,15 @@ fn step_cycles(tile: TileShape, product: &Product, lanes: i64) -> f64 {
     tiles as f64 * tile.step_cycles(&product.fusion.machine)
 }
 
+/// Whether a tile suits badly the narrow weights that a product of few rows decodes in its microkernel.
+fn hinders_decoding(tile: TileShape, product: &Product, is_skinny: bool) -> bool {
+    let sources = if product.size(Side::M) <= MOST_DECODING_ROWS { decoded_sources(product) } else { 0 };
+    // Each vector of scaled columns also holds its word and its scale.
+    let rows = tile.rows + if sources > 1 { DECODING_ROWS } else { 0 };
+    let fits = TileShape { rows, ..tile }.fits(&product.fusion.machine, product.prim());
+    sources > 0 && (!fits || !is_skinny && tile.vectors > WIDEST_DECODING_VECTORS)
+}
+
 /// The tiling that looks quickest.
 pub fn default_tiling(product: &Product) -> Tiling {
     let tilings = Tilings::of(product);
@@ -113,20 +122,12 @@ impl<'a> Tilings<'a> {
             .collect();
         let unrolled_steps = panel_width.map_or(1, |_| steps_that_share(product));
         tiles.sort_by(|&a, &b| step_cycles(a, product, lanes).total_cmp(&step_cycles(b, product, lanes)));
-        if let Some(sliding) = sliding {
-            tiles.sort_by_key(|tile| sliding.width() % tile.rows != 0);
-        }
-        if column_source != Source::InPlace && product.matrix_instruction().is_some() {
-            // It takes rows in pairs.
-            tiles.sort_by_key(|tile| tile.rows % 2);
-        }
-        if let sources @ 1.. = if m <= MOST_DECODING_ROWS { decoded_sources(product) } else { 0 } {
-            // Each vector of scaled columns also holds its word and its scale.
-            let more_rows = if sources > 1 { DECODING_ROWS } else { 0 };
-            let fits =
-                |tile: &TileShape| TileShape { rows: tile.rows + more_rows, ..*tile }.fits(&machine, product.prim());
-            tiles.sort_by_key(|tile| !fits(tile) || !is_skinny && tile.vectors > WIDEST_DECODING_VECTORS);
-        }
+        let takes_row_pairs = column_source != Source::InPlace && product.matrix_instruction().is_some();
+        // The worst drawback comes first, and tiles that have the same ones stay in order of speed.
+        tiles.sort_by_cached_key(|&tile| {
+            let straddles_image_rows = sliding.as_ref().is_some_and(|sliding| sliding.width() % tile.rows != 0);
+            (hinders_decoding(tile, product, is_skinny), takes_row_pairs && tile.rows % 2 == 1, straddles_image_rows)
+        });
         Self { product, row_source, column_source, lanes, unrolled_steps, is_skinny, tiles }
     }
 

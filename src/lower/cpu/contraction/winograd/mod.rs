@@ -72,6 +72,16 @@ impl Points {
     }
 }
 
+/// The points that one task multiplies.
+struct Task {
+    inputs: Points,
+    /// The row of its first patch in `inputs`.
+    first_row: Expr,
+    strips: Expr,
+    filters: Points,
+    sums: Points,
+}
+
 impl<'a> Winograd<'a> {
     /// `None` if the fusion's contraction is computed directly.
     pub fn of(fusion: Fusion<'a>) -> Option<Self> {
@@ -127,7 +137,7 @@ impl<'a> Winograd<'a> {
             let (panel, channel) = (unit.floor_div(plan.sizes.channels), unit.modulo(plan.sizes.channels));
             let block = &panel * plan.channel_blocks() + channel.floor_div(plan.block_channels);
             let (features, row) = (self.features(b, &panel), channel.modulo(plan.block_channels));
-            let to = |point: &Expr| shared.at(&block, point).from(&row, &0.into());
+            let to = |point: &Expr| shared.at(&block, point).part(&row, &0.into());
             self.convolution.transform_filters(&mut e, b, &channel, &features, to);
         });
         let bytes = b.describe(shared.buffer).len as u64 * u64::from(Prim::F32.bytes());
@@ -138,7 +148,7 @@ impl<'a> Winograd<'a> {
     fn transform_patch(&self, e: &mut Elements, b: &mut Builder, patch: &Expr, points: Points, row: &Expr) {
         b.repeat(self.plan.channel_blocks(), |b, block| {
             let channels = self.channels(b, &block);
-            let to = |point: &Expr| points.at(&block, point).from(row, &0.into());
+            let to = |point: &Expr| points.at(&block, point).part(row, &0.into());
             self.convolution.transform_input(e, b, patch, &channels, to);
         });
     }
@@ -168,40 +178,54 @@ impl<'a> Winograd<'a> {
             });
             (inputs, 0.into(), shared)
         };
+        let task = Task { inputs, first_row, strips, filters, sums };
         Share::of(&mut b, &parts[1], &plan.panels().into()).for_each(&mut b, |b, panel| {
             let features = self.features(b, &panel);
             b.repeat(plan.channel_blocks(), |b, block| {
-                let (channels, is_first) = (self.channels(b, &block), b.is_within(&block, 1));
-                let mut filter_block = &panel * plan.channel_blocks() + &block;
-                if plan.shared == Operand::Lhs {
-                    filter_block = 0.into();
-                    b.repeat(&channels.count, |b, row| {
-                        let to = |point: &Expr| filters.at(&0.into(), point).from(&row, &0.into());
-                        self.convolution.transform_filters(&mut e, b, &(&channels.start + &row), &features, to);
-                    });
-                }
-                b.repeat(GRID_POINTS, |b, point| {
-                    b.repeat(&strips, |b, strip| {
-                        let row = strip * plan.tile.rows;
-                        let lhs = inputs.at(&block, &point).from(&(&first_row + &row), &0.into());
-                        let operands = [&lhs, &filters.at(&filter_block, &point)];
-                        let tile = plan.tile.multiply(b, operands, &channels.count, |b, channel| {
-                            if plan.shared == Operand::Lhs {
-                                self.prefetch_filter(&mut e, b, &panel, &block, &point, channel);
-                            }
-                        });
-                        let own = sums.at(&0.into(), &point).from(&row, &0.into());
-                        plan.tile.add_to(b, &own, &tile, is_first);
-                    });
-                });
+                self.multiply_block(&mut e, b, &task, &panel, &features, &block)
             });
             b.repeat(&patches, |b, number| {
                 let (patch, from) =
-                    (patch(b, &number), |point: &Expr| sums.at(&0.into(), point).from(&number, &0.into()));
+                    (patch(b, &number), |point: &Expr| sums.at(&0.into(), point).part(&number, &0.into()));
                 self.convolution.finish_patch(&mut e, b, &patch, &features, from);
             });
         });
         e.finish(b)
+    }
+
+    /// Adds the products of one block of channels to the sums for a panel's features.
+    fn multiply_block(
+        &self,
+        e: &mut Elements,
+        b: &mut Builder,
+        task: &Task,
+        panel: &Expr,
+        features: &Span,
+        block: &Expr,
+    ) {
+        let (plan, Task { inputs, first_row, strips, filters, sums }) = (&self.plan, task);
+        let (channels, is_first) = (self.channels(b, block), b.is_within(block, 1));
+        let owns_filters = plan.shared == Operand::Lhs;
+        if owns_filters {
+            b.repeat(&channels.count, |b, row| {
+                let to = |point: &Expr| filters.at(&0.into(), point).part(&row, &0.into());
+                self.convolution.transform_filters(e, b, &(&channels.start + &row), features, to);
+            });
+        }
+        let filter_block = if owns_filters { 0.into() } else { panel * plan.channel_blocks() + block };
+        b.repeat(GRID_POINTS, |b, point| {
+            b.repeat(strips, |b, strip| {
+                let row = strip * plan.tile.rows;
+                let lhs = inputs.at(block, &point).part(&(first_row + &row), &0.into());
+                let tile =
+                    plan.tile.multiply(b, [&lhs, &filters.at(&filter_block, &point)], &channels.count, |b, channel| {
+                        if owns_filters {
+                            self.prefetch_filter(e, b, panel, block, &point, channel);
+                        }
+                    });
+                plan.tile.add_to(b, &sums.at(&0.into(), &point).part(&row, &0.into()), &tile, is_first);
+            });
+        });
     }
 
     /// Prefetches one vector of the next block's filters, so that memory is busy while this block is multiplied. The
