@@ -11,8 +11,12 @@ use crate::index::{Expr, Var};
 
 /// How far back from an operand we look for its broadcast.
 const MOST_STEPS: usize = 12;
-/// More rows pay for reading each copy, and their attention may need `tile-attention`, which the new reshapes hinder.
+/// More rows pay for reading each copy.
 const MOST_ROWS: i64 = 32;
+/// The new reshapes hinder `tile-attention`, so the scores may be stored. Unless they are so few, the operand without its
+/// copies must be so many times their size.
+const FEW_SCORES: i64 = 1 << 20;
+const OPERAND_OVER_SCORES: i64 = 8;
 
 pub fn group_heads(module: &mut Module) {
     rewrite_module(module, |b, inst, operands| {
@@ -23,7 +27,10 @@ pub fn group_heads(module: &mut Module) {
             let free = if side == 0 { spec.rhs_free(other.rank()) } else { spec.lhs_free(other.rank()) };
             (pick(&other.dims, &free).iter().product::<i64>() <= MOST_ROWS).then_some(())?;
             let copies = copies_along(b, operands[side], [&spec.lhs_batch, &spec.rhs_batch][side][batch])?;
-            Some(grouped(b, spec, [operands[0], operands[1]], inst.shape.array(), Repeat { side, batch, copies }))
+            let (result, distinct) = (inst.shape.array(), b.array(operands[side]).element_count() / copies);
+            let scores = result.element_count().max(other.element_count());
+            (scores <= FEW_SCORES.max(distinct / OPERAND_OVER_SCORES))
+                .then(|| grouped(b, spec, [operands[0], operands[1]], result, Repeat { side, batch, copies }))
         })
     });
 }
@@ -52,10 +59,11 @@ fn copies_along(b: &Builder, operand: InstId, dim: usize) -> Option<i64> {
     let dims = b.dims(operand);
     let are_copies = |&copies: &i64| {
         let any = |id: usize, size: i64| Expr::from(Var { id: id as u32, low: 0, high: size - 1, lanes: 1 });
-        let (mut index, copy) =
-            (Vec::from_iter(dims.iter().enumerate().map(|(id, &size)| any(id, size))), any(dims.len(), copies));
+        let mut index = Vec::from_iter(dims.iter().enumerate().map(|(id, &size)| any(id, size)));
+        let copy = any(dims.len(), copies);
         index[dim] = any(dim, dims[dim] / copies) * copies + &copy;
         for step in chain.windows(2) {
+            // An elementwise step keeps the index.
             index = rearranged_index(&b[step[0]], &b.dims(step[1]), &index).unwrap_or(index);
         }
         !mentions(&index, &copy)
@@ -94,6 +102,21 @@ fn grouped(b: &mut Builder, spec: &DotSpec, mut operands: [InstId; 2], result: &
 mod tests {
     use super::*;
     use crate::import::parse_text;
+
+    #[test]
+    fn many_scores_are_left_to_be_computed_in_blocks() {
+        for (rows, rank) in [(1, 4), (32, 3)] {
+            let mut module = parse_text(&format!(
+                "ENTRY main {{ q = f32[64,{rows},64] parameter(0)  k = f32[16,32768,64] parameter(1)
+                    copies = f32[16,4,32768,64] broadcast(k), dimensions={{0,2,3}}  all = f32[64,32768,64] reshape(copies)
+                    ROOT s = dot(q, all), lhs_batch_dims={{0}}, rhs_batch_dims={{0}}, lhs_contracting_dims={{2}}, rhs_contracting_dims={{2}} }}"
+            ))
+            .unwrap();
+            group_heads(&mut module);
+            let dot = module.entry().insts.iter().find(|inst| matches!(inst.op, Op::Dot(_))).unwrap();
+            assert_eq!(dot.shape.array().rank(), rank);
+        }
+    }
 
     /// `driver/tests` compares its results with the interpreter's.
     #[test]

@@ -5,7 +5,7 @@ use super::pass::{Pass, joint, needed, optional};
 use super::*;
 use crate::hlo::CollectiveKind::{AllGather, AllReduce, ReduceScatter};
 use crate::hlo::HloStage;
-use crate::machine::Machine;
+use crate::machine::{Machine, Sweeps};
 use crate::options::{Flags, Pipelining};
 
 /// Takes a verified module to one whose every kernel is a fusion.
@@ -59,7 +59,8 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         combining("reduce-scatter-combiner", ReduceScatter, flags.xla_gpu_reduce_scatter_combine_threshold_bytes),
         needed("lower-collectives", collectives::lower_collectives).with_devices(),
         optional("simplify", simplify::simplify).with_devices(),
-        optional("group-heads", group_heads::group_heads),
+        // A GPU reads the copies from its L2 cache, and its matrix units take them where they lie.
+        optional("group-heads", group_heads::group_heads).only_if(machine.skeletons.sweeps == Sweeps::Softmax),
         optional("narrow-dots", narrow_dots::narrow_dots),
         optional("split-phases", split_phases::split_phases),
         optional("delay-widening", delay_widening::delay_widening).only_if(evaluator.is_some()),

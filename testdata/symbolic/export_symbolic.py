@@ -206,6 +206,16 @@ def large_encoder(x: Array) -> Arrays:
 
 
 @program("b, n")
+def large_guards(x: Array) -> Arrays:
+    """PyTorch's softmax, for one head of a few queries over a long cache. Some queries see no key."""
+    cache = expanded(jnp.concatenate([x[0], x[1], -x[0]]), 16)
+    seen = jnp.arange(cache.shape[0]) < (jnp.arange(16)[:, None] - 2) * x.shape[1] // 4
+    scores = jnp.where(seen, matrix(16, 16) @ cache.T * 16, -jnp.inf)
+    weights = jnp.where((scores == -jnp.inf).all(-1, keepdims=True), 0, jax.nn.softmax(scores))
+    return (weights @ jnp.cos(cache),)
+
+
+@program("b, n")
 def large_products(x: Array) -> Arrays:
     h = expanded(x, 35)
     gram = jnp.einsum("bid,bjd->bij", h, jnp.cos(h))

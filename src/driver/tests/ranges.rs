@@ -120,6 +120,16 @@ fn sorts_and_factorisations_branch_to_smaller_bounds() {
     assert!(insts().any(|inst| matches!(inst.op, Op::TopK { k: 3, .. })));
 }
 
+#[test]
+fn a_guarded_softmax_over_a_cache_of_variable_length_is_fused() {
+    check_ranges("large_guards", "b=2..5 n=20..400", back_ends());
+    let mut module = import::parse(&source("large_guards"), &with_dims("b=2..5 n=200..400")).unwrap();
+    let machine: Machine = crate::emit::cpu::CpuTarget::of(&on_cpu("native").1).unwrap().machine;
+    crate::passes::optimize(&mut module, &machine, &Default::default(), None, &|_| {}).unwrap();
+    let fusions = crate::driver::fusions(&module);
+    assert!(fusions.iter().any(|fusion| matches!(fusion.kind, crate::hlo::FusionKind::Attention(_))));
+}
+
 /// Without limits the results would still be right, so only this notices their loss.
 #[test]
 fn each_large_kernel_skips_the_padding_of_both_dimensions() {

@@ -171,6 +171,21 @@ fn a_guarded_softmax_is_one_sweep_and_gives_zeros_for_masked_rows() {
 }
 
 #[test]
+fn a_guard_on_a_rounded_maximum_keeps_its_meaning() {
+    let guard = "narrow = f16[2,139] convert(largest)  bottom = f16[] constant(-inf)  bottoms = f16[2,139] broadcast(bottom), dimensions={}
+        is_empty = compare(narrow, bottoms), direction=EQ  empties = pred[2,139,150] broadcast(is_empty), dimensions={0,1}
+        ratios = divide(powers, totals)  shares = select(empties, zeros, ratios)";
+    let plain = text("f32", [139, 150, 16], DELAYED, SELECTED, -1e9, "means");
+    let module = parse_text(&plain.replace("shares = divide(powers, totals)", guard)).unwrap();
+    check_artifact(
+        &compile(module.clone(), &options(), "m", &|_| {}).unwrap(),
+        &module,
+        &arguments(&module, 0.25),
+        4e-3,
+    );
+}
+
+#[test]
 fn rows_may_end_before_the_last_block_of_a_long_sum() {
     let steep = "c = s32[] constant(120)  cs = s32[RK] broadcast(c), dimensions={}  last = multiply(row, cs)
         sees = compare(key, last), direction=LE";

@@ -62,12 +62,17 @@ impl Matcher<'_> {
     }
 
     /// Looks through conversions between the usual floats too.
-    pub fn source(&self, mut element: Element) -> Element {
+    pub fn source(&self, element: Element) -> Element {
+        self.before_conversions(element, is_usual_float)
+    }
+
+    /// Looks through rearrangements, and conversions of usual floats to a type that `may_pass`.
+    fn before_conversions(&self, mut element: Element, may_pass: fn(ElementType) -> bool) -> Element {
         loop {
             element = self.before_views(element);
             let inst = &self.computation[element.id];
-            let is_usual = |id| is_usual_float(self.computation.array(id).ty);
-            if !(inst.op == Op::Convert && is_usual(element.id) && is_usual(inst.operands[0])) {
+            let ty = |id| self.computation.array(id).ty;
+            if !(inst.op == Op::Convert && may_pass(ty(element.id)) && is_usual_float(ty(inst.operands[0]))) {
                 return element;
             }
             element.id = inst.operands[0];
@@ -128,13 +133,17 @@ impl Matcher<'_> {
         (own.wanted == test.wanted && self.are_same(&own.condition, &test.condition)).then_some(selected)
     }
 
-    /// Whether a test is that a row's maximum is not -inf.
-    fn tests_for_a_score(&self, Test { condition, wanted }: &Test, largest: &Reduced) -> bool {
+    /// Whether a test is that the maximum of a row's `scores` is not -inf.
+    fn tests_for_a_score(&self, Test { condition, wanted }: &Test, scores: &Element, largest: &Reduced) -> bool {
+        // Rounding may turn a finite score into -inf.
+        let exact = |element: &Element| self.before_conversions(element.clone(), |ty| ty == ElementType::F32);
+        let terms = Element { id: self.computation[largest.result.id].operands[0], index: largest.term.clone() };
         let inst = &self.computation[condition.id];
         let operand = |at: usize| Element { id: inst.operands[at], index: condition.index.clone() };
         let expected = if *wanted { Direction::Ne } else { Direction::Eq };
         matches!(inst.op, Op::Compare { direction, .. } if direction == expected)
-            && self.have_same_source(&operand(0), &largest.result)
+            && self.are_same(&exact(&operand(0)), &largest.result)
+            && self.are_same(&exact(&terms), &exact(scores))
             && self.is_splat(&operand(1), f64::NEG_INFINITY)
     }
 
@@ -185,7 +194,7 @@ impl Matcher<'_> {
         let (guard, quotient) = self.selection(&weights, 0.0).unzip();
         let [power, sum] = self.operands_of(Op::Binary(BinaryOp::Divide), &quotient.unwrap_or(weights))?;
         let (scores, largest) = self.power(&power, key)?;
-        let mask = guard.as_ref().filter(|guard| !self.tests_for_a_score(guard, &largest));
+        let mask = guard.as_ref().filter(|guard| !self.tests_for_a_score(guard, &scores, &largest));
         if let Some(mask) = mask {
             self.selected_by(mask, &self.without_padding(&scores, f64::NEG_INFINITY, key).0, f64::NEG_INFINITY)?;
         }

@@ -4,7 +4,7 @@
 //! keys and the softmax's statistics. Either every reader of the scores becomes part of a sweep, or none does.
 
 use super::scores::Scores;
-use super::sources::{MOST_STEPS, is_generated, sources};
+use super::sources::{MOST_STEPS, is_generated, is_scaled_or_cleared, sources};
 use super::suitability::{are_worth_fusing, has_kernel, suits_first_dot};
 use crate::array::Shape;
 use crate::hlo::{
@@ -151,7 +151,10 @@ impl<'p> Planner<'p> {
                 pending.extend(&self.computation[id].operands);
             }
         }
-        let (remade, inputs) = sources(self.computation, outside, self.machine.skeletons.sweeps == Sweeps::Softmax);
+        // The CPU's kernel packs its operands anyway, where a GPU's copies them as they are.
+        let packs = self.machine.skeletons.sweeps == Sweeps::Softmax;
+        let (remade, inputs) =
+            sources(self.computation, outside, |id| packs && is_scaled_or_cleared(self.computation, id));
         body.extend(remade);
         (body, inputs)
     }

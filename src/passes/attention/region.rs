@@ -105,7 +105,7 @@ impl Region {
         if outside().any(|id| work.contains(&id)) || !work.iter().all(is_private) {
             return None;
         }
-        let (remade, inputs) = sources(computation, outside().collect(), false);
+        let (remade, inputs) = sources(computation, outside().collect(), |_| false);
         Some(Self { inside, inputs, remade, cuts, chunks, softmax: None })
     }
 

@@ -9,12 +9,16 @@ pub const MOST_STEPS: u32 = 8;
 /// A mask or bias with more elements is made again at some cost, so that it is not stored.
 const MOST_STORED_ELEMENTS: i64 = 8 << 20;
 
-/// What computing `values` takes: the values that are made again, and the inputs of those. A kernel that `packs`
-/// its operands touches them up for nothing.
-pub fn sources(computation: &Computation, mut values: Vec<InstId>, packs: bool) -> (BTreeSet<InstId>, Vec<InstId>) {
+/// What computing `values` takes: the values that are made again, and the inputs of those. Those that `is_also_remade`
+/// accepts are made again too.
+pub fn sources(
+    computation: &Computation,
+    mut values: Vec<InstId>,
+    is_also_remade: impl Fn(InstId) -> bool,
+) -> (BTreeSet<InstId>, Vec<InstId>) {
     let (mut remade, mut inputs) = (BTreeSet::new(), BTreeSet::new());
     while let Some(id) = values.pop() {
-        if !(is_remade(computation, id) || packs && is_touched_up(computation, id)) {
+        if !(is_remade(computation, id) || is_also_remade(id)) {
             inputs.insert(id);
         } else if remade.insert(id) {
             values.extend(&computation[id].operands);
@@ -45,7 +49,7 @@ fn is_widened(computation: &Computation, id: InstId, steps: u32) -> bool {
 
 /// Whether a value is a scaled view, as PyTorch's keys are, or has its padding cleared, as values in a range do. Storing
 /// either would copy a whole cache.
-fn is_touched_up(computation: &Computation, id: InstId) -> bool {
+pub fn is_scaled_or_cleared(computation: &Computation, id: InstId) -> bool {
     let is_splat = |id| splat_value(computation, id).is_some();
     match (&computation[id].op, &computation[id].operands[..]) {
         (Op::Binary(BinaryOp::Multiply), &[scaled, scale]) => is_view(&computation[scaled].op) && is_splat(scale),

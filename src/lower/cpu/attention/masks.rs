@@ -19,7 +19,6 @@ pub struct Masks {
     /// The first chunk of each strip's band, and the end of its chunks.
     band: [Vec<i64>; 2],
     needed_rows: Extent,
-    needed_keys: Extent,
 }
 
 impl Masks {
@@ -29,10 +28,7 @@ impl Masks {
         let runs = strips.map(|first| band.of_any(first..first + sizes.strip_rows));
         let (firsts, ends) =
             runs.map(|run| (run.start / sizes.chunk_keys, ceil_div(run.end, sizes.chunk_keys))).unzip();
-        let largest = &sweep.softmax.as_ref().expect("a softmax").largest;
-        let limits = fusion.limits.of(largest.id);
-        let needed_keys = Extent::of_axis(sweep, Axis::Keys, &largest.term_index, &largest.term_dims, limits);
-        Self { hiding: sweep.hiding(), band: [firsts, ends], needed_rows, needed_keys }
+        Self { hiding: sweep.hiding(), band: [firsts, ends], needed_rows }
     }
 
     fn band_of(&self, block: &Block, b: &mut Builder, strip: &Expr) -> [Expr; 2] {
@@ -62,7 +58,7 @@ impl Masks {
             );
             b.select_all(is_unsure, &grown, hull)
         });
-        let needed = (self.needed_keys.end(block.e, b) + (sizes.chunk_keys - 1)).floor_div(sizes.chunk_keys);
+        let needed = (&block.keys_end + (sizes.chunk_keys - 1)).floor_div(sizes.chunk_keys);
         let needed = b.index_value(&needed);
         [hull[0], b.binary(Binary::Min, hull[1], needed)].map(|chunk| b.as_index(chunk, 0, sizes.chunks))
     }

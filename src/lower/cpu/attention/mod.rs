@@ -49,6 +49,8 @@ struct Block<'a, 'f> {
     sizes: Sizes,
     batch: Expr,
     first_strip: Expr,
+    /// Any keys from here on are padding.
+    keys_end: Expr,
     /// Rows × depth.
     queries: Matrix,
     /// Depth × the chunk's keys.
@@ -102,12 +104,17 @@ fn kernel<'f>(fusion: Fusion<'f>, sweep: &Sweep<'f>, sizes: Sizes, job: Job) -> 
         .map(|axis| Extent::of_axis(sweep, axis, &total.output_index, dims, &fusion.limits.outputs));
     let all_strips = (rows.end(&e, &mut b) + (sizes.strip_rows - 1)).floor_div(sizes.strip_rows);
     let (first_strip, strips) = Share::of(&mut b, &parts[1], &all_strips).start_and_count(&mut b, sizes.task_strips);
+    let largest = &sweep.softmax.as_ref().expect("a softmax").largest;
+    let keys =
+        Extent::of_axis(sweep, Axis::Keys, &largest.term_index, &largest.term_dims, fusion.limits.of(largest.id));
+    let keys_end = keys.end(&e, &mut b);
     let needed_batches = batches.count(&e, &mut b) * key_parts;
     Share::of(&mut b, &parts[0], &needed_batches).for_each(&mut b, |b, number| {
         let task_rows = sizes.task_strips * sizes.strip_rows;
         let [keys, columns] = [sizes.chunk_vectors, sizes.column_vectors].map(|vectors| vectors * sizes.lanes);
         let mut block = Block {
             batch: batches.position(&e, b, &number.floor_div(key_parts)),
+            keys_end,
             e: &mut e,
             sweep,
             first: &sweep.products[0],

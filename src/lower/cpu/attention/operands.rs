@@ -3,7 +3,7 @@
 use super::{Block, Chunk};
 use crate::hlo::{Axis, Dot, Operand};
 use crate::index::{Expr, vector_at};
-use crate::kernel::{Builder, Value};
+use crate::kernel::{Builder, Prim, Value};
 use crate::lower::cpu::vectors::{for_overlapping_chunks, for_overlapping_vectors};
 
 impl Block<'_, '_> {
@@ -40,10 +40,16 @@ impl Block<'_, '_> {
 
     pub(super) fn pack_values(&mut self, b: &mut Builder, chunk: &Chunk) {
         let last = self.last;
-        b.repeat(self.sizes.chunk_keys, |b, key| {
+        // A module clears the padding with a mask, and masked loads from pages that were never touched are very slow.
+        let real = b.clamp_index(&(&self.keys_end - &chunk.start), self.sizes.chunk_keys + 1);
+        let zero = b.float(Prim::F32, 0.0);
+        b.for_range(&real, &self.sizes.chunk_keys.into(), |b, key| {
+            for_overlapping_vectors(b, last.width(), |b, columns| self.values.store(b, &key, &columns, zero));
+        });
+        b.repeat(&real, |b, key| {
             for_overlapping_vectors(b, last.width(), |b, columns| {
-                let factors =
-                    self.read(b, &last.dot, last.values, &last.value_index, [&(&chunk.start + &key), &columns]);
+                let in_sweep = b.assume_within(&(&chunk.start + &key), self.sweep.size(Axis::Keys));
+                let factors = self.read(b, &last.dot, last.values, &last.value_index, [&in_sweep, &columns]);
                 let factors = b.mul(factors, 1.0 / self.headroom());
                 self.values.store(b, &key, &columns, factors);
             });
