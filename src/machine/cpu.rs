@@ -69,6 +69,7 @@ pub struct CpuModel {
     /// Of one core.
     pub l1_bytes: i64,
     pub l2_bytes: i64,
+    pub l2_bytes_per_cycle: f64,
     pub fmas_per_cycle: f64,
     /// The independent sums that keep the FMA units from waiting on their own results.
     pub sums_to_hide_latency: i64,
@@ -90,6 +91,8 @@ const CORE: CpuModel = CpuModel {
     cache_line_bytes: 64,
     l1_bytes: 32 << 10,
     l2_bytes: 512 << 10,
+    // Zen 3's peak, and about what Zen 5 sustains under a product.
+    l2_bytes_per_cycle: 32.0,
     // Two FMA pipes with a latency of four cycles need eight sums, and one more gives slack.
     fmas_per_cycle: 2.0,
     sums_to_hide_latency: 9,

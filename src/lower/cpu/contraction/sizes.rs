@@ -61,8 +61,11 @@ pub struct Ranked<T> {
 
 /// The estimated cycles for one step of K over the whole M×N result, including what is wasted at its edges.
 fn step_cycles(tile: TileShape, product: &Product, lanes: i64) -> f64 {
-    let tiles = ceil_div(product.size(Side::M), tile.rows) * ceil_div(product.size(Side::N), tile.vectors * lanes);
-    tiles as f64 * tile.step_cycles(&product.fusion.machine)
+    let (machine, strips) = (&product.fusion.machine, ceil_div(product.size(Side::M), tile.rows));
+    let tiles = strips * ceil_div(product.size(Side::N), tile.vectors * lanes);
+    // Each strip reads the columns from L2 again, and a low one has too little to multiply meanwhile.
+    let reread_bytes = if strips > 1 { tile.vectors * i64::from(machine.vector_bytes) } else { 0 };
+    tiles as f64 * tile.step_cycles(machine).max(reread_bytes as f64 / machine.cpu().l2_bytes_per_cycle)
 }
 
 /// Whether a tile suits badly the narrow weights that a product of few rows decodes in its microkernel.
