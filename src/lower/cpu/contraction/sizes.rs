@@ -25,6 +25,8 @@ const LEAST_BLOCK_ROWS: i64 = 24;
 
 /// With more rows, narrow weights are decoded once into a packed block, and not again for each strip.
 const MOST_DECODING_ROWS: i64 = 24;
+/// Scaled weights cost more to decode, which pays for two strips at most: one row for so many vector registers.
+const REGISTERS_PER_SCALED_ROW: u32 = 2;
 /// Decoding in the microkernel takes the registers of this many more rows.
 const DECODING_ROWS: i64 = 2;
 /// Narrow weights come from memory, so wider panels would gain nothing for their padding.
@@ -68,13 +70,24 @@ fn step_cycles(tile: TileShape, product: &Product, lanes: i64) -> f64 {
     tiles as f64 * tile.step_cycles(machine).max(reread_bytes as f64 / machine.cpu().l2_bytes_per_cycle)
 }
 
-/// Whether a tile suits badly the narrow weights that a product of few rows decodes in its microkernel.
-fn hinders_decoding(tile: TileShape, product: &Product, is_skinny: bool) -> bool {
-    let sources = if product.size(Side::M) <= MOST_DECODING_ROWS { decoded_sources(product) } else { 0 };
+/// Whether a product has too many rows to decode, for each strip, weights that are made of so many `sources`.
+fn decodes_once(product: &Product, sources: usize) -> bool {
+    let registers = product.fusion.machine.cpu().vector_registers;
+    let most_rows = if sources > 1 { (registers / REGISTERS_PER_SCALED_ROW).into() } else { MOST_DECODING_ROWS };
+    sources > 0 && product.size(Side::M) > most_rows
+}
+
+/// How badly a tile suits a microkernel that decodes weights from so many `sources`: whether it is too large, and how
+/// often it would scale each weight.
+fn decoding_drawbacks(tile: TileShape, product: &Product, sources: usize, is_skinny: bool) -> (bool, i64) {
+    if sources == 0 || decodes_once(product, sources) {
+        return (false, 0);
+    }
     // Each vector of scaled columns also holds its word and its scale.
-    let rows = tile.rows + if sources > 1 { DECODING_ROWS } else { 0 };
-    let fits = TileShape { rows, ..tile }.fits(&product.fusion.machine, product.prim());
-    sources > 0 && (!fits || !is_skinny && tile.vectors > WIDEST_DECODING_VECTORS)
+    let (more_rows, scalings) =
+        if sources > 1 { (DECODING_ROWS, ceil_div(product.size(Side::M), tile.rows)) } else { (0, 0) };
+    let fits = TileShape { rows: tile.rows + more_rows, ..tile }.fits(&product.fusion.machine, product.prim());
+    (!fits || !is_skinny && tile.vectors > WIDEST_DECODING_VECTORS, scalings)
 }
 
 /// The tiling that looks quickest.
@@ -110,8 +123,9 @@ impl<'a> Tilings<'a> {
         let (column_direction, panel_width) = (packing_direction(product, Side::N, lanes), product.panel_width());
         let is_one_strip = TileShape { rows: m, vectors: 2 }.fits(&machine, product.prim());
         let is_skinny = panel_width.is_none() && column_direction == Source::AlongFree && is_one_strip;
+        let sources = decoded_sources(product);
         let column_source = match panel_width {
-            Some(_) if m > MOST_DECODING_ROWS && decoded_sources(product) > 0 => Source::AlongFree,
+            Some(_) if decodes_once(product, sources) => Source::AlongFree,
             Some(_) => Source::InPlace,
             None if is_skinny => Source::InPlace,
             None => column_direction,
@@ -129,7 +143,8 @@ impl<'a> Tilings<'a> {
         // The worst drawback comes first, and tiles that have the same ones stay in order of speed.
         tiles.sort_by_cached_key(|&tile| {
             let straddles_image_rows = sliding.as_ref().is_some_and(|sliding| sliding.width() % tile.rows != 0);
-            (hinders_decoding(tile, product, is_skinny), takes_row_pairs && tile.rows % 2 == 1, straddles_image_rows)
+            let for_decoding = decoding_drawbacks(tile, product, sources, is_skinny);
+            (for_decoding, takes_row_pairs && tile.rows % 2 == 1, straddles_image_rows)
         });
         Self { product, row_source, column_source, lanes, unrolled_steps, is_skinny, tiles }
     }
