@@ -14,15 +14,22 @@ pub struct VectorUnit {
     pub registers: u32,
     pub has_fma: bool,
     pub has_f16_conversion: bool,
+    pub has_table_lookup: bool,
     /// The preferred first.
     pub dots: &'static [DotInstruction],
 }
 
 impl VectorUnit {
-    pub const SSE: Self =
-        Self { bytes: 16, registers: 16, has_fma: false, has_f16_conversion: false, dots: &[PAIRS_OF_HALVES] };
+    pub const SSE: Self = Self {
+        bytes: 16,
+        registers: 16,
+        has_fma: false,
+        has_f16_conversion: false,
+        has_table_lookup: false,
+        dots: &[PAIRS_OF_HALVES],
+    };
     pub const AVX: Self = Self { bytes: 32, ..Self::SSE };
-    pub const AVX2: Self = Self { has_fma: true, has_f16_conversion: true, ..Self::AVX };
+    pub const AVX2: Self = Self { has_fma: true, has_f16_conversion: true, has_table_lookup: true, ..Self::AVX };
     pub const AVX_VNNI: Self = Self { dots: &[VPDPBUSD, PAIRS_OF_HALVES], ..Self::AVX2 };
     pub const AVX512: Self = Self { bytes: 64, registers: 32, ..Self::AVX2 };
     pub const AVX512_VNNI: Self = Self { dots: Self::AVX_VNNI.dots, ..Self::AVX512 };
@@ -38,7 +45,7 @@ impl VectorUnit {
             (true, true, false) => &[SMMLA, UMMLA, USMMLA, SDOT, UDOT, USDOT, PAIRS_OF_HALVES],
             (true, true, true) => &[SMMLA, UMMLA, USMMLA, SDOT, UDOT, USDOT, PAIRS_OF_HALVES, BFMMLA, BFDOT],
         };
-        Self { bytes: 16, registers: 32, dots, ..Self::AVX2 }
+        Self { bytes: 16, registers: 32, has_table_lookup: false, dots, ..Self::AVX2 }
     }
 }
 
@@ -196,7 +203,7 @@ impl Machine {
                 has_bf16_rounding: false,
                 has_ieee_min_max: false,
                 has_masked_loads: true,
-                has_table_lookup: vectors.bytes == 64,
+                has_table_lookup: vectors.has_table_lookup,
                 has_parallel_lanes: true,
                 flushes_f64_denormals: true,
                 propagates_nan_payloads: true,

@@ -50,7 +50,7 @@ pub struct Instructions {
     pub has_ieee_min_max: bool,
     /// A vector load that leaves some lanes out.
     pub has_masked_loads: bool,
-    /// A look-up in a register of 16 floats, for each of 16 lanes.
+    /// A look-up in a register of floats, for each of its lanes.
     pub has_table_lookup: bool,
     /// Whether the lanes of a vector work in parallel, so that it pays to spread one reduction over them.
     pub has_parallel_lanes: bool,

@@ -55,9 +55,8 @@ fn scaled(ty: ElementType, rows: i64) -> Module {
 
 #[test]
 fn weights_take_their_own_bits_whether_one_row_reads_them_or_many() {
-    for (ty, rows) in
-        [(S4, 1), (S4, 5), (S4, 27), (U4, 2), (S2, 1), (F4E2M1Fn, 1), (S8, 1), (S8, 27), (F8E4M3Fn, 1), (F8E5M2, 3)]
-    {
+    let packed = [(S4, 1), (S4, 5), (S4, 15), (S4, 27), (U4, 2), (S2, 1), (F4E2M1Fn, 1), (F4E2M1Fn, 18)];
+    for (ty, rows) in packed.into_iter().chain([(S8, 1), (S8, 27), (F8E4M3Fn, 1), (F8E5M2, 3)]) {
         // Small scales may be widened when compiling.
         check_all(&scaled(ty, rows), 192 * 96 * ty.bits() as usize / 8 + 192 * 3 * 4 + 128);
     }
@@ -102,4 +101,22 @@ fn a_table_that_no_dot_reads_is_packed_too() {
     let entry = "x = f32[41,51] parameter(0)  w = s4[41,51] parameter(1)  wide = f32[41,51] convert(w)
         ROOT y = multiply(x, wide)";
     check_all(&with_constants(entry, 1), 41 * 51 / 2 + 64);
+}
+
+#[test]
+fn every_value_of_a_narrow_float_is_decoded() {
+    for ty in [F4E2M1Fn, F8E4M3Fn, F8E4M3Fnuz, F8E5M2, F8E5M2Fnuz] {
+        // Each column repeats one value, so a NaN spoils no other's result.
+        let mut weights = Array::zeroed(ArrayShape::new(ty, [64, 256]));
+        (0..64 * 256).for_each(|position| weights.set_bits(position, position as u128 % (1 << ty.bits())));
+        let entry = format!(
+            "x = f32[2,64] parameter(0)  w = {ty}[64,256] parameter(1)  wide = f32[64,256] convert(w)
+            ROOT y = dot(x, wide), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}}"
+        );
+        let mut module = with_constants(&entry, 1);
+        let entry = module.entry;
+        let constant = module[entry].insts.iter_mut().find(|inst| matches!(inst.op, Op::Constant(_))).unwrap();
+        constant.op = Op::Constant(weights);
+        check_all(&module, 64 * 288 * ty.bits() as usize / 8);
+    }
 }

@@ -64,6 +64,7 @@ impl<'c> Translator<'c, '_> {
                 let empty = llvm_type.into_vector_type().get_poison();
                 self.opaque(b.build_insert_element(empty, operands[0], self.word(0), "")?.into(), 'w')?
             }
+            Node::Permute(..) if ty.lanes == 8 => self.intrinsic_value("llvm.x86.avx2.permps", &[], &operands)?,
             Node::Permute(..) => self.intrinsic_value("llvm.x86.avx512.permvar.sf.512", &[], &operands)?,
             Node::Compare(predicate, lhs, _) => self.compare(*predicate, self.type_of(*lhs).prim, &operands),
             Node::Select(..) => {

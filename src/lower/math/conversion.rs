@@ -36,20 +36,28 @@ pub fn convert(x: Term<'_>, from: ElementType, to: ElementType) -> Term<'_> {
 
 /// Converts an element of 4 bits or fewer in the word that it was packed in, with no step through bytes.
 fn field_to_f32(x: Term<'_>, ty: ElementType) -> Option<Term<'_>> {
-    const TABLE_ENTRIES: u32 = 16;
-    let (bits, lanes) = (ty.bits(), x.lanes());
-    let has_table = x.machine().instructions.has_table_lookup && lanes >= TABLE_ENTRIES && lanes.is_power_of_two();
-    (bits <= 4 && (ty.is_integer() || has_table && ty.is_float())).then_some(())?;
-    let word = x.build(|b, x| b.word_with_low_bits(x, bits));
-    if has_table {
+    let (bits, lanes, machine) = (ty.bits(), x.lanes(), x.machine());
+    (bits <= 4 && (ty.is_integer() || ty.is_float())).then_some(())?;
+    let (word, entries) = (x.build(|b, x| b.word_with_low_bits(x, bits)), machine.vector_bytes / Prim::F32.bytes());
+    let has_table = machine.instructions.has_table_lookup && lanes >= entries && lanes.is_power_of_two();
+    let number = |entry: u32| {
         let mut number = Array::zeroed(ArrayShape::scalar(ty));
-        let table = Vec::from_iter((0..TABLE_ENTRIES).map(|entry| {
-            number.set_bits(0, (entry % (1 << bits)).into());
-            number.get(0).to_f64() as f32
-        }));
-        return Some(word.build(|b, positions| b.permute(&table, positions)));
-    }
-    Some(integer::extend(integer::wrap(word, ty), ty).signed_to(Prim::F32))
+        number.set_bits(0, (entry % (1 << bits)).into());
+        number.get(0).to_f64() as f32
+    };
+    let look_up = |table: Vec<f32>| word.build(|b, positions| b.permute(&table, positions));
+    Some(if has_table && entries >= 16 {
+        look_up((0..entries).map(number).collect())
+    } else if !ty.is_float() {
+        integer::extend(integer::wrap(word, ty), ty).signed_to(Prim::F32)
+    } else if has_table {
+        // Eight entries hold only the magnitudes. The field's shift supplies the sign, and the table cancels its other bits.
+        let shift = u32::BITS - bits;
+        let table = (0..entries).map(|entry| f32::from_bits(number(entry).to_bits() ^ (entry << shift)));
+        (look_up(table.collect()).to_bits() ^ (word << i64::from(shift))).to_float_bits()
+    } else {
+        narrow::widen(word & ((1 << bits) - 1), ty)
+    })
 }
 
 /// Rounds an f32 or f64 toward zero, to the nearest integer that `to` holds. NaN gives 0.

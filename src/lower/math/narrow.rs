@@ -46,15 +46,15 @@ fn widen_through_f16(x: Term<'_>, ty: ElementType) -> Option<Term<'_>> {
     if ty == ElementType::F8E5M2 {
         return Some(widen(x.unsigned_to(Prim::I16) << 8, ElementType::F16));
     }
-    let is_nan = match (format.exponent_bits, format.specials) {
-        (4, Specials::AllOnesNan) => (x & 0x7f).eq(0x7f),
-        (4, Specials::NegativeZeroNan) => x.eq(0x80),
-        _ => return None,
-    };
     // The sign is extended over the exponent's top bit, which is then cleared.
     let half = (x.signed_to(Prim::I16) << 7) & !0x4000;
-    let number = widen(half, ElementType::F16) * libm::ldexp(1.0, format_of(ElementType::F16).bias - format.bias);
-    Some(number.unless(is_nan, (number.sign_bit() | i64::from(f32::NAN.to_bits())).to_float_bits()))
+    let (is_nan, nan) = match (format.exponent_bits, format.specials) {
+        (4, Specials::AllOnesNan) => ((half & 0x3f80).eq(0x3f80), half ^ (0x3f80 ^ 0x7e00)),
+        (4, Specials::NegativeZeroNan) => (half.eq(0x8000), half | 0x7e00),
+        _ => return None,
+    };
+    let scale = libm::ldexp(1.0, format_of(ElementType::F16).bias - format.bias);
+    Some(widen(half.unless(is_nan, nan), ElementType::F16) * scale)
 }
 
 /// Rounds an f32 or f64 to the nearest float of type `ty`.
@@ -152,12 +152,11 @@ pub fn carry_to_nearest(bits: Term<'_>, dropped: i64) -> Term<'_> {
 struct Formats {
     narrow: FloatFormat,
     wide: FloatFormat,
-    prim: Prim,
 }
 
 impl Formats {
     fn new(ty: ElementType, prim: Prim) -> Self {
-        Self { narrow: format_of(ty), wide: format_of(wide_type(prim)), prim }
+        Self { narrow: format_of(ty), wide: format_of(wide_type(prim)) }
     }
 
     fn extra_mantissa_bits(self) -> i64 {
@@ -176,7 +175,7 @@ impl Formats {
 
 /// `bits` has the wide type's width.
 fn decode(bits: Term<'_>, formats: Formats) -> Term<'_> {
-    let Formats { narrow, wide, prim } = formats;
+    let Formats { narrow, wide } = formats;
     let magnitude = bits & narrow.magnitude_mask() as i64;
     let shifted = magnitude << formats.extra_mantissa_bits();
     let normal = shifted + formats.extra_bias();
@@ -185,8 +184,9 @@ fn decode(bits: Term<'_>, formats: Formats) -> Term<'_> {
         let least = wide.encode(narrow.decode(0)) as i64;
         return normal.binary(Binary::Max, least).unless(is_special, wide.nan() as i64).to_float_bits();
     }
-    let subnormal = magnitude.signed_to(prim) * narrow.decode(1);
-    let finite = normal.unless(magnitude.lt(1 << narrow.mantissa_bits), subnormal.to_bits());
+    // Read as a normal number, a subnormal one is half-way to the least normal. Undoing that makes the others larger.
+    let least_normal = narrow.decode(1 << narrow.mantissa_bits);
+    let finite = normal.binary(Binary::Min, normal.to_float_bits().mul_add(2.0, -least_normal).to_bits());
     let unsigned = match narrow.specials {
         Specials::Ieee => finite.unless(is_special, shifted | wide.overflow() as i64),
         Specials::AllOnesNan => finite.unless(is_special, wide.nan() as i64),
@@ -198,7 +198,7 @@ fn decode(bits: Term<'_>, formats: Formats) -> Term<'_> {
 
 /// The result has the wide type's width.
 fn encode(x: Term<'_>, formats: Formats) -> Term<'_> {
-    let Formats { narrow, wide, .. } = formats;
+    let Formats { narrow, wide } = formats;
     if narrow.specials == Specials::PowersOfTwo {
         return encode_power_of_two(x, formats);
     }
@@ -217,7 +217,7 @@ fn encode(x: Term<'_>, formats: Formats) -> Term<'_> {
 
 /// On the bits alone, as the least power is an f32 denormal. Ties round up.
 fn encode_power_of_two(x: Term<'_>, formats: Formats) -> Term<'_> {
-    let Formats { narrow, wide, .. } = formats;
+    let Formats { narrow, wide } = formats;
     let (bits, dropped) = (x.to_bits(), formats.extra_mantissa_bits());
     let is_positive_and_finite = (bits - 1).is_below(wide.max_finite() as i64);
     ((bits + (1 << (dropped - 1)) - formats.extra_bias()) >> dropped)
