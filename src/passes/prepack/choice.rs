@@ -16,6 +16,8 @@ use rustc_hash::FxHashMap;
 const STREAMED_BYTES_PER_CYCLE: f64 = 8.0;
 /// What the estimate of a kernel that waits for memory still counts for, so that it breaks ties.
 const TIE_BREAK: f64 = 0.01;
+/// Out of panels, weights of 4 bits or fewer take at least this much longer than estimated. Measured with 8 to 24 rows.
+const UNPACKING_FACTOR: f64 = 1.5;
 /// Making the constants 1% larger must save at least this many percent of the programs' mean time.
 const LEAST_TIME_PER_SIZE: f64 = 0.5;
 
@@ -106,7 +108,8 @@ fn candidates(constant: &Constant, modules: &mut [Module], versions: &mut [Versi
     let mut cycles = |it: &Use, form: &Option<Layout>| {
         let (module, versions) = (&mut modules[it.module], &mut versions[it.module]);
         let spec = form.as_ref().map_or(it.spec.clone(), |form| versions.reading(module, &it.spec, it.parameter, form));
-        let estimate = versions.cycles(module, &spec);
+        let unpacks = it.panels.is_some() && plain.is_some() && *form == plain;
+        let estimate = versions.cycles(module, &spec) * if unpacks { UNPACKING_FACTOR } else { 1.0 };
         // Anything else, such as a gather, may read little of it.
         let streamed_bytes = if Dot::last_in(&module[spec.body]).is_some() { stored_bytes(array.shape()) } else { 0 };
         it.runs * (estimate.max(streamed_bytes as f64 / STREAMED_BYTES_PER_CYCLE) + TIE_BREAK * estimate)

@@ -94,3 +94,23 @@ fn equal_constants_of_several_modules_get_the_same_panels() {
     optimize_all(&mut modules, &CPU, &Flags::default(), None, &|_, _| {}).unwrap();
     assert!(modules.iter().all(|module| has_panels(module) && stored(module) == matrix));
 }
+
+#[test]
+fn weights_of_few_bits_are_in_panels_for_any_number_of_rows() {
+    for (ty, rows) in [ElementType::S4, ElementType::S2].into_iter().flat_map(|ty| (1..=28).map(move |it| (ty, it))) {
+        let text = format!(
+            "ENTRY main {{ x = f32[{rows},256] parameter(0)  w = {ty}[384,8,32] parameter(1)  s = f32[384,8] parameter(2)
+               wide = f32[384,8,32] convert(w)  scales = f32[384,8,32] broadcast(s), dimensions={{0,1}}
+               groups = multiply(wide, scales)  matrix = f32[384,256] reshape(groups)
+               ROOT y = dot(x, matrix), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}} }}"
+        );
+        let mut module = parse_text(&text).unwrap();
+        let entry = module.entry;
+        rewrite_computation(&mut module, entry, |b, inst, _| {
+            let shape = inst.shape.array();
+            let values = (0..shape.element_count()).map(|it| Scalar::Int((it % 3 - 1).into()));
+            matches!(inst.op, Op::Parameter(1 | 2)).then(|| b.constant(Array::from_values(shape.clone(), values)))
+        });
+        assert!(has_panels(&optimized(module)), "{ty}, {rows} rows");
+    }
+}

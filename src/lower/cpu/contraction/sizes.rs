@@ -243,3 +243,31 @@ impl<'a> Tilings<'a> {
             && is_affine(self.product, side)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::hlo::Op;
+    use crate::import::parse_text;
+    use crate::lower::Fusion;
+    use crate::machine::{Machine, VectorUnit};
+    use crate::options::Flags;
+    use crate::passes::optimize;
+
+    #[test]
+    fn a_tile_is_not_made_low_to_divide_the_rows() {
+        let (machine, flags) = (Machine::for_cpu(VectorUnit::AVX512), Flags::default());
+        for rows in [22, 26, 27, 33, 51, 57] {
+            let text = format!(
+                "ENTRY main {{ x = f32[{rows},384] parameter(0)  w = f32[384,1536] parameter(1)
+                   ROOT y = dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} }}"
+            );
+            let mut module = parse_text(&text).unwrap();
+            optimize(&mut module, &machine, &flags, None, &|_| {}).unwrap();
+            let mut ops = module.entry().insts.iter().map(|inst| &inst.op);
+            let spec = ops.find_map(|op| if let Op::Fusion(spec) = op { Some(spec) } else { None }).unwrap();
+            let tiling = default_tiling(&Product::of(Fusion::new(&module, spec, machine, &flags)));
+            assert!(tiling.tile_rows >= 4, "{rows} rows: {tiling:?}");
+        }
+    }
+}
