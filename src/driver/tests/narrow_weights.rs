@@ -117,6 +117,7 @@ fn every_value_of_a_narrow_float_is_decoded() {
         let entry = module.entry;
         let constant = module[entry].insts.iter_mut().find(|inst| matches!(inst.op, Op::Constant(_))).unwrap();
         constant.op = Op::Constant(weights);
+        // Panels may pad the columns.
         check_all(&module, 64 * 288 * ty.bits() as usize / 8);
     }
 }

@@ -184,7 +184,8 @@ fn decode(bits: Term<'_>, formats: Formats) -> Term<'_> {
         let least = wide.encode(narrow.decode(0)) as i64;
         return normal.binary(Binary::Max, least).unless(is_special, wide.nan() as i64).to_float_bits();
     }
-    // Read as a normal number, a subnormal one is half-way to the least normal. Undoing that makes the others larger.
+    // Read as a normal number, a subnormal one is half-way to the least normal. Undoing that makes the others larger,
+    // so the minimum is right for both.
     let least_normal = narrow.decode(1 << narrow.mantissa_bits);
     let finite = normal.binary(Binary::Min, normal.to_float_bits().mul_add(2.0, -least_normal).to_bits());
     let unsigned = match narrow.specials {

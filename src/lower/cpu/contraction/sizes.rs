@@ -25,7 +25,7 @@ const LEAST_BLOCK_ROWS: i64 = 24;
 
 /// With more rows, narrow weights are decoded once into a packed block, and not again for each strip.
 const MOST_DECODING_ROWS: i64 = 24;
-/// Scaled weights cost more to decode, which pays for two strips at most: one row for so many vector registers.
+/// Scaled weights cost more to decode, so their limit is the vector registers over this, which is about two strips.
 const REGISTERS_PER_SCALED_ROW: u32 = 2;
 /// Decoding in the microkernel takes the registers of this many more rows.
 const DECODING_ROWS: i64 = 2;
