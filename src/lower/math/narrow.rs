@@ -41,6 +41,9 @@ pub fn widen_to(x: Term<'_>, ty: ElementType, prim: Prim) -> Term<'_> {
 
 /// An 8-bit float's fields fit in those of an f16, which one instruction then widens, denormals too.
 fn widen_through_f16(x: Term<'_>, ty: ElementType) -> Option<Term<'_>> {
+    /// The bits of the f16 that the f8's exponent and mantissa move to.
+    const MAGNITUDE: i64 = 0x7f << 7;
+    const F16_NAN: i64 = 0x7e00;
     let (format, instructions) = (format_of(ty), x.machine().instructions);
     (instructions.has_f16_conversion && instructions.has_parallel_lanes && ty.bits() == 8).then_some(())?;
     if ty == ElementType::F8E5M2 {
@@ -49,8 +52,8 @@ fn widen_through_f16(x: Term<'_>, ty: ElementType) -> Option<Term<'_>> {
     // The sign is extended over the exponent's top bit, which is then cleared.
     let half = (x.signed_to(Prim::I16) << 7) & !0x4000;
     let (is_nan, nan) = match (format.exponent_bits, format.specials) {
-        (4, Specials::AllOnesNan) => ((half & 0x3f80).eq(0x3f80), half ^ (0x3f80 ^ 0x7e00)),
-        (4, Specials::NegativeZeroNan) => (half.eq(0x8000), half | 0x7e00),
+        (4, Specials::AllOnesNan) => ((half & MAGNITUDE).eq(MAGNITUDE), half ^ (MAGNITUDE ^ F16_NAN)),
+        (4, Specials::NegativeZeroNan) => (half.eq(0x8000), half | F16_NAN),
         _ => return None,
     };
     let scale = libm::ldexp(1.0, format_of(ElementType::F16).bias - format.bias);

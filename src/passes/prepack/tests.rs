@@ -12,6 +12,16 @@ fn optimized(mut module: Module) -> Module {
     module
 }
 
+/// Each parameter after the first becomes the constant that `make` gives for its shape.
+fn with_weights(text: &str, make: impl Fn(&ArrayShape) -> Array) -> Module {
+    let mut module = parse_text(text).unwrap();
+    let entry = module.entry;
+    rewrite_computation(&mut module, entry, |b, inst, _| {
+        matches!(inst.op, Op::Parameter(1..)).then(|| b.constant(make(inst.shape.array())))
+    });
+    module
+}
+
 fn has_panels(module: &Module) -> bool {
     let mut insts = module.computations.iter().flat_map(|computation| &computation.insts);
     insts.any(|inst| matches!(&inst.op, Op::Fusion(spec) if spec.kind.panels().is_some()))
@@ -40,12 +50,8 @@ fn constant_matrices_and_filters_are_stored_once_and_in_panels() {
     ] {
         let weights = counting(weights);
         let parameters = format!("x = f32[{input}] parameter(0) w = {} parameter(1)", weights.shape());
-        let mut module = parse_text(&format!("ENTRY main {{ {parameters} ROOT y = {operation} }}")).unwrap();
-        let entry = module.entry;
-        rewrite_computation(&mut module, entry, |b, inst, _| {
-            (inst.op == Op::Parameter(1)).then(|| b.constant(weights.clone()))
-        });
-        let module = optimized(module);
+        let text = format!("ENTRY main {{ {parameters} ROOT y = {operation} }}");
+        let module = optimized(with_weights(&text, |_| weights.clone()));
         let constants = module.entry().insts.iter().filter(|inst| matches!(inst.op, Op::Constant(_)));
         assert_eq!(constants.count(), 1, "{operation}");
         assert!(has_panels(&module), "{operation}");
@@ -77,12 +83,7 @@ fn equal_constants_of_several_modules_get_the_same_panels() {
             "ENTRY main {{ x = f32[{rows},300] parameter(0) w = f32[300,768] parameter(1)
                ROOT y = dot(x, w), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} }}"
         );
-        let mut module = parse_text(&text).unwrap();
-        let entry = module.entry;
-        rewrite_computation(&mut module, entry, |b, inst, _| {
-            (inst.op == Op::Parameter(1)).then(|| b.constant(counting(&[300, 768])))
-        });
-        module
+        with_weights(&text, |shape| counting(&shape.dims))
     };
     let stored = |module: &Module| {
         let constants = module.entry().insts.iter().filter(|inst| matches!(inst.op, Op::Constant(_)));
@@ -104,12 +105,8 @@ fn weights_of_few_bits_are_in_panels_for_any_number_of_rows() {
                groups = multiply(wide, scales)  matrix = f32[384,256] reshape(groups)
                ROOT y = dot(x, matrix), lhs_contracting_dims={{1}}, rhs_contracting_dims={{1}} }}"
         );
-        let mut module = parse_text(&text).unwrap();
-        let entry = module.entry;
-        rewrite_computation(&mut module, entry, |b, inst, _| {
-            let shape = inst.shape.array();
-            let values = (0..shape.element_count()).map(|it| Scalar::Int((it % 3 - 1).into()));
-            matches!(inst.op, Op::Parameter(1 | 2)).then(|| b.constant(Array::from_values(shape.clone(), values)))
+        let module = with_weights(&text, |shape| {
+            Array::from_values(shape.clone(), (0..shape.element_count()).map(|it| Scalar::Int((it % 3 - 1).into())))
         });
         assert!(has_panels(&optimized(module)), "{ty}, {rows} rows");
     }
