@@ -61,7 +61,6 @@ const LIBRARY_PREFIXES: &[&str] = &[
     "lapack_",
     "oneapisolver_",
     "oneapisparse_",
-    "tridiagonal_solve_perturbed_ffi",
     "xla.",
 ];
 

@@ -21,6 +21,7 @@ pub struct LinalgCall {
 enum Library {
     /// With the element type that the name spells out.
     Lapack(ElementType),
+    /// Those of CUDA, and jaxlib's own kernels.
     Cuda,
     /// Its routines take narrow floats too, and give no `info`.
     Xla,
@@ -66,9 +67,19 @@ pub enum Routine {
     Svd { vectors: Option<SingularVectors>, results: SvdResults },
     /// `trsm`: (a, b) -> x.
     TriangularSolve(TriangularSolveSpec),
-    /// `gtsv`: (lower, main and upper diagonals, b) -> x, or (three diagonals of U, x, info) `with_factors`.
+    /// `gtsv`: (lower, main and upper diagonals, b) -> x, or more.
     /// The first element of the lower diagonal and the last of the upper lie outside the matrix.
-    TridiagonalSolve { with_factors: bool },
+    TridiagonalSolve(TridiagonalKind),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TridiagonalKind {
+    Plain,
+    /// The results are (three diagonals of U, x, info).
+    WithFactors,
+    /// For inverse iteration, as in `lagts`. A pivot that is zero, or whose quotient would overflow, is moved from zero
+    /// by the precision of U's largest element, or further if need be.
+    Perturbed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

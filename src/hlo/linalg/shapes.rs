@@ -1,6 +1,6 @@
 //! The operands and results that each routine has.
 
-use super::{EigResults, Library, LinalgCall, Routine, SingularVectors, SvdResults};
+use super::{EigResults, Library, LinalgCall, Routine, SingularVectors, SvdResults, TridiagonalKind};
 use crate::array::{ArrayShape, ElementType, Shape};
 
 impl LinalgCall {
@@ -118,7 +118,8 @@ impl LinalgCall {
                 let b = factor(operands[1], spec.left_side)?;
                 (vec![square, b.clone()], vec![b])
             }
-            Routine::TridiagonalSolve { with_factors } => {
+            Routine::TridiagonalSolve(kind) => {
+                let with_factors = kind == TridiagonalKind::WithFactors;
                 let system = [vec![batched(ty, &[m]); 3], vec![a.clone()]].concat();
                 (system.clone(), if with_factors { [system, vec![info]].concat() } else { vec![a] })
             }

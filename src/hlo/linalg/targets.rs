@@ -1,6 +1,6 @@
 //! Which routine a call's target and `backend_config` name.
 
-use super::{EigResults, Library, LinalgCall, Routine, SingularVectors, SvdResults};
+use super::{EigResults, Library, LinalgCall, Routine, SingularVectors, SvdResults, TridiagonalKind};
 use crate::array::ElementType;
 use crate::hlo::backend_config::Config;
 use crate::hlo::{CustomCallSpec, MatrixTranspose, TriangularSolveSpec};
@@ -34,7 +34,10 @@ impl LinalgCall {
                 let transposed = config.required("transposed")?;
                 cusolver_svd(&config, if transposed { SvdResults::AdjointVThenU } else { SvdResults::UThenAdjointV })?
             }
-            "cusparse_gtsv2_ffi" => Routine::TridiagonalSolve { with_factors: false },
+            "cusparse_gtsv2_ffi" => Routine::TridiagonalSolve(TridiagonalKind::Plain),
+            "tridiagonal_solve_perturbed_ffi" | "cu_tridiagonal_solve_perturbed" => {
+                Routine::TridiagonalSolve(TridiagonalKind::Perturbed)
+            }
             _ => return Ok(None),
         };
         Ok(Some(Self { routine, library: Library::Cuda }))
@@ -114,7 +117,7 @@ fn lapack_routine(name: &str, config: &Config) -> Result<Option<Routine>, String
                 &[('N', MatrixTranspose::None), ('T', MatrixTranspose::Transpose), ('C', MatrixTranspose::Adjoint)],
             )?,
         }),
-        "gtsv" => Routine::TridiagonalSolve { with_factors: true },
+        "gtsv" => Routine::TridiagonalSolve(TridiagonalKind::WithFactors),
         _ => return Ok(None),
     }))
 }

@@ -74,8 +74,15 @@ fn substitute<T: Number>(a: &Matrix<T>, lower: bool, unit_diagonal: bool, mut x:
 }
 
 /// Solves in place of `x` with partial pivoting. As in `gtsv`, `main` and `upper` become those diagonals of U,
-/// and `lower[i + 1]` the element of row i that lies beyond them.
-pub fn tridiagonal_solve<T: Number>(lower: &mut [T], main: &mut [T], upper: &mut [T], x: &mut Matrix<T>) -> usize {
+/// and `lower[i + 1]` the element of row i that lies beyond them. Given the `precision` of the arrays' type, as its
+/// epsilon and its least normal number, it perturbs the pivots that are too small to divide by.
+pub fn tridiagonal_solve<T: Number>(
+    lower: &mut [T],
+    main: &mut [T],
+    upper: &mut [T],
+    x: &mut Matrix<T>,
+    precision: Option<(f64, f64)>,
+) -> usize {
     let n = main.len();
     for i in 0..n.saturating_sub(1) {
         let has_third_column = i + 2 < n;
@@ -85,19 +92,28 @@ pub fn tridiagonal_solve<T: Number>(lower: &mut [T], main: &mut [T], upper: &mut
             std::mem::swap(&mut top, &mut bottom);
             x.swap_rows(i, i + 1);
         }
-        let factor = bottom[0].over(top[0]);
+        let factor = if precision.is_some() && top[0] == T::ZERO { T::ZERO } else { bottom[0].over(top[0]) };
         (main[i], upper[i], main[i + 1]) = (top[0], top[1], bottom[1] - factor * top[1]);
         if has_third_column {
             (lower[i + 1], upper[i + 1]) = (top[2], bottom[2] - factor * top[2]);
         }
         x.subtract_row(i + 1, factor, i, 0..x.columns);
     }
+    let inner = n.saturating_sub(1);
+    let factors = main.iter().chain(&upper[..inner]).chain(lower[..inner].iter().skip(1));
+    let largest = factors.map(|element| element.abs()).fold(0.0, f64::max);
     for i in (0..n).rev() {
         if i + 1 < n {
             x.subtract_row(i, upper[i], i + 1, 0..x.columns);
         }
         if i + 2 < n {
             x.subtract_row(i, lower[i + 1], i + 2, 0..x.columns);
+        }
+        if let Some((epsilon, tiniest)) = precision {
+            let least = ((0..x.columns).map(|j| x[(i, j)].abs()).fold(1.0, f64::max) * tiniest).min(1.0);
+            if main[i].abs() < least {
+                main[i] = T::real((largest * epsilon).max(least).copysign(main[i].re()));
+            }
         }
         for j in 0..x.columns {
             x[(i, j)] = x[(i, j)].over(main[i]);

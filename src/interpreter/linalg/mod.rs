@@ -10,7 +10,8 @@ mod schur;
 
 use crate::array::{Array, ArrayShape, Scalar};
 use crate::hlo::TriangularSolveSpec;
-use crate::hlo::linalg::{Routine, SingularVectors, SvdResults};
+use crate::hlo::formula::epsilon_and_tiniest;
+use crate::hlo::linalg::{Routine, SingularVectors, SvdResults, TridiagonalKind};
 use matrix::{Matrix, Number};
 use num_complex::Complex64;
 
@@ -154,9 +155,11 @@ fn solve<T: Number>(routine: Routine, operands: Vec<Matrix<T>>, results: &[&Arra
             vec![a.elements, reals(values), first, second, vec![info]]
         }
         Routine::TriangularSolve(spec) => vec![elimination::triangular_solve(spec, &a, &next()).elements],
-        Routine::TridiagonalSolve { with_factors } => {
+        Routine::TridiagonalSolve(kind) => {
+            let precision = (kind == TridiagonalKind::Perturbed).then(|| epsilon_and_tiniest(results[0].ty));
+            let with_factors = kind == TridiagonalKind::WithFactors;
             let (mut lower, mut main, mut upper, mut x) = (a.elements, next().elements, next().elements, next());
-            let info = elimination::tridiagonal_solve(&mut lower, &mut main, &mut upper, &mut x);
+            let info = elimination::tridiagonal_solve(&mut lower, &mut main, &mut upper, &mut x, precision);
             if with_factors { vec![lower, main, upper, x.elements, vec![integer(info)]] } else { vec![x.elements] }
         }
     };

@@ -37,7 +37,7 @@ pub(super) mod tests;
 
 use crate::array::{ArrayShape, Shape};
 use crate::hlo::formula::{Formula, Term};
-use crate::hlo::linalg::{Routine, SingularVectors, SvdResults};
+use crate::hlo::linalg::{Routine, SingularVectors, SvdResults, TridiagonalKind};
 use crate::hlo::{Builder, InstId};
 use crate::machine::Machine;
 
@@ -119,9 +119,10 @@ fn of_matrices<'f>(
             vec![Some(a), Some(found.values), first, second, Some(found.info())]
         }
         Routine::TriangularSolve(spec) => all(&[solve::triangular(spec, a, operands[1], machine)]),
-        Routine::TridiagonalSolve { with_factors } => {
-            let values = solve::tridiagonal([a, operands[1], operands[2]], operands[3]);
-            all(if with_factors { &values } else { &values[3..4] })
+        Routine::TridiagonalSolve(kind) => {
+            let values =
+                solve::tridiagonal([a, operands[1], operands[2]], operands[3], kind == TridiagonalKind::Perturbed);
+            all(if kind == TridiagonalKind::WithFactors { &values } else { &values[3..4] })
         }
     }
 }

@@ -3,7 +3,7 @@
 use super::blocked;
 use super::matrices::{COLUMNS, Panels, ROWS};
 use super::steps::takes_steps;
-use crate::hlo::formula::{Term, repeat};
+use crate::hlo::formula::{Term, epsilon_and_tiniest, repeat};
 use crate::hlo::{MatrixTranspose, TriangularSolveSpec};
 use crate::machine::Machine;
 
@@ -51,14 +51,19 @@ pub fn substitute<'f>(a: Term<'f>, unit_diagonal: bool, b: Term<'f>) -> Term<'f>
 }
 
 /// `gtsv`: elimination with partial pivoting. The diagonals are rows.
-pub fn tridiagonal<'f>([lower, main, upper]: [Term<'f>; 3], b: Term<'f>) -> [Term<'f>; 5] {
+pub fn tridiagonal<'f>([lower, main, upper]: [Term<'f>; 3], b: Term<'f>, perturbs: bool) -> [Term<'f>; 5] {
     let [batch, n, count] = b.sizes();
     let width = 3 + count;
     let is_last = upper.positions(COLUMNS).eq((n - 1) as u64);
     let is_first = lower.positions(COLUMNS).eq(0);
     let bands = Term::concatenate(&[lower.unless(is_first, 0.0), main, upper.unless(is_last, 0.0)], ROWS);
-    let band_scale = bands.largest_part(COLUMNS).greatest(ROWS).safe_scale();
-    let (bands, (b, scales)) = (bands.times_real(band_scale).transposed(), b.with_safe_columns());
+    let mut band_scale = bands.largest_part(COLUMNS).greatest(ROWS).safe_scale();
+    let mut scales = b.largest_part(ROWS).safe_scale();
+    // Perturbing keeps the quotients just finite, which would not survive being scaled back.
+    if perturbs {
+        (band_scale, scales) = (band_scale.filled(1.0), scales.filled(1.0));
+    }
+    let (bands, b, scales) = (bands.times_real(band_scale).transposed(), b.times_real(scales), 1.0 / scales);
     // [equation, three coefficients and the right-hand sides, batch]: the batch is what can run side by side.
     let equations = Term::concatenate(&[bands, b], COLUMNS).transpose(&[1, 2, 0]);
     let first = without_first_unknown(equations.slice(0, 0, 1));
@@ -68,16 +73,19 @@ pub fn tridiagonal<'f>([lower, main, upper]: [Term<'f>; 3], b: Term<'f>) -> [Ter
         let swap = current.slice(1, 0, 1).taxicab_size().lt(next.slice(1, 0, 1).taxicab_size());
         let (top, bottom) = (current.unless(swap, next), next.unless(swap, current));
         let factor = bottom.slice(1, 0, 1) / top.slice(1, 0, 1);
+        let factor = if perturbs { factor.unless(top.slice(1, 0, 1).eq(0.0), 0.0) } else { factor };
         [without_first_unknown(bottom - factor * top), reduced.with_window(0, i, top)]
     });
 
     let unknown = b.zeros(b.ty, &[1, count, batch]);
+    let largest = reduced.slice(1, 0, 3).abs().greatest(0).greatest(1);
     let state = [b.zeros(b.ty, &[n, count, batch]), unknown, unknown];
-    let [x, ..] = repeat(n, [reduced], state, |step, [reduced], [x, next, after_next]| {
+    let [x, ..] = repeat(n, [reduced, largest], state, |step, [reduced, largest], [x, next, after_next]| {
         let i = (n - 1) as f64 - step;
         let equation = reduced.window(0, i, 1);
         let [own, second, third] = [0, 1, 2].map(|at| equation.slice(1, at, at + 1));
-        let solved = (equation.slice(1, 3, width) - second * next - third * after_next) / own;
+        let rest = equation.slice(1, 3, width) - second * next - third * after_next;
+        let solved = rest / if perturbs { perturbed(own, rest.abs().greatest(1), largest) } else { own };
         [x.with_window(0, i, solved), solved, next]
     });
 
@@ -86,6 +94,14 @@ pub fn tridiagonal<'f>([lower, main, upper]: [Term<'f>; 3], b: Term<'f>) -> [Ter
     let shifted = Term::concatenate(&[lower.slice(COLUMNS, 0, 1), third], COLUMNS).slice(COLUMNS, 0, n);
     let [beyond, second] = [shifted.unless(is_last, lower), second.unless(is_last, upper)];
     [beyond, pivots, second, x.transpose(&[2, 0, 1]).times_real(scales * band_scale), pivots.eq(0.0).info()]
+}
+
+/// A pivot by which numbers up to `dividend` can be divided. `largest` is the size of U's largest element.
+fn perturbed<'f>(pivot: Term<'f>, dividend: Term<'f>, largest: Term<'f>) -> Term<'f> {
+    let (epsilon, tiniest) = epsilon_and_tiniest(pivot.ty);
+    let least = (dividend * tiniest).max(tiniest).min(1.0);
+    let moved = (largest * epsilon).max(least).times_sign_of(pivot.real());
+    pivot.unless(pivot.abs().lt(least), pivot.filled(1.0).times_real(moved))
 }
 
 /// Moves an equation's window of three coefficients on by one unknown.

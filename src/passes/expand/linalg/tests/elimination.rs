@@ -3,6 +3,7 @@
 use super::harness::{Matrix, TYPES, both_ways, custom_call, numbers};
 use crate::array::ElementType::{self, Bf16, C64, C128, F32, F64, S32};
 use crate::array::{Array, ArrayShape, Scalar};
+use crate::hlo::formula::epsilon_and_tiniest;
 use crate::hlo::{MatrixTranspose, Op, TriangularSolveSpec};
 use fastrand::Rng;
 use num_complex::Complex64;
@@ -165,6 +166,27 @@ fn tridiagonal_solves_multiply_back() {
             (&a * &Matrix::read(&results[3], 0)).assert_near(&b, ty);
             assert_eq!(numbers(&results[4]), [0.0]);
         }
+    }
+}
+
+#[test]
+fn a_perturbed_tridiagonal_solve_changes_only_the_pivots_that_it_cannot_divide_by() {
+    let solve = |ty, diagonals: [[f64; 2]; 3], b: [f64; 2]| {
+        let row =
+            |row: [f64; 2]| Array::from_values(ArrayShape::new(ty, [1, 2]), row.map(|it| Scalar::Complex(it.into())));
+        let b = Matrix::batch(ty, &[Matrix::of(&b.map(|it| [it]))]);
+        let (results, arguments) = ([b.shape().clone()], [&diagonals.map(row)[..], &[b]].concat());
+        let solutions = both_ways(custom_call("tridiagonal_solve_perturbed_ffi", ty, ""), &arguments, &results);
+        solutions.map(|results| [0, 1].map(|at| results[0].get(at).to_complex().re))
+    };
+    for ty in TYPES {
+        let (epsilon, tiniest) = epsilon_and_tiniest(ty);
+        let small = epsilon * epsilon;
+        assert_eq!(solve(ty, [[0.0; 2], [small, 2.0], [0.0; 2]], [1.0, 1.0]), [[1.0 / small, 0.5]; 2]);
+        // U is [[1, 4], [0, 0]], so the last pivot becomes 4 epsilon.
+        let last = 1.0 / epsilon;
+        assert_eq!(solve(ty, [[0.0, 1.0], [1.0, 4.0], [4.0, 0.0]], [0.0, 4.0]), [[-4.0 * last, last]; 2]);
+        assert_eq!(solve(ty, [[0.0; 2]; 3], [1.0, 1.0]), [[1.0 / tiniest; 2]; 2]);
     }
 }
 
