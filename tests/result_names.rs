@@ -57,6 +57,16 @@ fn names_reach_the_manifest_and_inspect_also_through_opt() {
 }
 
 #[test]
+fn a_result_may_have_its_own_tolerance() {
+    let sandbox = sandbox();
+    let with = |atol: &str| run(&sandbox, "m.mlir", &["--expect=f32[] 6.5", "--expect=f32[] -3", atol]);
+    with("--atol-of=aux.0=0.6").succeeds();
+    with("--atol-of=aux.0=0.4").fails(1, "is 6, expected 6.5 (atol 4e-1)");
+    with("--atol-of=é=0.6").fails(1, "is 6, expected 6.5");
+    with("--atol-of=loss=0.6").fails(2, "\"loss\", which names no result");
+}
+
+#[test]
 fn the_header_finds_results_by_name() {
     let sandbox = sandbox();
     for module in ["m.mlir", "swapped.mlir", "odd.mlir"] {

@@ -4,6 +4,7 @@ use super::keys::steps;
 use super::signature::by_key;
 use super::{Input, Output, Signature};
 use crate::array::StoredArray;
+use std::collections::BTreeMap;
 
 impl Output {
     /// The dotted path within what the function returns: `aux.0` for JAX's `result['aux'][0]`.
@@ -57,8 +58,13 @@ impl Signature {
         if faults.is_empty() { Ok(arrays.into_iter().flatten().collect()) } else { Err(faults) }
     }
 
+    /// The indices of the results that each name, whole or short, stands for.
+    pub fn results_by_key(&self) -> BTreeMap<String, Vec<usize>> {
+        by_key(self.results.iter().map(|it| it.name.clone().into_iter().chain(it.short_name()).collect()))
+    }
+
     fn match_by_name<'a>(&self, expected: &'a [Input], faults: &mut Vec<String>) -> Vec<Option<&'a StoredArray>> {
-        let by_key = by_key(self.results.iter().map(|it| it.name.clone().into_iter().chain(it.short_name()).collect()));
+        let by_key = self.results_by_key();
         let mut arrays = vec![None; self.results.len()];
         for Input { origin, arrays: given, .. } in expected {
             for (key, array) in &given.named {

@@ -4,7 +4,8 @@ use super::arrays;
 use crate::array::{Array, Tolerance};
 use crate::artifact::{Input, Signature};
 use crate::cli::report::ResultsDiffer;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 #[derive(Debug, clap::Args)]
@@ -23,6 +24,15 @@ pub struct ExpectOptions {
     /// The absolute tolerance
     #[arg(long, default_value = "1e-5", requires = "expect", value_parser = parse_tolerance)]
     atol: f64,
+
+    /// The absolute tolerance of the result with this name, in place of --atol
+    #[arg(long, value_name = "RESULT=ATOL", requires = "expect", value_parser = parse_named_tolerance)]
+    atol_of: Vec<(String, f64)>,
+}
+
+fn parse_named_tolerance(text: &str) -> Result<(String, f64)> {
+    let (name, tolerance) = text.rsplit_once('=').context("expected RESULT=ATOL")?;
+    Ok((name.to_owned(), parse_tolerance(tolerance)?))
 }
 
 fn parse_tolerance(text: &str) -> Result<f64> {
@@ -34,6 +44,8 @@ fn parse_tolerance(text: &str) -> Result<f64> {
 pub struct Expectation {
     expected: Vec<Input>,
     tolerance: Tolerance,
+    /// For the results that have their own, by their indices.
+    atols: BTreeMap<usize, f64>,
 }
 
 impl ExpectOptions {
@@ -49,7 +61,13 @@ impl ExpectOptions {
             );
         }
         let tolerance = Tolerance { rtol: self.rtol, atol: self.atol };
-        Ok((!self.expect.is_empty()).then_some(Expectation { expected, tolerance }))
+        let by_key = signature.results_by_key();
+        let mut atols = BTreeMap::new();
+        for (name, atol) in &self.atol_of {
+            let indices = by_key.get(name).with_context(|| format!("--atol-of has {name:?}, which names no result"))?;
+            atols.extend(indices.iter().map(|&index| (index, *atol)));
+        }
+        Ok((!self.expect.is_empty()).then_some(Expectation { expected, tolerance, atols }))
     }
 }
 
@@ -60,11 +78,14 @@ impl Expectation {
         for (index, (result, stored)) in results.iter().zip(arrays).enumerate() {
             let shape = result.shape();
             let name = signature.results[index].telling_name().map(|name| format!(" {name:?}")).unwrap_or_default();
-            match stored.value_of(shape).map(|expected| self.tolerance.mismatch(result, &expected)) {
+            let own = self.atols.get(&index).copied();
+            let tolerance = Tolerance { atol: own.unwrap_or(self.tolerance.atol), ..self.tolerance };
+            match stored.value_of(shape).map(|expected| tolerance.mismatch(result, &expected)) {
                 Some(None) => {}
                 Some(Some(mismatch)) => {
                     floats_differ |= shape.ty.part().is_float();
                     report += &format!("\n  result {index}{name} ({shape}): {mismatch}");
+                    report.extend(own.map(|atol| format!(" (atol {atol:e})")));
                 }
                 None => report += &format!("\n  result {index}{name} is {shape}, expected {stored}"),
             }

@@ -14,8 +14,8 @@ pub enum Pin {
     Error,
     Results {
         inputs: Vec<String>,
-        rtol: Option<f64>,
-        atol: Option<f64>,
+        /// The options of `run` that set them.
+        tolerances: Vec<String>,
     },
 }
 

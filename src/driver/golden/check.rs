@@ -61,7 +61,7 @@ impl Ended {
 impl Runner {
     pub fn check(&self, case: &Case) -> Verdict {
         let verdict = match &case.pin {
-            Pin::Results { inputs, rtol, atol } => self.check_results(case, inputs, [("rtol", *rtol), ("atol", *atol)]),
+            Pin::Results { inputs, tolerances } => self.check_results(case, inputs, tolerances),
             Pin::Stage(stage) => self.check_stage(case, stage),
             Pin::Error => self.check_error(case),
         };
@@ -96,15 +96,14 @@ impl Runner {
     }
 
     /// Results within their tolerances leave the golden file as it is, so that blessing cannot make it drift.
-    fn check_results(&self, case: &Case, inputs: &[String], tolerances: [(&str, Option<f64>); 2]) -> Result<Verdict> {
+    fn check_results(&self, case: &Case, inputs: &[String], tolerances: &[String]) -> Result<Verdict> {
         let mut run: Vec<String> = inputs.iter().map(|input| format!("--input={input}")).collect();
         if self.emulate && case.target == Target::Cuda && !case.flags.iter().any(|flag| flag == "--emulate") {
             run.push("--emulate".into());
         }
         let (golden, path) = (case.golden.display(), case.golden_path());
         let verdict = if path.exists() {
-            let mut compare = [&run[..], &[format!("--expect={golden}")]].concat();
-            compare.extend(tolerances.iter().filter_map(|&(name, value)| Some(format!("--{name}={:e}", value?))));
+            let compare = [&run[..], &[format!("--expect={golden}")], tolerances].concat();
             let ended = self.execute(case, "run", &compare)?;
             if ended.status == Some(0) { Verdict::Passed } else { ended.failure() }
         } else {

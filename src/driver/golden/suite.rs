@@ -7,7 +7,7 @@ use crate::options::{Target, spelling};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::ValueEnum;
 use serde::Deserialize;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
@@ -44,6 +44,7 @@ struct Entry {
     inputs: Option<Vec<String>>,
     rtol: Option<f64>,
     atol: Option<f64>,
+    atol_of: Option<BTreeMap<String, f64>>,
 }
 
 /// The cases of the suites that `paths` name, or hold at any depth.
@@ -109,7 +110,8 @@ fn read(path: &Path) -> Result<Vec<Case>> {
 
 /// A case for each module that the entry names.
 fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Vec<Case>> {
-    let has_numeric_keys = entry.inputs.is_some() || entry.rtol.is_some() || entry.atol.is_some();
+    let has_numeric_keys =
+        entry.inputs.is_some() || entry.rtol.is_some() || entry.atol.is_some() || entry.atol_of.is_some();
     let defaults = defaults.clone();
     let pin = entry.pin.or(defaults.pin).context("it has no pin: results, error or a stage of opt")?;
     let pattern = entry.module.or(defaults.module).context("it has no module")?;
@@ -121,6 +123,11 @@ fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Ve
     let (triple, cpu) = (entry.triple.or(inherited(defaults.triple)), entry.cpu.or(inherited(defaults.cpu)));
     let flags = [defaults.flags, entry.flags].concat();
     let inputs = entry.inputs.or(defaults.inputs).unwrap_or_default();
+    let general = [("rtol", entry.rtol.or(defaults.rtol)), ("atol", entry.atol.or(defaults.atol))];
+    let own = entry.atol_of.or(defaults.atol_of).unwrap_or_default();
+    let tolerances = (general.iter().filter_map(|&(option, value)| Some(format!("--{option}={:e}", value?))))
+        .chain(own.iter().map(|(result, atol)| format!("--atol-of={result}={atol:e}")));
+    let tolerances = Vec::from_iter(tolerances);
 
     for key in ["target", "triple", "cpu"] {
         let is_flag = flags.iter().any(|flag| flag.split('=').next() == Some(&format!("--{key}")));
@@ -134,7 +141,7 @@ fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Ve
     if pin == "results" {
         ensure!(golden.ends_with(".npz") || golden.ends_with(".npy"), "results are kept in a .npz or a .npy");
     } else {
-        ensure!(!has_numeric_keys, "inputs, rtol and atol need pin = \"results\"");
+        ensure!(!has_numeric_keys, "inputs and tolerances need pin = \"results\"");
         ensure!(cpu.as_deref() != Some("native"), "with cpu = \"native\", its text would differ between machines");
     }
 
@@ -153,11 +160,7 @@ fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Ve
             pin: match stage {
                 Some(stage) => Pin::Stage(stage),
                 None if pin == "error" => Pin::Error,
-                None => Pin::Results {
-                    inputs: filled(&inputs),
-                    rtol: entry.rtol.or(defaults.rtol),
-                    atol: entry.atol.or(defaults.atol),
-                },
+                None => Pin::Results { inputs: filled(&inputs), tolerances: tolerances.clone() },
             },
             target,
             triple: triple.clone(),
