@@ -116,6 +116,8 @@ impl<'a, 't> Entries<'a, 't> {
             let ty = self.nested(|entries| match dialect {
                 b"builtin" => entries.builtin_type(code, &mut cursor),
                 b"vhlo" => entries.vhlo_type(code, &mut cursor),
+                // Shardy's operations take their tokens as StableHLO's own type.
+                b"stablehlo" if code == 0 => Ok(Type::named("!stablehlo.token")),
                 _ => Err(unknown(dialect, "type", code)),
             })?;
             cursor.finish("a type").map(|()| ty)?
