@@ -59,6 +59,9 @@ mod api;
 #[cfg(feature = "c-library")]
 mod c_library;
 
+#[cfg(feature = "c-library")]
+mod pjrt;
+
 mod cli;
 
 #[cfg(all(any(fuzzing, test), feature = "compiler"))]

@@ -26,6 +26,9 @@ pub struct Entry {
     /// The Python callbacks that it can reach. With `ranges`, their arrays are those of the greatest sizes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub callbacks: Vec<Hook>,
+    /// How the arrays nest in the arguments and results of a Python function. Only the Python package reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub structure: Option<String>,
     /// What each distinct kernel of its first routine does, for `inspect`.
     pub work: Vec<KernelWork>,
 }
@@ -39,6 +42,7 @@ impl From<Signature> for Entry {
             ranges: None,
             variants: Vec::new(),
             callbacks: Vec::new(),
+            structure: None,
             work: Vec::new(),
         }
     }

@@ -24,7 +24,8 @@ struct Inventory {
     files: BTreeMap<String, String>,
 }
 
-fn checksum(bytes: &[u8]) -> String {
+/// The SHA-256, in hexadecimal.
+pub fn checksum(bytes: &[u8]) -> String {
     Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -154,7 +155,7 @@ fn seal(fields: &Value) -> String {
     checksum(fields.to_string().as_bytes())
 }
 
-fn print_manifest(manifest: &Manifest) -> Result<String> {
+pub(super) fn print_manifest(manifest: &Manifest) -> Result<String> {
     #[derive(Serialize)]
     struct Sealed<'a> {
         #[serde(flatten)]
@@ -165,7 +166,7 @@ fn print_manifest(manifest: &Manifest) -> Result<String> {
     Ok(serde_json::to_string_pretty(&Sealed { manifest, checksum })? + "\n")
 }
 
-fn parse_manifest(text: &[u8]) -> Result<Manifest> {
+pub(super) fn parse_manifest(text: &[u8]) -> Result<Manifest> {
     #[derive(Deserialize)]
     struct Version {
         format_version: u32,

@@ -138,6 +138,17 @@ pub struct KernelWork {
     pub stored: Vec<KernelOutput>,
 }
 
+impl KernelWork {
+    /// In all its runs.
+    pub fn total_flops(&self) -> u64 {
+        self.site.flops.saturating_mul(self.runs)
+    }
+
+    pub fn total_bytes(&self) -> u64 {
+        self.site.bytes.saturating_mul(self.runs)
+    }
+}
+
 /// An array that a kernel writes to memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KernelOutput {

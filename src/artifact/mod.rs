@@ -1,6 +1,7 @@
 //! What a compilation leaves behind: the manifest, the host program and the C header.
 
 mod arguments;
+mod bundle;
 mod cuda;
 mod devices;
 mod entry;
@@ -20,9 +21,12 @@ mod tensor_map;
 mod variant;
 
 pub use arguments::{LOADER, LOADER_FILE, string_literal};
+pub use bundle::{Boundary, BoundaryValue, Bundle};
 pub use cuda::{Architecture, CudaArgument, CudaBuild, CudaKernel, CudaManifest};
 pub use devices::*;
 pub use entry::Entry;
+#[cfg(feature = "c-library")]
+pub use folder::checksum;
 #[cfg(any(fuzzing, test))]
 pub use folder::reseal;
 pub use header::{Header, HeaderTarget, SCRATCH_ALIGNMENT, scratch_symbol};

@@ -141,6 +141,22 @@ extern "C" fn xla_aot_dimension(model: Option<&Model>, index: usize) -> Option<&
     Some(&model?.dimensions.get(index)?.0)
 }
 
+#[unsafe(no_mangle)]
+unsafe extern "C" fn xla_aot_sizes_for(model: Option<&Model>, dims: *const *const i64, sizes: *mut i64) -> c_int {
+    status(|| {
+        let model = given(model)?;
+        // SAFETY: the header's contract.
+        unsafe {
+            let lists = elements("dims", dims, model.parameters.len())?.iter().zip(&model.parameters);
+            let lists = lists.map(|(&list, parameter)| elements("a list in dims", list, parameter.info.rank));
+            let found = model.sizes_for(&lists.collect::<Result<Vec<_>>>()?)?;
+            ensure!(found.is_empty() || !sizes.is_null(), "sizes is null");
+            found.into_iter().enumerate().for_each(|(at, size)| sizes.add(at).write(size));
+        }
+        Ok(())
+    })
+}
+
 /// # Safety
 /// `sizes` is null, or has one for each of the model's dimensions.
 unsafe fn select(model: &Model, sizes: *const i64) -> Result<Selection> {

@@ -2,7 +2,7 @@
 
 use crate::array::ArrayShape;
 use crate::artifact::{
-    Artifact, CUDA_ALIGNMENT, Entry, Manifest, SCRATCH_ALIGNMENT, Space, TargetManifest, is_symbolic,
+    Artifact, CUDA_ALIGNMENT, Entry, Manifest, Parameter, SCRATCH_ALIGNMENT, Space, TargetManifest, is_symbolic,
 };
 use crate::runtime::LoadOptions;
 use crate::runtime::backend::{Addresses, Backend, Selection};
@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub struct ArrayInfo {
     name: *const c_char,
     ty: *const c_char,
-    rank: usize,
+    pub rank: usize,
     dims: *const i64,
     bytes: usize,
     alias: isize,
@@ -111,6 +111,15 @@ impl Model {
             scratch_alignment: on_cuda.unwrap_or(SCRATCH_ALIGNMENT),
             loaded,
         }
+    }
+
+    /// The size of each dimension in a launch whose arguments have these shapes.
+    pub fn sizes_for(&self, dims: &[&[i64]]) -> Result<Vec<i64>> {
+        let Entry { signature, ranges: Some(ranges), .. } = &self.loaded.manifest.entries[self.entry] else {
+            return Ok(Vec::new());
+        };
+        let shape = |(parameter, &dims): (&Parameter, &&[i64])| ArrayShape::new(parameter.shape.ty, dims);
+        ranges.sizes_for(signature, Vec::from_iter(signature.parameters.iter().zip(dims).map(shape)).iter())
     }
 
     /// What a launch with these sizes runs, unless the entry does not take them.

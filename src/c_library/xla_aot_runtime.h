@@ -94,6 +94,10 @@ typedef struct xla_aot_dimension_info {
 /* Null past the last. What it points to lasts as long as the model. */
 const xla_aot_dimension_info *xla_aot_dimension(const xla_aot_model *model, size_t index);
 
+/* Finds a launch's `sizes` from its arguments' shapes, or fails if the model does not take them. `dims` has, for each
+   parameter, as many sizes as its rank. Those of a parameter without a symbolic dimension are not checked. */
+int xla_aot_sizes_for(const xla_aot_model *model, const int64_t *const *dims, int64_t *sizes);
+
 /* Each gives an array's real `dims` and `bytes` in a launch with these sizes, or fails if the model does not take them.
    `dims` has room for the array's rank. It and `bytes` may be null, and so may `sizes` for a model without ranges. */
 int xla_aot_parameter_at(const xla_aot_model *model, size_t index, const int64_t *sizes, int64_t *dims, size_t *bytes);

@@ -4,6 +4,8 @@
 mod check;
 #[cfg(feature = "compiler")]
 mod compile;
+#[cfg(feature = "compiler")]
+mod compile_bundle;
 mod completions;
 #[cfg(feature = "compiler")]
 mod depfile;
@@ -61,6 +63,10 @@ enum Command {
     /// Compile a module into an artifact: an object and its header for the CPU, or cubins for CUDA
     #[cfg(feature = "compiler")]
     Compile(Box<compile::Compile>),
+    /// Compile a module for the PJRT plugin
+    #[cfg(feature = "compiler")]
+    #[command(hide = true)]
+    CompileBundle(compile_bundle::CompileBundle),
     /// Run an artifact, or compile a module and run that
     Run(Box<run::Run>),
     /// Parse and verify modules; prints nothing if they are all well formed
@@ -99,6 +105,8 @@ impl Command {
         match self {
             #[cfg(feature = "compiler")]
             Self::Compile(command) => command.run(environment),
+            #[cfg(feature = "compiler")]
+            Self::CompileBundle(command) => command.run(environment),
             Self::Run(command) => command.run(environment),
             #[cfg(feature = "compiler")]
             Self::Check(command) => command.run(environment),
@@ -126,7 +134,7 @@ pub fn main() -> ExitCode {
 fn run(arguments: Vec<OsString>) -> anyhow::Result<()> {
     let cli = Cli::parse_from(arguments);
     #[cfg(feature = "compiler")]
-    let only_compiles = matches!(cli.command, Command::Compile(_));
+    let only_compiles = matches!(cli.command, Command::Compile(_) | Command::CompileBundle(_));
     cli.run(&Environment::of_process())?;
     // LLVM's static destructors would take a tenth of a small compilation's time.
     #[cfg(feature = "compiler")]

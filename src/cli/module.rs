@@ -29,7 +29,7 @@ pub struct ModuleFile {
 }
 
 /// Lays out the faults in a module with excerpts of its text. Other errors pass through.
-fn locate(source: &Source, error: Error) -> Error {
+pub fn locate(source: &Source, error: Error) -> Error {
     match error.chain().find_map(|cause| cause.downcast_ref::<Diagnostics>()) {
         Some(diagnostics) => Rendered(source.render(diagnostics, report::colour())).into(),
         None => error,

@@ -128,7 +128,8 @@ fn entry_of(module: &Module) -> Result<Entry> {
         ranges.check_suits(&declared)?;
     }
     let local = devices.as_ref().map_or(declared.clone(), |devices| devices.local(&declared));
-    Ok(Entry { devices, ranges: module.ranges.clone(), ..local.into() })
+    let structure = module.frontend_attributes.get("xla_aot.structure").cloned();
+    Ok(Entry { devices, ranges: module.ranges.clone(), structure, ..local.into() })
 }
 
 /// Makes constants of the parameters that have a value. `values` follow [`callers_signature`].

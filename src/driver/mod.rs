@@ -1,5 +1,6 @@
 //! A compilation from end to end.
 
+mod bundle;
 mod dump;
 mod entries;
 mod event;
@@ -8,6 +9,7 @@ mod inspect;
 mod stage;
 pub mod tune;
 
+pub use bundle::compile_bundle;
 pub use dump::file_name_part;
 pub use entries::{EntryModules, bind, callers_signature, check_dimensions, values_to_bind};
 pub use event::{Event, Watch};

@@ -106,21 +106,49 @@ fn shardy_tilings(module: &Module, inst: &Inst, shardings: &str) -> Result<Vec<T
     let manual = inst.origin.frontend_attributes.get("xla.sdy.manual_axes").ok_or("it has no xla.sdy.manual_axes")?;
     let manual = parse(Rule::manual_axes, manual, "manual axes")?;
     let manual: Vec<&str> = parts(&manual, Rule::string).map(|axis| axis.as_str().trim_matches('"')).collect();
-    let meshes = module.frontend_attributes.get("xla.sdy.meshes").map_or("{}", String::as_str);
-    let meshes = parse(Rule::meshes, meshes, "module's xla.sdy.meshes")?;
-    let tiling = |sharding: Pair<Rule>| {
-        let inner = sharding.clone().into_inner();
-        let named = parts(&meshes, Rule::named_mesh).filter(|mesh| name(mesh) == name(&sharding));
-        let mesh = parts(&inner, Rule::mesh).chain(named.flat_map(|mesh| parts(&mesh.into_inner(), Rule::mesh))).next();
-        let mesh = mesh.ok_or_else(|| format!("the module's xla.sdy.meshes lacks @{}", name(&sharding)))?;
-        // The other axes are left to the partitioner, so within the region the arrays are whole along them.
-        let manual_axes = |dimension: Pair<Rule>| {
-            let axes = parts(&dimension.into_inner(), Rule::axis).map(|axis| name(&axis).to_owned());
-            axes.filter(|axis| manual.contains(&axis.as_str())).collect()
-        };
-        mesh_tiling(&mesh.into_inner(), &parts(&inner, Rule::dimension).map(manual_axes).collect::<Vec<_>>())
-    };
+    let meshes = meshes(module)?;
+    // The other axes are left to the partitioner, so within the region the arrays are whole along them.
+    let tiling = |sharding| shardy_tiling(&meshes, &sharding, |axis| manual.contains(&axis));
     parts(&parse(Rule::shardings, shardings, "shardings")?, Rule::sharding).map(tiling).collect()
+}
+
+/// How the text of an `sdy.sharding` deals out an array. A dimension that it leaves open is cut no further.
+pub fn declared_tiling(module: &Module, shape: &ArrayShape, sharding: &str) -> Result<Tiling, String> {
+    let pairs = parse(Rule::one_sharding, sharding, "sharding")?;
+    let is_unsupported = |pair: Pair<Rule>| match pair.as_rule() {
+        Rule::axis => numbers(&pair).next().is_some(),
+        rule => rule == Rule::other_axes && name(&pair) != "replicated",
+    };
+    if pairs.clone().flatten().any(is_unsupported) {
+        return Err(format!("its sharding is unreduced or has part of an axis, which is not supported: {sharding}"));
+    }
+    let pair = pairs.peek().expect("a part that the grammar requires");
+    let Tiling { tiles, holders } = shardy_tiling(&meshes(module)?, &pair, |_| true)?;
+    let tiling = Tiling::new(tiles, holders);
+    let divides = tiling.tiles.len() == shape.rank() && tiling.whole_shape(&tiling.tile_shape(shape)) == *shape;
+    if tiling.is_whole() || divides { Ok(tiling) } else { Err(format!("{sharding} does not divide {shape} evenly")) }
+}
+
+fn meshes(module: &Module) -> Result<Pairs<'_, Rule>, String> {
+    let meshes = module.frontend_attributes.get("xla.sdy.meshes").map_or("{}", String::as_str);
+    parse(Rule::meshes, meshes, "module's xla.sdy.meshes")
+}
+
+/// Only the axes that `cuts` admits count.
+fn shardy_tiling<'t>(
+    meshes: &Pairs<'t, Rule>,
+    sharding: &Pair<'t, Rule>,
+    cuts: impl Fn(&str) -> bool,
+) -> Result<Tiling, String> {
+    let inner = sharding.clone().into_inner();
+    let named = parts(meshes, Rule::named_mesh).filter(|mesh| name(mesh) == name(sharding));
+    let mesh = parts(&inner, Rule::mesh).chain(named.flat_map(|mesh| parts(&mesh.into_inner(), Rule::mesh))).next();
+    let mesh = mesh.ok_or_else(|| format!("the module's xla.sdy.meshes lacks @{}", name(sharding)))?;
+    let cutting_axes = |dimension: Pair<Rule>| {
+        let axes = parts(&dimension.into_inner(), Rule::axis).map(|axis| name(&axis).to_owned());
+        axes.filter(|axis| cuts(axis)).collect()
+    };
+    mesh_tiling(&mesh.into_inner(), &parts(&inner, Rule::dimension).map(cutting_axes).collect::<Vec<_>>())
 }
 
 /// `dims` has the axes of the mesh that cut each dimension, slowest first.

@@ -44,6 +44,7 @@ pub use bitcast::call_with_layouts;
 pub use callbacks::rename_targets;
 pub use hoisted::check_none_hoisted;
 pub use proto::to_proto;
+pub use raw::{Placement, Placements};
 pub use refine::SymbolicParameter;
 pub use source::{SEPARATOR, Source};
 pub use stablehlo::read_ffi_attributes;
@@ -159,7 +160,13 @@ impl ImportOptions {
 
 /// The verified module that `source` holds. If it has [`Module::ranges`], they are the whole of those in the options.
 pub fn parse(source: &Source, options: &ImportOptions) -> Result<Module, Diagnostics> {
-    finish(&mut read(source, options)?, source, options, None)
+    parse_placed(source, options).map(|(module, _)| module)
+}
+
+/// As [`parse`], and where the module expects its caller to hold its arrays.
+pub fn parse_placed(source: &Source, options: &ImportOptions) -> Result<(Module, Placements), Diagnostics> {
+    let mut raw = read(source, options)?;
+    Ok((finish(&mut raw, source, options, None)?, raw.placements))
 }
 
 /// The modules to compile for `source`: one for each of the sub-ranges into which we cut the ranges in the options, the

@@ -30,6 +30,21 @@ pub struct RawModule {
     pub partition_count: i64,
     pub frontend_attributes: FrontendAttributes,
     pub random_constant_count: usize,
+    pub placements: Placements,
+}
+
+/// Where the caller holds each of the entry's parameters and results. Only StableHLO's reader gives them.
+#[derive(Default)]
+pub struct Placements {
+    pub parameters: Vec<Placement>,
+    pub results: Vec<Placement>,
+}
+
+pub struct Placement {
+    /// The text of its `sdy.sharding`.
+    pub sharding: Option<String>,
+    /// Its `mhlo.memory_kind`.
+    pub memory_kind: Option<String>,
 }
 
 /// The shapes and layouts with which a module is called.
@@ -54,6 +69,7 @@ impl RawModule {
             partition_count: 1,
             frontend_attributes: FrontendAttributes::new(),
             random_constant_count: 0,
+            placements: Placements::default(),
         }
     }
 }

@@ -34,7 +34,7 @@ impl DeviceArray {
     }
 
     /// Nothing may write the shards from now on.
-    pub(super) fn from_shards(sharding: Arc<Sharding>, devices: DeviceList, shards: Vec<Memory>) -> Self {
+    pub fn from_shards(sharding: Arc<Sharding>, devices: DeviceList, shards: Vec<Memory>) -> Self {
         Self { sharding, devices, shards: Mutex::new(Some(shards)) }
     }
 
@@ -42,7 +42,7 @@ impl DeviceArray {
         self.shards.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub(super) fn shards(&self) -> Result<Vec<Memory>> {
+    pub fn shards(&self) -> Result<Vec<Memory>> {
         self.lock().clone().context("the buffer was donated to an earlier call")
     }
 

@@ -139,12 +139,16 @@ impl Executable {
             .allocate(&Vec::from_iter(shardings.into_iter().map(|sharding| sharding.shard.buffer_size())))
     }
 
-    fn allocate_scratch(&self) -> Result<Vec<Memory>> {
-        let bytes = match &self.loaded.backends {
+    /// What a call needs on each device.
+    pub fn scratch_bytes(&self) -> usize {
+        match &self.loaded.backends {
             Backends::One(backend) => backend.scratch_bytes(),
             Backends::Several(workers) => workers.scratch_bytes,
-        };
-        self.loaded.devices.local().iter().map(|device| device.allocate(bytes)).collect()
+        }
+    }
+
+    fn allocate_scratch(&self) -> Result<Vec<Memory>> {
+        self.loaded.devices.local().iter().map(|device| device.allocate(self.scratch_bytes())).collect()
     }
 
     /// Puts arrays on the devices, sharded as the parameters from `first` on are.
@@ -258,6 +262,20 @@ impl Executable {
             Err(error) if options.fill_status => Ok(Execution { results: Vec::new(), status: Some(Err(error)), time }),
             Err(error) => Err(error),
         }
+    }
+
+    /// As [`Self::execute`] with the default options, but on no stream. So calls may nest or overlap, and a model keeps
+    /// no scratch between them.
+    #[cfg(feature = "c-library")]
+    pub fn execute_with_own_scratch(&self, arguments: &[&DeviceArray], host: &mut HostIo) -> Result<Vec<DeviceArray>> {
+        let call = self.prepare(arguments, |_| false, &self.allocate_scratch()?)?;
+        // SAFETY: the scratch is fresh, and no other handle on the results exists. A failure drops both.
+        unsafe { self.launch(&call, host) }.map(|()| self.results_of(call))
+    }
+
+    #[cfg(feature = "c-library")]
+    pub fn shardings(&self) -> &super::sharding::Shardings {
+        &self.prototype.shardings
     }
 
     pub fn upload_all(&self, arguments: &[Array]) -> Result<Vec<DeviceArray>> {

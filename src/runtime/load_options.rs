@@ -7,6 +7,7 @@ use super::device::{Allocator, Device, DeviceList, HostAllocator};
 use crate::artifact::{Manifest, TargetManifest};
 use crate::error::MachineLacks;
 use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -24,6 +25,8 @@ pub struct LoadOptions {
     pub threads: Option<NonZeroUsize>,
     /// The only libraries in which a CPU artifact's custom calls are looked up.
     pub custom_call_libraries: Vec<PathBuf>,
+    /// The addresses of custom calls that this process has already, by their symbols. They come before the libraries.
+    pub custom_calls: BTreeMap<String, usize>,
     pub collectives: CollectiveOptions,
 }
 

@@ -36,6 +36,8 @@ pub use executable::{Executable, Execution};
 pub use execute_options::{CustomOption, ExecuteOptions};
 pub use host_io::{Callbacks, HostIo, Prints};
 pub use load_options::LoadOptions;
+#[cfg(feature = "c-library")]
+pub use sharding::Sharding;
 
 /// What checking tools fill memory with, so that a read before any write shows: a NaN in most float types, and no
 /// valid index.

@@ -19,14 +19,6 @@ const KERNELS_SHOWN: usize = 20;
 /// A rough ratio of a processor's arithmetic to its memory's speed, by which to guess the slowest kernels.
 const FLOPS_PER_BYTE: u64 = 8;
 
-fn total_flops(kernel: &KernelWork) -> u64 {
-    kernel.site.flops.saturating_mul(kernel.runs)
-}
-
-fn total_bytes(kernel: &KernelWork) -> u64 {
-    kernel.site.bytes.saturating_mul(kernel.runs)
-}
-
 fn size(shape: &ArrayShape) -> u64 {
     shape.buffer_size() as u64
 }
@@ -37,7 +29,7 @@ fn sum(entry: &Entry, figure: fn(&KernelWork) -> u64) -> u64 {
 
 /// The kernels' numbers, from the one that probably takes longest in all its runs.
 pub(super) fn kernels_by_cost(entry: &Entry) -> Vec<usize> {
-    let cost = |kernel| total_bytes(kernel).max(total_flops(kernel) / FLOPS_PER_BYTE);
+    let cost = |kernel: &KernelWork| kernel.total_bytes().max(kernel.total_flops() / FLOPS_PER_BYTE);
     let mut numbers = Vec::from_iter(0..entry.work.len());
     numbers.sort_by_key(|&number| Reverse(cost(&entry.work[number])));
     numbers
@@ -90,8 +82,8 @@ impl Inspection {
             ("Scratch", scratch),
             ("Kernels", entry.work.len().to_string()),
             ("Kernel runs", sum(entry, |kernel| kernel.runs).to_string()),
-            ("FLOPs", amount(sum(entry, total_flops))),
-            ("Bytes moved", bytes(sum(entry, total_bytes))),
+            ("FLOPs", amount(sum(entry, KernelWork::total_flops))),
+            ("Bytes moved", bytes(sum(entry, KernelWork::total_bytes))),
         ];
         if let TargetManifest::Cuda(cuda) = &manifest.target
             && cuda.builds.len() > 1
@@ -160,8 +152,8 @@ impl Inspection {
         let mut fields = json!({
             "parameters": Value::from_iter(parameters),
             "results": Value::from_iter(results),
-            "flops": sum(entry, total_flops),
-            "bytes": sum(entry, total_bytes),
+            "flops": sum(entry, KernelWork::total_flops),
+            "bytes": sum(entry, KernelWork::total_bytes),
             "kernels": Value::from_iter(kernels),
         });
         if let Some(name) = &entry.name {
@@ -208,7 +200,7 @@ impl Inspection {
         let rows = shown.iter().map(|kernel| {
             let runs = format!("{}{}", if kernel.runs_vary { "~" } else { "" }, kernel.runs);
             let source = kernel.site.source.clone().unwrap_or("-".into());
-            [runs, amount(total_flops(kernel)), bytes(total_bytes(kernel)), label(&kernel.site), line(kernel), source]
+            [runs, amount(kernel.total_flops()), bytes(kernel.total_bytes()), label(&kernel.site), line(kernel), source]
         });
         let table = Table::new([">runs", ">FLOPs", ">bytes", "instruction", "line", "source"], rows);
         write!(f, "\nKernels, with the work of all their runs\n{table}")?;

@@ -12,7 +12,7 @@ use std::{env, fs};
 
 const PTXAS: &str = "bin/ptxas";
 const LIBDEVICE: &str = "nvvm/libdevice/libdevice.10.bc";
-const SET_UP: &str = "run xla-aot's scripts/setup, or name a CUDA toolkit with --xla_cuda_data_dir or CUDA_HOME";
+const SET_UP: &str = "install the wheel's extra xla-aot[cuda], run xla-aot's scripts/setup, or name a CUDA toolkit with --xla_cuda_data_dir or CUDA_HOME";
 
 /// What ptxas says when the machine fails it, and what it then lacks.
 const LACKS: [(&str, &str); 4] = [
@@ -41,10 +41,17 @@ fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-/// Where `scripts/setup` puts the tools.
-fn installed_toolkit() -> Option<PathBuf> {
-    let data = variable("XDG_DATA_HOME").or_else(|| Some(variable("HOME")?.join(".local/share")))?;
-    Some(data.join("xla-aot/cuda"))
+/// Where `scripts/setup` puts the tools, and where pip puts those of the wheel's extra `cuda`.
+fn installed_toolkits() -> impl Iterator<Item = PathBuf> {
+    let data = variable("XDG_DATA_HOME").or_else(|| Some(variable("HOME")?.join(".local/share")));
+    let prefix = env::current_exe().ok().and_then(|command| Some(command.parent()?.parent()?.to_owned()));
+    let from_pip = prefix.into_iter().flat_map(|prefix| {
+        // The second is for `pip install --target`.
+        let patterns = ["lib*/python3*/*-packages/nvidia/cu13", "nvidia/cu13"];
+        let prefix = glob::Pattern::escape(&prefix.to_string_lossy());
+        patterns.into_iter().flat_map(move |it| glob::glob(&format!("{prefix}/{it}"))).flatten().flatten()
+    });
+    data.map(|data| data.join("xla-aot/cuda")).into_iter().chain(from_pip)
 }
 
 /// Each ptxas that the environment offers, the preferred first.
@@ -52,8 +59,9 @@ fn ambient_ptxas() -> impl Iterator<Item = PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let on_path: Vec<_> =
         env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join("ptxas")).collect();
-    let within = |toolkit: Option<PathBuf>| toolkit.map(|toolkit| toolkit.join(PTXAS));
-    let candidates = within(variable("CUDA_HOME")).into_iter().chain(on_path).chain(within(installed_toolkit()));
+    let within = |toolkit: PathBuf| toolkit.join(PTXAS);
+    let candidates =
+        variable("CUDA_HOME").map(within).into_iter().chain(on_path).chain(installed_toolkits().map(within));
     candidates.filter(|file| file.is_file())
 }
 
@@ -163,7 +171,7 @@ pub fn libdevice(options: &CompileOptions, ptxas: Option<&Ptxas>) -> Result<(Vec
             let toolkit_of = |ptxas: PathBuf| Some(ptxas.canonicalize().ok()?.parent()?.parent()?.to_owned());
             let beside_ptxas =
                 ptxas.map(|ptxas| ptxas.path.clone()).into_iter().chain(ambient_ptxas()).filter_map(toolkit_of);
-            (variable("CUDA_HOME").into_iter().chain(beside_ptxas).chain(installed_toolkit()))
+            (variable("CUDA_HOME").into_iter().chain(beside_ptxas).chain(installed_toolkits()))
                 .map(|toolkit| toolkit.join(LIBDEVICE))
                 .find(|file| file.is_file())
                 .ok_or_else(|| MachineLacks(format!("the kernels need {LIBDEVICE}, which is missing; {SET_UP}")))?

@@ -2,7 +2,7 @@
 
 use super::attributes::{Attributes, number};
 use super::constants::Constant;
-use super::shardy::{annotated, frontend_attributes, meshes_attribute};
+use super::shardy::{annotated, frontend_attributes, meshes_attribute, placements};
 use super::site::Site;
 use super::syntax::symbol;
 use super::tree::{Attribute, File, Operation, Region};
@@ -166,6 +166,7 @@ pub fn read_module<'t>(
     let main = definitions[entry.index()];
     let described = read_header(file, header, &mut module).and_then(|()| read_arguments(file, main, &mut module));
     module.entry_layout = entry_layout(file, main);
+    module.placements = placements(file, main);
     module.frontend_attributes.extend(result_names(file, main).and_then(|names| result_names_attribute(&names)));
     findings.faults.extend(described.err().map(|fault| file.place(main.name, fault)));
     findings.conclude(module)

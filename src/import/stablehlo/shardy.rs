@@ -1,12 +1,14 @@
 //! The `sdy` dialect, and the attributes that say how values lie across devices.
 
 use super::Read;
+use super::attributes::Attributes;
 use super::site::{Site, Translated};
 use super::syntax::{self, symbol};
-use super::tree::Attribute;
+use super::tree::{Attribute, File, Operation};
 use super::types::{Type, one_or_tuple};
 use crate::hlo::{CustomCallSpec, FrontendAttributes, Op, Origin};
 use crate::import::parse_sharding;
+use crate::import::raw::{Placement, Placements};
 use crate::import::syntax::integer;
 use std::collections::BTreeMap;
 
@@ -39,6 +41,20 @@ pub fn annotated(origin: Origin, written: &[Attribute]) -> Origin {
     let sharding = written.iter().find(|attribute| attribute.0 == "mhlo.sharding");
     let sharding = sharding.and_then(|attribute| parse_sharding(&symbol(attribute.1)));
     Origin { sharding, frontend_attributes: frontend_attributes(written), ..origin }
+}
+
+pub fn placements<'t>(file: &File<'t>, function: &Operation<'t>) -> Placements {
+    let placement = |written: &[Attribute<'t>]| {
+        let mut attributes = Attributes::new(file, written);
+        let sharding = attributes.take("sdy.sharding").map(String::from);
+        Placement { sharding, memory_kind: attributes.take("mhlo.memory_kind").map(symbol) }
+    };
+    let arguments = function.regions.iter().flat_map(|body| &body.arguments);
+    let result = |at: usize| placement(function.result_attributes.get(at).map_or(&[], Vec::as_slice));
+    Placements {
+        parameters: arguments.map(|argument| placement(&argument.attributes)).collect(),
+        results: (0..function.result_types.len()).map(result).collect(),
+    }
 }
 
 impl Site<'_, '_, '_> {

@@ -50,11 +50,17 @@ impl CpuBackend {
             if symbol == PROFILE_SYMBOL && manifest.profile.is_some() {
                 return Ok(super::profile::mark as *const () as usize);
             }
+            if let Some(&address) = options.custom_calls.get(symbol) {
+                return Ok(address);
+            }
             let is_custom_call = manifest.custom_calls.iter().any(|call| call == symbol);
             if is_custom_call { libraries.function(symbol) } else { system_symbol(symbol) }
         };
         let file = format!("{name}.o");
-        let image = Image::load(artifact.file(&file)?, resolve).with_context(|| format!("cannot load {file}"))?;
+        // All models share a pool of threads, but ranks run at the same time, so each has its own.
+        let rank = communicator.as_ref().map_or(0, |communicator| communicator.rank);
+        let image = Image::load_in(Some(rank), artifact.file(&file)?, resolve)
+            .with_context(|| format!("cannot load {file}"))?;
         let ranks = communicator.as_ref().map(|communicator| communicator.size);
         let cpus = || ranks.map_or_else(available_cpus, |ranks| options.collectives.cpus_per_rank(ranks));
         let threads = options.threads.unwrap_or_else(cpus).get();

@@ -1,11 +1,13 @@
 //! Devices, which own the memory that compiled code addresses. Nothing here knows of models.
 
 mod allocator;
+mod cache;
 pub mod gpu;
 mod list;
 mod memory;
 
 pub use allocator::{Allocation, Allocator, HostAllocator, pointer};
+pub use cache::{CacheLimits, CachingAllocator};
 pub use list::DeviceList;
 pub use memory::Memory;
 

@@ -1,6 +1,7 @@
 //! Loads a relocatable ELF object into this process, with no linker.
 
 mod relocation;
+mod shared;
 mod system;
 
 pub use system::{is_system_symbol, system_symbol};
@@ -78,7 +79,16 @@ impl Layout {
 
 impl Image {
     /// `resolve` gives the address of each undefined symbol, usually falling back on [`system_symbol`].
-    pub fn load(object: &[u8], mut resolve: impl FnMut(&str) -> Result<usize>) -> Result<Self> {
+    pub fn load(object: &[u8], resolve: impl FnMut(&str) -> Result<usize>) -> Result<Self> {
+        Self::load_in(None, object, resolve)
+    }
+
+    /// As [`Self::load`]. The images in one scope share their weak variables, as if they were linked together.
+    pub fn load_in(
+        scope: Option<usize>,
+        object: &[u8],
+        mut resolve: impl FnMut(&str) -> Result<usize>,
+    ) -> Result<Self> {
         let file = File::parse(object).context("it is not a 64-bit little-endian ELF file")?;
         ensure!(file.kind() == ObjectKind::Relocatable, "it is not a relocatable object");
         if file.architecture() != HOST {
@@ -88,7 +98,7 @@ impl Image {
         let memory = MmapMut::map_anon(layout.bytes)
             .map_err(|error| MachineLacks(format!("cannot map {} bytes: {error}", layout.bytes)))?;
         let mut image = Self { memory, functions: HashMap::new(), destructors: Vec::new() };
-        let targets = image.place_symbols(&file, &layout, &mut resolve)?;
+        let targets = image.place_symbols(&file, &layout, scope, &mut resolve)?;
 
         let mut destructors = Vec::new();
         for section in file.sections() {
@@ -137,6 +147,7 @@ impl Image {
         &mut self,
         file: &File,
         layout: &Layout,
+        scope: Option<usize>,
         resolve: &mut dyn FnMut(&str) -> Result<usize>,
     ) -> Result<HashMap<SymbolIndex, Target>> {
         let mut targets = HashMap::new();
@@ -151,8 +162,12 @@ impl Image {
             } else if let Some((index, range)) = symbol.section_index().and_then(|i| layout.sections.get_key_value(&i))
             {
                 ensure!(symbol.address() <= range.len() as u64, "the symbol {name:?} lies outside its section");
-                let address = self.address(range.start + symbol.address() as usize);
-                if symbol.is_global() && has_flag(&file.section_by_index(*index)?, elf::SHF_EXECINSTR) {
+                let section = file.section_by_index(*index)?;
+                let address = match scope.filter(|_| symbol.is_weak() && section.kind().is_bss()) {
+                    Some(scope) => shared::address_of(scope, name, symbol.size() as usize)?,
+                    None => self.address(range.start + symbol.address() as usize),
+                };
+                if symbol.is_global() && has_flag(&section, elf::SHF_EXECINSTR) {
                     self.functions.insert(name.to_owned(), address as usize);
                 }
                 (address, address)

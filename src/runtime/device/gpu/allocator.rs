@@ -1,20 +1,17 @@
-//! A GPU's allocator, which keeps freed blocks for later requests of the same size.
-//!
-//! This saves calls of the driver. It also gives a loop of executions the same addresses again and again, so that their
-//! CUDA graphs can be replayed.
+//! A GPU's allocator.
 
 use super::context::Context;
 use super::launch_lock;
 use super::status::{Status, warn_of};
 use crate::runtime::device::allocator::{Allocation, Allocator};
+use crate::runtime::device::{CacheLimits, CachingAllocator};
 use anyhow::Result;
 use cudarc::driver::result as cu;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
 
-/// The limits of the cache. Both are guesses: enough for the results of a small model's step, and little of a GPU.
-const MOST_CACHED_BLOCKS: usize = 32;
-const MOST_CACHED_BYTES: usize = 256 << 20;
+/// Guesses: enough for the results of a small model's step, and little of a GPU.
+const LIMITS: CacheLimits = CacheLimits { least_block_bytes: 0, most_blocks: 32, most_bytes: 256 << 20 };
 
 static RELEASES: AtomicU64 = AtomicU64::new(0);
 
@@ -24,87 +21,39 @@ pub fn releases() -> u64 {
     RELEASES.load(Ordering::SeqCst)
 }
 
-/// Its memory has undefined contents. Clones use the same cache.
-#[derive(Clone, Debug)]
-pub struct CachingAllocator(Arc<Cache>);
+/// Its memory has undefined contents.
+pub fn allocator_in(context: Arc<Context>) -> CachingAllocator {
+    CachingAllocator::new(DriverAllocator(context), LIMITS)
+}
 
 #[derive(Debug)]
-struct Cache {
-    /// The first is the next to go back to the driver.
-    free: Mutex<Vec<Block>>,
+struct DriverAllocator(Arc<Context>);
+
+/// Goes back to the driver when it is dropped.
+struct Block {
+    address: u64,
     context: Arc<Context>,
 }
 
-#[derive(Clone, Copy, Debug)]
-struct Block {
-    address: u64,
-    bytes: usize,
-}
-
-/// Goes to the cache when it is dropped.
-struct BlockInUse {
-    block: Block,
-    cache: Arc<Cache>,
-}
-
-impl CachingAllocator {
-    pub fn new(context: Arc<Context>) -> Self {
-        Self(Arc::new(Cache { free: Mutex::default(), context }))
-    }
-}
-
-// SAFETY: a block is either in the cache or in one allocation, and the driver aligns it to 256 bytes.
-unsafe impl Allocator for CachingAllocator {
+// SAFETY: each block is fresh from the driver, which aligns it to 256 bytes.
+unsafe impl Allocator for DriverAllocator {
     fn allocate(&self, bytes: usize) -> Result<Allocation> {
         // The driver refuses a size of 0.
-        let block = self.0.take(bytes.max(1))?;
-        Ok(Allocation::new(block.address, BlockInUse { block, cache: self.0.clone() }))
-    }
-}
-
-impl Cache {
-    fn take(&self, bytes: usize) -> Result<Block> {
-        let mut free = self.free.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(position) = free.iter().rposition(|block| block.bytes == bytes) {
-            return Ok(free.remove(position));
-        }
-        self.context.enter()?;
+        let bytes = bytes.max(1);
+        self.0.enter()?;
         let _shared = launch_lock::shared();
         // SAFETY: the memory is only ever seen as bytes.
         let address = unsafe { cu::malloc_sync(bytes) }.to(format_args!("allocate {bytes} bytes on the GPU"))?;
-        Ok(Block { address, bytes })
+        Ok(Allocation::new(address, Block { address, context: self.0.clone() }))
     }
+}
 
-    /// # Safety
-    /// `take` gave the block, and it is in no use, now or later.
-    unsafe fn release(&self, block: Block) {
+impl Drop for Block {
+    fn drop(&mut self) {
         RELEASES.fetch_add(1, Ordering::SeqCst);
         let _shared = launch_lock::shared();
-        // SAFETY: the caller's promise.
-        let free = |()| unsafe { cu::free_sync(block.address) }.to("free memory on the GPU");
+        // SAFETY: the driver gave the block, and the allocation that owned it is gone.
+        let free = |()| unsafe { cu::free_sync(self.address) }.to("free memory on the GPU");
         warn_of(self.context.enter().and_then(free));
-    }
-}
-
-impl Drop for BlockInUse {
-    fn drop(&mut self) {
-        let mut free = self.cache.free.lock().unwrap_or_else(PoisonError::into_inner);
-        // A block that can never fit goes first, so that it does not push the others out.
-        let position = if self.block.bytes > MOST_CACHED_BYTES { 0 } else { free.len() };
-        free.insert(position, self.block);
-        while free.len() > MOST_CACHED_BLOCKS || free.iter().map(|block| block.bytes).sum::<usize>() > MOST_CACHED_BYTES
-        {
-            // SAFETY: what is in the cache is in no use.
-            unsafe { self.cache.release(free.remove(0)) };
-        }
-    }
-}
-
-impl Drop for Cache {
-    fn drop(&mut self) {
-        for block in std::mem::take(self.free.get_mut().unwrap_or_else(PoisonError::into_inner)) {
-            // SAFETY: what is in the cache is in no use.
-            unsafe { self.release(block) };
-        }
     }
 }

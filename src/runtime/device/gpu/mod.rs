@@ -9,7 +9,8 @@ pub mod stream;
 pub use allocator::releases;
 pub use context::{Context, OR_EMULATE, visible_count};
 
-use allocator::CachingAllocator;
+use super::CachingAllocator;
+use allocator::allocator_in;
 use anyhow::Result;
 use status::warn_of;
 use std::collections::BTreeMap;
@@ -42,7 +43,7 @@ impl Gpu {
         }
         let context = Arc::new(Context::open(ordinal)?);
         context.enter()?;
-        let (transfers, allocator) = (Stream::new()?, CachingAllocator::new(context.clone()));
+        let (transfers, allocator) = (Stream::new()?, allocator_in(context.clone()));
         let gpu = Arc::new(Self { transfers, collectives: OnceLock::new(), allocator, context });
         open.insert(ordinal, Arc::downgrade(&gpu));
         Ok(gpu)
