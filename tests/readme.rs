@@ -1,11 +1,10 @@
-//! The README's commands are the project's scripts, and the commands of the tutorial and of the architecture's
-//! walk print what those pages show.
+//! The README's commands are the project's scripts, and those of the architecture's walk print what that page shows.
+//! python/tests runs the tutorial.
 #![cfg(feature = "compiler")]
 
 mod common;
 
 use common::{Outcome, Sandbox};
-use regex_lite::Regex;
 use std::fs;
 use std::path::Path;
 
@@ -22,11 +21,6 @@ fn code(page: &str, language: &str) -> String {
     let code: String = text.split(&fence).skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(!code.is_empty(), "{page} has no {language} block");
     code
-}
-
-/// Cuts each number to three decimals, since the last digits depend on the processor.
-fn truncate_numbers(text: &str) -> String {
-    Regex::new(r"(\.\d{3})\d+").unwrap().replace_all(text, "$1").into_owned()
 }
 
 /// They build the compiler and run these tests, so they cannot be run from here.
@@ -55,15 +49,4 @@ fn the_architectures_commands_print_what_it_shows() {
     for line in code("docs/architecture.md", "text").lines() {
         assert!(printed.contains(line), "{line}");
     }
-}
-
-#[test]
-fn the_tutorials_commands_print_what_it_shows() {
-    let printed = run_commands("docs/tutorial.md", "examples/embed");
-    assert_eq!(truncate_numbers(&printed), truncate_numbers(&code("docs/tutorial.md", "text")));
-}
-
-#[test]
-fn the_tutorials_c_is_from_the_example() {
-    assert!(read("examples/embed/main.c").contains(&code("docs/tutorial.md", "c")));
 }

@@ -7,16 +7,24 @@ import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jaxlib import _hlo
 
-OUT = Path(sys.argv[1])
-INDEX: dict[str, dict[str, Any]] = {}
 Tree = Any
+
+
+class Workload(NamedTuple):
+    jitted: Any
+    args: tuple[Tree, ...]
+    #: Its entry in workloads.json.
+    spec: dict[str, Any]
+
+
+WORKLOADS: dict[str, Workload] = {}
 
 
 def arr(*dims: int, dtype: Any = jnp.float32) -> jax.ShapeDtypeStruct:
@@ -28,11 +36,7 @@ def ints(*dims: int) -> jax.ShapeDtypeStruct:
 
 
 def export(group: str, name: str, f: Callable, *args: Tree, donate: tuple[int, ...] = (), **extra: Any) -> None:
-    module = jax.jit(f, donate_argnums=donate).lower(*args).compiler_ir("hlo").get_hlo_module()
-    options = _hlo.HloPrintOptions.short_parsable()
-    options.print_large_constants = True
-    (OUT / f"{name}.hlo").write_text(module.to_string(options))
-    INDEX[name] = {"group": group, **extra}
+    WORKLOADS[name] = Workload(jax.jit(f, donate_argnums=donate), args, {"group": group, **extra})
 
 
 def layer_norm(x: jax.Array, p: Tree) -> jax.Array:
@@ -359,9 +363,18 @@ def kernels() -> None:
     export("kernels", "rfft", lambda x: jnp.abs(jnp.fft.rfft(x)), arr(512, 2048))
 
 
-OUT.mkdir(parents=True, exist_ok=True)
-models()
-loops()
-kernels()
-lines = ",\n".join(f"{json.dumps(k)}: {json.dumps(v)}" for k, v in INDEX.items())
-(OUT / "workloads.json").write_text(f"{{\n{lines}\n}}\n")
+def main(out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    models()
+    loops()
+    kernels()
+    options = _hlo.HloPrintOptions.short_parsable()
+    options.print_large_constants = True
+    for name, (jitted, args, _) in WORKLOADS.items():
+        (out / f"{name}.hlo").write_text(jitted.lower(*args).compiler_ir("hlo").get_hlo_module().to_string(options))
+    lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(workload.spec)}" for name, workload in WORKLOADS.items())
+    (out / "workloads.json").write_text(f"{{\n{lines}\n}}\n")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
