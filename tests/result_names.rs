@@ -64,6 +64,13 @@ fn a_result_may_have_its_own_tolerance() {
     with("--atol-of=aux.0=0.4").fails(1, "is 6, expected 6.5 (atol 4e-1)");
     with("--atol-of=é=0.6").fails(1, "is 6, expected 6.5");
     with("--atol-of=loss=0.6").fails(2, "\"loss\", which names no result");
+    fs::write(sandbox.path("integers.mlir"), module("result['aux'][0]", "").replace("f32", "i32")).unwrap();
+    let with = |atol: &str| {
+        sandbox.xla_aot(&["run", "integers.mlir", "--input=s32[] 3", "--expect=s32[] 8", "--expect=s32[] -3", atol])
+    };
+    with("--atol-of=aux.0=2").succeeds();
+    with("--atol-of=aux.0=1.9").fails(1, "is 6, expected 8");
+    with("--atol=5").fails(1, "is 6, expected 8");
 }
 
 #[test]

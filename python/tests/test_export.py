@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import json
+import pickle
+from collections import OrderedDict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -155,6 +157,64 @@ def test_classes_come_back_as_themselves_and_need_no_framework_to_load(python):
     assert python(program) == "[2.] [-1.] False\n"
 
 
+class Settings:
+    def __init__(self, **values):
+        vars(self).update(values)
+
+
+@pytest.mark.parametrize(
+    ("exported", "same", "other"),
+    [
+        (2, np.int64(2), 3),
+        (Settings(k=2), Settings(k=2), Settings(k=5)),
+        (np.zeros(2000), np.zeros(2000), np.eye(1, 2000, 1000)[0]),
+        (frozenset("abc"), frozenset("cba"), frozenset("ab")),
+        (lambda x: x + 1, lambda x: x + 1, lambda x: x - 1),
+        (jax.nn.relu, jax.nn.relu, jax.nn.gelu),
+    ],
+)
+def test_a_call_must_have_the_static_values_of_the_export(exported, same, other):
+    x = normal(1)
+    xla_aot.export(lambda state, fixed: state.position, State(x, "a"), exported, static="fixed", path="model")
+    model = xla_aot.compile("model")
+    assert model(State(x, "a"), same) == x
+    with pytest.raises(ValueError, match="fixed is"):
+        model(State(x, "a"), other)
+    with pytest.raises(ValueError, match=r"state has the static fields \('b',\)"):
+        model(State(x, "b"), same)
+
+
+def test_dictionaries_keep_their_order():
+    def f(weights, parts, ordered):
+        return {"z": jnp.concatenate(list(parts.values())) * weights["a", 1], "a": ordered}
+
+    one, two = np.float32([1]), np.float32([2])
+    model = built(f, {("a", 1): two}, {"price": one, "age": two}, OrderedDict(b=one, a=two), weights=0)
+    result = model({"age": two, "price": one}, OrderedDict(b=one, a=two))
+    assert list(result) == ["z", "a"] and result["z"].tolist() == [2, 4] and result["a"] == OrderedDict(b=1, a=2)
+    with pytest.raises(ValueError, match="ordered has the static fields"):
+        model({"age": two, "price": one}, OrderedDict(a=two, b=one))
+
+
+def test_random_keys_may_have_a_variable_batch():
+    keys = jax.random.split(jax.random.key(0), 4)
+    model = built(jax.vmap(jax.random.bits), keys, shapes="b", dims={"b": (1, 8)})
+    assert_array_equal(model(keys[1:]), jax.vmap(jax.random.bits)(keys[1:]))
+
+
+def test_a_model_stays_the_one_that_was_compiled():
+    models = [built(lambda x, factor=factor: x * factor, 1.0) for factor in (2, 5)]
+    copies = [pickle.loads(pickle.dumps(model)) for model in models]
+    assert [models[0](1.0), models[1](1.0), copies[1](1.0), xla_aot.load("model")(1.0)] == [2, 5, 5, 5]
+    with pytest.raises(xla_aot.Error, match="has been compiled again"):
+        copies[0](1.0)
+
+
+def test_a_number_that_python_branches_on_is_pointed_out():
+    with pytest.raises(TypeError, match=r"\['train'\] are traced as arrays"):
+        xla_aot.export(lambda x, train: x if train else -x, normal(2), False, path="model")
+
+
 def test_the_golden_suite_fails_for_other_weights_and_is_never_blessed():
     xla_aot.export(jnp.dot, normal(3, 3), normal(3), weights=0, path="model")
     xla_aot.export(jnp.dot, normal(3, 3) * 1.001, normal(3), weights=0, path="other")
@@ -195,11 +255,6 @@ def test_any_path_will_do(path):
     assert xla_aot.compile(folder)({"\n": [1.0, 2.0]})['"é=\\'].tolist() == [2, 3]
 
 
-@dataclasses.dataclass
-class Unregistered:
-    x: np.ndarray
-
-
 @pytest.mark.parametrize(
     ("args", "options", "message"),
     [
@@ -210,7 +265,9 @@ class Unregistered:
         ([normal(2, 3)], {"shapes": "n", "dims": {"n": (1, 4)}}, r"x has the shape \(2, 3\)"),
         ([normal(2)], {"shapes": {"y": "n"}}, "names 'y', but the arrays are"),
         ([normal(2)], {"weights": "w"}, "names 'w', but the arguments are"),
-        ([Unregistered(normal(2))], {}, "holds arrays but is not registered"),
+        ([Settings(features={"a": normal(2)})], {}, "holds arrays but is not registered"),
+        ([jax.ShapeDtypeStruct((2,), np.float32)], {}, "needs an array with values"),
+        ([normal(2)], {"atol": np.inf}, "a tolerance is finite"),
         (["text"], {}, "returns no array"),
         ([normal(2)], {"platforms": "tpu"}, "only cpu and cuda"),
     ],

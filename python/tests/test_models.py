@@ -41,11 +41,31 @@ def test_flax_nnx():
     check(net.encode, X, expected=net.encode(X), keys=keys)
 
 
+def test_a_model_that_is_an_argument_must_return_its_changes_and_keep_its_mode():
+    net, expected = Net(), Net()
+    with pytest.raises(ValueError, match=r"changes net\.norm\.mean"):
+        xla_aot.export(lambda net, x: net(x), net, X, path="model")
+    step = xla_aot.compile(xla_aot.export(lambda net, x: (net, net(x)), net, X, path="model"))
+    for _ in range(2):
+        (net, _), _ = step(net, X), expected(X)
+    assert_allclose(net.norm.mean[...], expected.norm.mean[...], rtol=1e-5)
+    net.eval()
+    with pytest.raises(ValueError, match=r"net\.norm has the static fields"):
+        step(net, X)
+
+
+def test_equinox_keeps_numbers_static():
+    dropout = eqx.nn.inference_mode(eqx.nn.Dropout())
+    assert_allclose(xla_aot.compile(xla_aot.export(lambda m, x: m(x), dropout, X, path="a"))(dropout, X), X)
+    assert_allclose(xla_aot.compile(xla_aot.export(eqx.filter_jit(lambda x, n: x[:n]), X, 1, path="b"))(X), X[:1])
+
+
 def test_flax_linen():
     dense = linen.Dense(3)
     variables = dense.init(jax.random.key(0), X)
     keys = {"variables['params']['kernel']", "variables['params']['bias']"}
     check(dense, variables, X, expected=dense.apply(variables, X), keys=keys)
+    assert xla_aot.load("model")(inputs=X).shape == (2, 3)
 
 
 def test_equinox_with_tied_weights():

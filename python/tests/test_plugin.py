@@ -167,6 +167,8 @@ def test_no_failure_ends_python(on_plugin):
             jax.jit(lambda x: x.astype(jnp.float6_e2m3fn))(1.0)
         with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_flag"):
             jax.jit(jnp.negative, compiler_options={"no_such_flag": True})(1.0)
+        import signal
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         assert jnp.add(1, 2) == 3
     """)
     on_plugin("""

@@ -40,8 +40,10 @@ def as_type(value: Any, dtype: np.dtype, name: str) -> np.ndarray:
     if array.dtype != dtype:
         given = array.dtype
         is_narrowed = (given.kind, given.itemsize) == (dtype.kind, 2 * dtype.itemsize) and given.name in _WIDEST
-        # A Python number has no width of its own.
-        is_weak = is_number(value) and (given.kind in "iu" or _kind(dtype) in (given.kind, "c"))
+        # Python's numbers have no width of their own.
+        is_weak = not is_array(value) and (
+            given.kind in "iu" or (given.kind in "fc" and _kind(dtype) in (given.kind, "c"))
+        )
         if not (is_narrowed or is_weak or np.can_cast(given, dtype)):
             raise TypeError(f"{name} is {given}, but the model takes {dtype}")
         converted = array.astype(dtype)

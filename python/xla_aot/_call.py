@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from ._structure import Describer, Node, array_names, replace_arrays
+from ._structure import Describer, Node, array_names, arrays_in_classes, replace_arrays
 
 #: An argument's name or position.
 Argument = str | int
@@ -25,7 +25,7 @@ class Call:
         self._positional, by_position = _positional_names(function, args, kwargs)
         self._values = {**dict(zip(self._positional, args)), **kwargs}
         weights, static = self.names(weights, "weights"), self.names(static, "static")
-        self._describer = Describer(numbers_are_arrays)
+        self._describer = Describer()
         self._nodes: dict[str, Node] = {}
         #: By their names in the module.
         self.inputs: dict[str, Any] = {}
@@ -35,7 +35,8 @@ class Call:
                 self._nodes[name] = self._describer.static(self._values[name])
             else:
                 arrays = self.weights if name in weights else self.inputs
-                self._nodes[name] = self._describer.argument(self._values[name], name, arrays)
+                traces_numbers = numbers_are_arrays and name not in weights
+                self._nodes[name] = self._describer.argument(self._values[name], name, arrays, traces_numbers)
         self._structure: dict[str, Any] = {
             "arguments": [(name, node) for name, node in self._nodes.items() if name not in weights],
             "positional": sum(name not in weights for name in by_position),
@@ -48,18 +49,24 @@ class Call:
                 raise ValueError(f"{option}= names {argument!r}, but the arguments are {list(self._values)}")
         return {known[argument] for argument in arguments}
 
-    def run(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> Any:
-        """Calls `function` with these in place of the example's inputs and weights."""
-        values = {name: replace_arrays(node, self._values[name], arrays) for name, node in self._nodes.items()}
-        return function(*[values.pop(name) for name in self._positional], **values)
+    def run(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """Calls `function` with these in place of the example's inputs and weights, and gives its arrays by name.
 
-    def flatten(self, result: Any) -> dict[str, Any]:
-        """The arrays of what the function returned, by their names. The first result is taken to stand for all."""
-        arrays: dict[str, Any] = {}
-        self._structure.setdefault("result", self._describer.result(result, "result", arrays))
-        if not arrays:
+        The structure of the first call's result is taken to stand for all.
+        """
+        values = {name: replace_arrays(node, self._values[name], arrays) for name, node in self._nodes.items()}
+        by_name = {name: value for name, value in values.items() if name not in self._positional}
+        result = function(*[values[name] for name in self._positional], **by_name)
+        results: dict[str, Any] = {}
+        self._structure.setdefault("result", self._describer.result(result, "result", results))
+        if not results:
             raise ValueError("the function returns no array, so there is nothing to compile")
-        return arrays
+        returned = set(map(id, results.values()))
+        for argument, node in self._nodes.items():
+            for name, now in arrays_in_classes(node, values[argument]):
+                if now is not arrays[name] and id(now) not in returned:
+                    raise changed_in_place(name)
+        return results
 
     @property
     def result_names(self) -> list[str]:
@@ -69,6 +76,13 @@ class Call:
     def structure(self) -> dict[str, Any]:
         """What `load` needs. It is complete once a result has been flattened."""
         return self._structure
+
+
+def changed_in_place(name: str) -> ValueError:
+    return ValueError(
+        f"the function changes {name}, which compiled code cannot do to an argument; return it among the results, "
+        "change a copy, or call the model's eval()"
+    )
 
 
 def _positional_names(

@@ -9,7 +9,7 @@ from pathlib import Path
 from . import _installation
 from ._errors import Error
 from ._folder import Exported
-from ._model import Model, StrPath
+from ._model import Model, StrPath, compiled_model
 from ._sizes import Sizes, dim_flags, read_ranges
 
 
@@ -46,7 +46,7 @@ def compile(
     options += [("bind", os.fspath(file)) for file in files or ()]
     written = [f"--{name}={value}" for name, value in options if value]
     _run("compile", module, *written, *dim_flags(ranges), *_words(flags))
-    return Model(artifact)
+    return compiled_model(artifact)
 
 
 def test(path: StrPath, *, flags: Sequence[str] = ()) -> None:

@@ -1,6 +1,7 @@
 """`export`. It imports a framework only when it is called."""
 
 import inspect
+import math
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -44,6 +45,8 @@ def export(
     platforms = _several(platforms)
     if not platforms or not set(platforms) <= {"cpu", "cuda"}:
         raise ValueError(f"platforms is {platforms}, but may have only cpu and cuda")
+    if not all(0 <= tolerance < math.inf for tolerance in (rtol or 0, atol or 0)):
+        raise ValueError("a tolerance is finite and not negative")
     is_torch = _is_torch(function, [*args, *kwargs.values()])
     _import_frameworks(is_torch)
     from . import _from_jax, _golden, _lower, _shapes

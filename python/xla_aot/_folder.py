@@ -44,6 +44,10 @@ class Exported:
     files: dict[str, str]
 
     @staticmethod
+    def is_in(folder: Path) -> bool:
+        return (folder / _RECORD).exists()
+
+    @staticmethod
     def read(folder: Path) -> "Exported":
         try:
             record = json.loads((folder / _RECORD).read_bytes())
@@ -65,7 +69,7 @@ def write(
 ) -> None:
     """Replaces an earlier export, but no file that someone else has made or changed."""
     folder.mkdir(parents=True, exist_ok=True)
-    earlier = Exported.read(folder).files if (folder / _RECORD).exists() else {}
+    earlier = Exported.read(folder).files if Exported.is_in(folder) else {}
     with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as temporary:
         staged, name = Path(temporary), module_name(folder)
         exported = Exported(f"{name}.mlirbc", _write_weights(staged, weights), target, dims, {})

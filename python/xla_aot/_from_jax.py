@@ -14,7 +14,7 @@ from jax._src.lax import lax
 from ._arrays import is_array, to_numpy
 from ._call import Argument, Call
 from ._program import Arrays, Program, unique_name
-from ._structure import array_names
+from ._structure import array_names, is_from_equinox
 
 
 def call_of(
@@ -27,10 +27,23 @@ def call_of(
     """Gives the function to call too, which for Flax Linen is the module's `apply`."""
     linen = sys.modules.get("flax.linen")
     if linen and isinstance(function, linen.Module) and function.scope is None:
-        function, weights = function.apply, [0, *weights]
+        function, weights = _apply_of(function, kwargs), [0, *weights]
     if settings := getattr(function, "_jit_info", None):
         static = [*static, *_given(settings.static_argnums, settings.static_argnames, args, kwargs)]
-    return function, Call(function, args, kwargs, weights, static, numbers_are_arrays=True)
+    # Under `filter_jit`, as in a model of Equinox's own, a number is static.
+    is_filtered = is_from_equinox(function)
+    return function, Call(function, args, kwargs, weights, static, numbers_are_arrays=not is_filtered)
+
+
+def _apply_of(module: Any, kwargs: Mapping[str, Any]) -> Callable[..., Any]:
+    """A Linen module's `apply`, with the names of the arguments that it passes on."""
+    if "method" in kwargs:
+        return module.apply
+    own = [it for it in inspect.signature(module.__call__).parameters.values() if it.kind != it.VAR_KEYWORD]
+    first = inspect.Parameter("variables", inspect.Parameter.POSITIONAL_ONLY)
+    apply: Any = functools.partial(module.apply)
+    apply.__signature__ = inspect.Signature([first, *own, inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)])
+    return apply
 
 
 def _given(positions: Sequence[int], names: Sequence[str], args: Sequence[Any], kwargs: Arrays) -> list[Argument]:
@@ -54,14 +67,14 @@ def program_of(function: Any, call: Call, args: Sequence[Any], kwargs: Mapping[s
     def run(arrays: Arrays) -> Arrays:
         leaves = [arrays[names[id(leaf)]] if id(leaf) in names else leaf for _, leaf in paths]
         copy = form.unflatten(leaves)
-        result = call.run(functools.partial(method, copy) if method else copy, arrays)
+        results = call.run(functools.partial(method, copy) if method else copy, arrays)
         for (path, after), before in zip(jax.tree.leaves_with_path(copy), leaves):
             if after is not before and is_array(before):
                 raise ValueError(
                     f"the model changes its {_checkpoint_key(path)} when it is called, but weights are constant; "
                     "call its eval(), or export a function that takes its state and returns the new one"
                 )
-        return call.flatten(result)
+        return results
 
     @jax.jit
     def run_in_order(arrays: Arrays) -> Arrays:

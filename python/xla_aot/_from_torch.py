@@ -5,20 +5,22 @@ import inspect
 import warnings
 from collections.abc import Mapping
 from typing import Any
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
 import torchax.ops.jaten  # noqa: F401 - It registers the operations.
+from torch._decomp import decompositions as torch_decompositions
 from torch.export.graph_signature import InputKind, OutputKind
 from torchax import decompositions
 from torchax.export import JaxInterpreter
 from torchax.ops import mappings, ops_registry
 
 from ._arrays import is_tensor, to_numpy
-from ._call import Call
-from ._program import Arrays, Program, unique_name
+from ._call import Call, changed_in_place
+from ._program import Arrays, Mistraced, Program, unique_name
 from ._shapes import Shapes, size_at
 
 
@@ -28,7 +30,7 @@ class _Flat(torch.nn.Module):
     def __init__(self, function: Any, call: Call) -> None:
         super().__init__()
         self.model = function.__self__ if inspect.ismethod(function) else function
-        self.run = lambda arrays: call.flatten(call.run(function, arrays))
+        self.run = lambda arrays: call.run(function, arrays)
         self.names = list(call.inputs)
 
     def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
@@ -41,7 +43,9 @@ class _Interpreter(JaxInterpreter):
             known = ops_registry.all_aten_ops
             operation = known.get(target) or known.get(target.overloadpacket)
             if not (operation and operation.is_jax_function) or operation.needs_env:
-                raise NotImplementedError(f"torchax cannot export PyTorch's operation {target}")
+                is_random = torch.Tag.nondeterministic_seeded in target.tags
+                advice = "; if it is part of a dropout, call the module's eval()" if is_random else ""
+                raise NotImplementedError(f"torchax cannot export PyTorch's operation {target}{advice}")
         return super().call_function(target, args, kwargs)
 
     def run_node(self, node: Any) -> Any:
@@ -64,7 +68,11 @@ def program_of(function: Any, call: Call, shapes: Shapes) -> Program:
     # PyTorch takes a size of 1 for a fixed one.
     sizes = {name: min(most, max(shapes.example[name], 2)) for name, (_, most) in shapes.ranges.items()}
     example = tuple(map(_copy_to_tensor, shapes.resize(call.inputs, sizes).values()))
-    with torch.no_grad(), warnings.catch_warnings():
+    with (
+        torch.no_grad(),
+        warnings.catch_warnings(),
+        mock.patch.object(torch_decompositions, "one_layer_lstm", _lstm_layer),
+    ):
         # PyTorch warns of its own use of what it has deprecated.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         exported = torch.export.export(flat, example, dynamic_shapes=_dynamic_shapes(shapes), strict=False)
@@ -75,6 +83,8 @@ def program_of(function: Any, call: Call, shapes: Shapes) -> Program:
                 f"the module changes its {spec.target.removeprefix('model.')} when it is called, but weights are "
                 "constant; call its eval(), or make that state an argument and a result"
             )
+        if spec.kind == OutputKind.USER_INPUT_MUTATION and spec.arg.name not in exported.graph_signature.user_outputs:
+            raise changed_in_place(flat.names[exported.graph_signature.user_inputs.index(spec.target)])
     weights, names = _weights(exported, call)
     is_result = [spec.kind == OutputKind.USER_OUTPUT for spec in exported.graph_signature.output_specs]
 
@@ -90,10 +100,36 @@ def program_of(function: Any, call: Call, shapes: Shapes) -> Program:
         state = {target: _copy_to_tensor(arrays[name]) for target, name in zip(targets, names) if target in own}
         with torch.no_grad():
             results = torch.func.functional_call(flat, state, tuple(_copy_to_tensor(arrays[it]) for it in call.inputs))
-        return dict(zip(call.result_names, map(to_numpy, results), strict=True))
+            traced = exported.graph_module(*[_copy_to_tensor(arrays[name]) for name in names])
+        traced = [value for value, is_kept in zip(traced, is_result) if is_kept]
+        for name, *pair in zip(call.result_names, results, traced, strict=True):
+            if not _are_alike(*pair):
+                given = {name: np.shape(arrays[name]) for name in call.inputs}
+                raise Mistraced(
+                    f"for the shapes {given}, the graph from torch.export gives another {name} than the module; if "
+                    "the module treats a size of 1 specially, as squeeze() does, start that range at 2"
+                )
+        return dict(zip(call.result_names, map(to_numpy, results)))
 
     # PyTorch's indices have 64 bits.
     return Program(weights, run, reference, settings=functools.partial(jax.enable_x64, True))
+
+
+_decomposed_lstm_layer = torch_decompositions.one_layer_lstm
+
+
+def _lstm_layer(inputs: Any, state: Any, *args: Any, **kwargs: Any) -> Any:
+    """PyTorch's own leaves an extra dimension on the final state, unless the batch is 1."""
+    outputs, final = _decomposed_lstm_layer(inputs, state, *args, **kwargs)
+    return outputs, tuple(now.reshape(before.shape) for now, before in zip(final, state))
+
+
+def _are_alike(expected: torch.Tensor, traced: torch.Tensor) -> bool:
+    """Loosely, since this looks for another path through the code. The golden suite judges rounding."""
+    if expected.shape != traced.shape:
+        return False
+    expected, traced = (it.to(torch.complex128).nan_to_num(0, 0, 0) for it in (expected, traced))
+    return bool((expected - traced).norm() <= 0.05 * expected.norm() + 1e-3)
 
 
 def _copy_to_tensor(array: Any) -> torch.Tensor:
@@ -111,7 +147,8 @@ def _refuse_training(flat: _Flat) -> None:
 
 
 def _dynamic_shapes(shapes: Shapes) -> Any:
-    """With the ranges declared, PyTorch refuses a module whose Python code takes another path for some sizes."""
+    """With the ranges declared, PyTorch refuses a module whose Python code takes another path for some sizes
+    above 1."""
     dims = {
         name: torch.export.Dim(name, min=least, max=most)
         for name, (least, most) in shapes.ranges.items()

@@ -16,7 +16,7 @@ from jax._src.export import _export
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
-from ._arrays import to_numpy
+from ._arrays import is_number, to_numpy
 from ._call import Call
 from ._program import Program, unique_name
 from ._shapes import Shapes
@@ -34,7 +34,12 @@ def lower(name: str, program: Program, call: Call, shapes: Shapes, platforms: Se
     names = [*program.weights, *call.inputs]
 
     def function(*arrays: Any) -> tuple[Any, ...]:
-        return tuple(program.function(dict(zip(names, arrays))).values())
+        try:
+            return tuple(program.function(dict(zip(names, arrays))).values())
+        except (TypeError, IndexError) as error:
+            if "Trace" in str(error) and (numbers := [name for name, it in call.inputs.items() if is_number(it)]):
+                error.add_note(f"xla_aot: {numbers} are traced as arrays; to fix one's value, name it in static=")
+            raise
 
     function.__name__ = name
     donated = [position for position, name in enumerate(names) if name in program.donated]

@@ -1,14 +1,16 @@
 """An artifact as a Python callable."""
 
+import contextlib
 import json
 import os
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import _structure
 from ._arrays import as_type
 from ._errors import Error
+from ._folder import Exported
 from ._runtime import Entry, Port
 
 StrPath = str | os.PathLike[str]
@@ -17,7 +19,9 @@ StrPath = str | os.PathLike[str]
 def load(
     folder: StrPath, *, entry: str | None = None, threads: int | None = None, gpu: int = 0, emulate: bool = False
 ) -> "Model":
-    """Loads the artifact that `compile` wrote. Its native code runs in this process, so it must be trusted.
+    """Loads the artifact that `compile` wrote, or the one in an export's folder.
+
+    Its native code runs in this process, so it must be trusted.
 
     Args:
         entry: The entry to call, in an artifact with several. The default is the first.
@@ -27,9 +31,28 @@ def load(
     """
     if gpu < 0 or (threads is not None and threads < 1):
         raise ValueError("threads must be at least 1, and gpu at least 0")
-    model = Model(folder)
-    model._function = _Function.load(model.folder, threads=threads or 0, gpu=gpu, emulate=emulate)
-    return model if entry is None else model.entry(entry)
+    path = Path(folder).absolute()
+    if Exported.is_in(path) and not (path / "manifest.json").exists():
+        path = (path / Exported.read(path).module).with_suffix(".aot")
+    model = Model(path, _Choices(entry, threads or 0, gpu, emulate))
+    model._loaded()
+    return model
+
+
+def compiled_model(folder: Path) -> "Model":
+    """Code for this processor is loaded now, before the folder can change. Any other waits for the first call."""
+    model = Model(folder, _Choices())
+    if model._manifest["target"] == "cpu":
+        with contextlib.suppress(Error):
+            model._loaded()
+    return model
+
+
+class _Choices(NamedTuple):
+    entry: str | None = None
+    threads: int = 0
+    gpu: int = 0
+    emulate: bool = False
 
 
 class Model:
@@ -40,11 +63,16 @@ class Model:
     type in place, and never changes it.
     """
 
-    def __init__(self, folder: StrPath) -> None:
-        """The first call loads it, so the artifact may be for another machine."""
-        self.folder = Path(folder).absolute()
+    def __init__(self, folder: Path, choices: _Choices, manifest: dict[str, Any] | None = None) -> None:
+        """Get one from `compile` or `load`."""
+        self.folder, self._choices = folder, choices
+        self._manifest = manifest or _read_manifest(folder)
         self._function: _Function | None = None
         self._loading = threading.Lock()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy, or another process, loads the same artifact again."""
+        return Model, (self.folder, self._choices, self._manifest)
 
     def __fspath__(self) -> str:
         return os.fspath(self.folder)
@@ -57,21 +85,34 @@ class Model:
 
     def entry(self, name: str) -> "Model":
         """Another entry of the artifact, which shares its code and weights."""
-        model = Model(self.folder)
-        model._function = self._loaded().sibling(name)
+        model = Model(self.folder, self._choices._replace(entry=name), self._manifest)
+        model._function = _Function(self._loaded().entry.sibling(name), self._manifest, name)
         return model
 
     def _loaded(self) -> "_Function":
         with self._loading:
-            self._function = self._function or _Function.load(self.folder, threads=0, gpu=0, emulate=False)
+            if not self._function:
+                name, threads, gpu, emulate = self._choices
+                on_host = self._manifest.get("target") == "cpu"
+                entry = Entry.load(self.folder, on_host, emulate=emulate, gpu=gpu, threads=threads)
+                if _read_manifest(self.folder) != self._manifest:
+                    raise Error(f"{self.folder} has been compiled again, so it is no longer this model")
+                self._function = _Function(entry if name is None else entry.sibling(name), self._manifest, name)
             return self._function
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / "manifest.json").read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise Error(f"{folder} is not an artifact, such as compile writes: {error}") from None
 
 
 class _Function:
     """An entry, and how its arrays nest."""
 
     def __init__(self, entry: Entry, manifest: dict[str, Any], name: str | None) -> None:
-        self._entry, self._manifest = entry, manifest
+        self.entry = entry
         described = next(it for it in manifest.get("entries", [manifest]) if name in (None, it.get("name", name)))
         structure = json.loads(described["structure"]) if "structure" in described else None
         self._keys: list[Any] = [port.name for port in entry.parameters]
@@ -85,18 +126,6 @@ class _Function:
         self._positional = list(self._arguments)[: structure["positional"]]
         self._result = structure["result"]
 
-    @staticmethod
-    def load(folder: Path, **options: Any) -> "_Function":
-        try:
-            manifest = json.loads((folder / "manifest.json").read_bytes())
-        except (OSError, ValueError) as error:
-            raise Error(f"{folder} is not an artifact, such as compile writes: {error}") from None
-        on_host = isinstance(manifest, dict) and manifest.get("target") == "cpu"
-        return _Function(Entry.load(folder, on_host, **options), manifest, None)
-
-    def sibling(self, name: str) -> "_Function":
-        return _Function(self._entry.sibling(name), self._manifest, name)
-
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = dict(zip(self._positional, args), **kwargs)
         if len(given) != len(args) + len(kwargs) or not given.keys() <= self._arguments.keys():
@@ -108,8 +137,8 @@ class _Function:
                 _structure.gather(node, given[name], name, arrays, known)
             elif node["kind"] != "static":
                 raise TypeError(f"{self._usage()}, but is not given {name}")
-        ports = zip(self._keys, self._entry.parameters)
-        results = self._entry.launch([as_type(arrays[key], port.dtype, port.name) for key, port in ports])
+        ports = zip(self._keys, self.entry.parameters)
+        results = self.entry.launch([as_type(arrays[key], port.dtype, port.name) for key, port in ports])
         return _structure.build(self._result, iter(results), known)
 
     def _usage(self) -> str:

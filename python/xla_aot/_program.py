@@ -10,6 +10,10 @@ import numpy as np
 Arrays = Mapping[str, Any]
 
 
+class Mistraced(ValueError):
+    """The traced function is not the model."""
+
+
 @dataclass
 class Program:
     #: By their names in the module, which no input has.

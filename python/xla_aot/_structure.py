@@ -4,12 +4,13 @@
 framework. Each node has a `kind`:
 
 - `array`, with its `name` in the manifest.
-- `static`: any other leaf. In an argument it has the `text` that the model was exported for. In a result it has its
-  `value`, or is `like` a node of the arguments.
-- `tuple`, `list`, `dict` and `class`, with `keys` and `items`. A `class` has its `type`. In a result it says
-  whether it `is_tuple`, which node of the arguments it is `like`, and whether its constructor takes its `keywords`.
+- `static`: any other leaf. In a result it has its `value`, or is `like` a node of the arguments.
+- `tuple`, `list`, `dict` and `class`, with `keys` and `items`. A `class` has its `type`. In a result, a `dict` has the
+  `order` of its keys, and a `class` says whether it `is_tuple`, which node of the arguments it is `like`, and whether
+  its constructor takes its `keywords`.
 
-A node of the arguments that a result may be like has a `number`.
+In an argument, a `static` or a `class` has a `number`, by which a result may be like it. It also has the `fingerprint`
+of its value or of its static fields, which a call must match, and a `text` of them for messages.
 """
 
 import collections
@@ -17,9 +18,11 @@ import functools
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from ._arrays import is_array, is_number
+from ._containers import PLAIN, Container, split
+from ._fingerprint import Fingerprint
 
 Node = dict[str, Any]
 
@@ -34,48 +37,14 @@ class Record(dict[Any, Any]):
             raise AttributeError(name) from None
 
 
-class Container(NamedTuple):
-    """One level of a tree."""
-
-    keys: list[Any]
-    items: list[Any]
-    #: Makes its like of other items.
-    join: Callable[[list[Any]], Any]
-    #: Equal for two containers that differ only in their items.
-    form: object
+def _text(value: object) -> str:
+    """Short, and with no address, so that an export is the same each time."""
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))[:100]
 
 
-def split(value: Any) -> Container | None:
-    """None for a leaf. Dictionaries are in the order of their keys, as in JAX."""
-    kind = type(value)
-    if kind in (tuple, list):
-        return Container(list(range(len(value))), list(value), kind, kind)
-    if kind is dict:
-        keys = sorted(value)
-        return Container(keys, [value[key] for key in keys], lambda items: dict(zip(keys, items)), kind)
-    if value is None or is_array(value):
-        return None
-    if isinstance(value, tuple) and hasattr(kind, "_fields"):
-        return Container(list(kind._fields), list(value), kind._make, kind)
-    for module in ("jax.tree_util", "torch.utils._pytree"):
-        if trees := sys.modules.get(module):
-            leaves, form = trees.tree_flatten_with_path(value, is_leaf=lambda item: item is not value)
-            if all(path for path, _ in leaves):
-                keys = [_key(path[0]) for path, _ in leaves]
-                return Container(keys, [item for _, item in leaves], form.unflatten, form)
-    # A tokenizer's output, for one.
-    if isinstance(value, Mapping):
-        return split(dict(value))
-    return None
-
-
-def _key(entry: Any) -> Any:
-    return next(getattr(entry, field) for field in ("name", "key", "idx") if hasattr(entry, field))
-
-
-def static_text(value: object) -> str:
-    """The same in every process."""
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+def _written_keys(container: Container) -> list[Any]:
+    """As JSON can hold them."""
+    return [key if type(key) in (str, int, float, bool, type(None)) else repr(key) for key in container.keys]
 
 
 def _child_name(name: str, kind: str, key: object) -> str:
@@ -84,39 +53,41 @@ def _child_name(name: str, kind: str, key: object) -> str:
 
 
 def _container_node(value: Any, container: Container, name: str, describe: Callable[[Any, str], Node]) -> Node:
-    kind = container.form.__name__ if container.form in (tuple, list, dict) else "class"
-    if odd := [key for key in container.keys if type(key) not in (str, int, float, bool, type(None))]:
-        raise TypeError(f"{name} has the key {odd[0]!r}, but a key must be text or a number")
+    kind = container.form.__name__ if container.form in PLAIN else "class"
     items = [describe(item, _child_name(name, kind, key)) for key, item in zip(container.keys, container.items)]
     named = {"type": [type(value).__module__, type(value).__qualname__]} if kind == "class" else {}
-    return {"kind": kind, "keys": container.keys, "items": items, **named}
+    return {"kind": kind, "keys": _written_keys(container), "items": items, **named}
 
 
 class Describer:
     """Describes the arguments of an example call, and then its results."""
 
-    def __init__(self, numbers_are_arrays: bool) -> None:
-        self._numbers_are_arrays = numbers_are_arrays
+    def __init__(self) -> None:
         #: The arguments' static leaves and the forms of their classes, by their numbers.
         self._known: list[object] = []
 
     def static(self, value: object) -> Node:
-        self._known.append(value)
-        return {"kind": "static", "text": static_text(value), "number": len(self._known) - 1}
+        return {"kind": "static", **self._fixed(value, value)}
 
-    def argument(self, value: Any, name: str, arrays: dict[str, Any]) -> Node:
+    def _fixed(self, known: object, value: object) -> Node:
+        self._known.append(known)
+        return {"number": len(self._known) - 1, "fingerprint": Fingerprint(value).text, "text": _text(value)}
+
+    def argument(self, value: Any, name: str, arrays: dict[str, Any], numbers_are_arrays: bool) -> Node:
         """Adds its arrays to `arrays`."""
-        if is_array(value) or (self._numbers_are_arrays and is_number(value)):
+        if is_array(value) or (numbers_are_arrays and is_number(value)):
             arrays[name] = value
             return {"kind": "array", "name": name}
         if container := split(value):
-            node = _container_node(value, container, name, lambda item, path: self.argument(item, path, arrays))
-            if node["kind"] == "class":
-                self._known.append(container.form)
-                node["number"] = len(self._known) - 1
-            return node
-        # An object may hide arrays, which would be taken for constants.
-        if hasattr(value, "__dict__") and not callable(value) and any(map(is_array, vars(value).values())):
+            # Equinox keeps a model's settings among its leaves.
+            numbers_are_arrays &= not is_from_equinox(value)
+            node = _container_node(
+                value, container, name, lambda item, path: self.argument(item, path, arrays, numbers_are_arrays)
+            )
+            return node | self._fixed(container.form, container.static_fields()) if node["kind"] == "class" else node
+        if hasattr(value, "shape") and hasattr(value, "dtype"):
+            raise TypeError(f"{name} is a {type(value).__qualname__}, but the golden suite needs an array with values")
+        if not callable(value) and Fingerprint(value).has_array:
             raise TypeError(
                 f"{name} is a {type(value).__qualname__}, which holds arrays but is not registered as a pytree; "
                 "register its class, or name the argument in static= to build its values in"
@@ -130,6 +101,10 @@ class Describer:
             return {"kind": "array", "name": name}
         if container := split(value):
             node = _container_node(value, container, name, lambda item, path: self.result(item, path, arrays))
+            if node["keys"] != container.keys:
+                raise TypeError(f"{name} has the keys {container.keys}, but a result's must be texts or numbers")
+            if node["kind"] == "dict":
+                node["order"] = list(value)
             if node["kind"] == "class":
                 node["is_tuple"] = isinstance(value, tuple)
                 node["keywords"] = _takes_keywords(type(value), container)
@@ -139,10 +114,18 @@ class Describer:
             return {"kind": "static", "value": value}
         if (number := self._number(lambda known: known is value)) is not None:
             return {"kind": "static", "like": number}
-        raise TypeError(f"{name} is a {type(value).__qualname__}, which is neither an array nor a pytree")
+        raise TypeError(
+            f"{name} is a {type(value).__qualname__}, which is neither an array nor a pytree; leave it out of the "
+            "results, as use_cache=False does for the cache of a model from Transformers"
+        )
 
     def _number(self, matches: Callable[[object], bool]) -> int | None:
         return next((number for number, known in enumerate(self._known) if matches(known)), None)
+
+
+def is_from_equinox(value: object) -> bool:
+    """Whether it is one of Equinox's modules, as a function under `filter_jit` is too."""
+    return "equinox" in sys.modules and isinstance(value, sys.modules["equinox"].Module)
 
 
 def _takes_keywords(kind: type, container: Container) -> bool:
@@ -170,8 +153,7 @@ def gather(node: Node, value: Any, name: str, arrays: dict[str, Any], known: dic
     if kind == "array":
         arrays[node["name"]] = value
     elif kind == "static":
-        if static_text(value) != node["text"]:
-            raise ValueError(f"{name} is {static_text(value)}, but the model was exported for {node['text']}")
+        _check_fixed(node, value, f"{name} is")
         known[node["number"]] = value
     else:
         keys, container = node["keys"], split(value)
@@ -179,13 +161,24 @@ def gather(node: Node, value: Any, name: str, arrays: dict[str, Any], known: dic
             raise TypeError(f"{name} is a {type(value).__qualname__}, but the model takes a {_noun(node)}")
         # A plain tuple or dictionary may stand for a class, whose framework need not be installed.
         is_positional = kind == "class" and container.form in (tuple, list) and len(container.keys) == len(keys)
-        items = dict(zip(keys if is_positional else container.keys, container.items))
+        items = dict(zip(keys if is_positional else _written_keys(container), container.items))
         if items.keys() != set(keys):
             raise TypeError(f"{name} has the keys {container.keys}, but the model takes a {_noun(node)} with {keys}")
-        if kind == "class" and container.form not in (tuple, list, dict):
-            known[node["number"]] = container.join
+        if kind == "class" and container.form not in PLAIN:
+            # Comparing with the last call's form is quicker than a fingerprint.
+            if type(last := node.get("accepted")) is not type(container.form) or last != container.form:
+                _check_fixed(node, container.static_fields(), f"{name} has the static fields")
+                node["accepted"] = container.form
+            if container.keys == keys:
+                known[node["number"]] = container.join
         for key, item in zip(keys, node["items"]):
             gather(item, items[key], _child_name(name, kind, key), arrays, known)
+
+
+def _check_fixed(node: Node, value: object, subject: str) -> None:
+    if Fingerprint(value).text != node["fingerprint"]:
+        wanted = "something else that prints the same" if _text(value) == node["text"] else node["text"]
+        raise ValueError(f"{subject} {_text(value)}, but the model was exported for {wanted}")
 
 
 def _noun(node: Node) -> str:
@@ -204,7 +197,7 @@ def build(node: Node, arrays: Iterator[Any], known: Mapping[int, Any]) -> Any:
         return tuple(items) if kind == "tuple" else items
     fields = dict(zip(node["keys"], items))
     if kind == "dict":
-        return fields
+        return {key: fields[key] for key in node["order"]}
     if node["like"] in known:
         return known[node["like"]](items)
     module, path = node["type"]
@@ -226,3 +219,13 @@ def array_names(node: Node) -> Iterator[str]:
         yield node["name"]
     for item in node.get("items", ()):
         yield from array_names(item)
+
+
+def arrays_in_classes(node: Node, value: Any, is_in_class: bool = False) -> Iterator[tuple[str, Any]]:
+    """What an argument now has in the place of each array that belongs to an object, such as a model."""
+    if node["kind"] == "array" and is_in_class:
+        yield node["name"], value
+    elif "items" in node and (container := split(value)):
+        items = dict(zip(_written_keys(container), container.items))
+        for key, item in zip(node["keys"], node["items"]):
+            yield from arrays_in_classes(item, items.get(key), is_in_class or node["kind"] == "class")

@@ -5,7 +5,7 @@ use num_complex::Complex64;
 use std::fmt;
 
 /// An element passes when `|actual - expected| <= atol + rtol * |expected|`, as in `numpy.isclose`.
-/// NaN matches only NaN, an infinity only itself, and integers must be equal.
+/// NaN matches only NaN, an infinity only itself, and neither tolerance applies to integers.
 #[derive(Clone, Copy, Debug)]
 pub struct Tolerance {
     pub rtol: f64,
@@ -23,13 +23,18 @@ pub struct Mismatch {
 }
 
 impl Tolerance {
-    /// The arrays must have the same shape.
+    #[cfg(test)]
     pub fn mismatch(self, actual: &Array, expected: &Array) -> Option<Mismatch> {
+        self.mismatch_allowing(0.0, actual, expected)
+    }
+
+    /// The arrays must have the same shape. Integers may differ by `slack`.
+    pub fn mismatch_allowing(self, slack: f64, actual: &Array, expected: &Array) -> Option<Mismatch> {
         let shape = expected.shape();
         assert_eq!(actual.shape(), shape);
         let mut count = 0;
         let (position, _) = (actual.values().zip(expected.values()).enumerate())
-            .filter_map(|(position, (actual, expected))| Some((position, self.excess(actual, expected)?)))
+            .filter_map(|(position, (actual, expected))| Some((position, self.excess(slack, actual, expected)?)))
             .inspect(|_| count += 1)
             .reduce(|worst, next| if next.1 > worst.1 { next } else { worst })?;
         let strides = row_major_strides(&shape.dims);
@@ -43,9 +48,9 @@ impl Tolerance {
     }
 
     /// By how much an element misses, if it does.
-    fn excess(self, actual: Scalar, expected: Scalar) -> Option<f64> {
+    fn excess(self, slack: f64, actual: Scalar, expected: Scalar) -> Option<f64> {
         if let (Some(actual), Some(expected)) = (actual.as_int(), expected.as_int()) {
-            return (actual != expected).then(|| actual.abs_diff(expected) as f64);
+            return Some(actual.abs_diff(expected) as f64 - slack).filter(|&excess| excess > 0.0);
         }
         let (actual, expected): (Complex64, Complex64) = (actual.to_complex(), expected.to_complex());
         if actual == expected || actual.is_nan() && expected.is_nan() {

@@ -9,9 +9,10 @@ use crate::error::{ErrorKind, MachineLacks};
 use anyhow::{Context, Result};
 use std::collections::{BTreeSet, VecDeque};
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex, PoisonError};
 
 /// What the cache in memory keeps. Guesses: a loop that makes the same functions again and again fits, and a process
@@ -108,19 +109,23 @@ impl Compiler {
         let mut child = command.spawn().map_err(cannot_run)?;
         // If it ends without reading, its status says why.
         child.stdin.take().expect("a pipe").write_all(request.module).ok();
-        let output = child.wait_with_output().map_err(cannot_run)?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        if output.status.success() {
+        let (mut bundle, mut stderr) = (Vec::new(), child.stderr.take().expect("a pipe"));
+        let said = std::thread::scope(|scope| {
+            let said = std::thread::Builder::new().spawn_scoped(scope, || io::read_to_string(&mut stderr))?;
+            child.stdout.take().expect("a pipe").read_to_end(&mut bundle)?;
+            said.join().expect("reading does not panic")
+        });
+        // A process that ignores SIGCHLD gets no status. Only a success writes a bundle.
+        let (status, said) = (child.wait().ok(), said.map_err(cannot_run)?);
+        if status.map_or(!bundle.is_empty(), |status| status.success()) {
             said.lines().for_each(|line| self.warn(line));
-            return Ok(output.stdout);
+            return Ok(bundle);
         }
+        let status = status.unwrap_or(ExitStatus::from_raw(i32::from(ErrorKind::Invalid.status()) << 8));
         let kinds = [ErrorKind::Invalid, ErrorKind::Unavailable, ErrorKind::Internal];
-        let failure = match kinds.into_iter().find(|kind| Some(kind.status().into()) == output.status.code()) {
+        let failure = match kinds.into_iter().find(|kind| Some(kind.status().into()) == status.code()) {
             Some(kind) => CompilerFailed { kind, message: said.trim().trim_start_matches("error: ").into() },
-            None => CompilerFailed {
-                kind: ErrorKind::Internal,
-                message: format!("it ended with {}\n{said}", output.status),
-            },
+            None => CompilerFailed { kind: ErrorKind::Internal, message: format!("it ended with {}\n{said}", status) },
         };
         Err(failure).context("xla-aot cannot compile the program")
     }

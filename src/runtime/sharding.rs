@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use std::borrow::Cow;
 use std::sync::Arc;
 
-#[derive(Clone, Debug, PartialEq)]
+// With `Eq`, two handles on one sharding are equal without a look at it.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sharding {
     /// The shape of the whole array.
     pub global: ArrayShape,

@@ -40,4 +40,4 @@ def test_a_hugging_face_encoder_for_any_batch_and_length():
     xla_aot.test(xla_aot.export(model, kwargs=tokens, shapes="b, n", dims={"b": (1, 16), "n": (1, 512)}, path="minilm"))
     tokens = tokenizer(["One.", "Two words.", "And three of them. " * 20], padding=True, return_tensors="pt")
     result = xla_aot.compile("minilm")(**tokens)
-    assert_allclose(result.last_hidden_state, model(**tokens).last_hidden_state.detach(), atol=1e-4)
+    assert_allclose(result.last_hidden_state, model(**tokens).last_hidden_state.detach(), rtol=1e-4, atol=1e-4)

@@ -59,3 +59,18 @@ def test_what_would_compile_to_other_results_is_refused():
         xla_aot.export(
             lambda x: x * (2 if x.shape[0] > 4 else 3), torch.rand(3), path="model", shapes="n", dims={"n": (1, 8)}
         )
+    with pytest.raises(ValueError, match="gives another result than the module"):
+        xla_aot.export(
+            lambda x: x * 2 if x.shape[0] == 1 else x, torch.ones(3), path="model", shapes="n", dims={"n": (1, 8)}
+        )
+    with pytest.raises(ValueError, match="changes cache"):
+        xla_aot.export(lambda x, cache: cache.add_(x).sum(), torch.rand(2), torch.rand(2), path="model")
+    update = xla_aot.export(lambda x, cache: cache.add_(x), torch.rand(2), torch.rand(2), path="model")
+    assert xla_aot.compile(update)([1, 2], [3, 4]).tolist() == [4, 6]
+
+
+def test_an_lstms_final_state_has_its_shape():
+    lstm, x = nn.LSTM(3, 4, num_layers=2, batch_first=True), torch.rand(2, 3, 3)
+    xla_aot.export(lstm, x, shapes="b, ...", dims={"b": (1, 4)}, path="model")
+    for result, expected in zip(xla_aot.compile("model")(x)[1], lstm(x)[1], strict=True):
+        assert_allclose(result, expected.detach(), atol=1e-5, strict=True)

@@ -25,7 +25,7 @@ pub struct ExpectOptions {
     #[arg(long, default_value = "1e-5", requires = "expect", value_parser = parse_tolerance)]
     atol: f64,
 
-    /// The absolute tolerance of the result with this name, in place of --atol
+    /// The absolute tolerance of the result with this name, in place of --atol; it applies to integers too
     #[arg(long, value_name = "RESULT=ATOL", requires = "expect", value_parser = parse_named_tolerance)]
     atol_of: Vec<(String, f64)>,
 }
@@ -80,7 +80,10 @@ impl Expectation {
             let name = signature.results[index].telling_name().map(|name| format!(" {name:?}")).unwrap_or_default();
             let own = self.atols.get(&index).copied();
             let tolerance = Tolerance { atol: own.unwrap_or(self.tolerance.atol), ..self.tolerance };
-            match stored.value_of(shape).map(|expected| tolerance.mismatch(result, &expected)) {
+            match stored
+                .value_of(shape)
+                .map(|expected| tolerance.mismatch_allowing(own.unwrap_or(0.0), result, &expected))
+            {
                 Some(None) => {}
                 Some(Some(mismatch)) => {
                     floats_differ |= shape.ty.part().is_float();

@@ -62,9 +62,20 @@ pub fn parameters_of(raw: &RawModule) -> Result<Vec<SymbolicParameter>, Diagnost
                 let agrees = |(size, &written): (&Size, &i64)| size.as_constant().unwrap_or(UNKNOWN_SIZE) == written;
                 sizes.len() == array.rank() && sizes.iter().zip(&array.dims).all(agrees)
             };
+            // JAX lists an array of random keys without the last dimension, which holds each key's integers.
+            let completed = |mut sizes: Vec<Size>| {
+                sizes.extend(
+                    array
+                        .dims
+                        .last()
+                        .filter(|_| sizes.len() + 1 == array.rank() && array.ty == ElementType::U32)
+                        .map(|&size| size.into()),
+                );
+                sizes
+            };
             let sizes = match listed.as_mut().filter(|_| array.dims.contains(&UNKNOWN_SIZE)) {
                 None => array.dims.iter().enumerate().map(unnamed).collect(),
-                Some(listed) => listed.next().filter(suits).ok_or_else(|| {
+                Some(listed) => listed.next().map(completed).filter(suits).ok_or_else(|| {
                     let span = specification.and_then(|(assertion, _)| assertion.origin.span);
                     Diagnostic::new(span, format!("the shapes in this assertion do not suit the parameter {array}"))
                 })?,
