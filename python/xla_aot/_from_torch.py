@@ -46,6 +46,9 @@ class _Interpreter(JaxInterpreter):
                 is_random = torch.Tag.nondeterministic_seeded in target.tags
                 advice = "; if it is part of a dropout, call the module's eval()" if is_random else ""
                 raise NotImplementedError(f"torchax cannot export PyTorch's operation {target}{advice}")
+            # torchax would make a number of a variable size. `run_node` gives the result its type.
+            if target.overloadpacket is torch.ops.aten.arange and any(map(jax.export.is_symbolic_dim, args)):
+                kwargs = {}
         return super().call_function(target, args, kwargs)
 
     def run_node(self, node: Any) -> Any:
@@ -76,7 +79,7 @@ def program_of(function: Any, call: Call, shapes: Shapes) -> Program:
         # PyTorch warns of its own use of what it has deprecated.
         warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
         exported = torch.export.export(flat, example, dynamic_shapes=_dynamic_shapes(shapes), strict=False)
-        exported = exported.run_decompositions().run_decompositions(decompositions.DECOMPOSITIONS)
+        exported = _decomposed(_decomposed(exported, None), decompositions.DECOMPOSITIONS)
     for spec in exported.graph_signature.output_specs:
         if spec.kind == OutputKind.BUFFER_MUTATION:
             raise ValueError(
@@ -113,6 +116,14 @@ def program_of(function: Any, call: Call, shapes: Shapes) -> Program:
 
     # PyTorch's indices have 64 bits.
     return Program(weights, run, reference, settings=functools.partial(jax.enable_x64, True))
+
+
+def _decomposed(exported: Any, table: Any) -> Any:
+    # Decomposed attention has other strides, with which a later view would be refused.
+    for node in exported.graph.find_nodes(op="call_function", target=torch.ops.aten.view.default):
+        node.target = torch.ops.aten.reshape.default
+    exported.graph_module.recompile()
+    return exported.run_decompositions(table)
 
 
 _decomposed_lstm_layer = torch_decompositions.one_layer_lstm
@@ -158,7 +169,7 @@ def _dynamic_shapes(shapes: Shapes) -> Any:
     def dim(size: Any) -> Any:
         variables = [] if isinstance(size, int) else [name for name in size._get_vars() if name in dims]
         if not variables:
-            return None
+            return torch.export.Dim.STATIC
         least = {name: least for name, (least, _) in shapes.ranges.items()}
         offset, one, two = (size_at(size, {**least, variables[0]: value}) for value in range(3))
         if len(variables) > 1 or two - one != one - offset:

@@ -20,7 +20,9 @@ class Tagger(nn.Module):
         self.plain = torch.tensor([1.0, 2.0, 3.0, 4.0])
 
     def forward(self, ids, mask=None, temperature=1.0):
-        hidden = self.drop(self.embed(ids)) * self.plain + self.positions[: ids.shape[1], None]
+        hidden = (
+            self.drop(self.embed(ids)) * self.plain + self.positions[torch.arange(ids.shape[1], dtype=torch.long), None]
+        )
         logits = self.head(hidden) * mask[..., None] / temperature
         return {"logits": logits, "best": logits.argmax(-1) + 2**40}
 
@@ -74,3 +76,13 @@ def test_an_lstms_final_state_has_its_shape():
     xla_aot.export(lstm, x, shapes="b, ...", dims={"b": (1, 4)}, path="model")
     for result, expected in zip(xla_aot.compile("model")(x)[1], lstm(x)[1], strict=True):
         assert_allclose(result, expected.detach(), atol=1e-5, strict=True)
+
+
+def test_attention_may_be_viewed_in_the_order_of_its_tokens():
+    def attend(x):
+        heads = x.view(*x.shape[:2], 2, 4).transpose(1, 2)
+        return nn.functional.scaled_dot_product_attention(heads, heads, heads).transpose(1, 2).view(-1, 8)
+
+    x = torch.rand(2, 3, 8)
+    xla_aot.export(attend, x, shapes="b, n, _", dims={"b": (1, 4), "n": (1, 8)}, path="model")
+    assert_allclose(xla_aot.compile("model")(x), attend(x), atol=1e-5)
