@@ -102,7 +102,7 @@ fn what_no_handler_can_be_given_is_refused() {
     refused(with(""), &["--custom-call-symbol=mine=not.c"], "the name of a C function");
     refused(calling("mine", Some("s4[2]"), "f32[2]", ""), &[], "a handler cannot be given s4[2]");
     refused(calling("mine", None, "f32[<=2]", ""), &[], "shape_operands=1");
-    for target in ["lapack_sggev_ffi", "cusolver_csrlsvqr_ffi", "cpu_csr_sparse_dense_ffi", "mosaic_gpu_v2"] {
+    for target in ["lapack_sggev_ffi", "cusolver_csrlsvqr_ffi", "cusparse_csr_matvec_ffi", "mosaic_gpu_v2"] {
         refused(calling(target, None, "f32[]", ""), &[], "not supported");
     }
 }

@@ -70,6 +70,10 @@ def test_linear_algebra_gives_numpys_results(on_plugin):
         assert_allclose(jnp.linalg.svd(a)[1], np.linalg.svd(a)[1], rtol=1e-4)
         assert_allclose(jnp.linalg.solve(a, a[0]), np.linalg.solve(a, a[0]), rtol=1e-3)
         assert_allclose(np.sort(abs(jnp.linalg.eigvals(a))), np.sort(abs(np.linalg.eigvals(a))), rtol=1e-4)
+        from jax.experimental import sparse
+        thin = np.where(a > 0.5, a, 0)
+        for other in (a, a[0]):
+            assert_allclose(sparse.BCSR.fromdense(thin, nse=20) @ other, thin @ other, atol=1e-5)
         # This one finds its vectors by perturbed solves.
         values, vectors = jax.scipy.linalg.eigh_tridiagonal(a[0], a[1, 1:], key=jax.random.key(0))
         band = np.diag(a[0]) + np.diag(a[1, 1:], 1) + np.diag(a[1, 1:], -1)
@@ -167,6 +171,7 @@ def test_no_failure_ends_python(on_plugin):
             jax.jit(lambda x: x.astype(jnp.float6_e2m3fn))(1.0)
         with pytest.raises(jax.errors.JaxRuntimeError, match="no_such_flag"):
             jax.jit(jnp.negative, compiler_options={"no_such_flag": True})(1.0)
+        assert jax.jit(jnp.negative, compiler_options={"xla_dump_max_hlo_modules": 2})(1.0) == -1
         import signal
         signal.signal(signal.SIGCHLD, signal.SIG_IGN)
         assert jnp.add(1, 2) == 3

@@ -22,10 +22,12 @@ impl CompileBundle {
         if let Some(variable) = environment.text("XLA_FLAGS")? {
             FlagSettings::from_variable(variable).and_then(|it| it.apply(&mut options.flags)).context("XLA_FLAGS")?;
         }
-        for flag in &self.flags {
+        let split = |flag: &String| {
             let (name, value) = flag.split_once('=').with_context(|| format!("{flag:?} is not NAME=VALUE"))?;
-            options.flags.set(name, Some(value)).context("compiler_options")?;
-        }
+            Ok((name.to_owned(), Some(value.to_owned())))
+        };
+        let given = FlagSettings(self.flags.iter().map(split).collect::<Result<_>>()?);
+        given.apply(&mut options.flags).context("compiler_options")?;
         let source = Source::read(Path::new("-"))?;
         let compile = || {
             let (module, placements) = import::parse_placed(&source, &ImportOptions::default())?;

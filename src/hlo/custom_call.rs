@@ -30,6 +30,9 @@ pub enum CustomCallKind {
     Uninitialized,
     Lgamma,
     Digamma,
+    /// A matrix in compressed sparse rows times a dense matrix or vector. It takes the values, where each row starts among
+    /// them and where the last ends, each value's column, and the dense array.
+    SparseProduct,
     /// Gives a dynamic array padded to its bounds, then the size of each dimension.
     PadToStatic,
     /// The inverse of `PadToStatic`, with the array and the sizes as operands.
@@ -49,7 +52,6 @@ const LIBRARY_PREFIXES: &[&str] = &[
     "__gpu$",
     "__onednn",
     "__xla",
-    "cpu_csr_sparse_dense_ffi",
     "cu_cholesky_update",
     "cu_threefry2x32_ffi",
     "cu_tridiagonal_solve",
@@ -87,6 +89,7 @@ pub fn classify(spec: &CustomCallSpec) -> Result<CustomCallKind, String> {
         "AllocateBuffer" => CustomCallKind::Uninitialized,
         "cpu_lgamma_ffi" | "cu_lgamma_ffi" => CustomCallKind::Lgamma,
         "cpu_digamma_ffi" | "cu_digamma_ffi" => CustomCallKind::Digamma,
+        "cpu_csr_sparse_dense_ffi" => CustomCallKind::SparseProduct,
         "PadToStatic" => CustomCallKind::PadToStatic,
         "SliceToDynamic" => CustomCallKind::SliceToDynamic,
         SEED_TARGET => CustomCallKind::Seed,

@@ -7,7 +7,7 @@ use super::value::RuntimeValue;
 use super::{dynamic, elementwise, linalg, sort};
 use crate::array::{Array, ArrayShape, ElementType, Scalar, Shape};
 use crate::hlo::custom_call::{CustomCallKind, Interface, classify};
-use crate::hlo::{CustomCallSpec, Diagnostic, Diagnostics, Inst, Op};
+use crate::hlo::{BinaryOp, CustomCallSpec, Diagnostic, Diagnostics, Inst, Op};
 use anyhow::{Error, Result, bail, ensure};
 
 pub fn apply(
@@ -54,6 +54,17 @@ pub fn apply(
         (CustomCallKind::Digamma, [x], _) if x.shape().ty.is_float() => {
             vec![elementwise::on_arrays(&Op::Digamma, &operands, x.shape().ty)?]
         }
+        (CustomCallKind::SparseProduct, [values, starts, columns, dense], &[result]) => {
+            let given = Vec::from_iter(operands.iter().map(|operand| Shape::from(operand.shape().clone())));
+            let checked = CustomCallKind::SparseProduct.check(
+                machine.module,
+                spec,
+                &Vec::from_iter(&given),
+                &result.clone().into(),
+            );
+            checked.map_err(Error::msg)?;
+            vec![sparse_product([values, starts, columns], dense, result)]
+        }
         (CustomCallKind::PadToStatic, [x], [padded, ..]) if x.shape().rank() == padded.rank() => {
             let sizes = (0..padded.rank()).map(|dim| dynamic::size(x, dim));
             [resize(x, &padded.dims)].into_iter().chain(sizes).collect()
@@ -78,6 +89,7 @@ pub fn apply(
             | CustomCallKind::Uninitialized
             | CustomCallKind::Lgamma
             | CustomCallKind::Digamma
+            | CustomCallKind::SparseProduct
             | CustomCallKind::PadToStatic
             | CustomCallKind::SliceToDynamic
             | CustomCallKind::Seed,
@@ -91,6 +103,26 @@ pub fn apply(
     };
     let suits = |(array, result): (&Array, &&ArrayShape)| result.admits(array.shape());
     if arrays.len() == results.len() && arrays.iter().zip(results).all(suits) { Ok(arrays) } else { Err(unsuitable()) }
+}
+
+/// Starts and columns that are out of range are clamped.
+fn sparse_product([values, starts, columns]: [&Array; 3], dense: &Array, result: &ArrayShape) -> Array {
+    if dense.element_count() == 0 {
+        return Array::zeroed(result.clone());
+    }
+    let index =
+        |array: &Array, at: usize, most: usize| array.get(at).as_int().unwrap_or(0).clamp(0, most as i128) as usize;
+    let (depth, count) = (dense.shape().dims[0] as usize, values.element_count());
+    let width = dense.element_count() / depth;
+    let apply = |op, x, y| elementwise::unrounded_binary(op, x, y, result.ty).expect("arithmetic on numbers");
+    let element = |position: usize| {
+        let (row, column) = (position / width, position % width);
+        let term =
+            |at| apply(BinaryOp::Multiply, values.get(at), dense.get(index(columns, at, depth - 1) * width + column));
+        let terms = (index(starts, row, count)..index(starts, row + 1, count)).map(term);
+        terms.fold(Scalar::from_bits(result.ty, 0), |sum, term| apply(BinaryOp::Add, sum, term))
+    };
+    Array::from_values(result.clone(), (0..result.element_count() as usize).map(element))
 }
 
 /// Has the host serve a Python callback.

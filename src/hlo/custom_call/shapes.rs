@@ -47,6 +47,17 @@ impl CustomCallKind {
                     && kept.is_some_and(|kept| kept == [declared.clone()] || declared == Shape::Tuple(kept))
             }
             (Self::Lgamma | Self::Digamma, [operand]) => operand.ty.is_float() && declared == given[0],
+            (Self::SparseProduct, [values, starts, columns, dense]) => {
+                let (&[_], &[ends @ 1..=i64::MAX], [_, widths @ ..]) =
+                    (&values.dims[..], &starts.dims[..], &dense.dims[..])
+                else {
+                    return Err(format!("`{}` cannot take {}", spec.target, Shape::Tuple(given)));
+                };
+                matches!(starts.ty, ElementType::S32 | ElementType::S64)
+                    && (starts.ty, &values.dims, values.ty) == (columns.ty, &columns.dims, dense.ty)
+                    && values.ty != ElementType::Pred
+                    && declared == ArrayShape::new(values.ty, [&[ends - 1], widths].concat()).into()
+            }
             (Self::PadToStatic, [operand]) => {
                 declared == Shape::Tuple([given.clone(), vec![size(); operand.rank()]].concat())
             }
@@ -54,7 +65,7 @@ impl CustomCallKind {
             (Self::Uninitialized, _) => given.is_empty() && declared.as_array().is_some(),
             (Self::Seed, _) => given.is_empty() && declared == ArrayShape::scalar(ElementType::U64).into(),
             (Self::TopK | Self::ApproxTopK { .. } | Self::Lgamma | Self::Digamma, _) => false,
-            (Self::PadToStatic | Self::SliceToDynamic, _) => false,
+            (Self::PadToStatic | Self::SliceToDynamic | Self::SparseProduct, _) => false,
             // It was checked before passes changed its arrays.
             _ if spec.interface.is_some() => true,
             (Self::PythonCallback, _) => return Interface::of(spec, operands, result).map(drop),

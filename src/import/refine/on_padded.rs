@@ -196,6 +196,7 @@ impl Refiner<'_> {
             CustomCallKind::User
             | CustomCallKind::ManualSharding
             | CustomCallKind::Seed
+            | CustomCallKind::SparseProduct
             | CustomCallKind::PadToStatic
             | CustomCallKind::SliceToDynamic => self.at_each_size(cx, op, values, expected),
         }

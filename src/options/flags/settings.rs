@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 /// Names and values in their order. A bare flag has no value.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct FlagSettings(pub(super) Vec<(String, Option<String>)>);
+pub struct FlagSettings(pub(crate) Vec<(String, Option<String>)>);
 
 impl FlagSettings {
     /// The last setting of a flag wins. Flags that mean nothing here are passed over.

@@ -12,6 +12,7 @@ mod ragged;
 mod random_bits;
 mod rng;
 mod select_and_scatter;
+mod sparse;
 mod top_k;
 
 pub use collective::copy_ragged_rows;
@@ -135,6 +136,7 @@ fn custom_call(
         CustomCallKind::Uninitialized => b.full(result.array(), 0.0),
         CustomCallKind::Lgamma => b.apply(Op::Lgamma, operands),
         CustomCallKind::Digamma => b.apply(Op::Digamma, operands),
+        CustomCallKind::SparseProduct => sparse::product(b, operands, result.array()),
         CustomCallKind::Linalg(call) => linalg::call(b, call.routine, operands, result, machine),
         CustomCallKind::Seed | CustomCallKind::User | CustomCallKind::PythonCallback => return Ok(None),
         CustomCallKind::PadToStatic | CustomCallKind::SliceToDynamic | CustomCallKind::UnknownLibrary => {

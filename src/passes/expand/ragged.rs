@@ -14,7 +14,7 @@
 use crate::array::{ArrayShape, ElementType};
 use crate::hlo::formula::{Formula, Term, repeat};
 use crate::hlo::indexing::{other_dims, pick};
-use crate::hlo::{BinaryOp, Builder, Cumulative, DotSpec, InstId, Op, RaggedDotSpec, ScatterSpec, SliceIndexing};
+use crate::hlo::{BinaryOp, Builder, Cumulative, DotSpec, InstId, Op, RaggedDotSpec};
 
 /// What each block costs beyond its rows, in rows: packing its matrix, or storing and adding its product. Guesses.
 const PACKING_ROWS: i64 = 24;
@@ -132,17 +132,7 @@ fn batched_dot<'f>(like: &DotSpec, lhs: Term<'f>, lhs_depth: usize, rhs: Term<'f
 
 /// Adds each matrix to the sum that is its target.
 fn add_by_target<'f>(sums: Term<'f>, matrices: Term<'f>, targets: Term<'f>) -> Term<'f> {
-    let indexing = SliceIndexing {
-        window_dims: vec![1, 2],
-        collapsed_dims: vec![0],
-        indexed_dims: vec![0],
-        index_vector_dim: 1,
-        ..SliceIndexing::default()
-    };
-    matrices.build(|b| {
-        let spec = ScatterSpec { indexing, unique_indices: false, combiner: b.combiner(BinaryOp::Add, matrices.ty) };
-        b.apply(Op::Scatter(Box::new(spec)), &[sums.id, targets.id, matrices.id])
-    })
+    matrices.build(|b| super::sparse::add_at(b, sums.id, targets.id, matrices.id))
 }
 
 /// The groups of some lists of rows. Each index of the dimensions before the ragged one has its own list.

@@ -5,6 +5,20 @@ use crate::passes::tests::{check, check_on, check_sized, module, reduced_to_core
 const EXACT: Tolerance = Tolerance { rtol: 0.0, atol: 0.0 };
 
 #[test]
+fn a_sparse_product_skips_empty_rows_and_padding() {
+    for (ty, dense, result) in [("f32", "4,3", "5,3"), ("s32", "4", "5"), ("c64", "4,1", "5,1"), ("f32", "4,0", "5,0")]
+    {
+        let entry = format!(
+            "values = {ty}[6] parameter(0)  dense = {ty}[{dense}] parameter(1)
+            starts = s32[6] constant({{0, 0, 2, 2, 5, 5}})  columns = s32[6] constant({{3, 0, 1, 1, 2, 4}})
+            ROOT r = {ty}[{result}] custom-call(values, starts, columns, dense),
+              custom_call_target=\"cpu_csr_sparse_dense_ffi\", api_version=API_VERSION_TYPED_FFI"
+        );
+        check("", &entry);
+    }
+}
+
+#[test]
 fn batch_norm() {
     check(
         "",
