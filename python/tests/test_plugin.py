@@ -28,6 +28,8 @@ def test_it_is_used_only_when_asked_for(python):
     assert python(program) == "cpu False\n"
     assert python(program, JAX_PLATFORMS="xla_aot") == "xla_aot True\n"
     assert python(program, JAX_PLATFORMS="cpu,xla_aot") == "cpu True\n"
+    program = "import jax, sys; jax.devices(); print(*sorted(name for name in sys.modules if 'xla_aot' in name))"
+    assert python(program) == "xla_aot xla_aot._plugin\n"
 
 
 def test_other_releases_of_jax_get_a_clear_message(python):

@@ -37,7 +37,8 @@ class Call:
                 arrays = self.weights if name in weights else self.inputs
                 traces_numbers = numbers_are_arrays and name not in weights
                 self._nodes[name] = self._describer.argument(self._values[name], name, arrays, traces_numbers)
-        self._structure: dict[str, Any] = {
+        #: What `load` needs. It is complete once the function has been run.
+        self.structure: dict[str, Any] = {
             "arguments": [(name, node) for name, node in self._nodes.items() if name not in weights],
             "positional": sum(name not in weights for name in by_position),
         }
@@ -58,7 +59,7 @@ class Call:
         by_name = {name: value for name, value in values.items() if name not in self._positional}
         result = function(*[values[name] for name in self._positional], **by_name)
         results: dict[str, Any] = {}
-        self._structure.setdefault("result", self._describer.result(result, "result", results))
+        self.structure.setdefault("result", self._describer.result(result, "result", results))
         if not results:
             raise ValueError("the function returns no array, so there is nothing to compile")
         returned = set(map(id, results.values()))
@@ -70,12 +71,7 @@ class Call:
 
     @property
     def result_names(self) -> list[str]:
-        return list(array_names(self._structure["result"]))
-
-    @property
-    def structure(self) -> dict[str, Any]:
-        """What `load` needs. It is complete once a result has been flattened."""
-        return self._structure
+        return list(array_names(self.structure["result"]))
 
 
 def changed_in_place(name: str) -> ValueError:

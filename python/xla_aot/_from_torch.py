@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -93,8 +94,7 @@ def program_of(function: Any, call: Call, shapes: Shapes) -> Program:
 
     def run(arrays: Arrays) -> Arrays:
         values = _Interpreter(exported.graph_module).run(*[arrays[name] for name in names], enable_io_processing=False)
-        results = [value for value, is_kept in zip(values, is_result) if is_kept]
-        return dict(zip(call.result_names, results, strict=True))
+        return dict(zip(call.result_names, itertools.compress(values, is_result), strict=True))
 
     def reference(arrays: Arrays) -> dict[str, np.ndarray]:
         own = {name for name, _ in (*flat.named_parameters(), *flat.named_buffers())}
@@ -103,19 +103,21 @@ def program_of(function: Any, call: Call, shapes: Shapes) -> Program:
         state = {target: _copy_to_tensor(arrays[name]) for target, name in zip(targets, names) if target in own}
         with torch.no_grad():
             results = torch.func.functional_call(flat, state, tuple(_copy_to_tensor(arrays[it]) for it in call.inputs))
-            traced = exported.graph_module(*[_copy_to_tensor(arrays[name]) for name in names])
-        traced = [value for value, is_kept in zip(traced, is_result) if is_kept]
-        for name, *pair in zip(call.result_names, results, traced, strict=True):
-            if not _are_alike(*pair):
+        return dict(zip(call.result_names, map(to_numpy, results), strict=True))
+
+    def check_trace(arrays: Arrays, results: Arrays) -> None:
+        with torch.no_grad():
+            values = exported.graph_module(*[_copy_to_tensor(arrays[name]) for name in names])
+        for (name, result), traced in zip(results.items(), itertools.compress(values, is_result), strict=True):
+            if not _are_alike(_copy_to_tensor(result), traced):
                 given = {name: np.shape(arrays[name]) for name in call.inputs}
                 raise Mistraced(
                     f"for the shapes {given}, the graph from torch.export gives another {name} than the module; if "
                     "the module treats a size of 1 specially, as squeeze() does, start that range at 2"
                 )
-        return dict(zip(call.result_names, map(to_numpy, results)))
 
     # PyTorch's indices have 64 bits.
-    return Program(weights, run, reference, settings=functools.partial(jax.enable_x64, True))
+    return Program(weights, run, reference, check_trace=check_trace, settings=functools.partial(jax.enable_x64, True))
 
 
 def _decomposed(exported: Any, table: Any) -> Any:
@@ -170,8 +172,7 @@ def _dynamic_shapes(shapes: Shapes) -> Any:
         variables = [] if isinstance(size, int) else [name for name in size._get_vars() if name in dims]
         if not variables:
             return torch.export.Dim.STATIC
-        least = {name: least for name, (least, _) in shapes.ranges.items()}
-        offset, one, two = (size_at(size, {**least, variables[0]: value}) for value in range(3))
+        offset, one, two = (size_at(size, {**shapes.least, variables[0]: value}) for value in range(3))
         if len(variables) > 1 or two - one != one - offset:
             raise ValueError(f"torch.export takes only sizes such as 2*n + 1, so it cannot take {size}")
         return dims[variables[0]] if (offset, one) == (0, 1) else (one - offset) * dims[variables[0]] + offset

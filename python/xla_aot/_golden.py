@@ -42,14 +42,14 @@ def cases(
             for name, array in {**program.weights, **inputs}.items()
         }
         results = program.reference(arrays)
+        program.check_trace(arrays, results)
         relative = _relative_tolerance([*arrays.values(), *results.values()]) if rtol is None else rtol
         atols = _absolute_tolerances(program, arrays, results, relative) if atol is None else {}
         absolute = _LEAST_ATOL if atol is None else atol
         return Case([arrays[name] for name in inputs], results, float(relative), float(absolute), atols)
 
     made = {"example": case(example)}
-    least = {name: least for name, (least, _) in shapes.ranges.items()}
-    if least != shapes.example:
+    if (least := shapes.least) != shapes.example:
         try:
             made["least"] = case(shapes.resize(example, least))
         except Mistraced:

@@ -4,8 +4,7 @@ from typing import Any
 
 PLATFORM = "xla_aot"
 
-#: The plugin relies on private parts of JAX, so it takes only the releases whose tests it has been run on.
-JAX_SERIES = "0.12"
+#: The package relies on private parts of JAX, so it takes only this release and its later patches.
 LEAST_JAX = "0.12.1"
 
 
@@ -31,6 +30,6 @@ def check_jax_version(version: tuple[int, ...]) -> None:
     least = tuple(map(int, LEAST_JAX.split(".")))
     if version[:2] != least[:2] or version < least:
         raise RuntimeError(
-            f"this release of xla-aot supports JAX {LEAST_JAX} and later {JAX_SERIES} releases, but JAX is "
+            f"this release of xla-aot supports JAX {LEAST_JAX} and later {least[0]}.{least[1]} releases, but JAX is "
             f"{'.'.join(map(str, version))}; run pip install 'jax~={LEAST_JAX}'"
         )

@@ -26,6 +26,8 @@ class Program:
     donated: set[str] = field(default_factory=set)
     #: The arrays that the function may close over, as their names by their `id`.
     closed_over: dict[int, str] = field(default_factory=dict)
+    #: Raises `Mistraced` unless tracing has kept the reference's results for these arrays.
+    check_trace: Callable[[Arrays, Arrays], None] = lambda arrays, results: None
     #: JAX's settings for tracing the function.
     settings: Callable[[], AbstractContextManager[Any]] = nullcontext
 

@@ -18,6 +18,7 @@ class Shapes:
     def __init__(self, inputs: Mapping[str, Any], written: str | Mapping[str, str], ranges: Ranges) -> None:
         """`written` and `ranges` are the `shapes` and `dims` of `export`."""
         self.ranges = ranges
+        self.least = {name: least for name, (least, _) in ranges.items()}
         bounds = [(f"{name} >= {least}", f"{name} <= {most}") for name, (least, most) in ranges.items()]
         scope = jax.export.SymbolicScope(list(itertools.chain(*bounds)))
         specs = _specs(inputs, written)

@@ -20,7 +20,7 @@ pub struct ArrayShape {
     pub dynamic_dims: Vec<usize>,
 }
 
-/// Element by element, since with AVX-512 `memcmp` takes about 100 ns for the dangling pointer of an empty `Vec`.
+/// Element by element, since with AVX-512 `memcmp` is slow on the dangling pointer of an empty `Vec`.
 impl PartialEq for ArrayShape {
     fn eq(&self, other: &Self) -> bool {
         self.ty == other.ty && self.dims.iter().eq(&other.dims) && self.dynamic_dims.iter().eq(&other.dynamic_dims)

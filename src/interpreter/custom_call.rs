@@ -22,6 +22,11 @@ pub fn apply(
         let results = Shape::Tuple(results.iter().map(|&result| result.clone().into()).collect());
         Error::msg(format!("`{target}` cannot make {results} of {operands}"))
     };
+    let module = machine.module;
+    let check = |kind: CustomCallKind, declared: Shape| {
+        let given = Vec::from_iter(operands.iter().map(|operand| Shape::from(operand.shape().clone())));
+        kind.check(module, spec, &Vec::from_iter(&given), &declared).map_err(Error::msg)
+    };
     let is_size = |size: &Array| size.shape().rank() == 0 && size.shape().ty.is_integer();
     let arrays = match (classify(spec).map_err(Error::msg)?, &operands[..], results) {
         (CustomCallKind::Annotation | CustomCallKind::ManualSharding, _, []) => Vec::new(),
@@ -55,14 +60,7 @@ pub fn apply(
             vec![elementwise::on_arrays(&Op::Digamma, &operands, x.shape().ty)?]
         }
         (CustomCallKind::SparseProduct, [values, starts, columns, dense], &[result]) => {
-            let given = Vec::from_iter(operands.iter().map(|operand| Shape::from(operand.shape().clone())));
-            let checked = CustomCallKind::SparseProduct.check(
-                machine.module,
-                spec,
-                &Vec::from_iter(&given),
-                &result.clone().into(),
-            );
-            checked.map_err(Error::msg)?;
+            check(CustomCallKind::SparseProduct, result.clone().into())?;
             vec![sparse_product([values, starts, columns], dense, result)]
         }
         (CustomCallKind::PadToStatic, [x], [padded, ..]) if x.shape().rank() == padded.rank() => {
@@ -78,9 +76,7 @@ pub fn apply(
             vec![Array::scalar(ElementType::U64, Scalar::Int(machine.host()?.seed.into()))]
         }
         (CustomCallKind::Linalg(call), ..) => {
-            let given: Vec<Shape> = operands.iter().map(|operand| operand.shape().clone().into()).collect();
-            let declared = Shape::Tuple(results.iter().map(|&result| result.clone().into()).collect());
-            call.check(&given.iter().collect::<Vec<_>>(), &declared).map_err(Error::msg)?;
+            check(CustomCallKind::Linalg(call), Shape::Tuple(results.iter().map(|&it| it.clone().into()).collect()))?;
             linalg::call(call.routine, &operands.iter().collect::<Vec<_>>(), results)
         }
         (

@@ -64,13 +64,9 @@ pub fn parameters_of(raw: &RawModule) -> Result<Vec<SymbolicParameter>, Diagnost
             };
             // JAX lists an array of random keys without the last dimension, which holds each key's integers.
             let completed = |mut sizes: Vec<Size>| {
-                sizes.extend(
-                    array
-                        .dims
-                        .last()
-                        .filter(|_| sizes.len() + 1 == array.rank() && array.ty == ElementType::U32)
-                        .map(|&size| size.into()),
-                );
+                if array.ty == ElementType::U32 && sizes.len() + 1 == array.rank() {
+                    sizes.push(array.dims[sizes.len()].into());
+                }
                 sizes
             };
             let sizes = match listed.as_mut().filter(|_| array.dims.contains(&UNKNOWN_SIZE)) {

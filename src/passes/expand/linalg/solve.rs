@@ -57,13 +57,15 @@ pub fn tridiagonal<'f>([lower, main, upper]: [Term<'f>; 3], b: Term<'f>, perturb
     let is_last = upper.positions(COLUMNS).eq((n - 1) as u64);
     let is_first = lower.positions(COLUMNS).eq(0);
     let bands = Term::concatenate(&[lower.unless(is_first, 0.0), main, upper.unless(is_last, 0.0)], ROWS);
-    let mut band_scale = bands.largest_part(COLUMNS).greatest(ROWS).safe_scale();
-    let mut scales = b.largest_part(ROWS).safe_scale();
-    // Perturbing keeps the quotients just finite, which would not survive being scaled back.
-    if perturbs {
-        (band_scale, scales) = (band_scale.filled(1.0), scales.filled(1.0));
-    }
-    let (bands, b, scales) = (bands.times_real(band_scale).transposed(), b.times_real(scales), 1.0 / scales);
+    let (band_scale, (b, scales)) = match perturbs {
+        false => (bands.largest_part(COLUMNS).greatest(ROWS).safe_scale(), b.with_safe_columns()),
+        // Perturbing keeps the quotients just finite, which would not survive being scaled back.
+        true => {
+            let one = b.zeros(b.ty.part(), &[1, 1, 1]).filled(1.0);
+            (one, (b, one))
+        }
+    };
+    let bands = bands.times_real(band_scale).transposed();
     // [equation, three coefficients and the right-hand sides, batch]: the batch is what can run side by side.
     let equations = Term::concatenate(&[bands, b], COLUMNS).transpose(&[1, 2, 0]);
     let first = without_first_unknown(equations.slice(0, 0, 1));
