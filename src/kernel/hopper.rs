@@ -39,7 +39,8 @@ pub struct WarpgroupFactors {
     pub ty: WarpgroupType,
     /// Only the 16-bit types may be otherwise.
     pub is_k_major: bool,
-    /// For each product, the `I64` that describes a matrix in shared memory. Rows may instead be four words a thread.
+    /// For each product, the low word of the descriptor of a matrix in shared memory, which has the 128-byte swizzle.
+    /// Rows may instead be four words a thread.
     pub matrices: Vec<Value>,
 }
 

@@ -213,12 +213,8 @@ fn a_wrong_swizzle_is_caught() {
     };
     // A descriptor's top two bits are 1 for the 128-byte swizzle, and 2 for the 64-byte one.
     let shipped = ptx(&artifact, "m");
-    let plant = |word: &str| match word.trim_end_matches(';').parse::<u64>() {
-        Ok(bits) if bits >> 62 == 1 => format!("{};", (bits ^ 3 << 62) as i64),
-        _ => word.to_owned(),
-    };
-    let lines = shipped.lines().map(|line| Vec::from_iter(line.split(' ').map(plant)).join(" ") + "\n");
-    assert!(!is_right(lines.collect()));
+    let [high_word, wrong] = [1u32, 2].map(|swizzle| format!(", {}}};", swizzle << 30 | 64));
+    assert!(!is_right(shipped.replace(&high_word, &wrong)));
     assert!(is_right(shipped));
 }
 

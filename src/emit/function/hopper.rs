@@ -3,11 +3,15 @@
 
 use super::Translator;
 use crate::artifact::TensorMap;
-use crate::kernel::{HopperNode, HopperStatement, Prim, SharedElement, Type, WarpgroupProducts, WarpgroupType};
+use crate::kernel::{HopperNode, HopperStatement, Prim, SWIZZLE_ALIGNMENT, SharedElement, Type, WarpgroupProducts, WarpgroupType};
 use anyhow::Result;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::types::{AnyType, BasicType, BasicTypeEnum};
 use inkwell::values::{BasicValueEnum, CallSiteValue, FunctionValue};
+
+/// The high word of every matrix descriptor: the 128-byte swizzle, and the stride to the next eight lines in units of 16
+/// bytes. It is joined to the low word only here, since ptxas 13.0 can lose it from a sum of 64 bits.
+const DESCRIPTOR_HIGH_WORD: u32 = 1 << 30 | SWIZZLE_ALIGNMENT as u32 / 16;
 
 /// Makes a parameter a tensor map that is passed by value, and that TMA reads where it lies.
 pub(super) fn mark_tensor_map(function: FunctionValue, number: u32) {
@@ -90,15 +94,18 @@ impl<'c> Translator<'c, '_> {
         let ((row_type, k), (column_type, _)) = (name(rows.ty), name(columns.ty));
         let opcode =
             format!("wgmma.mma_async.sync.aligned.m64n{}k{k}.f32.{row_type}.{column_type}", 2 * operands.results);
-        let mut lines = vec!["wgmma.fence.sync.aligned;".to_owned()];
+        let (mut descriptors, mut lines) = (Vec::new(), vec!["wgmma.fence.sync.aligned;".to_owned()]);
+        let mut operand = |matrix, operands: &mut Operands<'c>| {
+            if self.type_of(matrix).lanes > 1 {
+                return anyhow::Ok(operands.add_all(self.scalars(self.get(matrix))?));
+            }
+            let (name, low) = (format!("matrix{}", descriptors.len()), operands.add(self.get(matrix)));
+            descriptors.push(format!(".reg .b64 {name};\n\tmov.b64 {name}, {{{low}, {DESCRIPTOR_HIGH_WORD}}};"));
+            Ok(name)
+        };
         for (step, (&row, &column)) in rows.matrices.iter().zip(&columns.matrices).enumerate() {
-            let is_in_registers = self.type_of(row).lanes > 1;
-            let row = if is_in_registers {
-                operands.add_all(self.scalars(self.get(row))?)
-            } else {
-                operands.add(self.get(row))
-            };
-            let (column, adds) = (operands.add(self.get(column)), u8::from(step > 0 || sums.is_some()));
+            let (is_in_registers, adds) = (self.type_of(row).lanes > 1, u8::from(step > 0 || sums.is_some()));
+            let (row, column) = (operand(row, operands)?, operand(column, operands)?);
             // Neither side is negated. Only 16-bit matrices in shared memory say whether they are transposed.
             let mut line = format!("{opcode} {}, {row}, {column}, {adds}, 1, 1", operands.results());
             if matches!(rows.ty, WarpgroupType::F16 | WarpgroupType::Bf16) {
@@ -112,7 +119,8 @@ impl<'c> Translator<'c, '_> {
         if let Some(sums) = sums {
             operands.tie(self.scalars(self.get(*sums))?);
         }
-        Ok(lines.join("\n\t"))
+        // The braces make the descriptors' names local.
+        Ok(format!("{{\n\t{}\n\t}}", [descriptors, lines].concat().join("\n\t")))
     }
 
     pub(super) fn hopper_statement(&self, statement: &HopperStatement) -> Result<()> {

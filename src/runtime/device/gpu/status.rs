@@ -11,10 +11,22 @@ pub fn describe(error: DriverError) -> String {
     format!("{:?}{}", error.0, explanation.unwrap_or_default())
 }
 
-/// For a failure while cleaning up, which has no caller to go to.
+/// A kernel has failed. The driver then gives the same status for all that is asked of its context.
+#[derive(Debug)]
+struct KernelFault(String);
+
+impl std::fmt::Display for KernelFault {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for KernelFault {}
+
+/// For a failure while cleaning up, which has no caller to go to. Whoever waited for a kernel has heard of its fault.
 pub fn warn_of(outcome: Result<()>) {
     if let Err(error) = outcome {
-        log::warn!("{error:#}");
+        log::log!(if error.is::<KernelFault>() { log::Level::Debug } else { log::Level::Warn }, "{error:#}");
     }
 }
 
@@ -33,6 +45,11 @@ impl<T> Status<T> for Result<T, DriverError> {
                 CUresult::CUDA_ERROR_UNSUPPORTED_PTX_VERSION | CUresult::CUDA_ERROR_JIT_COMPILER_NOT_FOUND => {
                     "install NVIDIA's driver 580 or later in full"
                 }
+                CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+                | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+                | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+                | CUresult::CUDA_ERROR_LAUNCH_FAILED
+                | CUresult::CUDA_ERROR_LAUNCH_TIMEOUT => return KernelFault(message).into(),
                 _ => return anyhow!(message),
             };
             MachineLacks(format!("{message}; {fix}")).into()

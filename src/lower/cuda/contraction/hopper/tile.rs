@@ -17,7 +17,7 @@ use super::super::shared_tile::TileShape;
 use super::operand::Operand;
 use crate::index::Expr;
 use crate::kernel::{
-    BufferId, Builder, Cast, HopperStatement, Prim, SWIZZLE_ALIGNMENT, SharedElement, Storage, WarpgroupFactors,
+    BufferId, Builder, HopperStatement, Prim, SWIZZLE_ALIGNMENT, SharedElement, Storage, WarpgroupFactors,
 };
 use crate::lower::ceil_div;
 use crate::lower::element::Elements;
@@ -28,11 +28,8 @@ pub const SWIZZLE_BYTES: i64 = 128;
 const DESCRIPTOR_UNIT: i64 = 16;
 /// The bits of an address in shared memory that a descriptor takes.
 const ADDRESS_MASK: i64 = 0x3_ffff;
-/// The bits of a descriptor at which its fields start, after the address.
+/// The bit of a descriptor at which the leading offset starts, after the address.
 const LEADING_OFFSET_BIT: i64 = 16;
-const STRIDE_OFFSET_BIT: i64 = 32;
-const SWIZZLE_MODE_BIT: i64 = 62;
-const SWIZZLE_MODE_128: i64 = 1;
 
 /// The size of a tile in shared memory.
 #[derive(Clone, Copy)]
@@ -113,22 +110,17 @@ impl<'o> Tiles<'o> {
             let byte = in_line * bytes;
             byte.floor_div(SWIZZLE_BYTES) * box_bytes + line * SWIZZLE_BYTES + byte.modulo(SWIZZLE_BYTES)
         };
-        // The stride offset leads to the next eight lines, and the leading offset to the next box. A K-major matrix
-        // lies in one box.
+        // The leading offset leads to the next box. A K-major matrix lies in one box.
         let leading_offset = if is_k_major { DESCRIPTOR_UNIT } else { box_bytes };
-        let fields = (SWIZZLE_MODE_128 << SWIZZLE_MODE_BIT)
-            | ((i64::from(SWIZZLE_ALIGNMENT) / DESCRIPTOR_UNIT) << STRIDE_OFFSET_BIT)
-            | ((leading_offset / DESCRIPTOR_UNIT) << LEADING_OFFSET_BIT);
         let start = b.shared_address(self.buffer);
         let start = b.and(start, ADDRESS_MASK);
         let start = b.lshr(start, i64::from(DESCRIPTOR_UNIT.ilog2()));
+        let start = b.or(start, (leading_offset / DESCRIPTOR_UNIT) << LEADING_OFFSET_BIT);
         let descriptor = |step: i64| {
             let k = Expr::from(step * MMA_K_BYTES / bytes);
             let within = stage * self.layout.bytes() + if is_k_major { offset(free, &k) } else { offset(&k, free) };
             let units = b.index_as(&within.floor_div(DESCRIPTOR_UNIT), Prim::I32);
-            let address = b.add(start, units);
-            let address = b.cast(Cast::Unsigned, address, Prim::I64);
-            b.or(address, fields)
+            b.add(start, units)
         };
         let matrices = (0..ceil_div(k * bytes, MMA_K_BYTES)).map(descriptor).collect();
         WarpgroupFactors { ty: self.operand.ty, is_k_major, matrices }
