@@ -254,6 +254,13 @@ fn every_failure_of_the_driver_is_reported() {
     }
 }
 
+#[test]
+fn a_kernels_fault_is_not_repeated_for_all_that_cannot_be_freed() {
+    let sandbox = with_mock_driver(DOUBLING, &[APART]);
+    let warns = |status| run_on_mock(&sandbox, "80", &format!("cuModuleUnload={status}")).0.stderr.contains("unload");
+    assert_eq!([1, 700].map(warns), [true, false]);
+}
+
 /// Turns `x` round and adds 1 to it, and turns `y` round and adds `x` to it, 3000 times.
 const COUNTED: &str = "HloModule m
 is_early {

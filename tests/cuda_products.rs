@@ -53,7 +53,7 @@ fn a_second_kernel_is_only_for_few_results_of_very_many_terms() {
     for (m, n, k, count) in [(1024, 1024, 1024, 1), (128, 768, 768, 1), (4, 512, 256, 1), (64, 64, 65536, 2)] {
         let sandbox =
             module(&format!("x = f32[{m},{k}] parameter(0)  w = f32[{k},{n}] parameter(1)  ROOT y = dot(x, w), DOT"));
-        for arch in ["sm_80", "sm_90a"] {
+        for arch in ["sm_80", "sm_90"] {
             assert_eq!(kernels(&sandbox, arch).len(), count, "{m} × {n} × {k} for {arch}");
         }
     }

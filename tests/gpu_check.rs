@@ -37,7 +37,7 @@ fn the_check_passes_right_results_and_fails_wrong_ones() {
     let sandbox = packed();
     let cases = "-k=^(tf32|f16|f8)_mk_nk_144|^bf16_attention_gradient|^exact_arithmetic";
     let outcome = Outcome::of(&mut check(&sandbox, &["--emulate", cases]));
-    assert_ends(outcome, 0, &["sm_90a: 4 of 4", "wgmma: 4 of 4", "VERDICT: PASS in the emulator"]);
+    assert_ends(outcome, 0, &["sm_90: 4 of 4", "wgmma: 4 of 4", "VERDICT: PASS in the emulator"]);
     let outcome = Outcome::of(&mut check(&sandbox, &["--emulate", "--phase=rates", "-k=gemm|row_sums"]));
     assert_ends(outcome, 0, &["against cuBLASLt: ", "(row_sums) against a copy: "]);
     assert_ends(Outcome::of(&mut check(&sandbox, &["--emulate", cases, "--seconds=0"])), 2, &["VERDICT: INCOMPLETE"]);
@@ -50,9 +50,9 @@ fn the_check_passes_right_results_and_fails_wrong_ones() {
         Outcome::of(check(&sandbox, &["--emulate", "--bin=./planted"]).args(arguments))
     };
     let outcome = with("--xla_allow_excess_precision", &["--phase=kernels", "-k=f16_denormal_arithmetic"]);
-    assert_ends(outcome, 1, &["FAIL sm_90a f16_denormal_arithmetic: result 0: ", "VERDICT: FAIL"]);
+    assert_ends(outcome, 1, &["FAIL sm_90 f16_denormal_arithmetic: result 0: ", "VERDICT: FAIL"]);
     let outcome = with("--matmul-precision=highest", &["--phase=kernels", "-k=tf32_mk_nk_144"]);
-    assert_ends(outcome, 1, &["FAIL sm_90a tf32_mk_nk_144x80x272: its kernels have no mma.sync", "VERDICT: FAIL"]);
+    assert_ends(outcome, 1, &["FAIL sm_90 tf32_mk_nk_144x80x272: its kernels have no mma.sync", "VERDICT: FAIL"]);
     // Of factors that are rounded to TF32, truncated, or left as they are, only the first pass.
     let roundings = "import cases, numpy as np
 case = cases.product('tf32', {'m': 32, 'n': 32, 'k': 64}, 'mk', 'kn', '')

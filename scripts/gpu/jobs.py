@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
-from machine import CASE_ERRORS, Failed, Machine, OutOfTime, Tally
+from machine import CASE_ERRORS, Failed, Machine, NotRun, Tally
 
 # How long past the deadline to wait for processes that are being killed. One stuck in the driver never ends.
 GRACE_SECONDS = 10
@@ -39,7 +39,7 @@ def run_all(machine: Machine, jobs: list[Job]) -> Tally:
                 with tempfile.TemporaryDirectory() as folder:
                     job.check(Path(folder))
                 outcomes.put((job, None))
-            except (OutOfTime, *CASE_ERRORS) as error:
+            except (NotRun, *CASE_ERRORS) as error:
                 outcomes.put((job, error))
 
     for _ in range(machine.threads):
@@ -53,7 +53,7 @@ def run_all(machine: Machine, jobs: list[Job]) -> Tally:
             tally.fail("a case", Failed("it did not end, even when killed"))
             break
         passed[job.group] += error is None
-        if error and not isinstance(error, OutOfTime):
+        if error and not isinstance(error, NotRun):
             tally.fail(f"{job.group} {job.name}", error)
     for group, total in totals.items():
         print(f"{group}: {passed[group]} of {total}", flush=True)

@@ -42,9 +42,14 @@ def jobs_of(machine: Machine, group: str, all_cases: Iterable[Case], *options: s
     return [Job(group, case.name, partial(check, machine, case, list(options), under)) for case in chosen]
 
 
+def without_wgmma(machine: Machine) -> str:
+    """sm_90a would take wgmma for some of the cases that are there to check mma.sync."""
+    return "sm_90" if machine.arch == "sm_90a" else machine.arch
+
+
 def kernels(machine: Machine) -> Tally:
     own = cases.common_cases(machine.capability >= 80, machine.is_small)
-    jobs = jobs_of(machine, machine.arch, own, f"--arch={machine.arch}")
+    jobs = jobs_of(machine, without_wgmma(machine), own, f"--arch={without_wgmma(machine)}")
     if machine.capability > 80:
         # GPUs of a later major version load it as PTX.
         jobs += jobs_of(machine, "default --arch", cases.common_cases(True, is_small=True))
@@ -62,11 +67,12 @@ def sanitizer(machine: Machine) -> Tally:
     if machine.emulate or not shutil.which("compute-sanitizer", path=machine.environment["PATH"]):
         print("This needs a GPU, and compute-sanitizer on PATH.")
         return Tally(not_run=1)
-    arch, jobs = f"--arch={machine.arch}", []
+    arch, jobs = f"--arch={without_wgmma(machine)}", []
     for tool in SANITIZERS:
         jobs += jobs_of(machine, tool, cases.common_cases(machine.capability >= 80, is_small=True), arch, tool=tool)
         if machine.arch == "sm_90a":
-            jobs += jobs_of(machine, f"{tool}, wgmma", cases.hopper_cases(is_small=True), arch, HOPPER, tool=tool)
+            own = cases.hopper_cases(is_small=True)
+            jobs += jobs_of(machine, f"{tool}, wgmma", own, "--arch=sm_90a", HOPPER, tool=tool)
     return run_all(machine, jobs)
 
 

@@ -25,8 +25,8 @@ class Failed(Exception):
     pass
 
 
-class OutOfTime(Exception):
-    pass
+class NotRun(Exception):
+    """Time ran out, or there is nothing to compare with."""
 
 
 @dataclass
@@ -91,12 +91,12 @@ class Machine:
         """Standard output and standard error. The command may take the time of so many cases."""
         left, allowed = self.deadline - time.monotonic(), cases * self.case_seconds
         if left <= 0:
-            raise OutOfTime
+            raise NotRun
         limit, variables = min(left, allowed), environment or self.environment
         try:
             done = subprocess.run(command, check=False, capture_output=True, env=variables, timeout=limit)
         except subprocess.TimeoutExpired:
-            raise (OutOfTime() if left < allowed else Failed(f"no answer in {limit} s")) from None
+            raise (NotRun() if left < allowed else Failed(f"no answer in {limit} s")) from None
         out, err = done.stdout.decode(errors="replace"), done.stderr.decode(errors="replace")
         if done.returncode:
             raise Failed(f"exit {done.returncode}: {' '.join((err + out).split())[:400]}")

@@ -17,7 +17,7 @@ from machine import (
     LIBRARY_ONLY,
     Failed,
     Machine,
-    OutOfTime,
+    NotRun,
     Packed,
     Tally,
     case_file,
@@ -27,7 +27,6 @@ from values import worst_error
 
 VARIANTS = {
     "default": [],
-    "Hopper": [modules.HOPPER],
     "tuned": ["--xla_gpu_autotune_level=4", "--xla_gpu_cublas_fallback=false"],
     "cuBLASLt": [LIBRARY_ONLY],
 }
@@ -44,7 +43,7 @@ def counted(tally: Tally, name: str) -> Iterator[None]:
     try:
         yield
         tally.passed += 1
-    except OutOfTime:
+    except NotRun:
         tally.not_run += 1
     except CASE_ERRORS as failure:
         tally.fail(name, failure)
@@ -52,10 +51,6 @@ def counted(tally: Tally, name: str) -> Iterator[None]:
 
 def report_goal(what: str, ratio: float, goal: float) -> None:
     print(f"GOAL {'met' if ratio >= goal else 'MISSED'}: {what}: {ratio:.2f}, for a goal of {goal}", flush=True)
-
-
-def variants_for(machine: Machine, *names: str) -> list[str]:
-    return [name for name in names if name != "Hopper" or machine.arch == "sm_90a"]
 
 
 def prepare(machine: Machine, module: Path, spec: Packed, variants: list[str], work: Path) -> None:
@@ -94,7 +89,7 @@ def time_gemm(machine: Machine, size: int, has_goal: bool) -> None:
     text = modules.product("bf16", "bf16", dict.fromkeys("mnk", size))
     # The tuner needs a GPU.
     names = [name for name in VARIANTS if name != "tuned" or not machine.emulate]
-    seconds = time_module(machine, text, variants_for(machine, *names))
+    seconds = time_module(machine, text, names)
     rates = [f"{variant} {2 * size**3 / time / 1e12:.3g}" for variant, time in seconds.items()]
     print(f"bf16 GEMM at {size}, TFLOP/s: {', '.join(rates)}", flush=True)
     if has_goal:
@@ -155,48 +150,46 @@ def time_jax(machine: Machine, batch: list[Packed], root: Path) -> None:
     machine.execute(*map(str, command), environment=environment, cases=len(batch))
 
 
-def time_batch(
-    machine: Machine, batch: list[Packed], variants: list[str], root: Path, tally: Tally
-) -> list[list[float]]:
-    """For each workload that ran, JAX's time over that of each variant."""
+def time_batch(machine: Machine, batch: list[Packed], root: Path, tally: Tally) -> list[float]:
+    """For each workload that both ran, JAX's time over ours."""
     ratios, jax_fault = [], None
     with ThreadPoolExecutor(machine.threads) as pool:
         prepared = [
-            pool.submit(prepare, machine, case_file(case), case, variants, root / case["name"]) for case in batch
+            pool.submit(prepare, machine, case_file(case), case, ["default"], root / case["name"]) for case in batch
         ]
     try:
         time_jax(machine, [case for case, ready in zip(batch, prepared) if not ready.exception()], root)
-    except (OutOfTime, *CASE_ERRORS) as fault:
+    except (NotRun, *CASE_ERRORS) as fault:
         jax_fault = fault
     for case, ready in zip(batch, prepared):
         with counted(tally, case["name"]):
             ready.result()
             folder = root / case["name"]
-            if jax_fault and not (folder / "jax.txt").exists():
-                raise jax_fault
-            peer = float((folder / "jax.txt").read_text())
-            seconds = [seconds_of(machine, variant, folder) for variant in variants]
+            if not (folder / "jax.txt").exists():
+                # That is no fault of ours: a JAX may lack an opcode, and has LAPACK's calls only on the CPU.
+                print(f"| {case['name']} | not run: {jax_fault!r:.200} |", flush=True)
+                raise NotRun
+            peer, seconds = float((folder / "jax.txt").read_text()), seconds_of(machine, "default", folder)
             # Only shown. Through a whole model, two orders of rounding to TF32 may drift apart by any amount.
-            errors = [worst_error(folder / f"{variant}.npz", folder / "jax.npz") for variant in variants]
-            cells = [f"{time * 1e6:.1f} | {peer / time:.2f} | {error:.1g}" for time, error in zip(seconds, errors)]
-            print(f"| {case['name']} | {peer * 1e6:.1f} | {' | '.join(cells)} |", flush=True)
-            ratios.append([peer / time for time in seconds])
+            error = worst_error(folder / "default.npz", folder / "jax.npz")
+            cells = f"{peer * 1e6:.1f} | {seconds * 1e6:.1f} | {peer / seconds:.2f} | {error:.1g}"
+            print(f"| {case['name']} | {cells} |", flush=True)
+            ratios.append(peer / seconds)
     return ratios
 
 
 def workloads(machine: Machine) -> Tally:
-    tally, variants, ratios = Tally(), variants_for(machine, "default", "Hopper"), []
+    tally, ratios = Tally(), []
     cases = [case for case in machine.packed_cases() if case.get("workload")]
     if not cases:
         print("No workload is packed or chosen.")
         return Tally(not_run=1)
-    print(f"| Workload | JAX, µs | {' | '.join(f'{it}, µs | JAX / {it} | Error' for it in variants)} |")
-    print(f"|---|{'--:|' * (3 * len(variants) + 1)}")
+    print("| Workload | JAX, µs | Ours, µs | JAX / ours | Error |\n|---|--:|--:|--:|--:|")
     for start in range(0, len(cases), BATCH):
         with tempfile.TemporaryDirectory() as root:
-            ratios += time_batch(machine, cases[start : start + BATCH], variants, Path(root), tally)
+            ratios += time_batch(machine, cases[start : start + BATCH], Path(root), tally)
     print()
-    for variant, column in zip(variants, zip(*ratios)):
-        what = f"the geometric mean of JAX / {variant} over {len(column)} of {len(cases)} workloads"
-        report_goal(what, statistics.geometric_mean(column), WORKLOAD_GOAL)
+    if ratios:
+        what = f"the geometric mean of JAX / ours over {len(ratios)} of {len(cases)} workloads"
+        report_goal(what, statistics.geometric_mean(ratios), WORKLOAD_GOAL)
     return tally

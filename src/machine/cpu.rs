@@ -186,6 +186,7 @@ const COSTS: Costs = Costs {
     // One line keeps a core busy, and blocks would cost a second pass.
     enough_scan_rows: 0,
     enough_scan_columns: 0,
+    untiled_multiply_adds: 0,
     updates_per_scatter_copy: Some(1 << 15),
     latency_bound_elements: 16,
 };

@@ -1,7 +1,7 @@
 //! The models of NVIDIA's GPUs.
 //!
 //! Each architecture has the sizes and rates that NVIDIA publishes for one of its GPUs. Latencies and the costs that
-//! passes weigh are estimates, of which none has been measured.
+//! passes weigh are estimates. Only the H100's have been compared with a GPU's times.
 
 use super::*;
 use crate::artifact::Architecture;
@@ -197,8 +197,10 @@ const COSTS: Costs = Costs {
     // A warp scans a row and a thread a column, so both are 16,384 threads: a warp for every scheduler.
     enough_scan_rows: 512,
     enough_scan_columns: 16384,
-    // Threads share a scatter by its destination.
-    updates_per_scatter_copy: None,
+    // On an H100 a loop is quicker for 8×8×8, and tiles mostly are for 8×8×32.
+    untiled_multiply_adds: 512,
+    // One thread applies all the updates of an element, so copies shorten its work.
+    updates_per_scatter_copy: Some(256),
     // Each trip takes launches, beside which no latency is felt.
     latency_bound_elements: 0,
 };

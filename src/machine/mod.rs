@@ -10,7 +10,7 @@ pub use cpu::{CpuModel, DotOpcode, VectorUnit};
 pub use gpu::GpuModel;
 
 use crate::array::{ArrayShape, ElementType};
-use crate::hlo::{Contraction, Operands, Precision, Tiles};
+use crate::hlo::{Contraction, GemmSizes, Operands, Precision, Tiles};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
@@ -150,6 +150,8 @@ pub struct Costs {
     pub enough_scan_rows: i64,
     /// The same for a scan down columns.
     pub enough_scan_columns: i64,
+    /// A batch of products with no more multiply-adds each would leave its tiles mostly empty, and is a loop instead.
+    pub untiled_multiply_adds: i64,
     /// The fewest updates that are worth a task, if a scatter may give each task a copy of its destination.
     pub updates_per_scatter_copy: Option<i64>,
     /// In a loop, arithmetic on so few elements takes as long as its chain of dependencies and its mispredictions.
@@ -188,7 +190,10 @@ impl Machine {
         {
             return Some(Tiles::Sliding);
         }
-        contraction.tiles().filter(|&it| it == Tiles::Matrices || self.skeletons.matrix_vector)
+        let GemmSizes { m, n, k, .. } = contraction.sizes();
+        let is_small =
+            !contraction.is_convolution() && m.saturating_mul(n).saturating_mul(k) <= self.costs.untiled_multiply_adds;
+        contraction.tiles().filter(|&it| !is_small && (it == Tiles::Matrices || self.skeletons.matrix_vector))
     }
 
     /// Whether an array of short rows, whose elements a loop takes so many `reads` of, is worth storing transposed.

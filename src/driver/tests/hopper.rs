@@ -161,17 +161,31 @@ fn tf32_factors_are_rounded_and_not_cut() {
 }
 
 #[test]
-fn they_are_chosen_only_by_the_flag_and_only_where_they_apply() {
+fn the_flag_chooses_them_only_where_they_apply() {
     let compiled = |types, options: &CompileOptions| {
         compile(parse_text(&product(types, [1, 64, 64, 64], [true, true])).unwrap(), options, "m", &|_| {}).unwrap()
     };
     let (highest, portable) = (Some(MatmulPrecision::Highest), vec!["sm_90".into()]);
     let highest = CompileOptions { matmul_precision: highest, ..options() };
-    assert!(!uses_tma(&compiled(["bf16"; 2], &CompileOptions { flags: Default::default(), ..options() })));
     assert!(!uses_tma(&compiled(["bf16"; 2], &CompileOptions { arch: portable, ..options() })));
     assert!(!uses_tma(&compiled(["f32"; 2], &highest)));
     // The sums of 8-bit products are coarse, so the highest precision widens them.
     assert!(ptx(&compiled(["f8e4m3fn"; 2], &highest), "m").contains("k16.f32.bf16.bf16"));
+}
+
+/// On an H100 the first of each pair is the quicker with them, by a fifth or more, and the second without.
+#[test]
+fn by_default_they_are_chosen_where_they_are_quicker() {
+    let by_default = CompileOptions { flags: Default::default(), ..options() };
+    let gemm = |ty, sizes| parse_text(&product([ty; 2], sizes, [true, false])).unwrap();
+    let attention = |ty, sizes| attention([ty; 2], sizes, false, [0, 0]);
+    for pair in [
+        [gemm("bf16", [1, 1024, 1024, 1024]), gemm("bf16", [1, 256, 256, 16384])],
+        [gemm("f32", [1, 2048, 2048, 2048]), gemm("f32", [1, 64, 8192, 2048])],
+        [attention("bf16", [16, 4096, 128, 128]), attention("bf16", [1024, 64, 64, 64])],
+    ] {
+        assert_eq!(pair.map(|module| uses_tma(&compile(module, &by_default, "m", &|_| {}).unwrap())), [true, false]);
+    }
 }
 
 #[test]

@@ -281,7 +281,7 @@ fn main_loop(listing: &str) -> Vec<&str> {
 
 #[test]
 fn a_large_tf32_product_takes_at_most_four_instructions_for_each_mma() {
-    for arch in ["sm_80", "sm_90a"] {
+    for arch in ["sm_80", "sm_90"] {
         let text = "ENTRY main { x = f32[1024,1024] parameter(0)  w = f32[1024,1024] parameter(1)
             ROOT y = dot(x, w), lhs_contracting_dims={1}, rhs_contracting_dims={0} }";
         let listing = disassembly(parse_text(text).unwrap(), arch, Flags::default());

@@ -3,7 +3,9 @@
 
 use super::Translator;
 use crate::artifact::TensorMap;
-use crate::kernel::{HopperNode, HopperStatement, Prim, SWIZZLE_ALIGNMENT, SharedElement, Type, WarpgroupProducts, WarpgroupType};
+use crate::kernel::{
+    HopperNode, HopperStatement, Prim, SWIZZLE_ALIGNMENT, SharedElement, Type, WarpgroupProducts, WarpgroupType,
+};
 use anyhow::Result;
 use inkwell::attributes::{Attribute, AttributeLoc};
 use inkwell::types::{AnyType, BasicType, BasicTypeEnum};

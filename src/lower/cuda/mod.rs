@@ -20,7 +20,7 @@
 //! allocates shared memory. A *lane* is an element of a vector that one thread holds. A thread's index in its warp is
 //! always called `lane_id`.
 //!
-//! Each constant here either follows from the hardware or is marked as an estimate. None was measured on a GPU.
+//! Each constant here follows from the hardware, was measured on an H100, or is marked as an estimate.
 
 mod contraction;
 mod grid;
@@ -102,9 +102,13 @@ fn product_schedules(product: &Product) -> Vec<Schedule> {
     if suits_library && !flags.xla_gpu_enable_triton_gemm {
         return vec![Schedule::Cublas];
     }
-    let mut schedules = Vec::from_iter(contraction::tilings(&product.along_result()).into_iter().map(Schedule::Cuda));
-    let hopper = hopper::Gemm::of(&product.along_result()).map_or(Vec::new(), |gemm| gemm.tilings());
-    add_hopper_schedules(&mut schedules, hopper, flags);
+    let product = &product.along_result();
+    let tilings = contraction::tilings(product);
+    let mut schedules = Vec::from_iter(tilings.iter().map(|&(_, tiling)| Schedule::Cuda(tiling)));
+    if let Some(gemm) = hopper::Gemm::of(product) {
+        let hopper = gemm.tilings();
+        add_hopper_schedules(&mut schedules, &hopper, gemm.cycles(hopper[0]) < tilings[0].0, flags);
+    }
     if suits_library && flags.xla_gpu_cublas_fallback {
         schedules.insert(1, Schedule::Cublas);
     }
@@ -113,15 +117,16 @@ fn product_schedules(product: &Product) -> Vec<Schedule> {
 
 fn sweep_schedules(fusion: Fusion, sweep: &Sweep) -> Vec<Schedule> {
     let mut schedules = vec![Schedule::CudaAttention];
-    let hopper = hopper::Attention::of(fusion, sweep).map_or(Vec::new(), |attention| attention.tilings());
-    add_hopper_schedules(&mut schedules, hopper, fusion.flags);
+    if let Some(attention) = hopper::Attention::of(fusion, sweep) {
+        add_hopper_schedules(&mut schedules, &attention.tilings(), attention.is_quicker(), fusion.flags);
+    }
     schedules
 }
 
-/// Hopper's kernels have run on no GPU, so only a flag puts them before the first of `schedules`.
-fn add_hopper_schedules(schedules: &mut Vec<Schedule>, tilings: Vec<hopper::Tiling>, flags: &Flags) {
-    let position = usize::from(!flags.xla_gpu_experimental_enable_hopper_kernels);
-    let mut hopper = tilings.into_iter().map(Schedule::Hopper);
+/// They go before the first of `schedules` if they look quicker, and otherwise after it.
+fn add_hopper_schedules(schedules: &mut Vec<Schedule>, tilings: &[hopper::Tiling], is_quicker: bool, flags: &Flags) {
+    let position = usize::from(!is_quicker && !flags.xla_gpu_experimental_enable_hopper_kernels);
+    let mut hopper = tilings.iter().copied().map(Schedule::Hopper);
     schedules.splice(position..position, hopper.by_ref().take(SHORTLISTED_HOPPER_TILINGS));
     schedules.extend(hopper);
 }

@@ -55,7 +55,9 @@ pub fn sorted_by_target(loops: &Loops) -> Option<Lowered> {
         return None;
     }
     let scatter = Scatter { loops, update_sizes, window_sizes, keys };
-    let before = [scatter.compute_keys()].into_iter().chain(sort_keys(loops.fusion, count));
+    // Updates in different batches never meet, so each batch's keys are sorted apart.
+    let batches: i64 = update_sizes.iter().zip(&loops.is_ordered).take_while(|(_, is)| !**is).map(|it| it.0).product();
+    let before = [scatter.compute_keys()].into_iter().chain(sort_keys(loops.fusion, [batches, count / batches]));
     let mut lowered = scatter.apply_updates();
     lowered.launches.splice(0..0, before);
     lowered.temporaries = vec![count as u64 * u64::from(Prim::I64.bytes()); TEMPORARY_COUNT];
@@ -129,14 +131,14 @@ impl Scatter<'_> {
     }
 }
 
-/// The launches that sort `count` keys, for the same machine and flags as `scatter`.
-fn sort_keys(scatter: Fusion, count: i64) -> Vec<Launch> {
+/// The launches that sort each row of keys, for the same machine and flags as `scatter`.
+fn sort_keys(scatter: Fusion, dims: [i64; 2]) -> Vec<Launch> {
     let mut module = Module::new("keys");
     let mut b = hlo::Builder::new(&mut module);
-    let keys = b.parameter(ArrayShape::new(ElementType::S64, [count]));
+    let keys = b.parameter(ArrayShape::new(ElementType::S64, dims));
     let pair = vec![Shape::from(ArrayShape::scalar(ElementType::S64)); 2];
     let comparator = b.computation("less", &pair, |b, pair| b.compare(Direction::Lt, pair[0], pair[1]));
-    let sorted = b.apply(Op::Sort { dim: 0, stable: true, comparator }, &[keys]);
+    let sorted = b.apply(Op::Sort { dim: 1, stable: true, comparator }, &[keys]);
     let computation = b.finish("sort", sorted);
     let fusion = Fusion {
         module: &module,
@@ -156,7 +158,7 @@ fn sort_keys(scatter: Fusion, count: i64) -> Vec<Launch> {
     launches
 }
 
-/// The keys in ascending order. A *segment* is a maximal range of them with the same target.
+/// The keys, ascending within each batch. A *segment* is a maximal range of them with the same target.
 struct SortedKeys {
     buffer: BufferId,
     keys: Keys,

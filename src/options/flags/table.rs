@@ -31,7 +31,7 @@ declare_flags! {
         Stable xla_gpu_enable_triton_gemm: bool = true;
         /// Let cuBLASLt compete with the generated kernels
         Stable xla_gpu_cublas_fallback: bool = true;
-        /// On sm_90a, use wgmma and TMA for every dot and attention that they can compute, without tuning
+        /// On sm_90a, use wgmma and TMA for every dot and attention that they can compute, even where they look slower
         Experimental xla_gpu_experimental_enable_hopper_kernels: bool = false;
     },
     Autotuning {

@@ -153,7 +153,8 @@ impl Sharer<'_> {
         for part in parts {
             let (own, rest) = steps.split_at(part.step_count());
             match part {
-                Part::Wave(members) if members.len() > 1 => {
+                // Between kernels, the driver's own copy takes some microseconds more than a kernel that copies.
+                Part::Wave(members) if members.len() > 1 || members[0].code.is_copy => {
                     let launch = self.launch(std::slice::from_ref(part), side_by_side::compose(members, self.machine));
                     shared.extend(launch.map_or_else(|| own.to_vec(), |launch| vec![launch]));
                 }

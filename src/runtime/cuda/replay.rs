@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use std::cell::RefCell;
 use std::collections::hash_map::Entry;
 
-/// A shorter sequence gets no graph. A guess, not measured on a GPU, at how many launches cost as much as a graph's.
+/// A shorter sequence gets no graph. A guess at how many launches cost as much as a graph's.
 const LEAST_LAUNCHES: u64 = 3;
 /// A longer `repeat` is not unrolled into a graph; its body is one. A guess too, which bounds the time and the
 /// memory that recording takes.

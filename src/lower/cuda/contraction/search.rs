@@ -31,8 +31,8 @@ const MOST_ACCUMULATOR_REGISTERS: i64 = 128;
 /// The same otherwise, when operands or the addresses of many narrow copies need registers too.
 const MOST_ACCUMULATOR_REGISTERS_UNDER_PRESSURE: i64 = 64;
 
-/// Every legal tiling, and at least one. The one that looks quickest is first.
-pub fn tilings(product: &Product) -> Vec<Tiling> {
+/// Every legal tiling, and at least one, after its estimated cycles. The one that looks quickest is first.
+pub fn tilings(product: &Product) -> Vec<(f64, Tiling)> {
     let unit = MathUnit::of(product);
     let loaders = Mn::from_fn(|side| TileLoader::of(product, side, unit));
     let model = CostModel {
@@ -45,7 +45,7 @@ pub fn tilings(product: &Product) -> Vec<Tiling> {
     let legal = candidates(product, unit).into_iter().filter(|&tiling| is_legal(product, unit, &loaders, tiling));
     let mut ranked = Vec::from_iter(legal.map(|tiling| (model.cycles(tiling), tiling)));
     ranked.sort_by(|(first, _), (second, _)| first.total_cmp(second));
-    ranked.into_iter().map(|(_, tiling)| tiling).collect()
+    ranked
 }
 
 /// The powers of two from `least` to `most`, up to the first that covers `size`.

@@ -12,18 +12,18 @@ const LONGEST_32_BIT_ROW: i64 = 1 << 28;
 
 /// A position in each of the two runs, counted from the start of the row.
 #[derive(Clone, Copy)]
-pub struct Positions {
-    pub left: Value,
-    pub right: Value,
+struct Positions {
+    left: Value,
+    right: Value,
 }
 
 impl Positions {
     /// As the values that a loop carries.
-    pub fn to_state(self) -> Vec<Value> {
+    fn to_state(self) -> Vec<Value> {
         vec![self.left, self.right]
     }
 
-    pub fn from_state(state: &[Value]) -> Self {
+    fn from_state(state: &[Value]) -> Self {
         let &[left, right] = state else { unreachable!("a position in each run") };
         Self { left, right }
     }
@@ -35,10 +35,10 @@ impl Positions {
 
 /// The part of each run that is still to be merged.
 #[derive(Clone, Copy)]
-pub struct Ranges {
-    pub heads: Positions,
+struct Ranges {
+    heads: Positions,
     /// One past the last.
-    pub ends: Positions,
+    ends: Positions,
 }
 
 impl Ranges {
@@ -64,8 +64,27 @@ pub struct MergePass<'a> {
 }
 
 impl MergePass<'_> {
+    /// Hands `store` the elements that belong at `count` positions from `start`, which lie in one pair of runs or past the
+    /// row's end. With an inconsistent comparator, a search is only good for one.
+    pub fn merge(&self, b: &mut Builder, start: &Expr, count: i64, store: impl Fn(&mut Builder, &Expr, &[Value])) {
+        let ranges @ Ranges { heads, ends } = self.seek(b, start);
+        if count == 1 {
+            let (_, element) = self.next_element(b, ranges);
+            return store(b, start, &element);
+        }
+        let end = b.index_min(&(start + count), self.sort.length);
+        b.fold_range(start, &end, &heads.to_state(), |b, position, state| {
+            let heads = Positions::from_state(state);
+            let (takes_right, element) = self.next_element(b, Ranges { heads, ends });
+            store(b, &position, &element);
+            let right_step = b.cast(Cast::Unsigned, takes_right, b.prim(heads.left));
+            let left_step = b.xor(right_step, 1);
+            Positions { left: b.add(heads.left, left_step), right: b.add(heads.right, right_step) }.to_state()
+        });
+    }
+
     /// The state of the merge when its next element is the one that belongs at `position`.
-    pub fn seek(&self, b: &mut Builder, position: &Expr) -> Ranges {
+    fn seek(&self, b: &mut Builder, position: &Expr) -> Ranges {
         let (position, run_length) = (self.integer(b, position), self.run_length(b));
         let pair_length = b.add(run_length, run_length);
         let mask = b.sub(pair_length, 1);
@@ -85,7 +104,7 @@ impl MergePass<'_> {
     }
 
     /// Whether the next element is the right run's, and that element.
-    pub fn next_element(&self, b: &mut Builder, Ranges { heads, ends }: Ranges) -> (Value, Vec<Value>) {
+    fn next_element(&self, b: &mut Builder, Ranges { heads, ends }: Ranges) -> (Value, Vec<Value>) {
         let (left, right) = (self.load(b, heads.left), self.load(b, heads.right));
         let left = MergeInput { head: heads.left, end: ends.left, element: &left };
         let right = MergeInput { head: heads.right, end: ends.right, element: &right };

@@ -6,32 +6,33 @@
 //!                load the tile into shared memory
 //!                for each pass                    between the two halves of a double buffer
 //!                  barrier
-//!                  each thread, for each of its positions:  find the element that belongs there, and copy it
+//!                  a thread for a few positions:  find where they start in both runs, then merge sequentially
 //!                store the tile
 //!
 //! kernel 2...  one launch for each further pass, in global memory, between the outputs and temporaries
-//!                a thread for each 8 positions:  find where they start in both runs, then merge sequentially
+//!                a thread for each 4 positions, likewise
 //! ```
 //!
-//! Both find a position's element by a binary search along the [merge path](merge_path).
+//! Both find where to start by a binary search along the [merge path](merge_path).
 
 mod merge_path;
 
 use super::grid::{BLOCK_THREADS, WARP_SIZE, ceil_power_of_two, floor_power_of_two, for_threads};
 use crate::index::Expr;
-use crate::kernel::{Access, BufferId, Builder, Cast, Kernel};
+use crate::kernel::{Access, BufferId, Builder, Kernel};
 use crate::lower::element::Elements;
 use crate::lower::math::memory_prim;
 use crate::lower::skeleton::Sort;
 use crate::lower::{Argument, Launch, Lowered, ceil_div};
-use merge_path::{MergePass, Positions, Ranges};
+use merge_path::MergePass;
 
-/// The most elements that a block sorts. An estimate: four for each thread.
+/// The most elements that a block sorts. On an H100, half as many are slower, and twice as many no quicker.
 const MOST_BLOCK_ELEMENTS: i64 = 1024;
 /// The most bytes that they may take. An estimate: double-buffered, five blocks fit in an A100's 164 KiB.
 const MOST_BLOCK_BYTES: i64 = 16 << 10;
-/// In global memory, a thread merges so many elements, over which it spreads the cost of its search. An estimate.
-const ELEMENTS_PER_THREAD: i64 = 8;
+/// In global memory, a thread merges so many elements, over which it spreads the cost of its search. On an H100, 8 and 16
+/// were slower.
+const ELEMENTS_PER_THREAD: i64 = 4;
 
 pub fn sort(sort: &Sort) -> Lowered {
     let element_bytes: usize = sort.types.iter().map(|ty| ty.bytes()).sum();
@@ -63,12 +64,12 @@ pub fn sort(sort: &Sort) -> Lowered {
     lowered
 }
 
-/// One of a block's elements.
+/// Where some consecutive elements of a block start.
 struct Slot {
-    /// Its offset in one half of the double buffer.
+    /// The offset in one half of the double buffer.
     offset: Expr,
     row: Expr,
-    /// Its position in that row.
+    /// The position in that row.
     position: Expr,
 }
 
@@ -80,10 +81,10 @@ fn sort_tiles(sort: &Sort, tile_length: i64, block_elements: i64) -> Lowered {
     let (tiles_per_row, tiles_per_block) = (ceil_div(sort.length, tile_length), block_elements / tile_length);
     let threads = block_elements.clamp(WARP_SIZE, BLOCK_THREADS);
     let (block, thread) = (b.tasks(ceil_div(sort.rows * tiles_per_row, tiles_per_block)), b.threads(threads));
-    // Runs `body` for each of the thread's slots that holds an element.
-    let mut for_slots = |b: &mut Builder, body: &mut dyn FnMut(&mut Elements, &mut Builder, &Slot)| {
-        b.repeat(ceil_div(block_elements, threads), |b, iteration| {
-            let offset = iteration * threads + &thread;
+    // Runs `body` for each of the thread's slots of so many elements, unless it holds none.
+    let mut for_slots = |b: &mut Builder, length: i64, body: &mut dyn FnMut(&mut Elements, &mut Builder, &Slot)| {
+        b.repeat(ceil_div(block_elements, threads * length), |b, iteration| {
+            let offset = (iteration * threads + &thread) * length;
             let tile = &block * tiles_per_block + offset.floor_div(tile_length);
             let position = tile.modulo(tiles_per_row) * tile_length + offset.modulo(tile_length);
             let slot = Slot { offset, row: tile.floor_div(tiles_per_row), position };
@@ -100,25 +101,32 @@ fn sort_tiles(sort: &Sort, tile_length: i64, block_elements: i64) -> Lowered {
             });
         });
     };
-    for_slots(&mut b, &mut |e, b, slot| {
+    for_slots(&mut b, 1, &mut |e, b, slot| {
         let element = sort.unsorted(e, b, &slot.row, &slot.position);
         sort.store(b, &shared, &slot.offset, &element);
     });
     let passes = i64::from(tile_length.ilog2());
-    b.repeat(passes, |b, pass| {
-        let (read_half, written_half) = (pass.modulo(2) * block_elements, (&pass + 1).modulo(2) * block_elements);
-        b.barrier();
-        for_slots(b, &mut |_, b, slot| {
-            let tile_start = &read_half + slot.offset.floor_div(tile_length) * tile_length;
-            let offset = |position: &Expr| &tile_start + position.modulo(tile_length);
-            let merge = MergePass { sort, inputs: &shared, offset: &offset, log2_run_length: pass.clone() };
-            let remaining = merge.seek(b, &slot.position);
-            let (_, element) = merge.next_element(b, remaining);
-            sort.store(b, &shared, &(&written_half + &slot.offset), &element);
+    // A slot must lie within one pair of runs, so the first passes take each element alone.
+    let longest_slot = if sort.is_consistent() { (tile_length / threads).max(1) } else { 1 };
+    let first_passes = i64::from(longest_slot.ilog2().saturating_sub(1));
+    for (passes, length) in [(0..first_passes, 1), (first_passes..passes, longest_slot)] {
+        b.repeat(passes.end - passes.start, |b, pass| {
+            let pass = pass + passes.start;
+            let (read_half, written_half) = (pass.modulo(2) * block_elements, (&pass + 1).modulo(2) * block_elements);
+            b.barrier();
+            for_slots(b, length, &mut |_, b, slot| {
+                let tile_start = slot.offset.floor_div(tile_length) * tile_length;
+                let at = |half: &Expr, position: &Expr| half + &tile_start + position.modulo(tile_length);
+                let offset = |position: &Expr| at(&read_half, position);
+                let pass = MergePass { sort, inputs: &shared, offset: &offset, log2_run_length: pass.clone() };
+                pass.merge(b, &slot.position, length, |b, position, element| {
+                    sort.store(b, &shared, &at(&written_half, position), element)
+                });
+            });
         });
-    });
-    // This needs no barrier, since a thread reads only the slots that it wrote.
-    for_slots(&mut b, &mut |_, b, slot| {
+    }
+    b.barrier();
+    for_slots(&mut b, 1, &mut |_, b, slot| {
         let element = sort.load(b, &shared, &(&slot.offset + passes % 2 * block_elements));
         sort.store(b, &outputs, &sort.offset(&slot.row, &slot.position), &element);
     });
@@ -133,24 +141,14 @@ fn global_pass(sort: &Sort, run_length: i64) -> Kernel {
         Vec::from_iter(sort.types.iter().map(argument))
     };
     let (inputs, outputs) = (declare(false), declare(true));
-    // With an inconsistent comparator, a search is only good for one element.
     let per_thread = if sort.is_consistent() { ELEMENTS_PER_THREAD.min(run_length) } else { 1 };
     let threads_per_row = ceil_div(length, per_thread);
     for_threads(&mut b, sort.rows * threads_per_row, |b, thread| {
         let (row, start) = (thread.floor_div(threads_per_row), thread.modulo(threads_per_row) * per_thread);
         let offset = |position: &Expr| sort.offset(&row, position);
         let log2_run_length = i64::from(run_length.ilog2()).into();
-        let merge = MergePass { sort, inputs: &inputs, offset: &offset, log2_run_length };
-        let Ranges { heads, ends } = merge.seek(b, &start);
-        let end = b.index_min(&(&start + per_thread), length);
-        b.fold_range(&start, &end, &heads.to_state(), |b, position, state| {
-            let heads = Positions::from_state(state);
-            let (takes_right, element) = merge.next_element(b, Ranges { heads, ends });
-            sort.store(b, &outputs, &offset(&position), &element);
-            let right_step = b.cast(Cast::Unsigned, takes_right, b.prim(heads.left));
-            let left_step = b.xor(right_step, 1);
-            Positions { left: b.add(heads.left, left_step), right: b.add(heads.right, right_step) }.to_state()
-        });
+        let pass = MergePass { sort, inputs: &inputs, offset: &offset, log2_run_length };
+        pass.merge(b, &start, per_thread, |b, position, element| sort.store(b, &outputs, &offset(position), element));
     });
     b.finish()
 }

@@ -37,6 +37,8 @@ const TILE_KEYS: [i64; 2] = [128, 64];
 const STAGES: i64 = 2;
 /// The most of a consumer's registers for products, weights and sums. An estimate of what leaves enough for the rest.
 const MOST_MATRIX_REGISTERS: i64 = 176;
+/// The keys, or the rows, from which this skeleton gains on an H100.
+const LONG_AXIS: i64 = 512;
 
 /// What a ring holds.
 #[derive(Clone, Copy)]
@@ -86,6 +88,12 @@ impl<'a> Attention<'a> {
         let wants_one_consumer = rows <= WARPGROUP_ROWS || batches * ceil_div(rows, WARPGROUP_ROWS) <= multiprocessors;
         tilings.sort_by_key(|tiling| (wants_one_consumer && tiling.consumers() > 1, tiling.block_n >= 2 * keys));
         tilings
+    }
+
+    /// Whether it is likely to beat the other skeleton. Its start, and any prologue, take a long sweep to pay for.
+    pub fn is_quicker(&self) -> bool {
+        let is_in_place = self.factors.iter().flatten().all(|factor| factor.operand.packed_bytes().is_none());
+        self.sweep.size(Axis::Keys) >= LONG_AXIS && (is_in_place || self.sweep.size(Axis::Rows) >= LONG_AXIS)
     }
 
     fn fits(&self, tiling: Tiling) -> bool {

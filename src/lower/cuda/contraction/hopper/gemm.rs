@@ -1,6 +1,7 @@
 //! The GEMM. A step along K is one box deep: 128 bytes, or four `wgmma`s.
 
 use super::super::axes::{Mn, OperandAxes};
+use super::super::cost::{operand_bytes, overlapped};
 use super::super::shared_tile::TileShape;
 use super::epilogue::Epilogue;
 use super::operand::{Operand, Request, factor_types, with_prologues};
@@ -24,6 +25,8 @@ const BLOCK_COLUMNS: [i64; 3] = [64, 128, 256];
 const MOST_COLUMNS_IN_CHAINS: i64 = 128;
 /// The results that `wgmma` takes through one step in a cycle, in any type: 2,048 multiply-adds of 16 bits.
 const RESULTS_PER_CYCLE: f64 = 32.0;
+/// What TMA brings to one multiprocessor from the L2 cache, as measured on an H100.
+const COPIED_BYTES_PER_CYCLE: f64 = 75.0;
 
 pub struct Gemm<'a> {
     product: &'a Product<'a>,
@@ -65,16 +68,22 @@ impl<'a> Gemm<'a> {
         tilings
     }
 
-    /// An estimate. A step takes as long as the slowest of its products, its reads of shared memory and its copies.
-    fn cycles(&self, tiling: Tiling) -> f64 {
+    /// An estimate, which compares with those of [the other skeleton](super::super::cost). A step takes as long as the
+    /// slowest of its products, its reads of shared memory and its copies.
+    pub fn cycles(&self, tiling: Tiling) -> f64 {
         let (gpu, Tiling { block_m, block_n, .. }) = (self.product.fusion.machine.gpu(), tiling);
         let products = (block_m * block_n) as f64 / RESULTS_PER_CYCLE;
         let reads =
             (tiling.consumers() * (WARPGROUP_ROWS + block_n) * SWIZZLE_BYTES) as f64 / gpu.shared_bytes_per_cycle;
-        let copies = ((block_m + block_n) * SWIZZLE_BYTES) as f64 / gpu.global_bytes_per_cycle;
+        let copies = ((block_m + block_n) * SWIZZLE_BYTES) as f64 / COPIED_BYTES_PER_CYCLE;
         let epilogue = (block_m * block_n * REGISTER_BYTES) as f64 / gpu.global_bytes_per_cycle;
         let turns = ceil_div(self.grid(tiling).iter().product(), gpu.multiprocessors);
-        turns as f64 * (self.steps as f64 * products.max(reads).max(copies) + epilogue)
+        let work = turns as f64 * (self.steps as f64 * overlapped(&[products, reads.max(copies)]) + epilogue);
+        let memory = operand_bytes(self.product) as f64 / gpu.memory_bytes_per_cycle;
+        // A prologue reads an operand and writes it again.
+        let packed = self.operands.iter().filter_map(Operand::packed_bytes);
+        let prologues = packed.map(|bytes| gpu.launch_cycles / 2.0 + 2.0 * bytes as f64 / gpu.memory_bytes_per_cycle);
+        prologues.sum::<f64>() + gpu.fetch_cycles + overlapped(&[work, memory])
     }
 
     /// The tiles, as batches, groups of rows, columns, and rows in a group. See [`GROUP_M`].

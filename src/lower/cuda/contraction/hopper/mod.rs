@@ -14,7 +14,7 @@
 //!                                                     epilogue, while the producer loads the next tile
 //! ```
 //!
-//! They have run only in the emulator. So they are chosen only by a tuner, which checks their results on the GPU, or by
+//! They are chosen where they look quicker than those with `mma.sync`, by a tuner, or everywhere by
 //! `--xla_gpu_experimental_enable_hopper_kernels`.
 //!
 //! | Files | Job |

@@ -244,6 +244,11 @@ impl Packing {
 }
 
 impl Operand<'_> {
+    /// What its prologue writes, if it has one.
+    pub fn packed_bytes(&self) -> Option<usize> {
+        self.packing.as_ref().map(|packing| packing.shape.byte_size())
+    }
+
     pub fn factor_bytes(&self) -> i64 {
         element_type(self.ty).bytes() as i64
     }
