@@ -1,48 +1,39 @@
 //! Compiles the support code that every object holds, and sets options for linking the binary.
 //!
 //! The support code is the same for every model, and would take longer to compile than the rest of a small one. So it
-//! is compiled here, once for each triple, and a Rust file in `$OUT_DIR` hands the objects to each folder's `mod.rs`.
+//! is compiled here, once for each platform, and a Rust file in `$OUT_DIR` hands the code to each folder's `mod.rs`.
+
+#[path = "src/artifact/triple.rs"]
+#[allow(dead_code, reason = "the library uses the rest")]
+mod triple;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
+use std::{env, fs, thread};
+use triple::{Family, System, TRIPLES, Triple};
 
 type Result<T> = std::result::Result<T, String>;
 
 /// The one file that the sources include from outside `FOLDERS`.
 const COMMON_HEADER: &str = "src/artifact/common.h";
 
-struct Triple {
-    name: &'static str,
-    /// As the crate `object` names it.
-    architecture: &'static str,
-    flags: &'static [&'static str],
-}
-
-/// The code for a triple runs on every processor of its architecture, and with either glibc or musl.
-const TRIPLES: &[Triple] = &[
-    Triple { name: "x86_64-linux-gnu", architecture: "X86_64", flags: &[] },
-    // Outlined atomics would be calls into libgcc.
-    Triple { name: "aarch64-linux-gnu", architecture: "Aarch64", flags: &["-mno-outline-atomics"] },
-];
-
 /// C files, and a `layout.c` that describes their structs.
 struct Folder {
     path: &'static str,
     /// The stem of the Rust file that is written for it.
     name: &'static str,
-    /// Each is compiled into an object. `processor` stands for the file that is named after the architecture.
+    /// Each is a C file, or stands for one of the platform layer's.
     parts: &'static [&'static str],
+    is_for: fn(Triple) -> bool,
 }
 
 const FOLDERS: &[Folder] = &[
-    Folder { path: "src/emit/tables", name: "tables", parts: &[] },
+    Folder { path: "src/emit/tables", name: "tables", parts: &[], is_for: |_| true },
     Folder {
         path: "src/emit/cpu/support",
         name: "cpu_support",
         parts: &[
             "call",
-            "cpus",
             "dispatch",
             "launch",
             "pace",
@@ -53,14 +44,56 @@ const FOLDERS: &[Folder] = &[
             "callback",
             "ffi",
             "processor",
+            "system",
+            "threads",
         ],
+        is_for: |_| true,
     },
     Folder {
         path: "src/emit/cuda/object/support",
         name: "cuda_support",
         parts: &["call", "driver", "errors", "load", "steps", "dispatch", "hooks", "cublas"],
+        is_for: |triple| triple.system == System::Linux && triple.is_merged(),
     },
 ];
+
+fn has_threads(triple: Triple) -> bool {
+    !matches!(triple.system, System::Wasi | System::Bare)
+}
+
+/// The C file of a part, unless the platform goes without it.
+fn source(part: &str, triple: Triple) -> Option<&str> {
+    Some(match (part, triple.family, triple.system) {
+        ("pace" | "pool" | "system" | "threads", ..) if !has_threads(triple) => return None,
+        // A handler's errors need a heap.
+        ("ffi", _, System::Bare) => return None,
+        ("processor", Family::X86_64, _) => "platform/x86_64",
+        ("processor", Family::Aarch64, _) => "platform/aarch64",
+        ("processor", Family::Armv7 | Family::Thumbv7em, _) => "platform/arm",
+        ("processor", Family::Riscv64, _) => "platform/riscv64",
+        ("processor", Family::Wasm32, _) => "platform/wasm32",
+        ("system", _, System::Windows) => "platform/windows",
+        ("system", _, System::MacOs) => "platform/macos",
+        ("system", ..) => "platform/linux",
+        ("threads", _, System::Windows) => "platform/windows_threads",
+        ("threads", ..) => "platform/posix_threads",
+        _ => part,
+    })
+}
+
+/// The code runs on every processor of its family, as `emit/cpu/processors.rs` has it.
+fn family_flags(family: Family) -> &'static [&'static str] {
+    match family {
+        Family::X86_64 => &["-fPIC"],
+        // Outlined atomics would be calls into libgcc.
+        Family::Aarch64 => &["-fPIC", "-mno-outline-atomics"],
+        Family::Armv7 => &["-fPIC", "-mfpu=vfpv3"],
+        // GCC's enums are short there, and its linker warns of others.
+        Family::Thumbv7em => &["-mcpu=cortex-m4", "-Oz", "-fshort-enums"],
+        Family::Riscv64 => &["-fPIC", "-march=rv64gc"],
+        Family::Wasm32 => &[],
+    }
+}
 
 const FLAGS: &[&str] = &[
     "-std=gnu11",
@@ -68,7 +101,6 @@ const FLAGS: &[&str] = &[
     "-Wextra",
     "-Werror",
     "-O2",
-    "-fPIC",
     "-fno-strict-aliasing",
     // Nothing may depend on the building machine's headers or settings, or call a compiler's run-time library.
     "--no-default-config",
@@ -112,9 +144,10 @@ fn find_clang() -> Result<PathBuf> {
     Ok(clang)
 }
 
-fn compile(clang: &Path, triple: &Triple, source: &str, output: &[&str]) -> Result<String> {
+fn compile(clang: &Path, triple: Triple, source: &str, output: &[&str]) -> Result<String> {
     let mut command = Command::new(clang);
-    command.arg(format!("--target={}", triple.name)).args(FLAGS).args(triple.flags);
+    command.arg(format!("--target={}", triple.llvm_name())).args(FLAGS).args(family_flags(triple.family));
+    command.arg(format!("-DHAS_THREADS={}", u8::from(has_threads(triple))));
     run(command.arg(format!("{source}.c")).args(output))
 }
 
@@ -141,41 +174,48 @@ fn read_layout(ir: &str) -> Result<Vec<LayoutField>> {
     globals.map(field).collect()
 }
 
-/// Writes the folder's objects, and Rust that defines `Layout`, `Support` and `Support::of`.
-fn compile_folder(clang: &Path, Folder { path, name, parts }: &Folder) -> Result<()> {
-    println!("cargo::rerun-if-changed={path}");
-    let out = out_dir()?;
-    let mut rust = String::from("/// What one triple has of the support code.\npub struct Support {\n");
-    rust.extend(parts.iter().map(|part| format!("    {part}: &'static [u8],\n")));
-    rust += "    pub layout: Layout,\n}\n";
-    let mut arms = String::new();
-    for (number, triple) in TRIPLES.iter().enumerate() {
-        let layout =
-            read_layout(&compile(clang, triple, &format!("{path}/layout"), &["-S", "-emit-llvm", "-o", "-"])?)?;
-        if number == 0 {
-            rust += "/// What `layout.c` says of the structs that the compiler generates.\n";
-            rust += "pub struct Layout {\n";
-            rust.extend(layout.iter().map(|field| format!("    pub {}: {},\n", field.name, field.ty)));
-            rust += "}\n";
-        }
-        let variable = triple.architecture.to_uppercase();
-        arms += &format!("            Architecture::{} => &{variable},\n", triple.architecture);
-        rust += &format!("static {variable}: Support = Support {{\n");
-        for &part in *parts {
-            let source = if part == "processor" { &triple.architecture.to_lowercase() } else { part };
-            let object = format!("{name}.{part}.{}.o", triple.name);
-            compile(clang, triple, &format!("{path}/{source}"), &["-c", "-o", &format!("{out}/{object}")])?;
-            rust += &format!("    {part}: include_bytes!({object:?}),\n");
-        }
-        rust += "    layout: Layout {\n";
-        rust.extend(layout.iter().map(|field| format!("        {}: {},\n", field.name, field.value)));
-        rust += "    },\n};\n";
+/// Writes one platform's parts, as objects or as bitcode. Gives its layout, and Rust for its `Support`.
+fn compile_platform(clang: &Path, folder: &Folder, triple: Triple) -> Result<(Vec<LayoutField>, String)> {
+    let Folder { path, name, parts, .. } = folder;
+    let layout = read_layout(&compile(clang, triple, &format!("{path}/layout"), &["-S", "-emit-llvm", "-o", "-"])?)?;
+    let (out, mut rust) = (out_dir()?, String::from("Support {\n"));
+    for part in *parts {
+        let Some(source) = source(part, triple) else {
+            rust += &format!("    {part}: &[],\n");
+            continue;
+        };
+        let file = format!("{name}.{part}.{}.o", triple.name);
+        let output = ["-emit-llvm", "-c", "-o", &format!("{out}/{file}")];
+        compile(clang, triple, &format!("{path}/{source}"), &output[usize::from(triple.is_merged())..])?;
+        rust += &format!("    {part}: include_bytes!({file:?}),\n");
     }
-    rust +=
-        "impl Support {\n    pub fn of(architecture: Architecture) -> &'static Self {\n        match architecture {\n";
-    rust += &arms;
-    rust += "            _ => unreachable!(\"no triple is for {architecture:?}\"),\n        }\n    }\n}\n";
-    let file = format!("{out}/{name}.rs");
+    rust += "    layout: Layout {\n";
+    rust.extend(layout.iter().map(|field| format!("        {}: {},\n", field.name, field.value)));
+    Ok((layout, rust + "    },\n}"))
+}
+
+/// Writes the folder's code, and Rust that defines `Layout`, `Support` and `Support::of`.
+fn compile_folder(clang: &Path, folder: &Folder) -> Result<()> {
+    println!("cargo::rerun-if-changed={}", folder.path);
+    let mut triples = Vec::from_iter(TRIPLES.into_iter().filter(|&triple| (folder.is_for)(triple)));
+    triples.dedup_by_key(|triple| (triple.family, triple.system));
+    let platforms: Vec<_> = thread::scope(|scope| {
+        let start = |&triple: &Triple| scope.spawn(move || compile_platform(clang, folder, triple));
+        let threads = Vec::from_iter(triples.iter().map(start));
+        threads.into_iter().map(|thread| thread.join().expect("compiling does not panic")).collect::<Result<_>>()
+    })?;
+    let mut rust = String::from("/// What one platform has of the support code.\npub struct Support {\n");
+    rust.extend(folder.parts.iter().map(|part| format!("    {part}: &'static [u8],\n")));
+    rust += "    pub layout: Layout,\n}\n";
+    rust += "/// What `layout.c` says of the structs that the compiler generates.\npub struct Layout {\n";
+    rust.extend(platforms[0].0.iter().map(|field| format!("    pub {}: {},\n", field.name, field.ty)));
+    rust += "}\nimpl Support {\npub fn of(triple: Triple) -> &'static Self {\nuse crate::artifact::{Family, System};\n";
+    rust += "match (triple.family, triple.system) {\n";
+    for (Triple { family, system, .. }, (_, support)) in triples.iter().zip(&platforms) {
+        rust += &format!("(Family::{family:?}, System::{system:?}) => &{support},\n");
+    }
+    rust += "_ => unreachable!(\"there is no such code for {}\", triple.name),\n}\n}\n}\n";
+    let file = format!("{}/{}.rs", out_dir()?, folder.name);
     fs::write(&file, rust).map_err(|error| format!("cannot write {file}: {error}"))
 }
 

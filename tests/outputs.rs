@@ -116,12 +116,13 @@ fn an_executable_for_another_architecture_needs_its_c_compiler() {
         sandbox
             .xla_aot(&[&["compile", "copy.hlo", "--emit=exe,static-lib", "--triple=aarch64-linux-gnu"], more].concat())
     };
-    compile(&[]).fails(2, "with --cc");
+    sandbox.xla_aot(&["compile", "copy.hlo", "--emit=exe", "--triple=aarch64-linux-musl"]).fails(2, "with --cc");
     compile(&["--cc=no-such-compiler"]).fails(3, "cannot run no-such-compiler");
     if common::lacks(&["aarch64-linux-gnu-gcc", "qemu-aarch64"]) {
         return;
     }
     compile(&["--cc=aarch64-linux-gnu-gcc"]).succeeds();
+    compile(&[]).succeeds();
     let cube = testdata("arrays/cube.npy");
     run(&sandbox, "qemu-aarch64", &["-L", "/usr/aarch64-linux-gnu", "copy.aot/copy", "-i", &cube, "-o", "out.npy"])
         .succeeds();

@@ -5,7 +5,7 @@ mod cuda;
 mod sizes;
 
 use super::arguments::ArgumentTable;
-use super::{CpuManifest, CudaManifest, Entry, Parameter, Signature, Space};
+use super::{CpuManifest, CudaManifest, Entry, Parameter, Signature, Space, Triple};
 use crate::array::ArrayShape;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -29,7 +29,7 @@ pub struct Header<'a> {
 
 #[derive(Clone, Copy)]
 pub enum HeaderTarget<'a> {
-    Cpu(&'a CpuManifest),
+    Cpu(&'a CpuManifest, Triple),
     Cuda { cuda: &'a CudaManifest, triple: &'a str },
 }
 
@@ -170,9 +170,13 @@ impl fmt::Display for Header<'_> {
             signature: &entry.signature,
             entry,
         }));
-        let (triple, processor, custom_calls, library, call) = match *target {
-            HeaderTarget::Cpu(cpu) => (&cpu.triple[..], comment(&cpu.cpu), &cpu.custom_calls[..], "m", ""),
-            HeaderTarget::Cuda { cuda, triple } => (triple, cuda::processor(cuda), &[][..], "dl", cuda::CALL),
+        let (triple, processor, custom_calls, libraries, call) = match *target {
+            HeaderTarget::Cpu(cpu, triple) => {
+                (triple.name, comment(&cpu.cpu), &cpu.custom_calls[..], triple.libraries(), "")
+            }
+            HeaderTarget::Cuda { cuda, triple } => {
+                (triple, cuda::processor(cuda), &[][..], &["dl", "pthread"][..], cuda::CALL)
+            }
         };
         writeln!(f, "/* The model {name}, compiled by xla-aot for {} ({processor}).", comment(triple))?;
         for symbol in custom_calls {
@@ -180,13 +184,14 @@ impl fmt::Display for Header<'_> {
         }
         write!(
             f,
-            r#"   Link with {name}.o -l{library} -lpthread. */
+            r#"   Link with {name}.o{libraries}. */
 
 {common}
 #ifndef XLA_AOT_MODEL_{name}
 #define XLA_AOT_MODEL_{name}
 
 "#,
+            libraries = String::from_iter(libraries.iter().map(|library| format!(" -l{library}"))),
             common = include_str!("common.h"),
         )?;
         sizes::introduction(f, entries)?;
@@ -215,7 +220,7 @@ size_t {scratch_symbol}(const xla_aot_options *options);
         sections.iter().try_for_each(|section| section.function(f))?;
         f.write_str("\n#ifdef __cplusplus\n}\n#endif\n\n")?;
         match target {
-            HeaderTarget::Cpu(cpu) => writeln!(
+            HeaderTarget::Cpu(cpu, _) => writeln!(
                 f,
                 "/* The length of the scratch when options->threads is set to this number, as a constant expression. */
 #define {name}_SCRATCH_BYTES_FOR(threads) ((size_t){scratch_bytes} + (size_t)(threads) * {})",

@@ -1,6 +1,6 @@
 //! `manifest.json`: all that a runtime needs to know about an artifact.
 
-use super::{CudaManifest, Entry, entry};
+use super::{CudaManifest, Entry, Triple, entry};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -81,6 +81,7 @@ pub enum TargetManifest {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct CpuManifest {
     pub triple: String,
+    /// With code for several processors, their names with commas between, the best last.
     pub cpu: String,
     /// Scratch that each thread needs on top of the arena.
     pub scratch_bytes_per_thread: u64,
@@ -89,6 +90,12 @@ pub struct CpuManifest {
     /// With `--emit=profile`, what the object's marks stand for, by number.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub profile: Option<Vec<Site>>,
+}
+
+impl CpuManifest {
+    pub fn triple(&self) -> Result<Triple> {
+        Triple::parse(&self.triple).map_err(anyhow::Error::msg)
+    }
 }
 
 /// The custom call that marks the start of a site. Its opaque bytes are the site's number, a little-endian u32.

@@ -18,6 +18,7 @@ mod size;
 mod slice;
 mod solve;
 mod tensor_map;
+mod triple;
 mod variant;
 
 pub use arguments::{LOADER, LOADER_FILE, string_literal};
@@ -39,6 +40,7 @@ pub use size::{Factor, Function, Size, gcd};
 pub use slice::{CUDA_ALIGNMENT, Slice, Space};
 pub use solve::{SizedArgument, solve_sizes};
 pub use tensor_map::TensorMap;
+pub use triple::{Family, System, Triple};
 pub use variant::{Padded, Variant};
 
 /// A compiled model: its manifest and the files that the manifest lists, by name.

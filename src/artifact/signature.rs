@@ -124,6 +124,13 @@ impl Parameter {
 }
 
 impl Signature {
+    /// What a call's arguments and results take, if every result that may overwrite an argument does.
+    pub fn bytes_in_place(&self) -> u64 {
+        let results = self.results.iter().filter(|result| result.alias.is_none()).map(|result| &result.shape);
+        let shapes = self.parameters.iter().map(|parameter| &parameter.shape).chain(results);
+        shapes.map(|shape| shape.buffer_size() as u64).fold(0, u64::saturating_add)
+    }
+
     /// A parameter as messages name it: `parameter 0 (x: f32[2])`.
     pub fn describe(&self, index: usize) -> String {
         let parameter = &self.parameters[index];

@@ -2,6 +2,7 @@
 
 use super::progress::Spinner;
 use super::report::ResultsDiffer;
+use crate::artifact::Triple;
 use crate::driver::golden::{self, Case, Report, Runner, SUITE_SUFFIX, Verdict};
 use crate::error::MachineLacks;
 use crate::files::{self, stage_file};
@@ -51,6 +52,18 @@ pub struct Test {
     #[arg(long)]
     emulate: bool,
 
+    /// Run the CPU's results cases under this command, as `run --runner` does, unless they name their own
+    #[arg(long, value_name = "COMMAND")]
+    runner: Option<String>,
+
+    /// The runner's platform, for the cases that name no triple and no cpu. Those for another run as without it
+    #[arg(long, requires = "runner")]
+    triple: Option<String>,
+
+    /// The C compiler that links the runner's programs [default: the platform's usual one]
+    #[arg(long, value_name = "PROGRAM", requires = "runner")]
+    cc: Option<String>,
+
     /// How many cases run at once [default: one for each CPU]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -62,7 +75,15 @@ pub struct Test {
 
 impl Test {
     pub fn run(self) -> Result<()> {
-        let cases = self.select()?;
+        let mut cases = self.select()?;
+        if let Some(command) = &self.runner {
+            self.triple.as_deref().map(Triple::parse).transpose().map_err(anyhow::Error::msg)?;
+            // Each case runs in its suite's folder.
+            let command = shlex::try_join(files::command_words(command)?.iter().map(String::as_str))?;
+            let cc = self.cc.as_deref().map(|cc| files::command_words(&shlex::try_quote(cc)?)).transpose()?;
+            let cc = cc.as_ref().map(|words| words[0].as_str());
+            cases.iter_mut().for_each(|case| case.run_under(&command, self.triple.as_deref(), cc));
+        }
         if self.list {
             return Ok(cases.iter().try_for_each(|case| writeln!(io::stdout(), "{case}"))?);
         }

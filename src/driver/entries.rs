@@ -6,7 +6,7 @@ use crate::artifact::{Dimension, Entry, Hook, Input, Signature, Step, Variant, i
 use crate::hlo::Module;
 use crate::import::{self, ImportOptions, Source};
 use crate::passes;
-use crate::plan::Program;
+use crate::plan::Routine;
 use anyhow::{Result, ensure};
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -87,10 +87,10 @@ impl Outline {
         self.variants.iter().enumerate().flat_map(|(entry, parts)| vec![entry; parts.len().max(1)]).collect()
     }
 
-    /// The finished entries, and the scratch that serves them all in every build. They describe the first build's work.
-    pub fn complete(self, builds: &[Program]) -> (Vec<Entry>, u64) {
-        let arena_bytes = |routine: usize| builds.iter().map(|it| it.routines[routine].scratch_bytes).fold(0, u64::max);
-        let (mut entries, routines, mut first) = (self.entries, &builds[0].routines, 0);
+    /// The finished entries, and the scratch that serves them all in every build or level. They describe the first's work.
+    pub fn complete(self, builds: &[&[Routine]]) -> (Vec<Entry>, u64) {
+        let arena_bytes = |routine: usize| builds.iter().map(|it| it[routine].scratch_bytes).fold(0, u64::max);
+        let (mut entries, routines, mut first) = (self.entries, builds[0], 0);
         let mut scratch_bytes = (0..routines.len()).map(arena_bytes).fold(0, u64::max);
         for (entry, parts) in entries.iter_mut().zip(self.variants) {
             entry.callbacks = Hook::all(&routines[first].steps);

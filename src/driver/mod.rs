@@ -29,14 +29,14 @@ use crate::import::check_none_hoisted;
 use crate::lower::{Fusion, Lowered, Schedule};
 use crate::machine::{Machine, Processor};
 use crate::options::{CompileOptions, EmitKind, Flags, HoistedConstants, Target, spelling};
-use crate::passes::{self, Evaluator};
+use crate::passes::{self, Evaluator, StoredForms};
 use crate::plan::{Program, plan, share_launches};
 use crate::runtime::{Executable, HostIo, LoadOptions};
 use anyhow::{Result, ensure};
 use entries::Outline;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, BTreeSet};
-use std::{iter, slice};
+use std::iter;
 
 /// The arrays that a module declares.
 pub fn signature(module: &Module) -> Signature {
@@ -79,7 +79,7 @@ pub fn compile_entries(
 ) -> Result<Artifact> {
     let (outline, modules) = Outline::of(entries)?;
     let owners = outline.owners();
-    let work = |modules, watch: Watch| make_artifact(outline, modules, options, default_name, watch, program);
+    let work = |modules, watch: Watch| make_artifact(outline, modules, options, default_name, watch, program_of_levels);
     dump::with_dumps(modules, options, watch, work, |artifact| Some(artifact)).map_err(|error| {
         let Some(routine) = InModule::of(&error) else { return error };
         InModule::mark(error, owners[routine], owners.len())
@@ -111,7 +111,7 @@ fn artifact_of_lowered(
     adjust: impl Fn(&mut Vec<crate::artifact::Step>),
 ) -> Result<Artifact> {
     let ((outline, modules), lowered) = (Outline::of(vec![module.into()])?, [lowered]);
-    make_artifact(outline, modules, options, "candidate", &|_| {}, |modules, _, _, _, _| {
+    make_artifact(outline, modules, options, "candidate", &|_| {}, |modules, _, _, _| {
         let mut program = plan(&modules, &lowered, flags, None)?;
         adjust(&mut program.routines[0].steps);
         Ok(program)
@@ -125,7 +125,7 @@ fn make_artifact(
     options: &CompileOptions,
     default_name: &str,
     watch: Watch,
-    program: impl Fn(Vec<Module>, Machine, &CompileOptions, Option<&mut Vec<Site>>, Watch) -> Result<Program>,
+    program: impl Fn(Vec<Module>, &[Level], Option<&mut Vec<Site>>, Watch) -> Result<Program>,
 ) -> Result<Artifact> {
     let (target, name) = (options.checked_target()?, options.model_name(default_name)?);
     let has_devices = outline.entries[0].devices.is_some();
@@ -151,28 +151,37 @@ fn make_artifact(
         }
     };
     let object_host = cuda::object::host(options, has_devices)?;
-    used.extend(object_host.iter().map(|host| ("triple".into(), host.triple.clone())));
+    used.extend(object_host.iter().map(|host| ("triple".into(), host.triple.name.into())));
     let (entries, scratch_bytes, target, libraries, mut files) = match target {
         Target::Cpu => {
             let is_alone = !has_devices || !options.emit.contains(&EmitKind::Exe);
             ensure!(is_alone, "--emit=exe runs one device, but the module is for several; use xla-aot run");
-            let cpu = CpuTarget::of(options)?;
+            let of_levels = CpuTarget::options_of_levels(options)?;
+            let cpus: Vec<_> = of_levels.iter().map(CpuTarget::of).collect::<Result<_>>()?;
             let mut sites = options.emit.contains(&EmitKind::Profile).then(Vec::new);
-            let program = program(modules, cpu.machine, options, sites.as_mut(), watch)?;
-            let (entries, scratch_bytes) = outline.complete(slice::from_ref(&program));
+            ensure!(
+                sites.is_none() || cpus.len() == 1,
+                "a profile is of the code for one processor, but --cpu names several"
+            );
+            let (triple, routines) = (cpus[0].triple, modules.len());
+            let levels = Vec::from_iter(cpus.iter().map(|cpu| cpu.machine).zip(&of_levels));
+            let program = program(modules, &levels, sites.as_mut(), watch)?;
+            let (entries, scratch_bytes) = outline.complete(&Vec::from_iter(program.routines.chunks(routines)));
             watch(Event::Stage("emit"));
             let wants_assembly = options.emit.contains(&EmitKind::Asm);
             let (mut manifest, mut files) =
-                emit_cpu(&program, &cpu, &name, &entries, scratch_bytes, wants_assembly, listener)?;
-            link(&mut files, options, &name, &entries, &cpu.triple, &manifest.custom_calls)?;
+                emit_cpu(&program, &cpus, &name, &entries, scratch_bytes, wants_assembly, listener)?;
+            link(&mut files, options, &name, &entries, triple, &manifest.custom_calls)?;
             manifest.profile = sites;
-            used.extend([("triple".into(), cpu.triple), ("cpu".into(), cpu.cpu)]);
-            (entries, scratch_bytes, TargetManifest::Cpu(manifest), vec!["m", "pthread"], files)
+            used.extend([("triple".into(), manifest.triple.clone()), ("cpu".into(), manifest.cpu.clone())]);
+            (entries, scratch_bytes, TargetManifest::Cpu(manifest), triple.libraries().into(), files)
         }
         Target::Cuda => {
-            let program = |modules, machine, build: &_, watch: Watch| program(modules, machine, build, None, watch);
+            let program =
+                |modules, machine, build: &_, watch: Watch| program(modules, &[(machine, build)], None, watch);
             let (architectures, programs) = lower_builds(modules, options, watch, program)?;
-            let (entries, scratch_bytes) = outline.complete(&programs);
+            let (entries, scratch_bytes) =
+                outline.complete(&Vec::from_iter(programs.iter().map(|it| &it.routines[..])));
             watch(Event::Stage("emit"));
             let builds =
                 architectures.iter().zip(&programs).map(|(architectures, program)| Build { architectures, program });
@@ -180,7 +189,8 @@ fn make_artifact(
             let architectures = Vec::from_iter(manifest.architectures().into_iter().map(String::from));
             used.insert("arch".into(), architectures.join(","));
             let needs = [("cuda", true), ("cublasLt", !manifest.matmuls().is_empty()), ("nccl", has_devices)];
-            let libraries = needs.into_iter().filter_map(|(library, is_needed)| is_needed.then_some(library)).collect();
+            let libraries: Vec<_> =
+                needs.into_iter().filter_map(|(library, is_needed)| is_needed.then_some(library)).collect();
             (entries, scratch_bytes, TargetManifest::Cuda(manifest), libraries, files)
         }
     };
@@ -210,17 +220,21 @@ fn lower_builds(
     watch: Watch,
     program: impl Fn(Vec<Module>, Machine, &CompileOptions, Watch) -> Result<Program>,
 ) -> Result<(Vec<Vec<Architecture>>, Vec<Program>)> {
-    let progress: Watch = &|event| {
-        if let Event::Stage(_) | Event::Progress { .. } = event {
-            watch(event);
-        }
-    };
+    let progress: Watch = &only_progress(watch);
     let (builds, watches) = (cuda::options_of_builds(options)?, iter::once(watch).chain(iter::repeat(progress)));
     let lower = |((build, modules), watch): ((&CompileOptions, _), _)| {
         log::info!("lowering for {}", build.arch.join(", "));
         Ok((cuda::architectures(build)?, program(modules, gpu_machine(build)?, build, watch)?))
     };
     builds.iter().zip(iter::repeat_n(modules, builds.len())).zip(watches).map(lower).collect()
+}
+
+fn only_progress(watch: Watch) -> impl Fn(Event) + Sync {
+    move |event| {
+        if let Event::Stage(_) | Event::Progress { .. } = event {
+            watch(event);
+        }
+    }
 }
 
 fn evaluator(options: &CompileOptions) -> Option<Evaluator<'static>> {
@@ -236,31 +250,62 @@ fn evaluate_natively(module: Module, arguments: &[Array]) -> Result<Vec<Array>> 
 }
 
 fn program(
-    mut modules: Vec<Module>,
+    modules: Vec<Module>,
     machine: Machine,
     options: &CompileOptions,
     sites: Option<&mut Vec<Site>>,
     watch: Watch,
 ) -> Result<Program> {
-    let flags = &options.flags;
-    optimize(&mut modules, machine, options, watch)?;
-    let schedules = modules.iter().map(|module| tune::choose_schedules(module, machine, options, watch));
-    let schedules = schedules.collect::<Result<Vec<_>>>()?;
-    watch(Event::Stage("lower"));
-    let lowered = lower_all(&modules, machine, flags, &schedules, watch)?;
+    program_of_levels(modules, &[(machine, options)], sites, watch)
+}
+
+/// A processor that a program has code for, and the options that name it alone.
+type Level<'a> = (Machine, &'a CompileOptions);
+
+/// The routines of the modules for each level in turn. Of all but the first, `watch` hears only the progress.
+fn program_of_levels(
+    sources: Vec<Module>,
+    levels: &[Level],
+    sites: Option<&mut Vec<Site>>,
+    watch: Watch,
+) -> Result<Program> {
+    let ((machine, CompileOptions { flags, .. }), count) = (levels[0], sources.len());
+    let (shared, progress): (_, Watch) = ((levels.len() > 1).then(StoredForms::default), &only_progress(watch));
+    let (mut modules, mut lowered) = (Vec::new(), Vec::new());
+    for (&(machine, options), mut own) in levels.iter().zip(iter::repeat_n(sources, levels.len())) {
+        let watch = if modules.is_empty() { watch } else { progress };
+        optimize_sharing(&mut own, machine, options, shared.as_ref(), watch)?;
+        let schedules = own.iter().map(|module| tune::choose_schedules(module, machine, options, watch));
+        let schedules = schedules.collect::<Result<Vec<_>>>()?;
+        watch(Event::Stage("lower"));
+        lowered.extend(lower_all(&own, machine, flags, &schedules, watch)?);
+        modules.extend(own);
+    }
+    drop(shared);
     watch(Event::Stage("plan"));
     let mut program = plan(&modules, &lowered, flags, sites)?;
     if matches!(machine.processor, Processor::Gpu(_)) && flags.xla_gpu_experimental_share_launches {
         share_launches(&mut program, &modules, machine);
     }
-    (0..modules.len()).for_each(|position| watch(Event::Planned(position, &modules[position], &lowered[position])));
+    (0..count).for_each(|position| watch(Event::Planned(position, &modules[position], &lowered[position])));
     Ok(program)
 }
 
 /// Runs the passes, which leave the fusions as they will be lowered.
 fn optimize(modules: &mut [Module], machine: Machine, options: &CompileOptions, watch: Watch) -> Result<()> {
+    optimize_sharing(modules, machine, options, None, watch)
+}
+
+/// The same, for one of several levels.
+fn optimize_sharing(
+    modules: &mut [Module],
+    machine: Machine,
+    options: &CompileOptions,
+    shared: Option<&StoredForms>,
+    watch: Watch,
+) -> Result<()> {
     let watch_passes = |position, pass: passes::NextPass| watch(Event::Pass(position, pass));
-    passes::optimize_all(modules, &machine, &options.flags, evaluator(options), &watch_passes)?;
+    passes::optimize_all(modules, &machine, &options.flags, evaluator(options), shared, &watch_passes)?;
     modules.iter().enumerate().for_each(|(position, module)| watch(Event::Optimized(position, module)));
     Ok(())
 }

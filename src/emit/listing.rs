@@ -1,9 +1,8 @@
 //! What emission shows of its work, and the LLVM IR of all its parts as one text.
 
-use crate::error::Internal;
+use super::llvm::{bitcode, link, read_bitcode};
 use anyhow::Result;
 use inkwell::context::Context;
-use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -28,7 +27,7 @@ pub struct Part<'a> {
 }
 
 pub(super) fn show(listener: Listener, module: &Module, position: usize, is_optimized: bool) {
-    let bitcode = &|| module.write_bitcode_to_memory().as_slice().to_vec();
+    let bitcode = &|| bitcode(module);
     listener(Emitted::Llvm(Part { position, is_optimized, bitcode }));
 }
 
@@ -46,10 +45,7 @@ impl LlvmIr {
         let context = Context::create();
         let whole = context.create_module("model");
         for bitcode in self.0.lock().expect("adding does not panic").values() {
-            let buffer = MemoryBuffer::create_from_memory_range(bitcode, "part");
-            let linked =
-                Module::parse_bitcode_from_buffer(&buffer, &context).and_then(|part| whole.link_in_module(part));
-            linked.map_err(|fault| Internal(format!("LLVM: {fault}")))?;
+            link(&whole, read_bitcode(bitcode, &context)?)?;
         }
         Ok(whole.print_to_string().to_string())
     }

@@ -2,6 +2,8 @@
 
 use crate::error::Internal;
 use anyhow::{Result, anyhow};
+use inkwell::context::Context;
+use inkwell::memory_buffer::MemoryBuffer;
 use inkwell::module::Module;
 use inkwell::passes::PassBuilderOptions;
 use inkwell::targets::TargetMachine;
@@ -24,4 +26,17 @@ pub fn verify(module: &Module) -> Result<()> {
 pub fn run_passes(module: &Module, machine: &TargetMachine, passes: &str) -> Result<()> {
     verify(module)?;
     module.run_passes(passes, machine, PassBuilderOptions::create()).map_err(|fault| anyhow!("LLVM: {fault}"))
+}
+
+pub fn bitcode(module: &Module) -> Vec<u8> {
+    module.write_bitcode_to_memory().as_slice().to_vec()
+}
+
+pub fn read_bitcode<'c>(bitcode: &[u8], context: &'c Context) -> Result<Module<'c>> {
+    let buffer = MemoryBuffer::create_from_memory_range(bitcode, "part");
+    Ok(Module::parse_bitcode_from_buffer(&buffer, context).map_err(|fault| Internal(format!("LLVM: {fault}")))?)
+}
+
+pub fn link<'c>(whole: &Module<'c>, part: Module<'c>) -> Result<()> {
+    Ok(whole.link_in_module(part).map_err(|fault| Internal(format!("LLVM: {fault}")))?)
 }

@@ -1,5 +1,6 @@
-//! Joins ELF objects into one, as `ld -r` does, but for any target and with the same bytes on every machine.
+//! Joins ELF objects into one, as `ld -r` does, but for x86-64 and AArch64 alike, and with the same bytes on every machine.
 
+use crate::artifact::{Family, Triple};
 use anyhow::{Context, Result, bail, ensure};
 use object::read::elf::{ElfFile64, ElfSymbol64, SectionHeader};
 use object::write::{self, SectionId, SymbolId};
@@ -26,7 +27,8 @@ pub struct Merger<'a> {
 }
 
 impl<'a> Merger<'a> {
-    pub fn new(architecture: Architecture) -> Self {
+    pub fn new(triple: Triple) -> Self {
+        let architecture = if triple.family == Family::X86_64 { Architecture::X86_64 } else { Architecture::Aarch64 };
         let mut output = write::Object::new(BinaryFormat::Elf, architecture, Endianness::Little);
         // Without this, linkers make the stack executable.
         output.add_section(Vec::new(), b".note.GNU-stack".to_vec(), SectionKind::Other);

@@ -267,8 +267,10 @@ impl Builder {
     }
 
     pub fn prefetch(&mut self, buffer: BufferId, offset: &Expr) {
-        let offset = self.index_value(offset);
-        self.push(Statement::Prefetch { buffer, offset });
+        if self.machine.instructions.has_prefetch {
+            let offset = self.index_value(offset);
+            self.push(Statement::Prefetch { buffer, offset });
+        }
     }
 
     fn lane_offsets(&mut self, offset: &Expr) -> Vec<Expr> {

@@ -25,7 +25,7 @@ mod schedule;
 mod skeleton;
 mod summation;
 
-pub use cpu::{fusion_cycles, has_tile_of_width, panel_width, suits_winograd};
+pub use cpu::{fusion_cycles, panel_width, suits_winograd, tile_widths};
 pub use schedule::Schedule;
 
 use crate::artifact::{Dimension, Gemm};

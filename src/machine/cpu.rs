@@ -15,6 +15,7 @@ pub struct VectorUnit {
     pub has_fma: bool,
     pub has_f16_conversion: bool,
     pub has_table_lookup: bool,
+    pub denormals: Denormals,
     /// The preferred first.
     pub dots: &'static [DotInstruction],
 }
@@ -26,6 +27,7 @@ impl VectorUnit {
         has_fma: false,
         has_f16_conversion: false,
         has_table_lookup: false,
+        denormals: Denormals::Flushed,
         dots: &[PAIRS_OF_HALVES],
     };
     pub const AVX: Self = Self { bytes: 32, ..Self::SSE };
@@ -34,6 +36,9 @@ impl VectorUnit {
     pub const AVX512: Self = Self { bytes: 64, registers: 32, ..Self::AVX2 };
     pub const AVX512_VNNI: Self = Self { dots: Self::AVX_VNNI.dots, ..Self::AVX512 };
     pub const AVX512_BF16: Self = Self { dots: &[VPDPBUSD, PAIRS_OF_HALVES, VDPBF16PS], ..Self::AVX512 };
+    /// It has no vectors, so LLVM keeps each in four of the 32 registers for floats.
+    pub const RISCV: Self =
+        Self { registers: 8, has_fma: true, denormals: Denormals::Unflushed, dots: &[], ..Self::SSE };
 
     /// I8MM counts only together with the dot-product extension.
     pub const fn neon(has_dot_product: bool, has_i8mm: bool, has_bf16: bool) -> Self {
@@ -77,9 +82,13 @@ pub struct CpuModel {
     pub l1_bytes: i64,
     pub l2_bytes: i64,
     pub l2_bytes_per_cycle: f64,
+    /// The most of a product's columns that a task packs at a time.
+    pub packed_column_bytes: i64,
     pub fmas_per_cycle: f64,
     /// The independent sums that keep the FMA units from waiting on their own results.
     pub sums_to_hide_latency: i64,
+    /// What it takes to fill a vector with a float from memory, beyond the load.
+    pub broadcast_cycles: f64,
     /// To take a task from the pool and start it.
     pub task_cycles: f64,
     /// To hand a kernel to the pool and wait for its end.
@@ -100,9 +109,12 @@ const CORE: CpuModel = CpuModel {
     l2_bytes: 512 << 10,
     // Zen 3's peak, and about what Zen 5 sustains under a product.
     l2_bytes_per_cycle: 32.0,
+    // Half of L2, which leaves room for the rows and the sums.
+    packed_column_bytes: 256 << 10,
     // Two FMA pipes with a latency of four cycles need eight sums, and one more gives slack.
     fmas_per_cycle: 2.0,
     sums_to_hide_latency: 9,
+    broadcast_cycles: 0.0,
     // Guesses for our thread pool.
     task_cycles: 300.0,
     dispatch_cycles: 4000.0,
@@ -110,6 +122,8 @@ const CORE: CpuModel = CpuModel {
     least_task_cycles: 6000.0,
     least_thread_cycles: 1500.0,
 };
+
+const MICROCONTROLLER_BLOCK_BYTES: i64 = 16 << 10;
 
 /// x86's `pmaddwd` and an addition, or Arm's two widening multiplies and a pairwise addition.
 const PAIRS_OF_HALVES: DotInstruction = DotInstruction {
@@ -206,7 +220,8 @@ impl Machine {
                 has_masked_loads: true,
                 has_table_lookup: vectors.has_table_lookup,
                 has_parallel_lanes: true,
-                flushes_f64_denormals: true,
+                has_prefetch: true,
+                denormals: vectors.denormals,
                 propagates_nan_payloads: true,
             },
             dots: vectors.dots,
@@ -215,6 +230,48 @@ impl Machine {
             has_threads: true,
             allows_tf32: false,
             allows_winograd: true,
+        }
+    }
+
+    /// As V8 runs it on x86-64, where tiles of 2 × 4 vectors are the quickest, and those of 3 × 3 spill.
+    pub const fn for_webassembly() -> Self {
+        let core = Self::for_cpu(VectorUnit { denormals: Denormals::Unflushed, ..VectorUnit::SSE });
+        let cpu = CpuModel {
+            // The engine keeps two for itself.
+            vector_registers: 14,
+            // Tiles so low read the columns very often, and so should find them in L1.
+            packed_column_bytes: CORE.l1_bytes,
+            sums_to_hide_latency: 8,
+            broadcast_cycles: 0.3,
+            ..CORE
+        };
+        Self { processor: Processor::Cpu(cpu), has_threads: false, ..core }
+    }
+
+    /// One core with no caches, for which RAM and the size of the code count for more than speed.
+    pub const fn for_microcontroller() -> Self {
+        // A Cortex-M4 has no vectors either. Its FMA is slower than a product and a sum, and its f64 is software.
+        let vectors = VectorUnit { has_fma: false, ..VectorUnit::RISCV };
+        let core = Self::for_cpu(vectors);
+        Self {
+            // Blocks are sized for the caches, so these bound the workspace. A sum need not hide any latency.
+            processor: Processor::Cpu(CpuModel {
+                vector_registers: vectors.registers,
+                l1_bytes: 4 << 10,
+                l2_bytes: MICROCONTROLLER_BLOCK_BYTES,
+                packed_column_bytes: MICROCONTROLLER_BLOCK_BYTES / 2,
+                fmas_per_cycle: 0.125,
+                sums_to_hide_latency: 1,
+                ..CORE
+            }),
+            instructions: Instructions { has_prefetch: false, ..core.instructions },
+            skeletons: &Skeletons {
+                attention_blocks: AttentionBlocks::Tasks { bytes: MICROCONTROLLER_BLOCK_BYTES / 2 },
+                ..SKELETONS
+            },
+            has_threads: false,
+            allows_winograd: false,
+            ..core
         }
     }
 }

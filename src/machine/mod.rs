@@ -54,10 +54,21 @@ pub struct Instructions {
     pub has_table_lookup: bool,
     /// Whether the lanes of a vector work in parallel, so that it pays to spread one reduction over them.
     pub has_parallel_lanes: bool,
-    /// Kernels always flush f32 denormals to zero.
-    pub flushes_f64_denormals: bool,
+    pub has_prefetch: bool,
+    pub denormals: Denormals,
     /// Whether a NaN result is an operand's, or else has no bits set below the top one of its mantissa.
     pub propagates_nan_payloads: bool,
+}
+
+/// What arithmetic does with denormal numbers while a kernel runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denormals {
+    /// They count as zero.
+    Flushed,
+    /// Those of f64 are kept, and that type's functions come from a library which keeps them too.
+    KeptInF64,
+    /// Any may be kept. The functions that would go wrong take them for zero.
+    Unflushed,
 }
 
 /// An instruction that adds several products to each sum.

@@ -23,9 +23,9 @@ pub enum EmitKind {
     Obj,
     /// libNAME.a
     StaticLib,
-    /// libNAME.so
+    /// libNAME.so, or libNAME.dylib, NAME.dll or libNAME.wasm
     SharedLib,
-    /// CPU: NAME, a program that reads and writes .npy and .npz files
+    /// CPU: NAME, or NAME.exe or NAME.wasm: a program that reads and writes .npy and .npz files
     Exe,
     /// xla_aot_weights.h, which maps .safetensors files onto the arguments
     Loader,
@@ -97,15 +97,17 @@ pub struct CompileOptions {
     #[arg(long, value_name = "KIND", value_delimiter = ',')]
     pub emit: Vec<EmitKind>,
 
-    /// The C compiler that links --emit=shared-lib and --emit=exe [default: cc]
+    /// The C compiler that links --emit=shared-lib, --emit=exe and the program of a --runner [default: cc, or the platform's usual one]
     #[arg(long, value_name = "PROGRAM")]
     pub cc: Option<PathBuf>,
 
-    /// The object's target triple, x86-64 or AArch64 Linux [default: this machine's]
+    /// The object's platform, such as aarch64-linux-android, x86_64-windows-msvc or wasm32-wasi [default: this machine's]
     #[arg(long, visible_alias = "target_triple")]
     pub triple: Option<String>,
 
-    /// CPU: LLVM's name for the processor, such as x86-64-v3 or neoverse-n1 [default: native]
+    /// CPU: LLVM's name for the processor, such as x86-64-v3 or neoverse-n1 [default: native, or generic for another platform]
+    ///
+    /// With several, as in x86-64-v2,x86-64-v3,x86-64-v4, a call takes the best that its processor has.
     #[arg(long, visible_alias = "target_cpu")]
     pub cpu: Option<String>,
 
@@ -135,7 +137,7 @@ impl CompileOptions {
             }
         }
         let is_linked = self.emit.contains(&EmitKind::SharedLib) || self.emit.contains(&EmitKind::Exe);
-        anyhow::ensure!(is_linked || self.cc.is_none(), "--cc needs --emit=shared-lib or --emit=exe");
+        anyhow::ensure!(is_linked || self.cc.is_none(), "--cc needs --emit=shared-lib or --emit=exe, or a --runner");
         let has_object = target == Target::Cpu || self.has_cuda_object();
         anyhow::ensure!(has_object || self.triple.is_none(), "--triple needs --target=cpu or --emit=obj");
         let specific = [

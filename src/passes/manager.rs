@@ -2,7 +2,7 @@
 
 use super::pass::{NextPass, Pass};
 use super::pipeline::pipeline;
-use super::{Evaluator, remove_dead_code, support};
+use super::{Evaluator, StoredForms, remove_dead_code, support};
 use crate::error::Internal;
 use crate::hlo::{self, Detail, HloStage, InModule, Module, Op};
 use crate::machine::Machine;
@@ -50,9 +50,10 @@ pub fn optimize_all(
     machine: &Machine,
     flags: &Flags,
     evaluator: Option<Evaluator>,
+    shared: Option<&StoredForms>,
     watch: &(dyn Fn(usize, NextPass) + Sync),
 ) -> Result<()> {
-    let passes = pipeline(machine, flags, evaluator);
+    let passes = pipeline(machine, flags, evaluator, shared);
     let chosen = chosen_by_flags(&passes, flags)?;
     let count = modules.len();
     for (position, module) in modules.iter().enumerate() {
@@ -84,7 +85,7 @@ pub fn optimize(
     evaluator: Option<Evaluator>,
     watch: &(dyn Fn(NextPass) + Sync),
 ) -> Result<()> {
-    optimize_all(slice::from_mut(module), machine, flags, evaluator, &|_, next| watch(next))
+    optimize_all(slice::from_mut(module), machine, flags, evaluator, None, &|_, next| watch(next))
 }
 
 /// Runs the named passes in their order, each after the needed passes that it counts on.
@@ -96,7 +97,7 @@ pub fn run_passes(
     evaluator: Option<Evaluator>,
     watch: &dyn Fn(NextPass),
 ) -> Result<()> {
-    let passes = pipeline(machine, flags, evaluator);
+    let passes = pipeline(machine, flags, evaluator, None);
     let chosen = chosen_by_name(&passes, names)?;
     support::check_support(module, machine)?;
     remove_dead_code(module);
@@ -110,7 +111,7 @@ pub fn run_passes(
 
 /// The passes that can run, once each in the pipeline's order, with whether they are needed.
 pub fn list_passes(machine: &Machine, flags: &Flags, evaluator: Option<Evaluator>) -> Vec<(&'static str, bool)> {
-    let passes = pipeline(machine, flags, evaluator);
+    let passes = pipeline(machine, flags, evaluator, None);
     let mut listed = Vec::new();
     for pass in passes.iter().filter(|pass| pass.is_available) {
         let entry = (pass.name, is_needed(&passes, pass.name));

@@ -54,4 +54,5 @@ pub use fold_weights::Evaluator;
 pub use manager::optimize;
 pub use manager::{list_passes, optimize_all, run_passes};
 pub use pass::NextPass;
+pub use prepack::StoredForms;
 pub use remove_dead_code::remove_dead_code;

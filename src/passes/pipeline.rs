@@ -10,7 +10,12 @@ use crate::options::{Flags, Pipelining};
 
 /// Takes a verified module to one whose every kernel is a fusion.
 /// Work on large constants is folded only if there is an `evaluator` to do it.
-pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Evaluator<'a>>) -> Vec<Pass<'a>> {
+pub fn pipeline<'a>(
+    machine: &'a Machine,
+    flags: &'a Flags,
+    evaluator: Option<Evaluator<'a>>,
+    shared: Option<&'a StoredForms>,
+) -> Vec<Pass<'a>> {
     // A pass that `opt` names runs whatever its flag says.
     let pipelining = |name, kind, mode| {
         let pass = optional(name, move |module| pipeline_loops(module, kind, mode == Pipelining::Explicit));
@@ -90,7 +95,7 @@ pub fn pipeline<'a>(machine: &'a Machine, flags: &'a Flags, evaluator: Option<Ev
         needed("fuse", |module| fusion::fuse(module, machine, flags.xla_gpu_enable_dynamic_slice_fusion))
             .reaching(HloStage::Fused),
         optional("share-computations", share_computations::share_computations),
-        joint("prepack", |modules| prepack::prepack(modules, machine, flags)),
+        joint("prepack", move |modules| prepack::prepack(modules, machine, flags, shared)),
         optional("note-counters", note_counters::note_counters).only_if(machine.skeletons.library_gemm),
         needed("limit-work", |module| limit_work::limit_work(module, machine)),
     ]

@@ -90,13 +90,6 @@ pub struct Routine {
     pub work: Vec<KernelWork>,
 }
 
-impl Program {
-    /// The outermost steps of all routines.
-    pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
-        self.routines.iter().flat_map(|routine| &routine.steps)
-    }
-}
-
 /// Plans fused modules, each with its `lowered` fusions. With `sites`, it puts a profile's mark before each
 /// instruction, and lists the marks there.
 pub fn plan(

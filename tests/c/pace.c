@@ -1,5 +1,6 @@
 // Gives the support code's pacing a clock of its own, and steps whose times are known.
 
+#define HAS_THREADS 1
 #include "../../src/emit/cpu/support/pace.c"
 #include "check.h"
 
@@ -8,11 +9,7 @@ enum { THREADS = 4, MICROSECOND = 1000 };
 static int64_t now, takes[2];
 static int runs_alone, status;
 
-int clock_gettime(int clock, struct timespec *time) {
-  (void)clock;
-  *time = (struct timespec){now / 1000000000, now % 1000000000};
-  return 0;
-}
+int64_t xla_aot_nanoseconds(void) { return now; }
 
 static int steps(struct call *call) {
   runs_alone += call->options.threads == 1;

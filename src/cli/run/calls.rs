@@ -15,7 +15,7 @@ pub struct Calls {
 
 impl Calls {
     /// Gives the results of the last call. Each before it hands its aliased results to the next.
-    fn feed_back<T>(
+    pub fn feed_back<T>(
         &self,
         signature: &Signature,
         mut arguments: Vec<T>,
@@ -40,7 +40,7 @@ impl Calls {
     }
 
     /// Prints the status, if that is wanted, and passes it on.
-    fn report<T>(&self, status: Result<T>) -> Result<T> {
+    pub fn report<T>(&self, status: Result<T>) -> Result<T> {
         if self.options.fill_status {
             let text = status.as_ref().map_or_else(|error| format!("{error:#}"), |_| "ok".into());
             writeln!(io::stdout(), "status: {text}")?;

@@ -8,6 +8,7 @@ mod execute;
 mod expect;
 mod model;
 mod profile;
+mod runner;
 mod sizes;
 mod transfers;
 
@@ -28,6 +29,7 @@ const EXAMPLES: &str = "Examples:
   xla-aot run model.hlo --target cuda --emulate --input in.npz --expect out.npz
   xla-aot run train_step.aot --input state.npz --repeat 100 --output trained.npz
   xla-aot run gpt.aot --entry prefill --random-inputs --dim n=100 --bench
+  xla-aot run model.hlo --triple x86_64-windows-gnu --runner wine --input in.npz
   xla-aot run model.aot --random-inputs --bench";
 
 /// Run an artifact, or compile a module and run that
@@ -67,7 +69,7 @@ pub struct Run {
     /// CPU: repeat the call likewise, and print the time, GFLOP/s and GB/s of each kernel
     ///
     /// An artifact must have been compiled with --emit=profile.
-    #[arg(long, conflicts_with_all = ["bench", "interpret", "emulate"])]
+    #[arg(long, conflicts_with_all = ["bench", "interpret", "emulate", "runner"])]
     profile: bool,
 
     #[command(flatten)]
@@ -87,12 +89,13 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn run(self, environment: &Environment) -> Result<()> {
+    pub fn run(mut self, environment: &Environment) -> Result<()> {
         // Files are read and matched to the signature first, as compiling may take a while.
         let measure = if self.profile { Some(Measure::Kernels) } else { self.bench.then_some(Measure::Calls) };
         let read = || self.input.iter().map(|argument| arrays::read(argument)).collect::<Result<Vec<Input>>>();
         let (inputs, record_inputs) = files::set_aside(read);
         let inputs = inputs?;
+        let runner = self.model.take_runner()?;
         let mut model = self.model.open(&self.path, &inputs, measure, environment)?;
         let (signature, device_count) = model.signature(&inputs, self.model.given_sizes())?;
         let world = model.find_devices(device_count, &self.devices, environment)?;
@@ -109,7 +112,13 @@ impl Run {
         self.check_destinations(state)?;
         drop(inputs);
 
-        let Outcome { results, timing, may_use_tf32 } = model.run(&arguments, &calls, &mut host, measure)?;
+        let Outcome { results, timing, may_use_tf32 } = match runner {
+            Some(runner) => {
+                let (artifact, entry) = model.into_artifact()?;
+                runner.run((&artifact, entry), &signature, &arguments, &calls, measure)
+            }
+            None => model.run(&arguments, &calls, &mut host, measure),
+        }?;
         // Every process has the results, and the first speaks for all.
         if world.inspect(|world| world.leave()).is_some_and(|world| world.rank > 0) {
             return Ok(());

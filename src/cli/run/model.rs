@@ -2,6 +2,7 @@
 
 use super::calls::Calls;
 use super::devices::DeviceArguments;
+use super::runner::Runner;
 use super::{bench, profile, sizes};
 use crate::array::Array;
 use crate::artifact::{Artifact, Compute, CpuManifest, Dimension, Input, Signature, Site, TargetManifest};
@@ -37,6 +38,13 @@ pub struct ModelOptions {
     /// CPU: a shared library that defines the module's own custom calls
     #[arg(long, value_name = "FILE")]
     custom_call_library: Vec<PathBuf>,
+
+    /// CPU: run the model's executable under this command, such as wine or 'qemu-arm -L /usr/arm-linux-gnueabihf'
+    ///
+    /// The executable and its arguments are appended, unless {program} and {arguments} say where they go. It is linked with --cc, unless the artifact has one from --emit=exe.
+    #[arg(long, value_name = "COMMAND")]
+    #[arg(conflicts_with_all = ["interpret", "emulate", "custom_call_library", "infeed", "outfeed", "recv", "send"])]
+    runner: Option<String>,
 
     #[command(flatten)]
     compile: CompileArguments,
@@ -76,6 +84,14 @@ pub enum Model {
 }
 
 impl ModelOptions {
+    /// `--cc` goes with it, and so is no option of the compilation.
+    pub fn take_runner(&mut self) -> Result<Option<Runner>> {
+        self.runner
+            .take()
+            .map(|command| Runner::new(&command, self.compile.options.cc.take(), self.threads))
+            .transpose()
+    }
+
     pub fn open(
         &self,
         path: &Path,
@@ -259,6 +275,17 @@ impl Model {
         };
         load.collectives = arguments.resolve(count, target, environment)?;
         Ok(load.collectives.world.clone())
+    }
+
+    /// With the position of the entry to run.
+    pub fn into_artifact(self) -> Result<(Artifact, usize)> {
+        match self {
+            Self::Compiled(artifact, entry, _) => Ok((*artifact, entry)),
+            #[cfg(feature = "compiler")]
+            Self::ToCompile(file, options, _) => Ok((file.compile(&options)?, 0)),
+            #[cfg(feature = "compiler")]
+            Self::Interpreted(_) => unreachable!("an interpreted module has no artifact"),
+        }
     }
 
     /// To `measure`, more calls follow, each with the arguments and the host as the first found them, and there is a report.

@@ -1,5 +1,6 @@
 //! One case, and the command line that it stands for.
 
+use crate::artifact::{Family, Triple};
 use crate::driver::Stage;
 use crate::options::{Target, spelling};
 use std::fmt;
@@ -16,6 +17,9 @@ pub enum Pin {
         inputs: Vec<String>,
         /// The options of `run` that set them.
         tolerances: Vec<String>,
+        /// As the options of `run`.
+        runner: Option<String>,
+        cc: Option<String>,
     },
 }
 
@@ -62,6 +66,24 @@ impl Case {
         named.chain([self.module.as_path()]).map(|path| self.folder().join(path))
     }
 
+    /// Gives a case that runs CPU code the runner of the command line, unless it has its own or is for another platform.
+    /// A case that names no platform and no processor is then for the runner's.
+    pub fn run_under(&mut self, command: &str, triple: Option<&str>, compiler: Option<&str>) {
+        let Pin::Results { runner: runner @ None, cc, .. } = &mut self.pin else { return };
+        let is_open = self.triple.is_none() && self.cpu.is_none();
+        let platform = |triple: Option<&str>| triple.map_or_else(Triple::host, Triple::parse);
+        let suits = is_open || triple.is_none() || platform(triple) == platform(self.triple.as_deref());
+        if self.target != Target::Cpu || self.flags.iter().any(|flag| flag == "--interpret") {
+            return;
+        }
+        if suits {
+            (*runner, *cc) = (Some(command.into()), cc.take().or(compiler.map(String::from)));
+            self.triple = self.triple.take().or(triple.map(String::from));
+        } else {
+            log::warn!("the case {} is for another platform, so it does not get the runner", self.name);
+        }
+    }
+
     /// The module and the options of its compilation, which leave nothing to the machine that the case runs on.
     pub fn arguments(&self) -> Vec<String> {
         if self.flags.iter().any(|flag| flag == "--interpret") {
@@ -72,13 +94,12 @@ impl Case {
         if self.target == Target::Cpu {
             let is_run = matches!(self.pin, Pin::Results { .. });
             triple = triple.or((!is_run).then_some("x86_64-linux-gnu"));
-            let is_arm =
-                ["aarch64", "arm64"].iter().any(|arm| triple.unwrap_or(std::env::consts::ARCH).starts_with(arm));
+            let platform = triple.map_or_else(Triple::host, Triple::parse);
             // Code that is run must suit every processor. Code that is only read is best that of a usual one.
-            cpu = cpu.or(Some(match (is_arm, is_run) {
-                (true, _) => "generic",
-                (false, true) => "x86-64",
-                (false, false) => "x86-64-v3",
+            cpu = cpu.or(Some(match (platform.map(|platform| platform.family), is_run) {
+                (Ok(Family::X86_64), true) => "x86-64",
+                (Ok(Family::X86_64), false) => "x86-64-v3",
+                _ => "generic",
             }));
         }
         arguments.extend(triple.map(|triple| format!("--triple={triple}")));

@@ -61,7 +61,14 @@ impl Ended {
 impl Runner {
     pub fn check(&self, case: &Case) -> Verdict {
         let verdict = match &case.pin {
-            Pin::Results { inputs, tolerances } => self.check_results(case, inputs, tolerances),
+            Pin::Results { inputs, tolerances, runner, cc } => {
+                let mut run = Vec::from_iter(inputs.iter().map(|input| format!("--input={input}")));
+                if let Some(runner) = runner {
+                    run.push(format!("--runner={runner}"));
+                    run.extend(cc.iter().map(|cc| format!("--cc={cc}")));
+                }
+                self.check_results(case, run, tolerances)
+            }
             Pin::Stage(stage) => self.check_stage(case, stage),
             Pin::Error => self.check_error(case),
         };
@@ -96,8 +103,7 @@ impl Runner {
     }
 
     /// Results within their tolerances leave the golden file as it is, so that blessing cannot make it drift.
-    fn check_results(&self, case: &Case, inputs: &[String], tolerances: &[String]) -> Result<Verdict> {
-        let mut run: Vec<String> = inputs.iter().map(|input| format!("--input={input}")).collect();
+    fn check_results(&self, case: &Case, mut run: Vec<String>, tolerances: &[String]) -> Result<Verdict> {
         if self.emulate && case.target == Target::Cuda && !case.flags.iter().any(|flag| flag == "--emulate") {
             run.push("--emulate".into());
         }

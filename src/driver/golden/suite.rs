@@ -39,6 +39,8 @@ struct Entry {
     target: Option<String>,
     triple: Option<String>,
     cpu: Option<String>,
+    runner: Option<String>,
+    cc: Option<String>,
     #[serde(default)]
     flags: Vec<String>,
     inputs: Option<Vec<String>>,
@@ -121,6 +123,8 @@ fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Ve
     })?;
     let inherited = |default: Option<String>| default.filter(|_| target == Target::Cpu);
     let (triple, cpu) = (entry.triple.or(inherited(defaults.triple)), entry.cpu.or(inherited(defaults.cpu)));
+    let has_runner = entry.runner.is_some() || entry.cc.is_some();
+    let (runner, cc) = (entry.runner.or(inherited(defaults.runner)), entry.cc.or(inherited(defaults.cc)));
     let flags = [defaults.flags, entry.flags].concat();
     let inputs = entry.inputs.or(defaults.inputs).unwrap_or_default();
     let general = [("rtol", entry.rtol.or(defaults.rtol)), ("atol", entry.atol.or(defaults.atol))];
@@ -141,6 +145,7 @@ fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Ve
     if pin == "results" {
         ensure!(golden.ends_with(".npz") || golden.ends_with(".npy"), "results are kept in a .npz or a .npy");
     } else {
+        ensure!(!has_runner, "runner and cc need pin = \"results\"");
         ensure!(!has_numeric_keys, "inputs and tolerances need pin = \"results\"");
         ensure!(cpu.as_deref() != Some("native"), "with cpu = \"native\", its text would differ between machines");
     }
@@ -160,7 +165,12 @@ fn expand(suite: &Path, name: &str, entry: Entry, defaults: &Entry) -> Result<Ve
             pin: match stage {
                 Some(stage) => Pin::Stage(stage),
                 None if pin == "error" => Pin::Error,
-                None => Pin::Results { inputs: filled(&inputs), tolerances: tolerances.clone() },
+                None => Pin::Results {
+                    inputs: filled(&inputs),
+                    tolerances: tolerances.clone(),
+                    runner: runner.clone(),
+                    cc: cc.clone(),
+                },
             },
             target,
             triple: triple.clone(),

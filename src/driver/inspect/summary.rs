@@ -1,6 +1,7 @@
 //! What an artifact takes, gives, needs and does.
 
 use super::Inspection;
+use super::footprint::Footprint;
 use super::memory::label;
 use super::table::{Table, amount, bytes};
 use crate::array::ArrayShape;
@@ -93,6 +94,10 @@ impl Inspection {
             let names = Vec::from_iter(cuda.builds.iter().map(name));
             facts.insert(1, ("Builds", format!("{}; kernels are those for {}", names.join(" and "), names[0])));
         }
+        if let Some(Footprint { flash_bytes, ram_bytes }) = Footprint::of(&self.artifact) {
+            facts.push(("Flash", format!("{}, for the code and the constants", bytes(flash_bytes))));
+            facts.push(("RAM", format!("{} with the scratch, but for the arrays and the stack", bytes(ram_bytes))));
+        }
         if let Some(devices) = &entry.devices {
             facts.insert(1, ("Devices", format!("{}; scratch and kernels are those of each", devices.count())));
         }
@@ -128,6 +133,9 @@ impl Inspection {
             ("files", Value::Object(files.collect())),
         ];
         shared.into_iter().for_each(|(key, value)| fields[key] = value);
+        if let Some(Footprint { flash_bytes, ram_bytes }) = Footprint::of(&self.artifact) {
+            (fields["flash_bytes"], fields["ram_bytes"]) = (flash_bytes.into(), ram_bytes.into());
+        }
         fields
     }
 

@@ -53,7 +53,11 @@ fn last_kernel(program: &Program) -> &Kernel {
 /// That of a program whose host has no loop left.
 #[track_caller]
 fn loop_kernel(program: &Program) -> &Kernel {
-    assert!(program.steps().all(|step| step.nested().is_empty()), "{}", outline(&program.routines[0].steps));
+    assert!(
+        program.routines[0].steps.iter().all(|step| step.nested().is_empty()),
+        "{}",
+        outline(&program.routines[0].steps)
+    );
     &program.kernels.iter().find(|(name, _)| name.starts_with("loop_")).expect("a loop's kernel").1
 }
 
@@ -114,7 +118,7 @@ fn a_large_loop_whose_blocks_need_each_other_keeps_its_launches() {
         heads = s32[9000] broadcast(scalar), dimensions={}  next = add(x, heads)";
     for body in [&mixing(size), neighbours, first] {
         let program = planned("", &(looped("a", size, body, &trips(9)) + &entry(size, &run_loop("a"))));
-        assert!(program.steps().any(|step| matches!(step, Step::Repeat { count: 9, .. })), "{body}");
+        assert!(program.routines[0].steps.iter().any(|step| matches!(step, Step::Repeat { count: 9, .. })), "{body}");
     }
 }
 
@@ -230,7 +234,7 @@ fn small_kernels_pass_large_ones_to_meet() {
         );
     }
     let program = planned("", &(text + "ROOT r = copy(x4) }"));
-    let names = program.steps().filter_map(|step| match step {
+    let names = program.routines[0].steps.iter().filter_map(|step| match step {
         Step::Launch { kernel, .. } => Some(&program.kernels[*kernel].0),
         _ => None,
     });

@@ -8,7 +8,7 @@ mod results;
 mod tests;
 
 use super::stage::machine;
-use super::{EntryModules, Event, Watch};
+use super::{EntryModules, Event, Watch, optimize_sharing};
 use crate::emit::cpu::CpuTarget;
 use crate::emit::{cuda, parallel};
 use crate::error::MachineLacks;
@@ -16,6 +16,7 @@ use crate::hlo::{FusionSpec, Module};
 use crate::lower::Schedule;
 use crate::machine::Machine;
 use crate::options::{CompileOptions, Target};
+use crate::passes::StoredForms;
 use crate::runtime::LoadOptions;
 use anyhow::{Context, Result, ensure};
 use bench::{Bench, Verdict, winner};
@@ -75,7 +76,7 @@ pub fn list_candidates(entries: Vec<EntryModules>, options: &CompileOptions, wat
     let (builds, mut lines) = (builds(options)?, Vec::new());
     for (build, entries) in builds.iter().zip(iter::repeat_n(entries, builds.len())) {
         let tuner = Tuner::new(build, machine(build)?)?;
-        let problems = tuner.problems_of_entries(entries, watch)?;
+        let problems = tuner.problems_of_entries(entries, options, watch)?;
         for problem in tuner.untuned(&problems) {
             for candidate in problem.candidates(tuner.machine, &options.flags) {
                 lines.push(serde_json::to_string(&tuner.entry(problem, candidate.schedule, "none")?)?);
@@ -88,13 +89,28 @@ pub fn list_candidates(entries: Vec<EntryModules>, options: &CompileOptions, wat
 /// The options of each lowering that a compilation would make.
 fn builds(options: &CompileOptions) -> Result<Vec<CompileOptions>> {
     match options.checked_target()? {
-        Target::Cpu => Ok(vec![options.clone()]),
+        Target::Cpu => CpuTarget::options_of_levels(options),
         Target::Cuda => cuda::options_of_builds(options),
     }
 }
 
+/// The levels that this machine can run, each with a bench.
+fn open_cpu_benches(options: &CompileOptions, load: &LoadOptions) -> Result<Vec<(CompileOptions, Bench)>> {
+    let (levels, mut benches) = (builds(options)?, Vec::new());
+    for (position, level) in levels.iter().enumerate() {
+        let is_last_hope = benches.is_empty() && position + 1 == levels.len();
+        match Bench::open(level, machine(level)?, load.clone()) {
+            Err(error) if error.is::<MachineLacks>() && !is_last_hope => {
+                log::warn!("this machine cannot run {}; tune it on another", CpuTarget::of(level)?.cpu)
+            }
+            bench => benches.push((level.clone(), bench?)),
+        }
+    }
+    Ok(benches)
+}
+
 /// The build that `run` would take on this machine, and a bench for it.
-fn open_bench(options: &CompileOptions, load: LoadOptions) -> Result<(CompileOptions, Bench)> {
+fn open_gpu_bench(options: &CompileOptions, load: LoadOptions) -> Result<(CompileOptions, Bench)> {
     let mut builds = builds(options)?;
     if builds.len() > 1 {
         for architecture in cuda::architectures(options)?[1..].iter().rev().map(ToString::to_string) {
@@ -112,19 +128,26 @@ fn open_bench(options: &CompileOptions, load: LoadOptions) -> Result<(CompileOpt
 
 /// Times the contractions of several modules, each kind once, unless the loaded results have it.
 pub struct Session {
-    tuner: Tuner,
-    bench: Bench,
+    options: CompileOptions,
+    builds: Vec<(Tuner, Bench)>,
 }
 
 impl Session {
     pub fn start(options: &CompileOptions, load: LoadOptions) -> Result<Self> {
         let level = options.flags.xla_gpu_autotune_level.level;
         ensure!(level > 0, "--xla_gpu_autotune_level={level} times nothing; give 1 to 5, or leave it out");
-        let (build, bench) = open_bench(options, load).context("cannot time anything here")?;
-        if builds(options)?.len() > 1 {
-            log::warn!("tuning only for {}, which this GPU runs; tune on the other GPUs too", build.arch.join(","));
+        let target = options.checked_target()?;
+        let benches = match target {
+            Target::Cpu => open_cpu_benches(options, &load),
+            Target::Cuda => open_gpu_bench(options, load).map(|bench| vec![bench]),
+        };
+        let benches = benches.context("cannot time anything here")?;
+        if target == Target::Cuda && builds(options)?.len() > 1 {
+            let architectures = benches[0].0.arch.join(",");
+            log::warn!("tuning only for {architectures}, which this GPU runs; tune on the other GPUs too");
         }
-        Ok(Self { tuner: Tuner::new(&build, machine(&build)?)?, bench })
+        let builds = benches.into_iter().map(|(build, bench)| Ok((Tuner::new(&build, machine(&build)?)?, bench)));
+        Ok(Self { options: options.clone(), builds: builds.collect::<Result<_>>()? })
     }
 
     /// `report` hears of each contraction as it is done.
@@ -134,8 +157,11 @@ impl Session {
         watch: Watch,
         report: &mut dyn FnMut(&Outcome) -> Result<()>,
     ) -> Result<()> {
-        let problems = self.tuner.problems_of_entries(entries, watch)?;
-        self.tuner.time(&self.bench, &self.tuner.untuned(&problems), watch, report)
+        for (entries, (tuner, bench)) in iter::repeat_n(entries, self.builds.len()).zip(&mut self.builds) {
+            let problems = tuner.problems_of_entries(entries, &self.options, watch)?;
+            tuner.time(bench, &tuner.untuned(&problems), watch, report)?;
+        }
+        Ok(())
     }
 }
 
@@ -191,10 +217,21 @@ impl Tuner {
         self.options.flags.xla_gpu_dump_autotune_results_to.iter().try_for_each(|path| self.results.merge_into(path))
     }
 
-    /// Those of every routine, as a compilation of these entries would meet them.
-    fn problems_of_entries(&self, entries: Vec<EntryModules>, watch: Watch) -> Result<Vec<(FusionSpec, Problem)>> {
+    /// Those of every routine, as a compilation of these entries with the `whole` options would meet them in this build.
+    fn problems_of_entries(
+        &self,
+        entries: Vec<EntryModules>,
+        whole: &CompileOptions,
+        watch: Watch,
+    ) -> Result<Vec<(FusionSpec, Problem)>> {
         let mut modules = Vec::from_iter(entries.into_iter().flat_map(EntryModules::into_routines));
-        super::optimize(&mut modules, self.machine, &self.options, watch)?;
+        let levels = CpuTarget::options_of_levels(whole)?;
+        let shared = (levels.len() > 1).then(StoredForms::default);
+        // The better levels decide how the constants are packed.
+        for better in levels.iter().take_while(|level| level.cpu != self.options.cpu) {
+            optimize_sharing(&mut modules.clone(), machine(better)?, better, shared.as_ref(), &|_| {})?;
+        }
+        optimize_sharing(&mut modules, self.machine, &self.options, shared.as_ref(), watch)?;
         let problems = modules.iter().map(|module| self.problems(module)).collect::<Result<Vec<_>>>()?;
         Ok(problems.into_iter().flatten().collect())
     }

@@ -34,12 +34,13 @@ pub struct Batcher<'a> {
     cycles: Vec<f64>,
     /// A kernel this long is worth running on another thread.
     long_cycles: f64,
+    has_threads: bool,
 }
 
 impl<'a> Batcher<'a> {
     pub fn new(program: &'a Program, machine: &Machine) -> Self {
         let cycles = program.kernels.iter().map(|(_, kernel)| kernel.cycles(machine)).collect();
-        Self { program, cycles, long_cycles: 2.0 * machine.cpu().least_task_cycles }
+        Self { program, cycles, long_cycles: 2.0 * machine.cpu().least_task_cycles, has_threads: machine.has_threads }
     }
 
     fn is_divided(&self, step: &Step) -> bool {
@@ -51,6 +52,9 @@ impl<'a> Batcher<'a> {
     }
 
     pub fn batches<'s>(&self, mut steps: &'s [Step]) -> Vec<Batch<'s>> {
+        if !self.has_threads {
+            return steps.iter().map(Batch::Alone).collect();
+        }
         let mut batches = Vec::new();
         while !steps.is_empty() {
             let copies = self.independent(steps, MOST_COPIES, |step| matches!(step, Step::Copy { .. }));
@@ -83,7 +87,7 @@ impl<'a> Batcher<'a> {
     }
 
     fn is_shared(&self, steps: &[Step]) -> bool {
-        self.batches(steps).into_iter().any(|batch| self.uses_pool(batch))
+        self.has_threads && self.batches(steps).into_iter().any(|batch| self.uses_pool(batch))
     }
 
     /// The cycles of steps that do the same work in every run. A loop that uses the pool is left to be paced by itself.

@@ -1,15 +1,8 @@
 //! The instruction sets that an object may use beyond its architecture's baseline, and how it checks for them.
 
+use crate::artifact::Family;
 use Extension::*;
 use std::collections::BTreeSet;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    /// Its baseline is SSE2.
-    X86_64,
-    /// Its baseline is Armv8.0-A with NEON.
-    Aarch64,
-}
 
 /// Some of LLVM's features, which are used all together or not at all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,13 +21,18 @@ pub enum Extension {
     DotProduct,
     I8mm,
     Bf16,
+    /// Every object for ARMv7 has it, and checks for it.
+    Neon,
+    /// With FMA, and with division of integers.
+    Vfp4,
 }
 
 impl Extension {
     /// Itself and those that it builds on.
     fn with_bases(self) -> impl Iterator<Item = Self> {
         std::iter::successors(Some(self), |extension| match extension {
-            Sse4 | DotProduct | Bf16 => None,
+            Sse4 | DotProduct | Bf16 | Neon => None,
+            Vfp4 => Some(Neon),
             Avx => Some(Sse4),
             Avx2 => Some(Avx),
             AvxVnni | Avx512 => Some(Avx2),
@@ -110,20 +108,15 @@ const X86_64: &[Feature] = &[
 const AARCH64: &[Feature] =
     &[("dotprod", DotProduct, Word::Hwcap, 20), ("i8mm", I8mm, Word::Hwcap2, 13), ("bf16", Bf16, Word::Hwcap2, 14)];
 
-impl Family {
-    fn features(self) -> &'static [Feature] {
-        match self {
-            Self::X86_64 => X86_64,
-            Self::Aarch64 => AARCH64,
-        }
-    }
+const ARMV7: &[Feature] =
+    &[("neon", Neon, Word::Hwcap, 12), ("vfp4", Vfp4, Word::Hwcap, 16), ("hwdiv-arm", Vfp4, Word::Hwcap, 17)];
 
-    /// The features without which no code can be generated.
-    pub fn baseline(self) -> [&'static str; 2] {
-        match self {
-            Self::X86_64 => ["sse", "sse2"],
-            Self::Aarch64 => ["neon", "fp-armv8"],
-        }
+fn features_of(family: Family) -> &'static [Feature] {
+    match family {
+        Family::X86_64 => X86_64,
+        Family::Aarch64 => AARCH64,
+        Family::Armv7 => ARMV7,
+        Family::Thumbv7em | Family::Riscv64 | Family::Wasm32 => &[],
     }
 }
 
@@ -149,9 +142,14 @@ impl Extensions {
             Word::Hwcap2 => auxiliary(libc::AT_HWCAP2) >> bit & 1 == 1,
             _ => llvm_features.split(',').any(|feature| feature.strip_prefix('+') == Some(name)),
         };
-        let mut all = Self { family, members: family.features().iter().map(|feature| feature.1).collect() };
-        family.features().iter().filter(|feature| !is_here(feature)).for_each(|feature| all.remove(feature.1));
+        let mut all = Self { family, members: features_of(family).iter().map(|feature| feature.1).collect() };
+        features_of(family).iter().filter(|feature| !is_here(feature)).for_each(|feature| all.remove(feature.1));
         all
+    }
+
+    /// More is better, though two sets may each have what the other lacks.
+    pub fn count(&self) -> usize {
+        self.members.len()
     }
 
     pub fn has(&self, extension: Extension) -> bool {
@@ -165,7 +163,9 @@ impl Extensions {
 
     /// Adds or removes the whole extension that has LLVM's feature of that name, if one has it.
     pub fn change(&mut self, is_added: bool, name: &str) {
-        let Some(&(_, extension, ..)) = self.family.features().iter().find(|feature| feature.0 == name) else { return };
+        let Some(&(_, extension, ..)) = features_of(self.family).iter().find(|feature| feature.0 == name) else {
+            return;
+        };
         if is_added { self.members.extend(extension.with_bases()) } else { self.remove(extension) }
     }
 
@@ -179,7 +179,7 @@ impl Extensions {
     }
 
     fn features(&self) -> impl Iterator<Item = &'static Feature> {
-        self.family.features().iter().filter(|feature| self.has(feature.1))
+        features_of(self.family).iter().filter(|feature| self.has(feature.1))
     }
 
     pub fn llvm_features(&self) -> impl Iterator<Item = &'static str> {

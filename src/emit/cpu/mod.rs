@@ -1,4 +1,7 @@
 //! A program as one self-contained object and its header.
+//!
+//! The object has code for each *level*: a processor that `--cpu` lists. Its parts are compiled in parallel and merged,
+//! or else, where `merge.rs` does not know the format, linked as bitcode for LLVM to write.
 
 mod batches;
 mod extensions;
@@ -7,18 +10,19 @@ mod needs;
 mod processors;
 mod support;
 mod target;
+mod whole;
 
 pub use target::{CpuTarget, object_code};
 
 use super::function::{Convention, define_kernel};
 use super::listing::{Emitted, Listener, show};
-use super::llvm::{retarget, run_passes, verify};
+use super::llvm::{bitcode, retarget, run_passes, verify};
 use super::merge::Merger;
 use super::parallel;
 use super::tables::Tables;
-use crate::artifact::{CpuManifest, Entry, Header, HeaderTarget, SCRATCH_ALIGNMENT, Step, scratch_symbol};
+use crate::artifact::{CpuManifest, Entry, Header, HeaderTarget, SCRATCH_ALIGNMENT, Step, Triple, scratch_symbol};
 use crate::error::{Internal, into_internal};
-use crate::plan::Program;
+use crate::plan::{Program, Routine};
 use crate::runtime::loader::is_system_symbol;
 use anyhow::{Result, ensure};
 use host::inlined;
@@ -39,34 +43,54 @@ const PASSES: &str = "function(mem2reg,adce,simplifycfg)";
 /// Names with a dot cannot meet a user's.
 const CONSTANTS_SYMBOL: &str = "xla_aot.constants";
 
-fn kernel_symbol(program: &Program, number: usize) -> String {
-    format!("{}.{number}", program.kernels[number].0)
+/// The most bytes of constants, arrays and scratch with 32-bit addresses, and of constants in an object that LLVM writes.
+const MOST_32_BIT_BYTES: u64 = i32::MAX as u64;
+
+fn level_suffix(level: usize) -> String {
+    if level == 0 { String::new() } else { format!(".level{level}") }
+}
+
+fn kernel_symbol(program: &Program, number: usize, level: usize) -> String {
+    format!("{}.{number}{}", program.kernels[number].0, level_suffix(level))
+}
+
+/// The part of a program that is for one processor.
+struct Level<'a> {
+    number: usize,
+    target: &'a CpuTarget,
+    routines: &'a [Routine],
+    /// Those that are inlined.
+    loops: Vec<&'a Step>,
+    /// The kernels that are launched outside those.
+    launched: BTreeSet<usize>,
 }
 
 /// What is compiled as one LLVM module.
-enum Unit {
+enum Unit<'a> {
     Host,
-    Kernels(Vec<usize>),
+    Kernels(&'a Level<'a>, Vec<usize>),
     /// The inlined loop of that number.
-    Loop(usize),
+    Loop(&'a Level<'a>, usize),
 }
 
 /// The units depend on the program alone, and so then do the object's bytes.
-fn partition(program: &Program, launched: &BTreeSet<usize>, loop_count: usize) -> Vec<Unit> {
-    let runs = parallel::partition(program, VALUES_PER_UNIT)
-        .into_iter()
-        .map(|run| Vec::from_iter(launched.range(run).copied()));
-    let kernels = runs.filter(|numbers| !numbers.is_empty()).map(Unit::Kernels);
-    kernels.chain((0..loop_count).map(Unit::Loop)).chain([Unit::Host]).collect()
+fn partition<'a>(program: &Program, levels: &'a [Level]) -> Vec<Unit<'a>> {
+    let (runs, mut units) = (parallel::partition(program, VALUES_PER_UNIT), Vec::new());
+    for level in levels {
+        let kernels = runs.iter().map(|run| Vec::from_iter(level.launched.range(run.clone()).copied()));
+        units.extend(kernels.filter(|numbers| !numbers.is_empty()).map(|numbers| Unit::Kernels(level, numbers)));
+        units.extend((0..level.loops.len()).map(|number| Unit::Loop(level, number)));
+    }
+    units.into_iter().chain([Unit::Host]).collect()
 }
 
 struct Compilation<'a> {
     program: &'a Program,
     entries: &'a [Entry],
-    target: &'a CpuTarget,
+    triple: Triple,
+    levels: Vec<Level<'a>>,
     arena_bytes: u64,
     workspace_bytes: u64,
-    loops: Vec<&'a Step>,
     wants_assembly: bool,
     listener: Listener<'a>,
 }
@@ -78,6 +102,7 @@ struct Generators {
 }
 
 struct Code {
+    /// Bitcode, unless the units are to be merged.
     object: Vec<u8>,
     /// Empty unless it is wanted.
     assembly: String,
@@ -86,58 +111,64 @@ struct Code {
 impl Compilation<'_> {
     fn compile(&self, position: usize, unit: &Unit, generators: &Generators) -> Result<Code> {
         let (context, program) = (Context::create(), self.program);
-        let (module, passes) = match unit {
-            Unit::Host => {
-                let Self { entries, target, arena_bytes, workspace_bytes, .. } = *self;
-                (host::module(&context, program, entries, target, arena_bytes, workspace_bytes, &self.loops)?, None)
+        let (module, tuning) = match *unit {
+            Unit::Host => (host::module(&context, self)?, None),
+            Unit::Loop(level, number) => {
+                (inlined::module(&context, program, level, number)?, Some((level.target, inlined::PASSES)))
             }
-            Unit::Loop(number) => {
-                (inlined::module(&context, program, self.target, *number, self.loops[*number])?, Some(inlined::PASSES))
-            }
-            Unit::Kernels(numbers) => {
+            Unit::Kernels(level, ref numbers) => {
                 let module = context.create_module("kernels");
+                retarget(&module, &generators.tuned);
                 for &number in numbers {
-                    define_kernel(
-                        &module,
-                        &program.kernels[number].1,
-                        &kernel_symbol(program, number),
-                        Convention::Cpu,
-                    )?;
+                    let symbol = kernel_symbol(program, number, level.number);
+                    define_kernel(&module, &program.kernels[number].1, &symbol, Convention::Cpu)?;
                 }
-                (module, Some(PASSES))
+                (module, Some((level.target, PASSES)))
             }
         };
-        let generator = if passes.is_some() { &generators.tuned } else { &generators.baseline };
+        let generator = if tuning.is_some() { &generators.tuned } else { &generators.baseline };
         retarget(&module, generator);
-        let tuned = module.get_functions().filter(|function| passes.is_some() && function.count_basic_blocks() > 0);
-        tuned.for_each(|function| self.target.annotate(&module, function));
+        if let Some((target, _)) = tuning {
+            let defined = module.get_functions().filter(|function| function.count_basic_blocks() > 0);
+            defined.for_each(|function| target.annotate(&module, function));
+        }
         show(self.listener, &module, position, false);
-        passes.map_or_else(|| verify(&module), |passes| run_passes(&module, generator, passes))?;
+        tuning.map_or_else(|| verify(&module), |(_, passes)| run_passes(&module, generator, passes))?;
         show(self.listener, &module, position, true);
         let assembly = if self.wants_assembly { assembly(&module, generator, position)? } else { String::new() };
-        Ok(Code { object: object_code(&module, generator)?, assembly })
+        let object = if self.triple.is_merged() { object_code(&module, generator)? } else { bitcode(&module) };
+        Ok(Code { object, assembly })
     }
 
     /// The code of each unit, in their order.
     fn compile_all(&self, units: &[Unit]) -> Result<Vec<Code>> {
         let cost = |(_, unit): &(usize, &Unit)| match unit {
             Unit::Host => VALUES_PER_UNIT * self.program.routines.len(),
-            Unit::Kernels(numbers) => numbers.iter().map(|&number| self.program.kernels[number].1.value_count()).sum(),
-            Unit::Loop(number) => inlined::values(self.loops[*number], self.program, &self.target.machine).unwrap_or(0),
+            Unit::Kernels(_, numbers) => {
+                numbers.iter().map(|&number| self.program.kernels[number].1.value_count()).sum()
+            }
+            Unit::Loop(level, number) => {
+                inlined::values(level.loops[*number], self.program, &level.target.machine).unwrap_or(0)
+            }
         };
         let count = &parallel::counter(|done| (self.listener)(Emitted::Progress { done, total: units.len() }));
         parallel::map(&Vec::from_iter(units.iter().enumerate()), cost, || {
+            let target = self.levels[0].target;
             let generators =
-                Generators { baseline: self.target.baseline_code_generator()?, tuned: self.target.code_generator()? };
+                Generators { baseline: target.baseline_code_generator()?, tuned: target.code_generator()? };
             Ok(move |&(position, unit): &(usize, &Unit)| self.compile(position, unit, &generators).inspect(|_| count()))
         })
     }
 
     /// One object of the units' code, the support code that it needs, and the constants.
-    fn merge(&self, code: &[Code], needs: &Needs, exports: &Exports) -> Result<Vec<u8>> {
-        let mut merger = Merger::new(self.target.architecture());
-        code.iter().try_for_each(|unit| merger.add_object(&unit.object))?;
-        Support::of(self.target.architecture()).add_to(&mut merger, &needs.support)?;
+    fn join(&self, code: &[Code], needs: &Needs, exports: &Exports) -> Result<Vec<u8>> {
+        let support = Vec::from_iter(Support::of(self.triple).parts(&needs.support));
+        let mut parts = code.iter().map(|unit| &unit.object[..]).chain(support);
+        if !self.triple.is_merged() {
+            return whole::object(self.levels[0].target, parts, &self.program.constants, exports);
+        }
+        let mut merger = Merger::new(self.triple);
+        parts.try_for_each(|part| merger.add_object(part))?;
         exports.iter().for_each(|(exported, defined)| merger.rename(defined, exported));
         merger.add_constants(CONSTANTS_SYMBOL, &self.program.constants, SCRATCH_ALIGNMENT);
         for symbol in merger.undefined() {
@@ -147,6 +178,24 @@ impl Compilation<'_> {
             );
         }
         merger.finish(|symbol| exports.contains_key(symbol))
+    }
+
+    /// Refuses a model that the platform's addresses or objects cannot hold.
+    fn check_size(&self) -> Result<()> {
+        let (name, constants) = (self.triple.name, self.program.constants.len() as u64);
+        let arrays = self.entries.iter().map(|entry| entry.signature.bytes_in_place()).fold(0, u64::max);
+        let scratch = self.arena_bytes.saturating_add(self.workspace_bytes);
+        ensure!(
+            self.triple.pointer_bytes() > 4
+                || constants.saturating_add(arrays).saturating_add(scratch) <= MOST_32_BIT_BYTES,
+            "the model cannot fit in the 2 GiB that a program for {name} may use: its constants take {constants} bytes, \
+            its arguments and results {arrays}, and its scratch {scratch}"
+        );
+        ensure!(
+            self.triple.is_merged() || constants <= MOST_32_BIT_BYTES,
+            "an object for {name} holds under 2 GiB, but the constants take {constants} bytes; pass the weights as arguments"
+        );
+        Ok(())
     }
 }
 
@@ -160,9 +209,10 @@ fn exports(name: &str, entries: &[Entry]) -> Exports {
 }
 
 /// `NAME.o`, `NAME.h` and perhaps `NAME.s`, for a `name` that is a C identifier. `arena_bytes` serve all entries.
+/// The program has the entries' routines for each of the `targets` in turn, of which the best is first.
 pub fn emit_cpu(
     program: &Program,
-    target: &CpuTarget,
+    targets: &[CpuTarget],
     name: &str,
     entries: &[Entry],
     arena_bytes: u64,
@@ -171,11 +221,16 @@ pub fn emit_cpu(
 ) -> Result<(CpuManifest, BTreeMap<String, Vec<u8>>)> {
     // Never zero, which would be no size for a static array.
     let workspace_bytes = program.kernels.iter().map(|k| k.1.workspace_bytes).fold(SCRATCH_ALIGNMENT, u64::max);
-    let (loops, launched) = inlined::choose(program, &target.machine);
-    let units = partition(program, &launched, loops.len());
+    let (triple, routines) = (targets[0].triple, program.routines.chunks(program.routines.len() / targets.len()));
+    let levels = targets.iter().zip(routines).enumerate().map(|(number, (target, routines))| {
+        let (loops, launched) = inlined::choose(program, routines, &target.machine);
+        Level { number, target, routines, loops, launched }
+    });
+    let levels = levels.collect();
     let compilation =
-        Compilation { program, entries, target, arena_bytes, workspace_bytes, loops, wants_assembly, listener };
-    let (needs, exports) = (Needs::of(program, entries, &target.machine)?, exports(name, entries));
+        Compilation { program, entries, triple, levels, arena_bytes, workspace_bytes, wants_assembly, listener };
+    compilation.check_size()?;
+    let (needs, exports) = (Needs::of(program, entries, &compilation.levels)?, exports(name, entries));
     for symbol in &needs.custom_calls {
         ensure!(
             !exports.contains_key(symbol),
@@ -183,18 +238,19 @@ pub fn emit_cpu(
         );
     }
 
-    let code = compilation.compile_all(&units).map_err(into_internal)?;
-    let object = compilation.merge(&code, &needs, &exports).map_err(into_internal)?;
+    let code = compilation.compile_all(&partition(program, &compilation.levels)).map_err(into_internal)?;
+    let object = compilation.join(&code, &needs, &exports).map_err(into_internal)?;
     let assembly: String = code.into_iter().map(|unit| unit.assembly).collect();
 
     let manifest = CpuManifest {
-        triple: target.triple.clone(),
-        cpu: target.cpu.clone(),
+        triple: triple.name.into(),
+        cpu: Vec::from_iter(targets.iter().rev().map(|target| target.cpu.as_str())).join(","),
         scratch_bytes_per_thread: workspace_bytes,
         custom_calls: needs.custom_calls.iter().cloned().collect(),
         profile: None,
     };
-    let header = Header { name, entries, scratch_bytes: arena_bytes, target: HeaderTarget::Cpu(&manifest) }.to_string();
+    let header =
+        Header { name, entries, scratch_bytes: arena_bytes, target: HeaderTarget::Cpu(&manifest, triple) }.to_string();
     let mut files = BTreeMap::from([(format!("{name}.o"), object), (format!("{name}.h"), header.into_bytes())]);
     files.extend(wants_assembly.then(|| (format!("{name}.s"), assembly.into_bytes())));
     Ok((manifest, files))

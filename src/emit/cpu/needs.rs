@@ -1,9 +1,9 @@
 //! What a host program needs from outside itself.
 
+use super::Level;
 use super::batches::{Batch, Batcher};
 use super::support::Part;
-use crate::artifact::{Callee, Entry, Step};
-use crate::machine::Machine;
+use crate::artifact::{Callee, Entry, Step, System};
 use crate::plan::Program;
 use crate::runtime::loader::is_system_symbol;
 use anyhow::{Result, ensure};
@@ -16,16 +16,20 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn of(program: &Program, entries: &[Entry], machine: &Machine) -> Result<Self> {
+    pub fn of(program: &Program, entries: &[Entry], levels: &[Level]) -> Result<Self> {
         let mut needs = Self::default();
         if entries.iter().any(|entry| entry.ranges.is_some()) {
-            needs.support.extend([Part::Dispatch, Part::Launch, Part::Pool]);
+            needs.support.extend([Part::Dispatch, Part::Launch, Part::Pool, Part::Threads]);
         }
-        let batcher = Batcher::new(program, machine);
-        let mut pending = Vec::from_iter(program.routines.iter().flat_map(|routine| batcher.batches(&routine.steps)));
+        levels.iter().try_for_each(|level| needs.add(program, level)).map(|()| needs)
+    }
+
+    fn add(&mut self, program: &Program, level: &Level) -> Result<()> {
+        let batcher = Batcher::new(program, &level.target.machine);
+        let mut pending = Vec::from_iter(level.routines.iter().flat_map(|routine| batcher.batches(&routine.steps)));
         while let Some(batch) = pending.pop() {
             if batcher.uses_pool(batch) {
-                needs.support.extend([Part::Launch, Part::Pace, Part::Pool]);
+                self.support.extend([Part::Launch, Part::Pace, Part::Pool, Part::Threads]);
             }
             let Batch::Alone(step) = batch else { continue };
             let parts: &[Part] = match step {
@@ -35,13 +39,18 @@ impl Needs {
                     Callee::Callback(_) => &[Part::Callback],
                     Callee::Handler(handler) => {
                         check_symbol(&handler.symbol)?;
-                        needs.custom_calls.insert(handler.symbol.clone());
-                        &[Part::Ffi]
+                        ensure!(
+                            level.target.triple.system != System::Bare,
+                            "the custom call {} is a typed FFI handler, which needs a heap; bare metal has none",
+                            handler.symbol
+                        );
+                        self.custom_calls.insert(handler.symbol.clone());
+                        &[Part::Ffi, Part::Threads]
                     }
                 },
                 Step::CustomCall(call) => {
                     check_symbol(&call.symbol)?;
-                    needs.custom_calls.insert(call.symbol.clone());
+                    self.custom_calls.insert(call.symbol.clone());
                     if call.returns_status { &[Part::Status] } else { &[] }
                 }
                 Step::Launch { .. }
@@ -53,10 +62,10 @@ impl Needs {
                 | Step::While { .. }
                 | Step::Branch { .. } => &[],
             };
-            needs.support.extend(parts);
+            self.support.extend(parts);
             pending.extend(step.nested().into_iter().flat_map(|steps| batcher.batches(steps)));
         }
-        Ok(needs)
+        Ok(())
     }
 }
 

@@ -4,7 +4,8 @@
 //! all. Each processor has them in LLVM 22's own tables.
 
 use super::extensions::Extension::{self, *};
-use super::extensions::{Extensions, Family};
+use super::extensions::Extensions;
+use crate::artifact::Family;
 use inkwell::targets::TargetMachine;
 
 const X86_64: &[(&[Extension], &str)] = &[
@@ -43,10 +44,31 @@ const AARCH64: &[(&[Extension], &str)] = &[
     ),
 ];
 
+const ARMV7: &[(&[Extension], &str)] = &[
+    (&[Neon], "generic cortex-a5 cortex-a8 cortex-a9"),
+    (&[Vfp4], "cortex-a7 cortex-a15 cortex-a17 cortex-a53 cortex-a72"),
+];
+
+/// What every processor of a family has: LLVM's name for one, and the features without which no code can be generated.
+pub fn baseline(family: Family) -> (&'static str, &'static [&'static str]) {
+    match family {
+        Family::X86_64 => ("x86-64", &["sse", "sse2"]),
+        Family::Aarch64 => ("generic", &["neon", "fp-armv8"]),
+        Family::Armv7 => ("generic", &["vfp3"]),
+        Family::Thumbv7em => ("cortex-m4", &[]),
+        Family::Riscv64 => ("generic-rv64", &["m", "a", "f", "d", "c"]),
+        Family::Wasm32 => ("generic", &["simd128"]),
+    }
+}
+
 pub fn named(family: Family) -> impl Iterator<Item = (&'static str, Extensions)> {
-    let table = match family {
+    let table: &[(&[Extension], &str)] = match family {
         Family::X86_64 => X86_64,
         Family::Aarch64 => AARCH64,
+        Family::Armv7 => ARMV7,
+        Family::Thumbv7em => &[(&[], "generic cortex-m4 cortex-m7")],
+        Family::Riscv64 => &[(&[], "generic sifive-u74")],
+        Family::Wasm32 => &[(&[], "generic")],
     };
     table.iter().flat_map(move |&(extensions, names)| {
         names.split_whitespace().map(move |name| (name, worth_using(name, Extensions::new(family, extensions))))

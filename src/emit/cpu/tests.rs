@@ -59,7 +59,8 @@ fn compile(program: &Program, target: &CpuTarget, len: u64) -> Artifact {
         results: vec![Output { name: None, shape: shape(len), alias: None }],
     };
     let (entries, scratch_bytes) = (vec![signature.into()], program.routines[0].scratch_bytes);
-    let (cpu, files) = emit_cpu(program, target, "model", &entries, scratch_bytes, false, &|_| {}).unwrap();
+    let (cpu, files) =
+        emit_cpu(program, std::slice::from_ref(target), "model", &entries, scratch_bytes, false, &|_| {}).unwrap();
     let manifest = Manifest {
         format_version: FORMAT_VERSION,
         name: "model".into(),
@@ -250,7 +251,7 @@ fn a_damaged_object_is_refused() {
 fn targets_are_resolved_or_refused() {
     let resolve = |triple, cpu| {
         let CpuTarget { triple, machine, .. } = CpuTarget::new(Some(triple), Some(cpu)).unwrap();
-        (triple, machine.vector_bytes, machine.cpu().vector_registers, machine.instructions.has_fma)
+        (triple.name.to_owned(), machine.vector_bytes, machine.cpu().vector_registers, machine.instructions.has_fma)
     };
     assert_eq!(resolve("x86_64-linux-gnu", "x86-64"), ("x86_64-unknown-linux-gnu".into(), 16, 16, false));
     assert_eq!(resolve("x86_64-pc-linux", "znver3"), ("x86_64-unknown-linux-gnu".into(), 32, 16, true));
@@ -258,7 +259,7 @@ fn targets_are_resolved_or_refused() {
     assert_eq!(resolve("aarch64-linux-gnu", "neoverse-n1"), ("aarch64-unknown-linux-gnu".into(), 16, 32, true));
 
     let refusal = |triple, cpu| CpuTarget::new(Some(triple), cpu).unwrap_err().to_string();
-    for triple in ["riscv64-linux-gnu", "x86_64-apple-darwin", "x86_64-linux-gnux32", "aarch64-linux-android", ""] {
+    for triple in ["arm-linux-gnueabi", "arm64-apple-ios", "x86_64-linux-gnux32", "thumbv7em-none-eabi", "x86_64", ""] {
         assert!(refusal(triple, None).contains("is not supported"));
     }
     assert!(refusal("x86_64-linux-gnu", Some("neoverse-n1")).contains("not a known x86_64 processor"));

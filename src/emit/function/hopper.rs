@@ -13,7 +13,7 @@ use inkwell::values::{BasicValueEnum, CallSiteValue, FunctionValue};
 
 /// The high word of every matrix descriptor: the 128-byte swizzle, and the stride to the next eight lines in units of 16
 /// bytes. It is joined to the low word only here, since ptxas 13.0 can lose it from a sum of 64 bits.
-const DESCRIPTOR_HIGH_WORD: u32 = 1 << 30 | SWIZZLE_ALIGNMENT as u32 / 16;
+const DESCRIPTOR_HIGH_WORD: u32 = (1 << 30) | (SWIZZLE_ALIGNMENT / 16);
 
 /// Makes a parameter a tensor map that is passed by value, and that TMA reads where it lies.
 pub(super) fn mark_tensor_map(function: FunctionValue, number: u32) {

@@ -132,6 +132,10 @@ impl<'c, 'a> Translator<'c, 'a> {
         }
     }
 
+    fn is_webassembly(&self) -> bool {
+        self.module.get_triple().as_str().to_bytes().starts_with(b"wasm")
+    }
+
     fn parameter(&self, number: usize) -> BasicValueEnum<'c> {
         if let Some(caller) = &self.caller {
             return caller.arguments[number].into();
@@ -229,7 +233,7 @@ impl<'c, 'a> Translator<'c, 'a> {
                 store.set_alignment(self.alignment(*buffer, *offset))?;
                 store.set_volatile(self.would_be_masked(*buffer, *value))?;
             }
-            Statement::Prefetch { buffer, offset } => self.prefetch(self.address(*buffer, *offset)?)?,
+            Statement::Prefetch { buffer, offset } => self.prefetch(*buffer, *offset)?,
             Statement::Loop(looped) => self.counted_loop(looped)?,
             Statement::If { condition, is_rare, then, otherwise, results } => {
                 self.branch(*condition, *is_rare, [then, otherwise], results)?

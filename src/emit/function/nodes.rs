@@ -1,7 +1,7 @@
 //! Translates each value of a kernel.
 
 use super::{Convention, Conversion, Translator};
-use crate::kernel::{Binary, Cast, Coordinate, Node, Predicate, Prim, Type, Unary, Value};
+use crate::kernel::{Binary, BufferId, Cast, Coordinate, Node, Predicate, Prim, Type, Unary, Value};
 use crate::machine::DotOpcode;
 use anyhow::{Context, Result};
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -312,7 +312,17 @@ impl<'c> Translator<'c, '_> {
         Ok(loaded)
     }
 
-    pub(super) fn prefetch(&self, address: PointerValue<'c>) -> Result<()> {
+    pub(super) fn prefetch(&self, buffer: BufferId, offset: Value) -> Result<()> {
+        if self.is_webassembly() {
+            // It has no such instruction, but an engine keeps a load that may trap, even if nothing uses the value.
+            let (number, word) = (buffer.0 as usize, self.context.i64_type());
+            let last = word.const_int(self.kernel.buffers[number].len as u64 - 1, false);
+            let within = self.intrinsic_value("llvm.umin", &[word.into()], &[self.get(offset), last.into()])?;
+            let address = self.advance_in(buffer, self.buffers[number], within.into_int_value())?;
+            let byte = self.builder.build_load(self.context.i8_type(), address, "")?;
+            return Ok(byte.as_instruction_value().expect("a load").set_volatile(true)?);
+        }
+        let address = self.address(buffer, offset)?;
         let [for_reading, into_level_two, of_data] = [0, 2, 1].map(|word| self.word(word).into());
         let arguments = [address.into(), for_reading, into_level_two, of_data];
         self.intrinsic("llvm.prefetch", &[address.get_type().into()], &arguments).map(drop)

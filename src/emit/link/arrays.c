@@ -1,4 +1,4 @@
-/* NumPy's files, and the buffers of a model. Both of the architectures are little-endian. */
+/* NumPy's files, and the buffers of a model. All of the architectures are little-endian. */
 
 #define _POSIX_C_SOURCE 200809L
 
@@ -9,6 +9,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+
+/* Windows has no quotas. */
+#ifndef EDQUOT
+#define EDQUOT ENOSPC
+#endif
 
 enum { LOCAL_HEADER = 0x04034b50, CENTRAL_HEADER = 0x02014b50, END_OF_DIRECTORY = 0x06054b50 };
 
@@ -93,7 +98,7 @@ static struct stored read_npy(struct reader *reader) {
   for (char *next = value_of(reader, header, "shape"); *next != ')'; next += strspn(next, ", ")) {
     check(reader, array.rank < MAX_RANK && *next >= '0' && *next <= '9');
     array.dims[array.rank] = strtoll(next, &next, 10);
-    check(reader, !__builtin_mul_overflow(bytes, (size_t)array.dims[array.rank++], &bytes));
+    check(reader, !__builtin_mul_overflow(bytes, array.dims[array.rank++], &bytes));
   }
   array.data = take(reader, bytes);
   return array;
@@ -125,7 +130,7 @@ static void read_npz(struct reader *reader, struct stored_list *list) {
     check(reader, crc32(0, start, reader->next - start) == crc);
     if (has_suffix(key, ".npy")) key[strlen(key) - 4] = 0;
     int length = 0;
-    if (sscanf(key, "arr_%zu%n", &array.position, &length) != 1 || key[length]) array.key = key;
+    if (sscanf(key, "arr_%" PRI_SIZE "%n", &array.position, &length) != 1 || key[length]) array.key = key;
     append(list, array);
   }
   check(reader, signature == CENTRAL_HEADER || signature == END_OF_DIRECTORY);
@@ -249,7 +254,7 @@ static size_t put_header(FILE *file, const struct npy *member, const char *resul
   size_t comment_length = strlen("name=") + strlen(result);
   if (!*result || comment_length > UINT16_MAX) comment_length = 0;
   uint64_t flags = comment_length ? IS_UTF8 : 0;
-  size_t name_length = sprintf(name, "arr_%zu.npy", number);
+  size_t name_length = sprintf(name, "arr_%" PRI_SIZE ".npy", number);
   size_t total = in_directory ? put(file, "42", (uint64_t[]){CENTRAL_HEADER, 20}) : put(file, "4", (uint64_t[]){LOCAL_HEADER});
   total += put(file, "2222244422", (uint64_t[]){20, flags, 0, 0, 33, member->crc, member->length, member->length, name_length, 0});
   if (in_directory) total += put(file, "22244", (uint64_t[]){comment_length, 0, 0, 0, offset});

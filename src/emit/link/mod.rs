@@ -1,8 +1,9 @@
 //! Libraries and executables, which the system's tools make from a model's object.
 
 mod table;
+mod toolchain;
 
-use crate::artifact::{Entry, LOADER, LOADER_FILE};
+use crate::artifact::{Entry, LOADER, LOADER_FILE, System, Triple, scratch_symbol};
 use crate::error::MachineLacks;
 use crate::files::TemporaryFolder;
 use crate::options::{CompileOptions, EmitKind, Target};
@@ -17,6 +18,11 @@ const RUNNER: [(&str, &str); 3] = [
     ("main.c", include_str!("main.c")),
     ("arrays.c", include_str!("arrays.c")),
 ];
+const BOARD: [(&str, &str); 2] = [("mps2.c", include_str!("mps2.c")), ("mps2.ld", include_str!("mps2.ld"))];
+const BOARD_FLAGS: [&str; 4] =
+    ["--specs=rdimon.specs", "-Wl,--section-start=.vectors=0,-z,noexecstack", "mps2.c", "mps2.ld"];
+
+type Files = BTreeMap<String, Vec<u8>>;
 
 /// A folder for the tools to work in. Only relative names reach them, so their output does not depend on where it is.
 struct BuildFolder(TemporaryFolder);
@@ -41,16 +47,82 @@ impl BuildFolder {
     }
 }
 
+/// Makes products of one model's object.
+pub struct Linker<'a> {
+    folder: BuildFolder,
+    name: &'a str,
+    triple: Triple,
+    cc: Option<&'a Path>,
+    libraries: &'a [&'a str],
+}
+
+impl<'a> Linker<'a> {
+    /// `files` hold `NAME.o` and `NAME.h`.
+    pub fn new(files: &Files, name: &'a str, triple: Triple, cc: Option<&'a Path>) -> Result<Self> {
+        let folder = BuildFolder(TemporaryFolder::new().context("cannot create a temporary folder")?);
+        // The hyphen keeps the header apart from the executable's own files.
+        for (file, copy) in [(format!("{name}.o"), format!("{name}.o")), (format!("{name}.h"), "model-header.h".into())]
+        {
+            folder.put(&copy, files.get(&file).with_context(|| format!("the artifact has no {file}"))?)?;
+        }
+        Ok(Self { folder, name, triple, cc, libraries: triple.libraries() })
+    }
+
+    fn with_cc(&self, product: &str, arguments: &[&str]) -> Result<Vec<u8>> {
+        let cc = self.cc.or(toolchain::usual_compiler(self.triple).map(Path::new));
+        let cc = cc.with_context(|| format!("name a C compiler that links for {} with --cc", self.triple.name))?;
+        let object = format!("{}.o", self.name);
+        let libraries = Vec::from_iter(self.libraries.iter().map(|library| format!("-l{library}")));
+        let libraries = Vec::from_iter(libraries.iter().map(String::as_str));
+        let arguments = [toolchain::target_flags(self.triple), arguments, &[&object], &libraries, &["-o", product]];
+        self.folder.make(product, cc, &arguments.concat(), "install that C compiler, or name one with --cc")
+    }
+
+    fn archive(&self) -> Result<(String, Vec<u8>)> {
+        let (file, object) = (format!("lib{}.a", self.name), format!("{}.o", self.name));
+        let archiver = Path::new(toolchain::archiver(self.triple));
+        // `D` leaves out dates and owners.
+        self.folder.make(&file, archiver, &["rcsD", &file, &object], "install it").map(|bytes| (file, bytes))
+    }
+
+    fn shared_library(&self, entries: &[Entry]) -> Result<(String, Vec<u8>)> {
+        let functions = entries.iter().map(|entry| entry.symbol(self.name)).chain([scratch_symbol(self.name)]);
+        let (file, flags) = toolchain::shared_library(self.triple, self.name, &Vec::from_iter(functions))?;
+        self.with_cc(&file, &Vec::from_iter(flags.iter().map(String::as_str))).map(|bytes| (file, bytes))
+    }
+
+    pub fn executable(&self, entries: &[Entry], custom_calls: &[String]) -> Result<Vec<u8>> {
+        ensure!(
+            custom_calls.is_empty(),
+            "the executable has no definition of the custom call {}; link {}.o into a program that has",
+            custom_calls.join(", "),
+            self.name
+        );
+        RUNNER.iter().chain(&BOARD).try_for_each(|(file, text)| self.folder.put(file, text.as_bytes()))?;
+        self.folder.put("model-table.h", table::source(self.name, entries)?.as_bytes())?;
+        let board = if self.triple.system == System::Bare { &BOARD_FLAGS[..] } else { &[] };
+        self.with_cc(
+            &self.triple.executable_file(self.name),
+            &[&["-std=gnu99", "-O1", "main.c", "arrays.c"], board].concat(),
+        )
+    }
+}
+
 /// Adds the loader, the libraries and the executable that `--emit` asks for to `files`, which hold `NAME.o` and `NAME.h`.
 pub fn link(
-    files: &mut BTreeMap<String, Vec<u8>>,
+    files: &mut Files,
     options: &CompileOptions,
     name: &str,
     entries: &[Entry],
-    triple: &str,
+    triple: Triple,
     custom_calls: &[String],
 ) -> Result<()> {
     if options.emit.contains(&EmitKind::Loader) {
+        ensure!(
+            matches!(triple.system, System::Linux | System::Android | System::MacOs),
+            "the loader needs POSIX's mmap, which {} lacks; build the weights in with --bind",
+            triple.name
+        );
         let header = files.insert(LOADER_FILE.into(), LOADER.into());
         ensure!(header.is_none(), "the model's header and the loader would both be {LOADER_FILE}; give another --name");
     }
@@ -59,41 +131,14 @@ pub fn link(
     if !(archive || shared || executable) {
         return Ok(());
     }
-    let is_native = triple == format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-    ensure!(
-        is_native || options.cc.is_some() || !(shared || executable),
-        "name a C compiler that links for {triple} with --cc"
-    );
-    let folder = BuildFolder(TemporaryFolder::new().context("cannot create a temporary folder")?);
-    let object = format!("{name}.o");
-    folder.put(&object, &files[&object])?;
-    let library = if options.target == Some(Target::Cuda) { "-ldl" } else { "-lm" };
-    let with_cc = |product: &str, arguments: &[&str]| {
-        let arguments = [arguments, &[&object, library, "-lpthread", "-o", product]].concat();
-        let cc = options.cc.as_deref().unwrap_or(Path::new("cc"));
-        folder.make(product, cc, &arguments, "install a C compiler, or name one with --cc")
-    };
-
-    if archive {
-        let file = format!("lib{name}.a");
-        // `D` leaves out dates and owners.
-        files.insert(file.clone(), folder.make(&file, Path::new("ar"), &["rcsD", &file, &object], "install binutils")?);
+    let mut linker = Linker::new(files, name, triple, options.cc.as_deref())?;
+    if options.target == Some(Target::Cuda) {
+        linker.libraries = &["dl", "pthread"];
     }
-    if shared {
-        let file = format!("lib{name}.so");
-        files.insert(file.clone(), with_cc(&file, &["-shared", &format!("-Wl,-soname,{file}")])?);
-    }
+    files.extend(archive.then(|| linker.archive()).transpose()?);
+    files.extend(shared.then(|| linker.shared_library(entries)).transpose()?);
     if executable {
-        ensure!(
-            custom_calls.is_empty(),
-            "--emit=exe has no definition of the custom call {}; link {object} into a program that has",
-            custom_calls.join(", ")
-        );
-        RUNNER.iter().try_for_each(|(file, text)| folder.put(file, text.as_bytes()))?;
-        // The hyphens keep these apart from any model's files.
-        folder.put("model-header.h", &files[&format!("{name}.h")])?;
-        folder.put("model-table.h", table::source(name, entries)?.as_bytes())?;
-        files.insert(name.to_owned(), with_cc(name, &["-std=gnu99", "-O1", "main.c", "arrays.c"])?);
+        files.insert(triple.executable_file(name), linker.executable(entries, custom_calls)?);
     }
     Ok(())
 }

@@ -3,6 +3,14 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+
+/* newlib is usually built without C99's %zu. */
+#ifdef __NEWLIB__
+#define PRI_SIZE "u"
+#else
+#define PRI_SIZE "zu"
+#endif
 
 /* NumPy's limit. */
 #define MAX_RANK 64

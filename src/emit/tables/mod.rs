@@ -9,13 +9,12 @@ mod record;
 
 pub use record::{Member, Record};
 
-use crate::artifact::{Slice, Space};
+use crate::artifact::{Slice, Space, Triple};
 use inkwell::context::ContextRef;
 use inkwell::module::{Linkage, Module};
 use inkwell::types::{FunctionType, PointerType};
 use inkwell::values::{BasicValue, BasicValueEnum, FunctionValue, IntValue, StructValue};
 use inkwell::{AddressSpace, GlobalVisibility};
-use object::Architecture;
 
 // Defines `Layout`, with a field for each constant of `layout.c`, and `Support`, which holds that of a triple.
 include!(concat!(env!("OUT_DIR"), "/tables.rs"));
@@ -29,8 +28,8 @@ pub struct Tables<'c, 'a> {
 }
 
 impl<'c, 'a> Tables<'c, 'a> {
-    pub fn new(module: &'a Module<'c>, architecture: Architecture) -> Self {
-        Self { context: module.get_context(), module, layout: &Support::of(architecture).layout }
+    pub fn new(module: &'a Module<'c>, triple: Triple) -> Self {
+        Self { context: module.get_context(), module, layout: &Support::of(triple).layout }
     }
 
     pub fn pointer_type(self) -> PointerType<'c> {

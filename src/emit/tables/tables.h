@@ -1,6 +1,6 @@
 // What the support code of both targets starts from.
 //
-// That code includes no header of the C library, so that clang compiles it for any triple without that system's
+// That code includes no header of the C library, so that clang compiles it for any platform without that system's
 // headers. The compiler learns from each layout.c where the members of the structs lie.
 
 #pragma once
@@ -9,8 +9,13 @@
 
 #define INTERNAL __attribute__((visibility("hidden")))
 #define OUTLINED __attribute__((noinline)) static
+#if HAS_THREADS
 #define LOAD(place, order) __atomic_load_n(&(place), __ATOMIC_##order)
 #define STORE(place, value, order) __atomic_store_n(&(place), value, __ATOMIC_##order)
+#else
+#define LOAD(place, order) (place)
+#define STORE(place, value, order) ((place) = (value))
+#endif
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 

@@ -28,7 +28,7 @@ mod top_k;
 mod transposing;
 mod vectors;
 
-pub use contraction::{Choice, fusion_cycles, has_tile_of_width, panel_width, suits_winograd};
+pub use contraction::{Choice, fusion_cycles, panel_width, suits_winograd, tile_widths};
 pub use tasks::Share;
 
 use super::product::Product;

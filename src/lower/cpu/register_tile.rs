@@ -31,7 +31,8 @@ impl TileShape {
     pub fn step_cycles(self, machine: &Machine) -> f64 {
         let cpu = machine.cpu();
         let multiplying = (self.rows * self.vectors).max(cpu.sums_to_hide_latency) as f64 / cpu.fmas_per_cycle;
-        multiplying + LOAD_CYCLES * (self.rows + LOADS_PER_COLUMN_VECTOR * self.vectors) as f64
+        let loading = LOAD_CYCLES * (self.rows + LOADS_PER_COLUMN_VECTOR * self.vectors) as f64;
+        multiplying + loading + cpu.broadcast_cycles * self.rows as f64
     }
 
     /// The sums, row by row, of so many `steps` of `lhs × rhs`. Each step starts with `prefetch`.

@@ -6,13 +6,21 @@ use super::{exponential, logarithm, power, remainder, trigonometry};
 use crate::array::{ElementType, Specials};
 use crate::hlo::{BinaryOp, UnaryOp};
 use crate::kernel::{Binary, Prim, Unary};
-use crate::machine::Processor;
+use crate::machine::{Denormals, Processor};
 
 type Routine = fn(Term<'_>) -> Term<'_>;
 
 /// Whether our routines serve for this type. They count on denormals being flushed.
 fn is_flushed(x: Term<'_>) -> bool {
-    x.prim() == Prim::F32 || x.machine().instructions.flushes_f64_denormals
+    x.prim() == Prim::F32 || x.machine().instructions.denormals != Denormals::KeptInF64
+}
+
+/// The argument of a routine that reads its exponent's bits, and so would misread a denormal.
+fn flushed(x: Term<'_>) -> Term<'_> {
+    if x.machine().instructions.denormals != Denormals::Unflushed {
+        return x;
+    }
+    x.unless(x.abs().lt(libm::ldexp(1.0, 1 - x.format().bias)), x * 0.0)
 }
 
 fn routine_or_library<'b>(x: Term<'b>, name: &str, routine: Routine) -> Term<'b> {
@@ -27,7 +35,7 @@ fn power_with_denormals<'b>(base: Term<'b>, exponent: Term<'b>) -> Term<'b> {
 }
 
 pub fn log(x: Term<'_>) -> Term<'_> {
-    routine_or_library(x, "log", logarithm::log)
+    routine_or_library(flushed(x), "log", logarithm::log)
 }
 
 pub fn unary(op: UnaryOp, ty: ElementType, operand: Term<'_>) -> Term<'_> {
@@ -51,14 +59,14 @@ pub fn unary(op: UnaryOp, ty: ElementType, operand: Term<'_>) -> Term<'_> {
         UnaryOp::RoundAwayFromZero => round_away_from_zero(x),
         UnaryOp::Sqrt => x.sqrt(),
         UnaryOp::Rsqrt => 1.0 / x.sqrt(),
-        UnaryOp::Cbrt => function("cbrt", power::cbrt),
+        UnaryOp::Cbrt => routine_or_library(flushed(x), "cbrt", power::cbrt),
         UnaryOp::Exp => function("exp", exponential::exp),
         UnaryOp::Exp2 => function("exp2", exponential::exp2),
         UnaryOp::Expm1 => function("expm1", exponential::expm1),
         UnaryOp::Logistic if is_flushed(x) => exponential::logistic(x),
         UnaryOp::Logistic => 1.0 / ((-x).library("exp", &[]) + 1.0),
         UnaryOp::Log => log(x),
-        UnaryOp::Log2 => function("log2", logarithm::log2),
+        UnaryOp::Log2 => routine_or_library(flushed(x), "log2", logarithm::log2),
         UnaryOp::Log1p => function("log1p", logarithm::log1p),
         UnaryOp::Erf => function("erf", exponential::erf),
         UnaryOp::Sin => function("sin", trigonometry::sin),
@@ -92,7 +100,7 @@ pub fn binary<'b>(op: BinaryOp, ty: ElementType, x: Term<'b>, y: Term<'b>) -> Te
         Multiply => x * y,
         Divide => x / y,
         Remainder => remainder::remainder(x, y),
-        Power if is_flushed(x) => power::power(x, y),
+        Power if is_flushed(x) => power::power(flushed(x), flushed(y)),
         Power => power_with_denormals(x, y),
         Atan2 if is_flushed(x) => trigonometry::atan2(x, y),
         Atan2 => x.library("atan2", &[y]),

@@ -7,6 +7,9 @@
 //! Any other fusion can read through the same view, as the gather of a tied embedding does. So a constant is stored in
 //! one form for all its uses in all the modules: `uses` finds them, `choice` picks the form, and `versions` adapts them.
 //!
+//! Code for several processors shares its constants too. The best chooses as if it were alone, and the others follow
+//! with tiles that divide its panels.
+//!
 //! A quantised operand's scales go in panels too. On every target, weights of 4 bits or fewer are packed into words.
 
 mod choice;
@@ -27,6 +30,8 @@ use choice::choose_forms;
 use hoisting::hoist_packing;
 use layout::Layout;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
+use uses::Constant;
 use versions::Versions;
 
 /// A fusion's operand, as panels.
@@ -39,21 +44,37 @@ struct Packed {
 /// The packed operands of one module's fusions, by caller and instruction.
 type PackedOperands = FxHashMap<(ComputationId, InstId), Vec<Packed>>;
 
-/// Runs on fused modules.
-pub fn prepack(modules: &mut [Module], machine: &Machine, flags: &Flags) {
-    let mut versions: Vec<Versions> = modules.iter().map(|_| Versions::new(*machine, flags)).collect();
-    let constants = uses::constants(modules, &mut versions);
-    let chosen = choose_forms(&constants, modules, &mut versions);
+/// The form in which the code for earlier processors reads each constant. `None` is row-major.
+#[derive(Default)]
+pub struct StoredForms(RefCell<FxHashMap<Array, Option<(Layout, Array)>>>);
+
+/// Runs on fused modules. `shared` is for an object with code for several processors.
+pub fn prepack(modules: &mut [Module], machine: &Machine, flags: &Flags, shared: Option<&StoredForms>) {
+    let earlier = shared.map(|shared| shared.0.borrow().clone()).unwrap_or_default();
+    let new_versions = |_: &Module| Versions::new(*machine, flags, !earlier.is_empty());
+    let mut versions: Vec<Versions> = modules.iter().map(new_versions).collect();
+    let is_settled = |constant: &Constant| earlier.contains_key(&constant.array) && !constant.is_needed_whole;
+    let (settled, mut constants): (Vec<_>, Vec<_>) =
+        uses::constants(modules, &mut versions).into_iter().partition(is_settled);
+    let mut chosen = choose_forms(&constants, modules, &mut versions);
+    chosen.extend(settled.iter().map(|it| vec![earlier[&it.array].clone().map(|(layout, _)| layout); it.uses.len()]));
+    constants.extend(settled);
 
     let mut packed: Vec<PackedOperands> = modules.iter().map(|_| FxHashMap::default()).collect();
     for (constant, forms) in constants.into_iter().zip(chosen) {
-        let mut stored: FxHashMap<Layout, Array> = FxHashMap::default();
+        let mut stored: FxHashMap<Layout, Array> =
+            earlier.get(&constant.array).into_iter().flatten().cloned().collect();
+        let first = forms.first().cloned().flatten();
         for (it, layout) in constant.uses.iter().zip(forms).filter_map(|(it, form)| Some((it, form?))) {
             let panels = stored.entry(layout.clone()).or_insert_with(|| layout.pack(&constant.array)).clone();
             let operands = packed[it.module].entry((it.caller, it.fusion)).or_default();
             // The operand that the tiles would have in panels gets the first claim on them.
             let position = if it.panels.is_some() { 0 } else { operands.len() };
             operands.insert(position, Packed { parameter: it.parameter, layout, panels });
+        }
+        if let Some(shared) = shared {
+            let form = first.map(|layout| (layout.clone(), stored[&layout].clone()));
+            shared.0.borrow_mut().entry(constant.array.clone()).or_insert(form);
         }
         if stored.is_empty() {
             continue;

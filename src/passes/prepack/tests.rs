@@ -92,7 +92,7 @@ fn equal_constants_of_several_modules_get_the_same_panels() {
     let mut modules = [1, 120].map(module);
     let [vector, matrix] = modules.clone().map(|module| stored(&optimized(module)));
     assert!(vector != matrix, "alone, each has a form of its own");
-    optimize_all(&mut modules, &CPU, &Flags::default(), None, &|_, _| {}).unwrap();
+    optimize_all(&mut modules, &CPU, &Flags::default(), None, None, &|_, _| {}).unwrap();
     assert!(modules.iter().all(|module| has_panels(module) && stored(module) == matrix));
 }
 

@@ -3,7 +3,7 @@
 use super::layout::Layout;
 use super::sources::{Source, sources};
 use crate::hlo::{ContractionFusion, Dot, FusionKind, FusionSpec, Module, Op, Operand, Panels, Tiles};
-use crate::lower::{Fusion, fusion_cycles, has_tile_of_width, panel_width};
+use crate::lower::{Fusion, fusion_cycles, panel_width, tile_widths};
 use crate::machine::Machine;
 use crate::options::Flags;
 use crate::passes::rewrite::rewrite_computation;
@@ -21,6 +21,8 @@ pub struct Version {
 pub struct Versions<'a> {
     machine: Machine,
     flags: &'a Flags,
+    /// Whether layouts may be those of a processor with wider vectors.
+    is_following: bool,
     best: FxHashMap<(FusionSpec, Vec<bool>), Option<Version>>,
     made: FxHashMap<(FusionSpec, usize, Layout), FusionSpec>,
     /// The parameter that each version was the first to take in panels.
@@ -29,9 +31,9 @@ pub struct Versions<'a> {
 }
 
 impl<'a> Versions<'a> {
-    pub fn new(machine: Machine, flags: &'a Flags) -> Self {
+    pub fn new(machine: Machine, flags: &'a Flags, is_following: bool) -> Self {
         let (best, made, packed, cycles) = Default::default();
-        Self { machine, flags, best, made, packed, cycles }
+        Self { machine, flags, is_following, best, made, packed, cycles }
     }
 
     /// The version of a contraction with the fewest cycles, which may still be slower than the fusion as it is.
@@ -112,14 +114,20 @@ impl<'a> Versions<'a> {
     /// The operand whose tiles can read `parameter` in place, if it lies in `layout`.
     fn panels(&self, module: &Module, spec: &FusionSpec, parameter: usize, layout: &Layout) -> Option<Panels> {
         let (fusion, width) = (Fusion::new(module, spec, self.machine, self.flags), layout.width);
-        if !self.may_take_panels(module, spec) || !has_tile_of_width(fusion, width) {
+        if !self.may_take_panels(module, spec) {
             return None;
         }
         let operand = Operand::BOTH.into_iter().rfind(|&operand| {
             let largest = self.sources(module, spec, operand).into_iter().next();
             largest.is_some_and(|source| source.parameter == parameter && source.in_panels(width) == *layout)
         })?;
-        Some(Panels { operand, width })
+        if !self.is_following {
+            return tile_widths(fusion).contains(&width).then_some(Panels { operand, width });
+        }
+        // A narrower tile reads its part of each of a panel's rows.
+        let own = panel_width(fusion, operand);
+        let dividing = tile_widths(fusion).into_iter().filter(|tile| width % tile == 0);
+        dividing.min_by_key(|tile| tile.abs_diff(own)).map(|width| Panels { operand, width })
     }
 
     /// The version that takes `operand` in the panels that suit it best, if it is made of a fixed parameter.

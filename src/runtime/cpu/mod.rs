@@ -10,7 +10,7 @@ use super::load_options::LoadOptions;
 use super::loader::{Image, system_symbol};
 use crate::artifact::{Artifact, CpuManifest, PROFILE_SYMBOL, scratch_symbol};
 use crate::error::MachineLacks;
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use custom_calls::Libraries;
 use hooks::{Host, Options};
 use std::ffi::c_int;
@@ -44,7 +44,11 @@ impl CpuBackend {
         options: &LoadOptions,
         communicator: Option<Arc<Communicator>>,
     ) -> Result<Self> {
-        let name = &artifact.manifest.name;
+        let (name, triple) = (&artifact.manifest.name, manifest.triple()?);
+        ensure!(
+            triple.runs_here(),
+            MachineLacks(format!("the code is for {}, which this machine cannot run without a --runner", triple.name))
+        );
         let libraries = Libraries::open(&options.custom_call_libraries)?;
         let resolve = |symbol: &str| {
             if symbol == PROFILE_SYMBOL && manifest.profile.is_some() {

@@ -1,6 +1,6 @@
 //! The steps that call something: a kernel, the support code or the user's function.
 
-use super::{Emitter, Host, WORD_BYTES};
+use super::{Emitter, Host};
 use crate::artifact::{Argument, Callee, CustomCall, HostCall, Slice, Step, Transfer};
 use crate::emit::cpu::kernel_symbol;
 use crate::emit::function::{Convention, kernel_type};
@@ -14,12 +14,12 @@ const INLINE_COPY_BYTES: u64 = 32;
 impl<'c> Host<'c, '_> {
     fn kernel(self, number: usize) -> FunctionValue<'c> {
         let ty = kernel_type(self.module, &self.program.kernels[number].1, Convention::Cpu);
-        self.tables.declare(&kernel_symbol(self.program, number), ty)
+        self.tables.declare(&kernel_symbol(self.program, number, self.level), ty)
     }
 
     /// The kernel as the `run` of a `struct job`, which takes its arguments in a table.
     fn task(self, number: usize) -> Result<PointerValue<'c>> {
-        let name = format!("{}.task", kernel_symbol(self.program, number));
+        let name = format!("{}.task", kernel_symbol(self.program, number, self.level));
         if let Some(function) = self.module.get_function(&name) {
             return Ok(function.as_global_value().as_pointer_value());
         }
@@ -38,7 +38,7 @@ impl<'c> Host<'c, '_> {
 
     /// The address of a kernel's `struct division`s, which end with one that no call has the threads for.
     fn divisions(self, number: usize) -> BasicValueEnum<'c> {
-        let name = format!("{}.divisions", kernel_symbol(self.program, number));
+        let name = format!("{}.divisions", kernel_symbol(self.program, number, self.level));
         if let Some(global) = self.module.get_global(&name) {
             return global.as_pointer_value().into();
         }
@@ -68,7 +68,7 @@ impl<'c> Emitter<'c, '_> {
         let table = self.local_words(items.len())?;
         for (item, index) in items.iter().zip(0..) {
             let pointer = pointer(item)?;
-            self.builder.build_store(self.advance(table, index * WORD_BYTES)?, pointer)?;
+            self.builder.build_store(self.advance(table, index * self.host.pointer_bytes)?, pointer)?;
         }
         Ok(table)
     }

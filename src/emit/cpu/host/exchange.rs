@@ -45,8 +45,9 @@ impl<'c> Host<'c, '_> {
         let (layout, route) = (self.layout, &exchange.route);
         let slices = exchange.sent.iter().chain(&exchange.received).chain(&exchange.operands);
         let locations = self.tables.array_of(slices.map(|slice| self.tables.location(slice)));
-        let part_bytes = Vec::from_iter(exchange.part_bytes.iter().map(|&bytes| self.tables.word(bytes)));
-        let part_bytes = self.tables.constant(self.context.i64_type().const_array(&part_bytes));
+        let size_t = if self.pointer_bytes == 4 { self.context.i32_type() } else { self.context.i64_type() };
+        let part_bytes = Vec::from_iter(exchange.part_bytes.iter().map(|&bytes| size_t.const_int(bytes, false)));
+        let part_bytes = self.tables.constant(size_t.const_array(&part_bytes));
         let tables = *self.routes.borrow_mut().entry(route.clone()).or_insert_with(|| self.route_tables(route));
         let mut record = self
             .tables

@@ -6,12 +6,12 @@
 use super::{Emitter, Host};
 use crate::artifact::{SCRATCH_ALIGNMENT, Slice, Space, Step};
 use crate::emit::cpu::support::Support;
-use crate::emit::cpu::{CpuTarget, kernel_symbol};
+use crate::emit::cpu::{Level, kernel_symbol, level_suffix};
 use crate::emit::function::{Convention, define_kernel};
 use crate::emit::tables::Tables;
 use crate::machine::Machine;
-use crate::plan::Program;
 use crate::plan::footprint::{disjoint_ranges, touched};
+use crate::plan::{Program, Routine};
 use anyhow::Result;
 use inkwell::GlobalVisibility;
 use inkwell::attributes::{Attribute, AttributeLoc};
@@ -31,14 +31,14 @@ const MOST_LOCALS: usize = 32;
 
 pub const PASSES: &str = "always-inline,function(sroa,early-cse,simplifycfg)";
 
-pub fn symbol(number: usize) -> String {
-    format!("xla_aot.loop.{number}")
+pub fn symbol(number: usize, level: usize) -> String {
+    format!("xla_aot.loop.{number}{}", level_suffix(level))
 }
 
 /// The loops to inline, of which none is within another, and the kernels that are still launched elsewhere.
-pub fn choose<'a>(program: &'a Program, machine: &Machine) -> (Vec<&'a Step>, BTreeSet<usize>) {
+pub fn choose<'a>(program: &Program, routines: &'a [Routine], machine: &Machine) -> (Vec<&'a Step>, BTreeSet<usize>) {
     let (mut loops, mut launched) = (Vec::new(), BTreeSet::new());
-    let mut pending: Vec<&Step> = program.steps().rev().collect();
+    let mut pending: Vec<&Step> = routines.iter().flat_map(|routine| &routine.steps).rev().collect();
     while let Some(step) = pending.pop() {
         match step {
             Step::Repeat { .. } | Step::While { .. }
@@ -76,17 +76,11 @@ fn ranges(looped: &Step, program: &Program) -> Vec<(Slice, bool)> {
 }
 
 /// Defines the loop of that number as an `int loop(struct call *)`, which returns 0.
-pub fn module<'c>(
-    context: &'c Context,
-    program: &Program,
-    target: &CpuTarget,
-    number: usize,
-    looped: &Step,
-) -> Result<Module<'c>> {
-    let module = context.create_module("loop");
+pub fn module<'c>(context: &'c Context, program: &Program, level: &Level, number: usize) -> Result<Module<'c>> {
+    let (module, looped, triple) = (context.create_module("loop"), level.loops[number], level.target.triple);
     for step in Step::all(std::slice::from_ref(looped)) {
         let &Step::Launch { kernel, .. } = step else { continue };
-        let symbol = kernel_symbol(program, kernel);
+        let symbol = kernel_symbol(program, kernel, level.number);
         if module.get_function(&symbol).is_none() {
             let function = define_kernel(&module, &program.kernels[kernel].1, &symbol, Convention::Cpu)?;
             let always = context.create_enum_attribute(Attribute::get_named_enum_kind_id("alwaysinline"), 0);
@@ -94,12 +88,14 @@ pub fn module<'c>(
             function.set_linkage(Linkage::Internal);
         }
     }
-    let layout = &Support::of(target.architecture()).layout;
+    let layout = &Support::of(triple).layout;
     let host = Host {
         context,
         module: &module,
-        tables: Tables::new(&module, target.architecture()),
+        tables: Tables::new(&module, triple),
         program,
+        level: level.number,
+        pointer_bytes: triple.pointer_bytes(),
         layout,
         routes: &RefCell::default(),
         inlined: &Default::default(),
@@ -107,7 +103,7 @@ pub fn module<'c>(
         has_ranges: false,
     };
     let function = host.define_steps(|emitter| emitter.inlined_loop(looped))?;
-    function.as_global_value().set_name(&symbol(number));
+    function.as_global_value().set_name(&symbol(number, level.number));
     // Processors predict a few comparisons better than one jump through a table.
     function.add_attribute(AttributeLoc::Function, context.create_string_attribute("no-jump-tables", "true"));
     function.set_linkage(Linkage::External);

@@ -9,7 +9,7 @@ pub mod inlined;
 
 use super::batches::{Batch, Batcher};
 use super::support::{Layout, Support};
-use super::{CONSTANTS_SYMBOL, CpuTarget};
+use super::{CONSTANTS_SYMBOL, Compilation};
 use crate::artifact::{Argument, Entry, Route, Slice, Space, Step};
 use crate::emit::tables::{Member, Tables};
 use crate::plan::Program;
@@ -28,8 +28,6 @@ use std::cell::RefCell;
 
 /// A function handles about this many addresses. Each may get a stack slot of its own, so this bounds a frame.
 const FUNCTION_WEIGHT: usize = 128;
-
-const WORD_BYTES: u64 = 8;
 
 /// About how many addresses a step handles, without the steps within it.
 fn own_weight(step: &Step) -> usize {
@@ -63,36 +61,46 @@ fn batch_weight(batch: Batch) -> usize {
 }
 
 /// Defines `xla_aot_model`, the routines, and the function of each entry.
-pub fn module<'c>(
-    context: &'c Context,
-    program: &Program,
-    entries: &[Entry],
-    target: &CpuTarget,
-    arena_bytes: u64,
-    workspace_bytes: u64,
-    inlined: &[&Step],
-) -> Result<Module<'c>> {
+pub fn module<'c>(context: &'c Context, compilation: &Compilation) -> Result<Module<'c>> {
+    let &Compilation { program, entries, ref levels, triple, arena_bytes, workspace_bytes, .. } = compilation;
     let module = context.create_module("host");
-    let inlined = &inlined.iter().map(|&looped| std::ptr::from_ref(looped)).zip(0..).collect();
-    let layout = &Support::of(target.architecture()).layout;
-    let tables = Tables::new(&module, target.architecture());
-    let batcher = Some(&Batcher::new(program, &target.machine));
-    let routes = &RefCell::default();
-    let host = Host { context, module: &module, tables, program, layout, routes, inlined, batcher, has_ranges: false };
-    let mut routines = program.routines.iter();
-    for (number, entry) in entries.iter().enumerate() {
-        let host = Host { has_ranges: entry.ranges.is_some(), ..host };
-        let own = routines.by_ref().take(entry.routine_count());
-        let own = own.map(|routine| host.define_steps(|emitter| emitter.recurring_steps(&routine.steps)));
-        host.define_entry(number, entry, &own.collect::<Result<Vec<_>>>()?)?;
+    let (layout, tables, routes) = (&Support::of(triple).layout, Tables::new(&module, triple), &RefCell::default());
+    let mut entry_routines = vec![Vec::new(); entries.len()];
+    for level in levels {
+        let host = Host {
+            context,
+            module: &module,
+            tables,
+            program,
+            level: level.number,
+            pointer_bytes: triple.pointer_bytes(),
+            layout,
+            routes,
+            inlined: &level.loops.iter().map(|&looped| std::ptr::from_ref(looped)).zip(0..).collect(),
+            batcher: Some(&Batcher::new(program, &level.target.machine)),
+            has_ranges: false,
+        };
+        let mut routines = level.routines.iter();
+        for (entry, of_levels) in entries.iter().zip(&mut entry_routines) {
+            let host = Host { has_ranges: entry.ranges.is_some(), ..host };
+            let own = routines.by_ref().take(entry.routine_count());
+            let own = own.map(|routine| host.define_steps(|emitter| emitter.recurring_steps(&routine.steps)));
+            of_levels.push(host.entry_routine(entry, &own.collect::<Result<Vec<_>>>()?)?);
+        }
     }
+    for (number, (entry, routines)) in entries.iter().zip(entry_routines).enumerate() {
+        tables.define_entry(number, entry, tables.array_of(routines.into_iter()))?;
+    }
+    let required_bits = levels.iter().flat_map(|level| level.target.extensions.required_bits());
+    let required_bits = tables.array_of(required_bits.map(|bits| context.i32_type().const_int(bits.into(), false)));
     let model = tables
         .record(layout.sizeof_model)
         .integer(layout.model_arena_bytes, arena_bytes)
         .integer(layout.model_workspace_bytes, workspace_bytes)
         .integer(layout.model_devices, program.devices as u64)
         .pointer(layout.model_constants, tables.declare_data(CONSTANTS_SYMBOL))
-        .integers(layout.model_cpu_features, &target.extensions.required_bits().map(u64::from))
+        .pointer(layout.model_levels, required_bits)
+        .integer(layout.model_level_count, levels.len() as u64)
         .finish();
     tables.define_data("xla_aot_model", model);
     Ok(module)
@@ -104,6 +112,9 @@ struct Host<'c, 'a> {
     module: &'a Module<'c>,
     tables: Tables<'c, 'a>,
     program: &'a Program,
+    /// The number of the level whose steps these are.
+    level: usize,
+    pointer_bytes: u64,
     layout: &'a Layout,
     /// Many exchanges have the same route, and share its tables.
     routes: &'a RefCell<FxHashMap<Route, RouteTables<'c>>>,
@@ -126,8 +137,8 @@ impl<'c, 'a> Host<'c, 'a> {
         Emitter { host: self, builder, function, failure: None, room: FUNCTION_WEIGHT, range_addresses: Vec::new() }
     }
 
-    /// `routines` are the entry's own.
-    fn define_entry(self, number: usize, entry: &Entry, routines: &[FunctionValue<'c>]) -> Result<()> {
+    /// The routine with which a call starts. `routines` are the entry's own.
+    fn entry_routine(self, entry: &Entry, routines: &[FunctionValue<'c>]) -> Result<PointerValue<'c>> {
         let routine = match &entry.ranges {
             None => routines[0],
             Some(ranges) => {
@@ -136,7 +147,7 @@ impl<'c, 'a> Host<'c, 'a> {
                 self.define_steps(|emitter| emitter.try_support("xla_aot_dispatch", &[tables]))?
             }
         };
-        self.tables.define_entry(number, entry, routine.as_global_value().as_pointer_value().into())
+        Ok(routine.as_global_value().as_pointer_value())
     }
 
     /// Defines an `int steps(struct call *)`, which returns 0 unless a step has failed.
@@ -179,7 +190,7 @@ impl<'c> Emitter<'c, '_> {
         self.host.context.append_basic_block(self.function, "")
     }
 
-    /// Room in the function's frame.
+    /// Room in the function's frame, for so many words of 64 bits or pointers.
     fn local_words(&self, count: usize) -> Result<PointerValue<'c>> {
         let entry = self.function.get_first_basic_block().expect("an entry block");
         let builder = self.host.context.create_builder();
@@ -205,7 +216,7 @@ impl<'c> Emitter<'c, '_> {
     }
 
     fn pointer_at(&self, table: PointerValue<'c>, index: usize) -> Result<PointerValue<'c>> {
-        self.load_pointer(table, index as u64 * WORD_BYTES)
+        self.load_pointer(table, index as u64 * self.host.pointer_bytes)
     }
 
     /// Loads a member of `struct call` that is a pointer.
@@ -286,7 +297,8 @@ impl<'c> Emitter<'c, '_> {
             return self.steps(steps);
         };
         let function = host.define_steps(|inner| inner.steps(steps))?.as_global_value();
-        let words = host.context.i64_type().array_type(host.layout.sizeof_pace.div_ceil(WORD_BYTES) as u32);
+        let words =
+            host.context.i64_type().array_type(host.layout.sizeof_pace.div_ceil(size_of::<u64>() as u64) as u32);
         let pace = host.module.add_global(words, None, "xla_aot.pace");
         pace.set_initializer(&words.const_zero());
         pace.set_linkage(Linkage::Private);
@@ -308,7 +320,7 @@ impl<'c> Emitter<'c, '_> {
         self.room = self.room.saturating_sub(own_weight(step));
         let context = self.host.context;
         if let Some(&number) = self.host.inlined.get(&std::ptr::from_ref(step)) {
-            return self.try_support(&inlined::symbol(number), &[]);
+            return self.try_support(&inlined::symbol(number, self.host.level), &[]);
         }
         match step {
             Step::Launch { kernel, args } => self.launch(*kernel, args),

@@ -5,9 +5,6 @@
 
 #include "host_call.h"
 
-int posix_memalign(void **memory, size_t alignment, size_t bytes);
-void free(void *memory);
-
 #define HEAD   \
   size_t size; \
   void *extensions
@@ -15,7 +12,6 @@ void free(void *memory);
 // XLA's codes, which are those of absl::Status.
 enum { INVALID_ARGUMENT = 3, RESOURCE_EXHAUSTED = 8, FAILED_PRECONDITION = 9, UNIMPLEMENTED = 12 };
 enum { MAJOR_VERSION = 0, MINOR_VERSION = 5, METADATA_EXTENSION = 1, EXECUTE_STAGE = 3, BUFFER_KIND = 1 };
-enum { FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 };
 
 // Errors, futures and the context are ours, and opaque to a handler. The context is the `struct call`.
 struct error {
@@ -25,7 +21,7 @@ struct error {
 };
 
 struct future {
-  int is_ready;
+  uint32_t is_ready;
   struct error *error;
 };
 
@@ -35,15 +31,12 @@ struct future {
     &error;                                       \
   })
 
-static void *allocate(size_t bytes, size_t alignment) {
-  void *memory;
-  return posix_memalign(&memory, alignment < 64 ? 64 : alignment, bytes ? bytes : 1) ? NULL : memory;
-}
+static void *allocate(size_t bytes, size_t alignment) { return allocate_aligned(MAX(bytes, 1), MAX(alignment, 64)); }
 
 static struct error *out_of_memory(void) { return FIXED_ERROR(RESOURCE_EXHAUSTED, "out of memory"); }
 
 static void free_error(struct error *error) {
-  if (error && error->is_allocated) free(error);
+  if (error && error->is_allocated) free_aligned(error);
 }
 
 typedef struct { HEAD; const char *message; int code; } create_error_args;
@@ -91,7 +84,7 @@ static struct error *allocate_memory(allocate_args *args) {
 
 typedef struct { HEAD; struct call *call; size_t bytes; void *memory; } free_args;
 static struct error *free_memory(free_args *args) {
-  free(args->memory);
+  free_aligned(args->memory);
   return NULL;
 }
 
@@ -120,7 +113,7 @@ static struct error *complete_future(future_args *args) {
   struct future *future = args->future;
   STORE(future->is_ready, 1, RELEASE);
   // The waiter may have freed it by now, which a wake does not mind.
-  syscall(xla_aot_syscalls.futex, &future->is_ready, FUTEX_WAKE_PRIVATE, 1);
+  if (HAS_THREADS) xla_aot_wake(&future->is_ready);
   return NULL;
 }
 
@@ -130,9 +123,11 @@ static struct error *fail_future(future_args *args) {
 }
 
 static struct error *await(struct future *future) {
-  while (!LOAD(future->is_ready, ACQUIRE)) syscall(xla_aot_syscalls.futex, &future->is_ready, FUTEX_WAIT_PRIVATE, 0, NULL);
+  while (!LOAD(future->is_ready, ACQUIRE)) {
+    if (HAS_THREADS) xla_aot_wait(&future->is_ready, 0);
+  }
   struct error *error = future->error;
-  free(future);
+  free_aligned(future);
   return error;
 }
 

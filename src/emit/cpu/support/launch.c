@@ -2,8 +2,6 @@
 
 #include "support.h"
 
-int getpid(void);
-
 struct lent_job {
   struct job job;
   size_t threads;
@@ -25,7 +23,7 @@ static void run_on_callers_thread(void *closure, size_t index, size_t worker) {
 __attribute__((noinline)) INTERNAL int xla_aot_run_tasks(struct call *call, void (*run)(void *const *, uint64_t, char *),
                                                          void *const *arguments, uint64_t first, uint64_t end) {
   struct job job = {run, arguments, first, end, call->workspace, xla_aot_model.workspace_bytes};
-  if (call->options.threads == 1) {
+  if (!HAS_THREADS || call->options.threads == 1) {
     for (uint64_t task = first; task < end; task++) run(arguments, task, call->workspace);
   } else if (call->options.parallel_for) {
     struct lent_job lent = {job, call->options.threads, 0};
@@ -35,7 +33,7 @@ __attribute__((noinline)) INTERNAL int xla_aot_run_tasks(struct call *call, void
     call->callers_float_mode = xla_aot_enter_float_mode();
     if (LOAD(lent.has_bad_worker, RELAXED)) return fail(call, XLA_AOT_ERROR_WORKER);
   } else {
-    if (!call->process) call->process = getpid();
+    if (!call->process) call->process = xla_aot_this_process();
     xla_aot_share_job(&job, call->options.threads, call->process);
   }
   return 0;

@@ -8,7 +8,7 @@ CALL(args) CALL(results) CALL(scratch) CALL(constants) CALL(workspace) CALL(seed
 
 #define MODEL(member) MEMBER(model, struct model, member)
 NUMBER(sizeof_model, sizeof(struct model))
-MODEL(arena_bytes) MODEL(workspace_bytes) MODEL(devices) MODEL(constants) MODEL(cpu_features)
+MODEL(arena_bytes) MODEL(workspace_bytes) MODEL(devices) MODEL(constants) MODEL(levels) MODEL(level_count)
 
 NUMBER(sizeof_pace, sizeof(struct pace))
 

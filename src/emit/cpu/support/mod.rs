@@ -1,18 +1,17 @@
-//! The hand-written part of each object: the C in this folder, which `build.rs` compiles for each triple.
+//! The hand-written part of each object: the C in this folder, which `build.rs` compiles for each platform.
 
-use crate::emit::merge::Merger;
+use crate::artifact::Triple;
 use crate::emit::tables::Member;
-use anyhow::Result;
-use object::Architecture;
 use std::collections::BTreeSet;
 
 /// A C file. An object holds only those that its program needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
     Call,
-    Cpus,
-    /// The file that is named after the architecture.
+    /// This and the next two are the platform layer.
     Processor,
+    System,
+    Threads,
     Dispatch,
     Launch,
     Pace,
@@ -24,15 +23,17 @@ pub enum Part {
     Ffi,
 }
 
-// Defines `Layout`, with a field for each constant of `layout.c`, and `Support`, with an object for each part.
+// Defines `Layout`, with a field for each constant of `layout.c`, and `Support`, with the code of each part.
 include!(concat!(env!("OUT_DIR"), "/cpu_support.rs"));
 
 impl Support {
-    fn object(&self, part: Part) -> &'static [u8] {
+    /// Empty if the platform goes without the part.
+    fn code(&self, part: Part) -> &'static [u8] {
         match part {
             Part::Call => self.call,
-            Part::Cpus => self.cpus,
             Part::Processor => self.processor,
+            Part::System => self.system,
+            Part::Threads => self.threads,
             Part::Dispatch => self.dispatch,
             Part::Launch => self.launch,
             Part::Pace => self.pace,
@@ -45,11 +46,9 @@ impl Support {
         }
     }
 
-    /// Adds the parts that every object has, and the `optional` ones.
-    pub fn add_to(&self, merger: &mut Merger, optional: &BTreeSet<Part>) -> Result<()> {
-        for &part in [Part::Call, Part::Cpus, Part::Processor].iter().chain(optional) {
-            merger.add_object(self.object(part))?;
-        }
-        Ok(())
+    /// The parts that every object has, and the `optional` ones: objects if the platform's are merged, else bitcode.
+    pub fn parts(&self, optional: &BTreeSet<Part>) -> impl Iterator<Item = &'static [u8]> {
+        let all = [Part::Call, Part::Processor, Part::System].iter().chain(optional);
+        all.map(|&part| self.code(part)).filter(|code| !code.is_empty())
     }
 }

@@ -61,9 +61,9 @@ INTERNAL int xla_aot_run_paced(struct call *call, routine *steps, struct pace *p
     pace->nanoseconds[ALONE] = cycles / MOST_CYCLES_PER_NANOSECOND;
   }
   if (pace->way == ALONE) call->options.threads = 1;
-  int64_t start = nanoseconds_now();
+  int64_t start = xla_aot_nanoseconds();
   int status = steps(call);
-  record(pace, nanoseconds_now() - start);
+  record(pace, xla_aot_nanoseconds() - start);
   call->options.threads = threads;
   STORE(pace->is_taken, 0, RELEASE);
   return status;

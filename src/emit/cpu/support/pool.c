@@ -7,18 +7,6 @@
 
 #include "support.h"
 
-typedef unsigned long pthread_t;
-typedef struct { uint64_t bits[16]; } sigset_t;
-enum { SIG_SETMASK = 2, FUTEX_WAIT_PRIVATE = 128, FUTEX_WAKE_PRIVATE = 129 };
-
-int getpid(void);
-int pthread_create(pthread_t *thread, const void *attributes, void *(*start)(void *), void *argument);
-int pthread_join(pthread_t thread, void **result);
-pthread_t pthread_self(void);
-int pthread_sigmask(int how, const sigset_t *mask, sigset_t *old);
-int sched_yield(void);
-int sigfillset(sigset_t *mask);
-
 // Two lines, which some CPUs fetch together.
 #define OWN_CACHE_LINE __attribute__((aligned(128)))
 
@@ -38,12 +26,12 @@ enum { TASK_BITS = 24, MAX_TASKS = (1 << TASK_BITS) - 1 };
 struct thread {
   uint64_t range;
   uint32_t is_parked;
-  pthread_t handle;
+  uintptr_t handle;
 } OWN_CACHE_LINE;
 
 // Objects from different versions of the compiler meet here: change the number with the layout or the protocol.
 __attribute__((weak)) struct {
-  pthread_t owner;  // The thread whose job this is, or 0.
+  uintptr_t owner;  // The thread whose job this is, or 0.
   int process;      // Whose workers these are; negated while a child of fork starts afresh.
   size_t workers;
   struct job job OWN_CACHE_LINE;
@@ -55,20 +43,20 @@ __attribute__((weak)) struct {
 
 // Whether a thread that began to wait at `*since` (0 at first) should look again before it parks.
 OUTLINED int keep_spinning(int64_t *since, int may_yield) {
-  int64_t now = nanoseconds_now();
+  int64_t now = xla_aot_nanoseconds();
   if (!*since) *since = now;
-  if (may_yield && now - *since > YIELD_NANOSECONDS) sched_yield();
+  if (may_yield && now - *since > YIELD_NANOSECONDS) xla_aot_yield();
   xla_aot_pause();
   return now - *since < SPIN_NANOSECONDS;
 }
 
 // The sleeper sets the flag and then looks for its event; the waker publishes the event and then looks at the flag.
-static void park(uint32_t *is_parked) { syscall(xla_aot_syscalls.futex, is_parked, (long)FUTEX_WAIT_PRIVATE, 1L, 0L); }
+static void park(uint32_t *is_parked) { xla_aot_wait(is_parked, 1); }
 
 OUTLINED void unpark(uint32_t *is_parked) {
   if (!LOAD(*is_parked, SEQ_CST)) return;
   STORE(*is_parked, 0, SEQ_CST);
-  syscall(xla_aot_syscalls.futex, is_parked, (long)FUTEX_WAKE_PRIVATE, 1L);
+  xla_aot_wake(is_parked);
 }
 
 // On thread `self`, runs the tasks of thread `victim`, which may be the same, until there are none.
@@ -114,16 +102,11 @@ static void *work(void *argument) {
 
 // If the system refuses a thread, the others steal its tasks.
 OUTLINED void start_workers(size_t wanted) {
-  // The program's signals are not for these threads.
-  sigset_t all, old;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &old);
   while (pool.workers < wanted) {
     size_t thread = pool.workers + 1;
-    if (pthread_create(&pool.threads[thread].handle, 0, work, (void *)thread)) break;
+    if (!xla_aot_start_thread(&pool.threads[thread].handle, work, (void *)thread)) break;
     pool.workers = thread;
   }
-  pthread_sigmask(SIG_SETMASK, &old, 0);
 }
 
 // A child of fork has none of the workers, and may have inherited another thread's unfinished job.
@@ -131,16 +114,19 @@ OUTLINED void start_afresh(int process) {
   int seen = LOAD(pool.process, RELAXED);
   if (seen == process || seen == -process) return;
   if (!__atomic_compare_exchange_n(&pool.process, &seen, -process, 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED)) return;
-  if (seen) __builtin_memset(pool.threads, 0, sizeof pool.threads);
+  if (seen) {
+    for (size_t thread = 0; thread < XLA_AOT_MAX_THREADS; thread++) pool.threads[thread].range = pool.threads[thread].is_parked = 0;
+    xla_aot_forget_waiters();
+  }
   pool.owner = pool.workers = pool.owner_is_parked = 0;
   STORE(pool.process, process, RELEASE);
 }
 
 OUTLINED int try_to_own(int process) {
   if (LOAD(pool.process, ACQUIRE) != process) start_afresh(process);
-  pthread_t nobody = 0;
+  uintptr_t nobody = 0;
   return LOAD(pool.process, ACQUIRE) == process &&
-         __atomic_compare_exchange_n(&pool.owner, &nobody, pthread_self(), 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
+         __atomic_compare_exchange_n(&pool.owner, &nobody, xla_aot_this_thread(), 0, __ATOMIC_ACQUIRE, __ATOMIC_RELAXED);
 }
 
 static void run_round(const struct job *job, uint64_t tasks, uint64_t threads) {
@@ -179,17 +165,19 @@ void xla_aot_share_job(struct job *job, size_t threads, int process) {
   }
 }
 
+#if UNLOADING_ENDS_THREADS
 // Workers may be running this object's code, so they end before it is unloaded. The next job starts new ones.
 __attribute__((destructor)) static void stop_workers(void) {
   // A signal handler has called exit in the middle of a job.
-  if (LOAD(pool.owner, RELAXED) == pthread_self()) return;
-  for (int process = getpid(); !try_to_own(process);) sched_yield();
+  if (LOAD(pool.owner, RELAXED) == xla_aot_this_thread()) return;
+  for (int process = xla_aot_this_process(); !try_to_own(process);) xla_aot_yield();
   for (; pool.workers; pool.workers--) {
     struct thread *worker = &pool.threads[pool.workers];
     STORE(worker->range, STOP, SEQ_CST);
     unpark(&worker->is_parked);
-    pthread_join(worker->handle, 0);
+    xla_aot_join_thread(worker->handle);
     STORE(worker->range, 0, RELAXED);
   }
   STORE(pool.owner, 0, RELEASE);
 }
+#endif

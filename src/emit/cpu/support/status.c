@@ -21,7 +21,7 @@ __attribute__((weak)) void XlaCustomCallStatusSetFailure(XlaCustomCallStatus *st
 
 // `opaque` is null for a function that does not take it.
 INTERNAL int xla_aot_call_with_status(struct call *call, void *function, const char *symbol, void *out, const void **in,
-                                      const char *opaque, size_t opaque_bytes) {
+                                      const char *opaque, uint64_t opaque_bytes) {
   XlaCustomCallStatus status;
   status.has_failed = 0;
   if (opaque) {

@@ -1,6 +1,6 @@
 // What the support code in each object shares with itself and with the generated host program.
 
-#include "../../tables/tables.h"
+#include "platform/platform.h"
 
 // One call of a model.
 struct call {
@@ -15,7 +15,7 @@ struct call {
   xla_aot_options options;  // With the thread count resolved.
   uint64_t callers_float_mode;
   int error;
-  int process;  // The process id, once the pool has needed it.
+  int process;  // The process's number, once the pool has needed it.
   int64_t run_id;  // Once an FFI handler has asked for it.
 };
 
@@ -28,7 +28,9 @@ struct model {
   uint64_t workspace_bytes;
   uint64_t devices;
   const char *constants;
-  uint32_t cpu_features[6];
+  // What a processor needs for the code of each level, the best first.
+  const uint32_t (*levels)[6];
+  uint64_t level_count;
 };
 INTERNAL extern const struct model xla_aot_model;
 
@@ -90,29 +92,6 @@ INTERNAL int xla_aot_run_tasks(struct call *call, void (*run)(void *const *, uin
 
 // pool.c: runs tasks on at most `threads` threads, until `job->first` has reached `job->end`.
 INTERNAL void xla_aot_share_job(struct job *job, size_t threads, int process);
-
-// cpus.c: at least 1.
-INTERNAL size_t xla_aot_available_cpus(void);
-
-// x86_64.c or aarch64.c
-INTERNAL int xla_aot_cpu_has(const uint32_t features[6]);
-// Flushes denormals, rounds to nearest and masks traps, as kernels expect. Returns the mode that it found.
-INTERNAL uint64_t xla_aot_enter_float_mode(void);
-INTERNAL void xla_aot_restore_float_mode(uint64_t mode);
-INTERNAL void xla_aot_pause(void);
-// Linux's numbers, for the C library's `syscall`.
-INTERNAL extern const struct syscalls { long futex, openat, read, close; } xla_aot_syscalls;
-long syscall(long number, ...);
-
-struct timespec { int64_t seconds, nanoseconds; };
-int clock_gettime(int clock, struct timespec *time);
-
-static inline int64_t nanoseconds_now(void) {
-  enum { CLOCK_MONOTONIC = 1 };
-  struct timespec time;
-  clock_gettime(CLOCK_MONOTONIC, &time);
-  return time.seconds * 1000000000 + time.nanoseconds;
-}
 
 // Hooks are the caller's code, so they run in the caller's floating-point mode.
 static inline int finish_hook(struct call *call, int status) {

@@ -8,7 +8,7 @@ mod model;
 mod steps;
 mod support;
 
-use crate::artifact::{CudaManifest, Header, HeaderTarget, Manifest, SCRATCH_ALIGNMENT};
+use crate::artifact::{CudaManifest, Header, HeaderTarget, Manifest, SCRATCH_ALIGNMENT, System};
 use crate::emit::cpu::{CpuTarget, object_code};
 use crate::emit::link::link;
 use crate::emit::llvm::{retarget, verify};
@@ -35,7 +35,13 @@ pub fn host(options: &CompileOptions, has_devices: bool) -> Result<Option<CpuTar
         return Ok(None);
     }
     ensure!(!has_devices, "a CUDA object runs one device, but the module is for several; use xla-aot run");
-    CpuTarget::new(options.triple.as_deref(), Some("generic")).map(Some)
+    let host = CpuTarget::new(options.triple.as_deref(), Some("generic"))?;
+    ensure!(
+        host.triple.system == System::Linux && host.triple.is_merged(),
+        "a CUDA object is for Linux on x86-64 or AArch64, so {} is not supported",
+        host.triple.name
+    );
+    Ok(Some(host))
 }
 
 /// Adds `NAME.o`, `NAME.h` and the libraries that the options ask for to the files of an artifact.
@@ -58,9 +64,9 @@ pub fn add_object(
     let object = object(files, manifest, cuda, host, scratch_bytes).map_err(into_internal)?;
 
     let Manifest { name, entries, .. } = manifest;
-    let header = Header { name, entries, scratch_bytes, target: HeaderTarget::Cuda { cuda, triple: &host.triple } };
+    let header = Header { name, entries, scratch_bytes, target: HeaderTarget::Cuda { cuda, triple: host.triple.name } };
     files.extend([(format!("{name}.o"), object), (format!("{name}.h"), header.to_string().into_bytes())]);
-    link(files, options, name, entries, &host.triple, &[])
+    link(files, options, name, entries, host.triple, &[])
 }
 
 fn object(
@@ -70,9 +76,9 @@ fn object(
     host: &CpuTarget,
     scratch_bytes: u64,
 ) -> Result<Vec<u8>> {
-    let (context, support) = (Context::create(), Support::of(host.architecture()));
+    let (context, support) = (Context::create(), Support::of(host.triple));
     let (module, used_files) = (context.create_module("host"), RefCell::default());
-    let tables = Tables::new(&module, host.architecture());
+    let tables = Tables::new(&module, host.triple);
     let writer = Writer { tables, layout: &support.layout, manifest, cuda, files, used_files: &used_files };
     writer.define_model(scratch_bytes)?;
     let generator = host.baseline_code_generator()?;
@@ -81,7 +87,7 @@ fn object(
 
     let with_zero = |file: &String| file.ends_with(".ptx").then(|| [&files[file][..], &[0]].concat());
     let used_files = Vec::from_iter(used_files.take().into_iter().map(|file| (with_zero(&file), file)));
-    let mut merger = Merger::new(host.architecture());
+    let mut merger = Merger::new(host.triple);
     merger.add_object(&object_code(&module, &generator)?)?;
     support.add_to(&mut merger)?;
     for (text, file) in &used_files {

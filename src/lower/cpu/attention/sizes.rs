@@ -4,6 +4,7 @@ use super::rounded;
 use crate::hlo::{Axis, Sweep};
 use crate::kernel::Prim;
 use crate::lower::ceil_div;
+use crate::lower::cpu::register_tile::TileShape;
 use crate::lower::cpu::tasks::{Grid, TASKS_PER_THREAD};
 use crate::lower::cpu::vectors::register_lanes;
 use crate::lower::summation::LONGEST_CHAIN;
@@ -54,7 +55,8 @@ impl Sizes {
         let cost =
             |choice| (ceil_div(vectors, choice) * choice) as f64 * if choice == usual { 1.0 } else { UNUSUAL_COST };
         let chunk_vectors = choices.into_iter().min_by(|&a, &b| cost(a).total_cmp(&cost(b))).expect("a choice");
-        let strips = ceil_div(rows, MOST_STRIP_ROWS);
+        let fits = |&rows: &i64| TileShape { rows, vectors: 1 }.fits(machine, Prim::F32);
+        let strips = ceil_div(rows, (1..=MOST_STRIP_ROWS).rfind(fits).expect("a tile"));
         let strip_rows = ceil_div(rows, strips);
         let keeping_rows = rounded::rows_that_fit(sweep);
         let tasks = sweep.size(Axis::Batch) * ceil_div(strips, FEWEST_TASK_STRIPS);

@@ -43,7 +43,7 @@ mod tiling;
 mod winograd;
 
 pub use choice::{Choice, choices, contraction};
-pub use panels::{fusion_cycles, has_tile_of_width, panel_width};
+pub use panels::{fusion_cycles, panel_width, tile_widths};
 pub use winograd::suits_winograd;
 
 use crate::index::{Expr, vector_at};

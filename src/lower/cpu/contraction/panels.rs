@@ -18,10 +18,10 @@ pub fn panel_width(fusion: Fusion, operand: Operand) -> i64 {
     default_tiling(&if operand == Operand::Rhs { product } else { product.swapped() }).tile_columns
 }
 
-/// Whether some register tile is `width` columns wide, so that the microkernel can read such panels in place.
-pub fn has_tile_of_width(fusion: Fusion, width: i64) -> bool {
+/// The columns that a register tile may have. The microkernel can read panels of these widths in place.
+pub fn tile_widths(fusion: Fusion) -> [i64; TILE_VECTORS.len()] {
     let lanes = i64::from(fusion.machine.vector_bytes / Product::of(fusion).prim().bytes());
-    TILE_VECTORS.iter().any(|vectors| vectors * lanes == width)
+    TILE_VECTORS.map(|vectors| vectors * lanes)
 }
 
 /// If an operand is prepacked, the orientation in which that one spans the columns.

@@ -2,7 +2,7 @@
 
 use super::operands::{decoded_sources, is_affine, is_plain_load, packing_direction, sliding_rows, steps_that_share};
 use super::task_size::with_best_task_size;
-use super::tiling::{Reading, Source, Tiling, most_packed_column_bytes};
+use super::tiling::{Reading, Source, Tiling};
 use crate::lower::ceil_div;
 use crate::lower::cpu::register_tile::TileShape;
 use crate::lower::product::{KSplit, Product, Side};
@@ -231,7 +231,7 @@ impl<'a> Tilings<'a> {
         let m = (rows.total as f64 * rows.usual_fraction(product.fusion.dimensions)) as i64;
         let is_reluctant = self.is_skinny && m > MOST_SKINNY_ROWS_TO_PREFETCH_EAGERLY;
         let least_blocks = if is_reluctant { SKINNY_PREFETCH_FACTOR } else { 1 };
-        product.operand_bytes(Side::N) >= least_blocks * most_packed_column_bytes(product.fusion.machine.cpu())
+        product.operand_bytes(Side::N) >= least_blocks * product.fusion.machine.cpu().l2_bytes / 2
             && m <= MOST_ROWS_TO_PREFETCH
             && (product.panel_width().is_some() || is_affine(product, Side::N))
     }

@@ -4,7 +4,7 @@
 //! fit the caches, and keeps the one with the least estimated time. The size for two threads is the tiling's, and sets
 //! the workspace. More threads get fewer rows and columns, but the same part of K, since that decides the bits.
 
-use super::tiling::{Source, Tiling, most_packed_column_bytes};
+use super::tiling::{Source, Tiling};
 use crate::lower::ceil_div;
 use crate::lower::cpu::tasks::{Grid, THREAD_COUNTS};
 use crate::lower::product::{Product, Side};
@@ -204,8 +204,7 @@ impl Estimate {
     fn fits_caches(&self, size: &TaskSize) -> bool {
         let (tiling, row_bytes) = (&self.tiling, size.columns * self.sum_bytes);
         let rows_of_sums = if tiling.task_k_blocks == 1 { tiling.tile_rows } else { size.rows };
-        tiling.block_k() * row_bytes <= most_packed_column_bytes(&self.cpu)
-            && rows_of_sums * row_bytes <= self.most_sum_bytes
+        tiling.block_k() * row_bytes <= self.cpu.packed_column_bytes && rows_of_sums * row_bytes <= self.most_sum_bytes
     }
 
     fn tasks(&self, size: &TaskSize) -> i64 {

@@ -3,7 +3,6 @@
 use crate::index::{Expr, delinearize};
 use crate::lower::ceil_div;
 use crate::lower::product::{KSplit, Product, Side};
-use crate::machine::CpuModel;
 
 /// Where the microkernel gets an operand's factors.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,11 +48,6 @@ pub struct Tiling {
     pub unrolled_steps: i64,
     /// Whether the microkernel prefetches the next block of the columns' operand.
     pub prefetches_next_block: bool,
-}
-
-/// The most that a packed block of columns may take: half of L2, which leaves room for the rows and the sums.
-pub fn most_packed_column_bytes(cpu: &CpuModel) -> i64 {
-    cpu.l2_bytes / 2
 }
 
 impl Tiling {

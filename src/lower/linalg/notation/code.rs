@@ -62,7 +62,8 @@ impl<'b> Code<'b> {
     /// How many vectors can be held at once.
     pub fn registers(self) -> i64 {
         match self.0.machine().processor {
-            Processor::Cpu(cpu) => cpu.vector_registers.into(),
+            // The steps' tiles take at least 16, so a processor with fewer spills some.
+            Processor::Cpu(cpu) => cpu.vector_registers.max(16).into(),
             // A thread may have 255 words.
             Processor::Gpu(_) => 32,
         }

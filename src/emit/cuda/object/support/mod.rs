@@ -1,9 +1,9 @@
 //! The hand-written part of a CUDA object: the C in this folder, which `build.rs` compiles for each triple.
 
+use crate::artifact::Triple;
 use crate::emit::merge::Merger;
 use crate::emit::tables::Member;
 use anyhow::Result;
-use object::Architecture;
 
 // Defines `Layout`, with a field for each constant of `layout.c`, and `Support`, with an object for each C file.
 include!(concat!(env!("OUT_DIR"), "/cuda_support.rs"));

@@ -1,8 +1,6 @@
 // What the support code needs of x86-64.
 
-#include "support.h"
-
-const struct syscalls xla_aot_syscalls = {.futex = 202, .openat = 257, .read = 0, .close = 3};
+#include "platform.h"
 
 struct registers { uint32_t eax, ebx, ecx, edx; };
 
@@ -12,13 +10,17 @@ static struct registers cpuid(uint32_t leaf, uint32_t subleaf) {
   return r;
 }
 
-// The words are those of `Word` in extensions.rs.
 int xla_aot_cpu_has(const uint32_t features[6]) {
   enum { OSXSAVE = 1 << 27 };
   struct registers structured = cpuid(0, 0).eax >= 7 ? cpuid(7, 0) : (struct registers){0};
   uint32_t later = structured.eax >= 1 ? cpuid(7, 1).eax : 0;
   uint32_t basic = cpuid(1, 0).ecx, extended = cpuid(0x80000001, 0).ecx, saved_state = 0;
   if (basic & OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved_state) : "c"(0) : "edx");
+#ifdef __APPLE__
+  // macOS starts to save a thread's AVX-512 registers only when it first uses them.
+  enum { AVX512_STATE = 7 << 5 };
+  saved_state |= AVX512_STATE;
+#endif
   return !(features[0] & ~basic || features[1] & ~structured.ebx || features[2] & ~extended ||
            features[3] & ~saved_state || features[4] & ~structured.ecx || features[5] & ~later);
 }

@@ -1,15 +1,11 @@
 // What the support code needs of AArch64.
 
-#include "support.h"
+#include "platform.h"
 
-const struct syscalls xla_aot_syscalls = {.futex = 98, .openat = 56, .read = 63, .close = 57};
-
-unsigned long getauxval(unsigned long key);
-
-// The words are those of `Word` in extensions.rs.
 int xla_aot_cpu_has(const uint32_t features[6]) {
-  enum { AT_HWCAP = 16, AT_HWCAP2 = 26 };
-  return !(features[0] & ~getauxval(AT_HWCAP) || features[1] & ~getauxval(AT_HWCAP2));
+  unsigned long words[2];
+  xla_aot_hwcaps(words);
+  return !(features[0] & ~words[0] || features[1] & ~words[1]);
 }
 
 uint64_t xla_aot_enter_float_mode(void) {

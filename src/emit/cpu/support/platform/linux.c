@@ -1,8 +1,10 @@
-// How many CPUs the process may keep busy: those of its affinity mask, or fewer if its cgroups have a quota.
+// What the support code needs of Linux and Android, but for threads.
 //
-// Rust's `available_parallelism`, which the runtime asks, counts alike.
+// The CPUs that a process may keep busy are those of its affinity mask, or fewer if its cgroups have a quota. Rust's
+// `available_parallelism`, which the runtime asks, counts alike.
 
-#include "support.h"
+#include "linux.h"
+#include "platform.h"
 
 int sched_getaffinity(int process, size_t bytes, uint64_t *mask);
 
@@ -10,13 +12,14 @@ enum { AT_FDCWD = -100, O_RDONLY_CLOEXEC = 02000000 };
 enum { LIST_BYTES = 4096, PATH_BYTES = LIST_BYTES + 64 };
 #define UNLIMITED (~(size_t)0)
 
+#ifndef __ANDROID__
 // Leaves the start of a file in `text`, which is empty if it cannot be read. Unlike `read`, `syscall` is no point at
 // which a thread can be cancelled.
 OUTLINED void read_file(const char *path, char *text, size_t bytes) {
-  long file = syscall(xla_aot_syscalls.openat, (long)AT_FDCWD, path, (long)O_RDONLY_CLOEXEC), length = 0;
+  long file = syscall(SYS_OPENAT, (long)AT_FDCWD, path, (long)O_RDONLY_CLOEXEC), length = 0;
   if (file >= 0) {
-    length = syscall(xla_aot_syscalls.read, file, text, bytes - 1);
-    syscall(xla_aot_syscalls.close, file);
+    length = syscall(SYS_READ, file, text, bytes - 1);
+    syscall(SYS_CLOSE, file);
   }
   text[length > 0 ? length : 0] = 0;
 }
@@ -73,10 +76,16 @@ static size_t cpus_in_quota(void) {
   }
   return least;
 }
+#endif
 
 size_t xla_aot_available_cpus(void) {
   uint64_t mask[128];
+#ifdef __ANDROID__
+  // An app has no quota, and its attempts to read these files would be logged as violations.
+  size_t count = 0, quota = UNLIMITED;
+#else
   size_t count = 0, quota = cpus_in_quota();
+#endif
   if (sched_getaffinity(0, sizeof mask, mask) == 0) {
     for (size_t word = 0; word < 128; word++) {
       for (uint64_t bits = mask[word]; bits; bits &= bits - 1) count++;
@@ -84,3 +93,13 @@ size_t xla_aot_available_cpus(void) {
   }
   return count && quota ? MIN(count, quota) : 1;
 }
+
+#if defined(__aarch64__) || defined(__arm__)
+unsigned long getauxval(unsigned long key);
+
+void xla_aot_hwcaps(unsigned long words[2]) {
+  enum { AT_HWCAP = 16, AT_HWCAP2 = 26 };
+  words[0] = getauxval(AT_HWCAP);
+  words[1] = getauxval(AT_HWCAP2);
+}
+#endif
