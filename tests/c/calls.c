@@ -225,7 +225,8 @@ static void a_child_of_fork_gets_its_own_workers(void) {
     if (fork() == 0) {
       xla_aot_options options = with_threads(3);
       // Every other child only exits, which must not wait for the parent's workers.
-      if (i % 2) run_axpy(&options);
+      // The parent may have found one thread quicker, and then only some calls try the workers.
+      for (int call = 0; i % 2 && call < 1000 && count_threads() == 1; call++) run_axpy(&options);
       CHECK(count_threads() == (i % 2 ? 3 : 1));
       exit(0);
     }
