@@ -12,11 +12,13 @@ In BUILD:
 
     load("@xla_aot//:defs.bzl", "xla_aot_artifact", "xla_aot_library", "xla_aot_test")
 
+The triple is that of the target platform, unless the flags name one. For Windows it is MSVC's.
 An action has no environment, so for CUDA name the toolkit: flags = ["--xla_cuda_data_dir=/usr/local/cuda"].
 xla_aot_test reports each case in test.xml. Before you bless a new golden file, create it empty so that it is in `data`.
 """
 
 load("@rules_cc//cc:defs.bzl", "cc_library")
+load(":triple.bzl", "TripleInfo")
 
 def _compiler(configuration):
     return attr.label(
@@ -37,6 +39,7 @@ _COMPILE_ATTRIBUTES = {
     "flags": attr.string_list(doc = "For `xla-aot compile`. They may name the files of `data` by $(location)."),
     "data": attr.label_list(doc = "Further files that the flags name.", allow_files = True),
     "compiler": _compiler("exec"),
+    "_triple": attr.label(default = Label("//:triple")),
 }
 
 def _compile(ctx, folder, outputs):
@@ -48,6 +51,12 @@ def _compile(ctx, folder, outputs):
     args.add("--name", ctx.attr.model_name or ctx.label.name)
     args.add("--target", ctx.attr.target)
     args.add("-o", folder)
+    has_object = ctx.attr.target == "cpu" or hasattr(ctx.attr, "outs")
+    if has_object and not [flag for flag in ctx.attr.flags if flag.split("=")[0] in ["--triple", "--target_triple"]]:
+        triple = ctx.attr._triple[TripleInfo].triple
+        if not triple:
+            fail("xla-aot has no triple for the target platform's system and processor; name one in `flags`")
+        args.add("--triple", triple)
     if ctx.attr.cpu:
         args.add("--cpu", ctx.attr.cpu)
     args.add_all(ctx.files.bind, before_each = "--bind")
@@ -106,7 +115,11 @@ def xla_aot_library(name, module = None, model_name = None, bind = [], cpu = Non
         visibility = ["//visibility:private"],
         **{key: kwargs[key] for key in ["tags", "target_compatible_with", "testonly"] if key in kwargs}
     )
-    linkopts = kwargs.pop("linkopts", []) + ["-lm" if target == "cpu" else "-ldl", "-lpthread"]
+    linkopts = kwargs.pop("linkopts", []) + select({
+        "@platforms//os:linux": ["-lm" if target == "cpu" else "-ldl", "-lpthread"],
+        "@platforms//os:windows": [],
+        "//conditions:default": ["-lm"],
+    })
     cc_library(name = name, srcs = [object], hdrs = headers, includes = [folder], linkopts = linkopts, **kwargs)
 
 def _artifact(ctx):

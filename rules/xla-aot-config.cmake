@@ -7,6 +7,9 @@
 #   xla_aot_add_test(NAME SUITES path... [FLAGS flag...])
 #       A test that runs `xla-aot test`.
 #
+# When cross-compiling, the triple is the toolchain's, unless FLAGS name one. A test then runs its results cases under
+# CMAKE_CROSSCOMPILING_EMULATOR, if there is one and the target has an operating system.
+#
 # Several modules are the entries of one model.
 # MODULE, BIND and SUITES are relative to the current source folder. A file among FLAGS needs its absolute path, and
 # belongs in DEPENDS too if the build makes it.
@@ -35,6 +38,29 @@ if(NOT TARGET xla_aot_compiler)
     VERBATIM)
 endif()
 
+# Sets `triple` and `compiler` in its caller. The first is empty unless this is a cross-compilation.
+function(_xla_aot_toolchain)
+  set(language CXX)
+  if(CMAKE_C_COMPILER_LOADED)
+    set(language C)
+  endif()
+  set(triple "${CMAKE_${language}_COMPILER_TARGET}")
+  if(NOT CMAKE_CROSSCOMPILING)
+    set(triple "")
+  elseif(NOT triple AND MSVC)
+    set(triple "${CMAKE_SYSTEM_PROCESSOR}-windows-msvc")
+  elseif(NOT triple AND CMAKE_${language}_COMPILER_LOADED)
+    separate_arguments(flags NATIVE_COMMAND "${CMAKE_${language}_FLAGS}")
+    execute_process(COMMAND "${CMAKE_${language}_COMPILER}" ${flags} -dumpmachine OUTPUT_VARIABLE triple
+                    OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+  endif()
+  # One compiler serves all of Arm's microcontrollers. Its linker refuses the object if the program has no hard floats.
+  string(REGEX REPLACE "^(arm|armv7em|thumbv7em)-(unknown-)?none-eabi(hf)?$" thumbv7em-none-eabihf triple "${triple}")
+  string(TOLOWER "${triple}" triple)
+  set(triple "${triple}" PARENT_SCOPE)
+  set(compiler "${CMAKE_${language}_COMPILER}" PARENT_SCOPE)
+endfunction()
+
 # Sets `folder` and `target` in its caller. `files` are the object and the header, if other rules use them.
 function(_xla_aot_compile name files)
   cmake_parse_arguments(PARSE_ARGV 2 arg "" "TARGET" "MODULE;BIND;FLAGS;DEPENDS")
@@ -45,6 +71,10 @@ function(_xla_aot_compile name files)
     set(arg_TARGET cpu)
   elseif(files)
     list(APPEND arg_FLAGS --emit=obj)
+  endif()
+  _xla_aot_toolchain()
+  if(triple AND (files OR arg_TARGET STREQUAL "cpu") AND NOT ";${arg_FLAGS};" MATCHES ";--(target_)?triple[;=]")
+    list(APPEND arg_FLAGS "--triple=${triple}")
   endif()
   set(modules)
   foreach(module IN LISTS arg_MODULE)
@@ -79,10 +109,12 @@ function(xla_aot_add_library name)
   list(GET languages 0 language)
   set_target_properties("${name}" PROPERTIES LINKER_LANGUAGE "${language}")
   target_include_directories("${name}" INTERFACE "$<BUILD_INTERFACE:${folder}>")
-  if(target STREQUAL "cpu")
-    target_link_libraries("${name}" INTERFACE m pthread)
-  else()
+  if(NOT target STREQUAL "cpu")
     target_link_libraries("${name}" INTERFACE dl pthread)
+  elseif(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+    target_link_libraries("${name}" INTERFACE m pthread)
+  elseif(NOT WIN32)
+    target_link_libraries("${name}" INTERFACE m)
   endif()
 endfunction()
 
@@ -93,6 +125,13 @@ endfunction()
 
 function(xla_aot_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SUITES;FLAGS")
+  _xla_aot_toolchain()
+  if(triple AND CMAKE_CROSSCOMPILING_EMULATOR AND NOT CMAKE_SYSTEM_NAME MATCHES "^Generic"
+     AND NOT ";${arg_FLAGS};" MATCHES ";--runner[;=]")
+    list(TRANSFORM CMAKE_CROSSCOMPILING_EMULATOR REPLACE "'" "'\\\\''" OUTPUT_VARIABLE words)
+    list(JOIN words "' '" runner)
+    list(APPEND arg_FLAGS "--runner='${runner}'" "--triple=${triple}" "--cc=${compiler}")
+  endif()
   add_test(NAME "${name}" COMMAND "${XLA_AOT_EXECUTABLE}" test ${arg_SUITES} ${arg_FLAGS}
            WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}")
 endfunction()
