@@ -166,6 +166,23 @@ fn cmake_builds_the_example() {
     }
 }
 
+#[test]
+fn cmake_takes_the_triple_and_the_runner_from_the_toolchain() {
+    if lacks(&["cmake", "arm-linux-gnueabihf-gcc", "qemu-arm"]) {
+        return;
+    }
+    let example = Example::new();
+    example.run(
+        "cmake -B build -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_C_COMPILER=arm-linux-gnueabihf-gcc \
+        '-DCMAKE_CROSSCOMPILING_EMULATOR=qemu-arm;-L;/usr/arm-linux-gnueabihf' && cmake --build build",
+    );
+    assert_eq!(example.run("qemu-arm -L /usr/arm-linux-gnueabihf build/classify"), PRINTED);
+    example.run("ctest --test-dir build --output-on-failure");
+    example.edit("mlp.hlo", " tanh(", " sine(");
+    let report = example.output("ctest --test-dir build --output-on-failure", |status| status != 0);
+    assert!(report.contains("--triple=arm-linux-gnueabihf") && report.contains("elements differ"), "{report}");
+}
+
 /// Stops the server that the first command starts.
 struct BazelServer<'a>(&'a Example);
 
@@ -228,4 +245,18 @@ cc_binary(name = "gpu_classify", srcs = ["cuda_classify.c", "cuda.h", "check.h"]
     example.run("grep '\"name\": \"b\"' bazel-bin/gpu.aot/manifest.json");
     example.run("bazel build :classify :gpu_classify");
     example.check_cuda("bazel-bin/gpu_classify", "bazel-bin/classify");
+
+    let platforms = r#"xla_aot_artifact(name = "shipped", module = "mlp.hlo")
+platform(name = "phone", constraint_values = ["@platforms//os:android", "@platforms//cpu:aarch64"])
+platform(name = "mac", constraint_values = ["@platforms//os:osx", "@platforms//cpu:x86_64"])
+platform(name = "mainframe", constraint_values = ["@platforms//os:linux", "@platforms//cpu:s390x"])
+xla_aot_artifact(name = "gpu""#;
+    example.edit("BUILD.bazel", r#"xla_aot_artifact(name = "gpu""#, platforms);
+    for (platform, triple) in [("phone", "aarch64-unknown-linux-android"), ("mac", "x86_64-apple-darwin")] {
+        example
+            .run(&format!("bazel build :shipped --platforms=//:{platform} && grep {triple} bazel-bin/shipped.aot/*.h"));
+    }
+    assert!(
+        example.output("bazel build :shipped --platforms=//:mainframe", |status| status != 0).contains("no triple")
+    );
 }

@@ -3,6 +3,7 @@
 
 mod common;
 
+use common::platform::Platform;
 use common::{Outcome, Sandbox, lacks, testdata};
 use std::fs;
 
@@ -165,6 +166,23 @@ fn aarch64_objects_run_in_an_emulator() {
     run(&[("axpy", AXPY), ("gram", GRAM)], &[&source("calls.c")]);
     run(&[("feed", FEED), ("noise", NOISE)], &[&source("hooks.c")]);
     run(&[("custom", CUSTOM)], &[&source("custom_calls.c"), &source("custom_functions.c")]);
+}
+
+#[test]
+fn each_platforms_own_tools_link_programs_that_pass_in_its_emulator() {
+    for platform in Platform::all() {
+        let run = |models: &[_], sources: &[&str]| {
+            let Project { sandbox, names } = Project::new(models, &["--triple", &platform.triple]);
+            let objects = names.iter().flat_map(|name| [format!("-I{name}"), format!("{name}/{name}.o")]);
+            let inputs = Vec::from_iter(sources.iter().map(|name| source(name)).chain(objects));
+            assert_eq!(platform.link_and_run(&sandbox, &inputs, "--no-fork"), "passed\n", "{}", platform.triple);
+        };
+        run(&[("feed", FEED), ("noise", NOISE)], &["hooks.c"]);
+        run(&[("custom", CUSTOM)], &["custom_calls.c", "custom_functions.c"]);
+        if platform.has_threads() {
+            run(&[("axpy", AXPY), ("gram", GRAM)], &["workers.c"]);
+        }
+    }
 }
 
 #[test]

@@ -2,6 +2,7 @@
 #![allow(dead_code, reason = "each test program uses a part")]
 
 pub mod mock_driver;
+pub mod platform;
 
 use std::fs;
 use std::path::{Path, PathBuf};
