@@ -3,8 +3,7 @@
 //! The support code is the same for every model, and would take longer to compile than the rest of a small one. So it
 //! is compiled here, once for each platform, and a Rust file in `$OUT_DIR` hands the code to each folder's `mod.rs`.
 
-#[path = "src/artifact/triple.rs"]
-#[allow(dead_code, reason = "the library uses the rest")]
+#[path = "src/artifact/triple/table.rs"]
 mod triple;
 
 use std::path::{Path, PathBuf};
@@ -53,7 +52,7 @@ const FOLDERS: &[Folder] = &[
         path: "src/emit/cuda/object/support",
         name: "cuda_support",
         parts: &["call", "driver", "errors", "load", "steps", "dispatch", "hooks", "cublas"],
-        is_for: |triple| triple.system == System::Linux && triple.is_merged(),
+        is_for: Triple::hosts_cuda,
     },
 ];
 

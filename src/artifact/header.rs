@@ -5,7 +5,7 @@ mod cuda;
 mod sizes;
 
 use super::arguments::ArgumentTable;
-use super::{CpuManifest, CudaManifest, Entry, Parameter, Signature, Space, Triple};
+use super::{CUDA_OBJECT_LIBRARIES, CpuManifest, CudaManifest, Entry, Parameter, Signature, Space, Triple};
 use crate::array::ArrayShape;
 use std::collections::{HashMap, HashSet};
 use std::fmt;
@@ -175,7 +175,7 @@ impl fmt::Display for Header<'_> {
                 (triple.name, comment(&cpu.cpu), &cpu.custom_calls[..], triple.libraries(), "")
             }
             HeaderTarget::Cuda { cuda, triple } => {
-                (triple, cuda::processor(cuda), &[][..], &["dl", "pthread"][..], cuda::CALL)
+                (triple, cuda::processor(cuda), &[][..], CUDA_OBJECT_LIBRARIES, cuda::CALL)
             }
         };
         writeln!(f, "/* The model {name}, compiled by xla-aot for {} ({processor}).", comment(triple))?;

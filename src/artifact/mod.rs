@@ -40,7 +40,7 @@ pub use size::{Factor, Function, Size, gcd};
 pub use slice::{CUDA_ALIGNMENT, Slice, Space};
 pub use solve::{SizedArgument, solve_sizes};
 pub use tensor_map::TensorMap;
-pub use triple::{Family, System, Triple};
+pub use triple::{CUDA_OBJECT_LIBRARIES, Family, System, Triple};
 pub use variant::{Padded, Variant};
 
 /// A compiled model: its manifest and the files that the manifest lists, by name.

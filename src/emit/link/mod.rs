@@ -3,7 +3,7 @@
 mod table;
 mod toolchain;
 
-use crate::artifact::{Entry, LOADER, LOADER_FILE, System, Triple, scratch_symbol};
+use crate::artifact::{CUDA_OBJECT_LIBRARIES, Entry, LOADER, LOADER_FILE, System, Triple, scratch_symbol};
 use crate::error::MachineLacks;
 use crate::files::TemporaryFolder;
 use crate::options::{CompileOptions, EmitKind, Target};
@@ -133,7 +133,7 @@ pub fn link(
     }
     let mut linker = Linker::new(files, name, triple, options.cc.as_deref())?;
     if options.target == Some(Target::Cuda) {
-        linker.libraries = &["dl", "pthread"];
+        linker.libraries = CUDA_OBJECT_LIBRARIES;
     }
     files.extend(archive.then(|| linker.archive()).transpose()?);
     files.extend(shared.then(|| linker.shared_library(entries)).transpose()?);

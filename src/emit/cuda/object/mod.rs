@@ -8,7 +8,7 @@ mod model;
 mod steps;
 mod support;
 
-use crate::artifact::{CudaManifest, Header, HeaderTarget, Manifest, SCRATCH_ALIGNMENT, System};
+use crate::artifact::{CudaManifest, Header, HeaderTarget, Manifest, SCRATCH_ALIGNMENT};
 use crate::emit::cpu::{CpuTarget, object_code};
 use crate::emit::link::link;
 use crate::emit::llvm::{retarget, verify};
@@ -37,7 +37,7 @@ pub fn host(options: &CompileOptions, has_devices: bool) -> Result<Option<CpuTar
     ensure!(!has_devices, "a CUDA object runs one device, but the module is for several; use xla-aot run");
     let host = CpuTarget::new(options.triple.as_deref(), Some("generic"))?;
     ensure!(
-        host.triple.system == System::Linux && host.triple.is_merged(),
+        host.triple.hosts_cuda(),
         "a CUDA object is for Linux on x86-64 or AArch64, so {} is not supported",
         host.triple.name
     );
