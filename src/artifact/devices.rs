@@ -34,6 +34,10 @@ pub struct Tiling {
     pub tiles: Vec<i64>,
     /// The devices that hold the first tile, then as many for each of the others in row-major order.
     pub holders: Vec<usize>,
+    /// How far the tiles reach past the array along each dimension. Empty if they divide every size.
+    /// The last tiles may be partly or wholly padding, whose contents mean nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub padding: Vec<i64>,
 }
 
 impl Devices {
@@ -58,9 +62,7 @@ impl Devices {
 
     /// Whether this can describe a model with that signature for each device. A manifest may be damaged.
     pub fn suits(&self, local: &Signature) -> bool {
-        let suits = |(tiling, shape): (&Tiling, &mut ArrayShape)| {
-            tiling.is_whole() || tiling.tiles.len() == shape.rank() && tiling.covers(self.count())
-        };
+        let suits = |(tiling, tile): (&Tiling, &mut ArrayShape)| tiling.suits(tile, self.count());
         let is_group = |group: &Vec<usize>| {
             let members = BTreeSet::from_iter(group.iter().filter(|&&device| device < self.count()));
             group.len() > 1 && members.len() == group.len()
@@ -84,6 +86,10 @@ impl Tilings {
         self.parameters.iter().chain(&self.results)
     }
 
+    pub fn are_even(&self) -> bool {
+        self.all().all(|tiling| tiling.padding.is_empty())
+    }
+
     fn resize(&self, signature: &Signature, resize: fn(&Tiling, &ArrayShape) -> ArrayShape) -> Signature {
         let mut resized = signature.clone();
         self.all().zip(shapes_mut(&mut resized)).for_each(|(tiling, shape)| *shape = resize(tiling, shape));
@@ -94,7 +100,17 @@ impl Tilings {
 impl Tiling {
     /// The default, if there is only one tile.
     pub fn new(tiles: Vec<i64>, holders: Vec<usize>) -> Self {
-        if tiles.iter().all(|&count| count == 1) { Self::default() } else { Self { tiles, holders } }
+        if tiles.iter().all(|&count| count == 1) {
+            Self::default()
+        } else {
+            Self { tiles, holders, padding: Vec::new() }
+        }
+    }
+
+    /// The same grid, with the padding that an array of these sizes needs.
+    pub fn for_sizes(self, dims: &[i64]) -> Self {
+        let padding = Vec::from_iter(dims.iter().zip(&self.tiles).map(|(size, &tiles)| (-size).rem_euclid(tiles)));
+        Self { padding: if padding.iter().all(|&count| count == 0) { Vec::new() } else { padding }, ..self }
     }
 
     pub fn is_whole(&self) -> bool {
@@ -117,19 +133,37 @@ impl Tiling {
         devices.is_multiple_of(self.tile_count()) && holders.into_iter().eq(0..devices)
     }
 
+    /// Whether it can deal tiles of that shape to that many devices. A manifest may be damaged.
+    pub(super) fn suits(&self, tile: &ArrayShape, devices: usize) -> bool {
+        if self.is_whole() {
+            return self.padding.is_empty();
+        }
+        let whole = self.whole_shape(tile);
+        self.tiles.len() == tile.rank()
+            && self.covers(devices)
+            && whole.dims.iter().all(|&size| size >= 0)
+            && self.tile_shape(&whole) == *tile
+            && self.clone().for_sizes(&whole.dims) == *self
+    }
+
     pub fn tile_shape(&self, whole: &ArrayShape) -> ArrayShape {
         let mut shape = whole.clone();
-        shape.dims.iter_mut().zip(&self.tiles).for_each(|(size, tiles)| *size /= tiles);
+        shape
+            .dims
+            .iter_mut()
+            .zip(&self.tiles)
+            .for_each(|(size, tiles)| *size = *size / tiles + i64::from(*size % tiles > 0));
         shape
     }
 
     pub fn whole_shape(&self, tile: &ArrayShape) -> ArrayShape {
         let mut shape = tile.clone();
         shape.dims.iter_mut().zip(&self.tiles).for_each(|(size, &tiles)| *size = size.saturating_mul(tiles));
+        shape.dims.iter_mut().zip(&self.padding).for_each(|(size, &padding)| *size = size.saturating_sub(padding));
         shape
     }
 
-    /// Each holder, with the index in the whole array at which its tile starts.
+    /// Each holder, with the index in the whole array at which its tile starts. That may be past the array's end.
     pub fn corners(&self, tile: &ArrayShape) -> impl Iterator<Item = (usize, Vec<i64>)> {
         self.holders.iter().enumerate().map(move |(place, &device)| {
             let (mut rest, mut corner) = ((place / self.copies()) as i64, tile.dims.clone());
@@ -269,5 +303,23 @@ impl Exchange {
 
     pub fn sources(&self, device: usize) -> Vec<usize> {
         if self.received.is_empty() { Vec::new() } else { self.route.sources(device) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn padding_must_be_what_the_sizes_need() {
+        let tiling = Tiling::new(vec![4, 1], vec![0, 1, 2, 3]);
+        assert_eq!(tiling.clone().for_sizes(&[5, 3]).padding, [3, 0]);
+        assert_eq!(tiling.clone().for_sizes(&[8, 3]), tiling);
+        let tile = ArrayShape::new(ElementType::F32, [2, 3]);
+        let suits = |padding: &[i64]| Tiling { padding: padding.to_vec(), ..tiling.clone() }.suits(&tile, 4);
+        assert!(suits(&[]) && suits(&[3, 0]));
+        for padding in [&[3][..], &[4, 0], &[-1, 0], &[0, 1], &[3, 0, 0], &[i64::MAX, 0], &[i64::MIN, 0]] {
+            assert!(!suits(padding), "{padding:?}");
+        }
     }
 }

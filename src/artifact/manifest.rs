@@ -6,12 +6,14 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 /// The newest. An artifact has the oldest version that can describe it, so that older runtimes take it if they can.
-pub const FORMAT_VERSION: u32 = 3;
+pub const FORMAT_VERSION: u32 = 4;
 
 /// Version 1 has one entry, without ranges. Version 3 adds CUDA's later builds, cubins in parts, tensor maps, and
-/// kernels with more shared memory than every GPU has.
+/// kernels with more shared memory than every GPU has. Version 4 adds uneven tilings.
 pub fn format_version_for(entries: &[Entry], target: &TargetManifest) -> u32 {
+    let mut tilings = entries.iter().filter_map(|entry| entry.devices.as_ref()?.tilings.as_ref());
     match (entries, target) {
+        _ if tilings.any(|tilings| !tilings.are_even()) => 4,
         (_, TargetManifest::Cuda(cuda)) if !cuda.suits_version_2() => 3,
         ([Entry { ranges: None, .. }], _) => 1,
         _ => 2,

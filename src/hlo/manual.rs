@@ -72,7 +72,7 @@ impl ManualEdge {
 fn tiling_of(sharding: Option<&Sharding>) -> Tiling {
     let Some(Sharding::Tiled { sizes, devices, subgroups }) = sharding else { return Tiling::default() };
     let tiles = sizes[..sizes.len().saturating_sub(subgroups.len())].to_vec();
-    Tiling { tiles, holders: devices.iter().map(|&device| device as usize).collect() }
+    Tiling { tiles, holders: devices.iter().map(|&device| device as usize).collect(), padding: Vec::new() }
 }
 
 impl From<&Tiling> for Sharding {
@@ -123,7 +123,7 @@ pub fn declared_tiling(module: &Module, shape: &ArrayShape, sharding: &str) -> R
         return Err(format!("its sharding is unreduced or has part of an axis, which is not supported: {sharding}"));
     }
     let pair = pairs.peek().expect("a part that the grammar requires");
-    let Tiling { tiles, holders } = shardy_tiling(&meshes(module)?, &pair, |_| true)?;
+    let Tiling { tiles, holders, .. } = shardy_tiling(&meshes(module)?, &pair, |_| true)?;
     let tiling = Tiling::new(tiles, holders);
     let divides = tiling.tiles.len() == shape.rank() && tiling.whole_shape(&tiling.tile_shape(shape)) == *shape;
     if tiling.is_whole() || divides { Ok(tiling) } else { Err(format!("{sharding} does not divide {shape} evenly")) }
@@ -179,5 +179,6 @@ fn mesh_tiling(mesh: &Pairs<Rule>, dims: &[Vec<String>]) -> Result<Tiling, Strin
     Ok(Tiling {
         tiles: dims.iter().map(|dim| dim.iter().map(|&axis| sizes[axis] as i64).product()).collect(),
         holders: places.into_iter().map(|place| devices.get(place).copied().unwrap_or(place)).collect(),
+        padding: Vec::new(),
     })
 }

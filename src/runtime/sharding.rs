@@ -5,6 +5,7 @@ use crate::array::{Array, ArrayShape, row_major_strides};
 use crate::artifact::{Entry, Tiling};
 use anyhow::{Result, ensure};
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 // With `Eq`, two handles on one sharding are equal without a look at it.
@@ -102,25 +103,43 @@ impl Sharding {
     }
 }
 
-/// Where each row of a tile starts in the whole array, and how long a row is, in bytes.
-fn rows(whole: &ArrayShape, tile: &ArrayShape, corner: &[i64]) -> (Vec<usize>, usize) {
+/// Calls `copy` for each row of a tile that is not padding, with its bytes in the whole array and in the tile.
+fn for_each_row(
+    whole: &ArrayShape,
+    tile: &ArrayShape,
+    corner: &[i64],
+    mut copy: impl FnMut(Range<usize>, Range<usize>),
+) {
+    let sizes = Vec::from_iter((0..tile.rank()).map(|dim| (whole.dims[dim] - corner[dim]).clamp(0, tile.dims[dim])));
+    if sizes.contains(&0) {
+        return;
+    }
     // Uncut dimensions at the end make the rows longer.
     let cut = (0..tile.rank()).rfind(|&dim| tile.dims[dim] != whole.dims[dim]).unwrap_or(0);
-    let (strides, width) = (row_major_strides(&whole.dims), whole.ty.bytes());
-    let first: i64 = corner.iter().zip(&strides).map(|(start, stride)| start * stride).sum();
-    let starts = tile.dims[..cut].iter().zip(strides).fold(vec![first], |outer, (&size, stride)| {
-        outer.into_iter().flat_map(|start| (0..size).map(move |step| start + step * stride)).collect()
-    });
-    let length = tile.dims[cut..].iter().product::<i64>() as usize * width;
-    (starts.into_iter().filter(|_| length > 0).map(|start| start as usize * width).collect(), length)
+    let (whole_strides, tile_strides) = (row_major_strides(&whole.dims), row_major_strides(&tile.dims));
+    let first: i64 = corner.iter().zip(&whole_strides).map(|(start, stride)| start * stride).sum();
+    let length: i64 = sizes[cut..].iter().product();
+    let bytes = |start: i64| start as usize * whole.ty.bytes()..(start + length) as usize * whole.ty.bytes();
+    for mut row in 0..sizes[..cut].iter().product() {
+        let (mut in_whole, mut in_tile) = (first, 0);
+        for dim in (0..cut).rev() {
+            in_whole += row % sizes[dim] * whole_strides[dim];
+            in_tile += row % sizes[dim] * tile_strides[dim];
+            row /= sizes[dim];
+        }
+        copy(bytes(in_whole), bytes(in_tile));
+    }
 }
 
+/// Its padding is zeros.
 fn tile_of(tiling: &Tiling, whole: &Array, rank: usize) -> Vec<u8> {
     let tile = tiling.tile_shape(whole.shape());
     let (_, corner) = tiling.corners(&tile).find(|&(holder, _)| holder == rank).expect("a tile for each rank");
-    let (starts, length) = rows(whole.shape(), &tile, &corner);
-    let rows: Vec<&[u8]> = starts.into_iter().map(|start| &whole.bytes()[start..][..length]).collect();
-    rows.concat()
+    let mut bytes = vec![0; tile.byte_size()];
+    for_each_row(whole.shape(), &tile, &corner, |in_whole, in_tile| {
+        bytes[in_tile].copy_from_slice(&whole.bytes()[in_whole]);
+    });
+    bytes
 }
 
 fn join_tiles(tiling: &Tiling, tile: &ArrayShape, mut tiles: Vec<Vec<u8>>) -> Vec<u8> {
@@ -130,10 +149,7 @@ fn join_tiles(tiling: &Tiling, tile: &ArrayShape, mut tiles: Vec<Vec<u8>>) -> Ve
     let whole = tiling.whole_shape(tile);
     let mut bytes = vec![0; whole.byte_size()];
     for (rank, corner) in tiling.corners(tile).step_by(tiling.copies()) {
-        let (starts, length) = rows(&whole, tile, &corner);
-        for (row, start) in starts.into_iter().enumerate() {
-            bytes[start..][..length].copy_from_slice(&tiles[rank][row * length..][..length]);
-        }
+        for_each_row(&whole, tile, &corner, |in_whole, in_tile| bytes[in_whole].copy_from_slice(&tiles[rank][in_tile]));
     }
     bytes
 }

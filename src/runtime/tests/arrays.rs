@@ -60,6 +60,24 @@ fn each_rank_gets_its_shard() {
 }
 
 #[test]
+fn uneven_tiles_are_padded_with_zeros() {
+    let check = |dims: &[i64], tiles: &[i64], expected: [&[u8]; 4]| {
+        let whole = array(dims, &Vec::from_iter(1..=dims.iter().product::<i64>() as u8));
+        let tiling = Tiling::new(tiles.to_vec(), vec![0, 1, 2, 3]).for_sizes(dims);
+        let sharding = Sharding::tiled(tiling.tile_shape(whole.shape()), tiling);
+        let on_devices = upload(&whole, sharding, &host_ranks(4)).unwrap();
+        // SAFETY: nothing writes the shards.
+        let shards = on_devices.shards().unwrap().into_iter().map(|shard| unsafe { shard.download() }.unwrap());
+        assert_eq!(Vec::from_iter(shards), expected);
+        assert_eq!(on_devices.download().unwrap(), whole);
+    };
+    check(&[5], &[4], [&[1, 2], &[3, 4], &[5, 0], &[0, 0]]);
+    check(&[3, 3], &[2, 2], [&[1, 2, 4, 5], &[3, 0, 6, 0], &[7, 8, 0, 0], &[9, 0, 0, 0]]);
+    // A tile is as wide as the array, although that dimension is cut.
+    check(&[3, 1], &[2, 2], [&[1, 2], &[0, 0], &[3, 0], &[0, 0]]);
+}
+
+#[test]
 fn a_sharding_must_suit_the_array_and_the_devices() {
     let pair = array(&[2], &[1, 2]);
     let refusal = |sharding, ranks| upload(&pair, sharding, &host_ranks(ranks)).err().unwrap().to_string();
