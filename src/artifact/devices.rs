@@ -1,6 +1,6 @@
 //! A model for several devices: how its arrays lie across them, and what they exchange.
 
-use super::{Signature, Slice};
+use super::{KernelWork, Signature, Slice};
 use crate::array::{ArrayShape, ElementType};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
@@ -18,6 +18,9 @@ pub struct Devices {
     /// Those that gather or reduce, each in its order. NCCL and MPI make a communicator for each when they load it.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub groups: BTreeSet<Vec<usize>>,
+    /// The bytes that a device receives in each exchange, for `inspect`. Not every compiler has recorded them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exchanges: Option<Vec<KernelWork>>,
 }
 
 /// How the global arrays are dealt out and put together.
@@ -28,7 +31,7 @@ pub struct Tilings {
 }
 
 /// An array cut into a grid of equal tiles. The default is one tile, which every device holds.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Tiling {
     /// How many tiles there are along each dimension.
     pub tiles: Vec<i64>,
@@ -41,6 +44,10 @@ pub struct Tiling {
 }
 
 impl Devices {
+    pub fn new(replicas: usize, partitions: usize, tilings: Option<Tilings>) -> Self {
+        Self { replicas, partitions, tilings, groups: BTreeSet::new(), exchanges: None }
+    }
+
     pub fn count(&self) -> usize {
         self.replicas.saturating_mul(self.partitions)
     }

@@ -4,7 +4,7 @@ use super::compile;
 use crate::array::Shape;
 use crate::artifact::{Boundary, BoundaryValue, Bundle, Entry, Tiling};
 use crate::hlo::custom_call::{CustomCallKind, classify};
-use crate::hlo::manual::declared_tiling;
+use crate::hlo::sharding::Annotations;
 use crate::hlo::{Module, Op};
 use crate::import::{self, Placement, Placements};
 use crate::options::CompileOptions;
@@ -35,11 +35,17 @@ pub fn compile_bundle(mut module: Module, placements: &Placements, options: &Com
 
 fn values(module: &Module, leaves: &[&Shape], placements: &[Placement], noun: &str) -> Result<Vec<BoundaryValue>> {
     ensure!(leaves.len() == placements.len(), "the plugin takes StableHLO in which no {noun} is a tuple");
+    let annotations = Annotations::new(module).map_err(|why| anyhow!(why))?;
     let value = |leaf: &Shape, placement: &Placement| {
         let shape = leaf.as_array().cloned();
         ensure!(shape.iter().all(|shape| shape.dynamic_dims.is_empty()), "the plugin takes no dynamic sizes");
         let tiling = match shape.as_ref().zip(placement.sharding.as_ref()) {
-            Some((shape, sharding)) => declared_tiling(module, shape, sharding).map_err(|why| anyhow!(why))?,
+            Some((shape, sharding)) => {
+                let tiling = annotations.of_boundary(sharding).map_err(|why| anyhow!(why))?.tiling;
+                let divides = tiling.tiles.len() == shape.rank() && tiling.clone().for_sizes(&shape.dims) == tiling;
+                ensure!(tiling.is_whole() || divides, "{sharding} does not divide {shape} evenly");
+                tiling
+            }
             None => Tiling::default(),
         };
         Ok(BoundaryValue { shape, tiling, memory_kind: placement.memory_kind.clone() })

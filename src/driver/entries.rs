@@ -96,6 +96,7 @@ impl Outline {
             entry.callbacks = Hook::all(&routines[first].steps);
             entry.work = routines[first].work.clone();
             if let Some(devices) = &mut entry.devices {
+                devices.exchanges = Some(routines[first].exchanges.clone());
                 for step in Step::all(&routines[first].steps) {
                     let Step::StartExchange(exchange) = step else { continue };
                     devices.groups.extend(exchange.collective_groups().cloned());

@@ -18,13 +18,13 @@ pub use stage::{Printed, Stage, apply_passes, list_passes, reach_stage};
 
 use crate::array::Array;
 use crate::artifact::{
-    Architecture, Artifact, Manifest, Output, Parameter, Signature, Site, TargetManifest, format_version_for,
+    Architecture, Artifact, Devices, Manifest, Output, Parameter, Signature, Site, TargetManifest, format_version_for,
 };
 use crate::emit::cpu::{CpuTarget, emit_cpu};
 use crate::emit::cuda::{self, Build, emit_cuda, gpu_machine};
 use crate::emit::link::link;
 use crate::emit::{Emitted, LlvmIr, parallel};
-use crate::hlo::{Diagnostics, FusionSpec, InModule, Module, Op};
+use crate::hlo::{Diagnostics, FusionSpec, Grid, InModule, Module, Op};
 use crate::import::check_none_hoisted;
 use crate::lower::{Fusion, Lowered, Schedule};
 use crate::machine::{Machine, Processor};
@@ -60,9 +60,9 @@ pub fn signature(module: &Module) -> Signature {
 
 /// The arrays of a run of all the module's devices, and how many those are.
 pub fn global_signature(module: &Module) -> Result<(Signature, usize)> {
-    let declared = callers_signature(module);
-    Ok(passes::devices(module)?
-        .map_or((declared.clone(), 1), |devices| (devices.global(&devices.local(&declared)), devices.count())))
+    let (declared, grid) = (callers_signature(module), Grid::of(module)?);
+    let stacked = Devices::new(grid.replicas as usize, grid.partitions as usize, None);
+    Ok((if grid.count() == 1 || grid.is_global { declared } else { stacked.global(&declared) }, grid.count()))
 }
 
 /// `default_name` is made a C identifier and used unless the options name the model.
@@ -155,7 +155,10 @@ fn make_artifact(
     let (entries, scratch_bytes, target, libraries, mut files) = match target {
         Target::Cpu => {
             let is_alone = !has_devices || !options.emit.contains(&EmitKind::Exe);
-            ensure!(is_alone, "--emit=exe runs one device, but the module is for several; use xla-aot run");
+            ensure!(
+                is_alone,
+                "--emit=exe runs one device, but the module is for several; use xla-aot run, or give --num_partitions=1 if it has only sharding annotations"
+            );
             let of_levels = CpuTarget::options_of_levels(options)?;
             let cpus: Vec<_> = of_levels.iter().map(CpuTarget::of).collect::<Result<_>>()?;
             let mut sites = options.emit.contains(&EmitKind::Profile).then(Vec::new);

@@ -1,7 +1,7 @@
 //! The devices that a module runs on, and which of them each instruction joins.
 
 use super::custom_call::{CustomCallKind, classify};
-use super::manual::ManualEdge;
+use super::sharding::{Annotations, ManualEdge};
 use super::*;
 use crate::array::ArrayShape;
 use crate::artifact::MOST_DEVICES;
@@ -12,13 +12,17 @@ pub const PAIRS_ATTRIBUTE: &str = "_xla_send_recv_source_target_pairs";
 const DECLARE_COUNTS: &str =
     "give the module's replica_count and num_partitions, or --num_replicas and --num_partitions";
 
+const RUN_WHOLE: &str = "to ignore the shardings and run on one device, give --num_partitions=1";
+
 /// Devices are numbered replica by replica.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Grid {
     pub replicas: i64,
     pub partitions: i64,
-    /// Whether the entry's arrays are those of all devices together, as in a `shard_map` export.
+    /// Whether the entry's arrays are those of all devices together, as in a module with shardings.
     pub is_global: bool,
+    /// Whether it has only annotations, and no instruction that tells devices apart. One device then gives its results.
+    pub is_automatic: bool,
 }
 
 /// What the numbers in a list of groups or pairs stand for.
@@ -34,15 +38,15 @@ enum Mode {
 }
 
 impl Grid {
-    pub const ONE: Self = Self { replicas: 1, partitions: 1, is_global: false };
+    pub const ONE: Self = Self { replicas: 1, partitions: 1, is_global: false, is_automatic: false };
 
     /// The counts as they stand. Passes keep them true once they have partitioned the module.
     pub fn declared(module: &Module) -> Self {
-        Self { replicas: module.replica_count, partitions: module.partition_count, is_global: false }
+        Self { replicas: module.replica_count, partitions: module.partition_count, ..Self::ONE }
     }
 
     /// The grid of a module as it was read, whose every instruction is checked against it.
-    /// Partitions that nothing addresses are only a wish to the partitioner, and do not count.
+    /// Partitions count only if an instruction addresses them, or an annotation cuts an array.
     pub fn of(module: &Module) -> Result<Self, Diagnostics> {
         let order = module.post_order();
         let insts = || order.iter().flat_map(|&id| module[id].insts.iter().map(move |inst| (&module[id], inst)));
@@ -56,6 +60,13 @@ impl Grid {
             grid.is_global |= matches!(&inst.op, Op::CustomCall(spec) if is_about_sharding(spec));
         }
         grid.partitions = if is_addressed { grid.partitions } else { 1 };
+        // A module that XLA has partitioned keeps the annotations of its parameters, beside their local shapes.
+        if grid.replicas == 1 && module.ranges.is_none() && (grid.is_global || !is_addressed) {
+            let given = Some(grid.partitions.max(module.partition_count)).filter(|&count| count > 1);
+            if let Some(partitions) = annotated_devices(module, given, insts())? {
+                grid = Self { partitions, is_global: true, is_automatic: !is_addressed, ..grid };
+            }
+        }
         grid.is_global &= grid.replicas == 1 && grid.partitions > 1;
         if grid.count() > MOST_DEVICES {
             let message = format!("the module is for {} devices, but the most is {MOST_DEVICES}", grid.count());
@@ -71,6 +82,19 @@ impl Grid {
 
     pub fn count(self) -> usize {
         self.replicas.saturating_mul(self.partitions) as usize
+    }
+
+    /// The device that makes a call for all of them. Outside a `shard_map` an effect must happen once, and a callback
+    /// must give every device the same.
+    pub fn caller(self, inst: &Inst) -> Option<i64> {
+        let Op::CustomCall(spec) = &inst.op else { return None };
+        let is_static = inst.shape.arrays().iter().all(|array| array.dynamic_dims.is_empty());
+        let is_host_call = matches!(classify(spec), Ok(CustomCallKind::PythonCallback | CustomCallKind::User));
+        if !self.is_global || !is_host_call || !(spec.has_side_effect || spec.is_callback() && is_static) {
+            return None;
+        }
+        let named = inst.origin.sharding.as_ref().and_then(GspmdSharding::only_device);
+        named.filter(|device| (0..self.partitions).contains(device)).or(self.is_automatic.then_some(0))
     }
 
     fn check(self, module: &Module, computation: &Computation, inst: &Inst) -> Result<(), String> {
@@ -190,6 +214,27 @@ impl Grid {
             Mode::Devices => lists.to_vec(),
         })
     }
+}
+
+/// How many devices the annotations cut arrays among, if they cut any. All must agree, with `count` too.
+fn annotated_devices<'m>(
+    module: &Module,
+    mut count: Option<i64>,
+    insts: impl Iterator<Item = (&'m Computation, &'m Inst)>,
+) -> Result<Option<i64>, Diagnostic> {
+    let mut annotations = Annotations::new(module).map_err(|why| Diagnostic::new(None, why).help(RUN_WHOLE))?;
+    let mut cuts = false;
+    for (computation, inst) in insts {
+        let fault = |why| Diagnostic::about(inst.op.name(), &inst.origin, &computation.name, why).help(RUN_WHOLE);
+        for declared in annotations.of(inst).map_err(fault)?.iter().flatten().filter(|it| !it.tiling.is_whole()) {
+            let (own, others) = (declared.devices as i64, *count.get_or_insert(declared.devices as i64));
+            if own != others {
+                return Err(fault(format!("its sharding is for {own} devices, but the module is for {others}")));
+            }
+            cuts = true;
+        }
+    }
+    Ok(count.filter(|_| cuts))
 }
 
 fn is_about_sharding(spec: &CustomCallSpec) -> bool {

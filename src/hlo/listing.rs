@@ -30,7 +30,7 @@ pub struct Line<'m> {
 }
 
 impl Line<'_> {
-    pub fn sharding(&self) -> Option<&Sharding> {
+    pub fn sharding(&self) -> Option<&GspmdSharding> {
         self.inst.origin.sharding.as_ref().filter(|sharding| sharding.suits(&self.shape))
     }
 }

@@ -1,6 +1,6 @@
 //! What an instruction remembers of its source.
 
-use super::{Reason, Sharding, Span};
+use super::{GspmdSharding, Reason, Span};
 use crate::array::ArrayShape;
 use crate::artifact::Location;
 use std::collections::BTreeMap;
@@ -19,8 +19,8 @@ pub struct Origin {
     pub op_name: Option<String>,
     /// The line of the user's program that made the operation.
     pub source_line: Option<SourceLine>,
-    /// It counts only for an instruction whose shape it [suits](Sharding::suits).
-    pub sharding: Option<Sharding>,
+    /// It counts only for an instruction whose shape it [suits](GspmdSharding::suits).
+    pub sharding: Option<GspmdSharding>,
     pub frontend_attributes: FrontendAttributes,
     /// The arrays of a transfer as the source declares them, and so as the host sees them. `note-transfers` fills it.
     pub transferred: Vec<ArrayShape>,

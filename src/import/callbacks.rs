@@ -1,7 +1,7 @@
 //! Brings Python callbacks to one form, and applies the options that bear on custom calls.
 
 use super::ImportOptions;
-use crate::array::{ElementType, Shape};
+use crate::array::Shape;
 use crate::hlo::*;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -17,11 +17,8 @@ pub fn prepare(module: &mut Module, options: &ImportOptions) {
     if !holds_callback[module.entry.index()] {
         return;
     }
-    // Faults of the devices are for the passes to report.
-    let grid = Grid::of(module).unwrap_or(Grid::ONE);
     let mut rewriter = Rewriter {
         holds_callback,
-        grid,
         drops_prints: options.drop_prints,
         copies: FxHashMap::default(),
         indices: FxHashMap::default(),
@@ -53,7 +50,6 @@ type Place = (Arc<str>, u32);
 /// line is on the call, and a function is copied for each line that calls it.
 struct Rewriter {
     holds_callback: Vec<bool>,
-    grid: Grid,
     drops_prints: bool,
     copies: FxHashMap<(ComputationId, Option<Place>), ComputationId>,
     /// A number for each address of a Python function.
@@ -99,7 +95,7 @@ impl Rewriter {
         result: &Shape,
     ) -> InstId {
         if self.drops_prints && result.arrays().is_empty() && spec.callback(&b.origin).kind.may_print() {
-            return zeros(b, result);
+            return b.zeros(result);
         }
         // Older JAX names the function by its address, in the config and as the first operand.
         if spec.callback_index().is_none() {
@@ -113,62 +109,6 @@ impl Rewriter {
             }
             (spec.config, spec.api) = (format!("{{index = {index} : ui64}}").into(), CustomCallApi::TypedFfi);
         }
-        match only_device(&b.origin).filter(|_| self.grid.is_global && spec.has_side_effect) {
-            Some(device) if (0..self.grid.partitions).contains(&device) => {
-                on_one_device(b, spec, operands, result, device, self.grid.partitions)
-            }
-            _ => b.push(Op::CustomCall(Box::new(spec)), operands, result.clone()),
-        }
+        b.push(Op::CustomCall(Box::new(spec)), operands, result.clone())
     }
-}
-
-fn zeros(b: &mut Builder, shape: &Shape) -> InstId {
-    let leaves: Vec<InstId> = (shape.leaves().into_iter())
-        .map(|leaf| match leaf {
-            Shape::Array(array) => b.full(array, 0.0),
-            _ => b.apply(Op::AfterAll, &[]),
-        })
-        .collect();
-    b.nest(shape, &mut leaves.into_iter())
-}
-
-fn only_device(origin: &Origin) -> Option<i64> {
-    let sharding = origin.sharding.as_ref()?;
-    match if let Sharding::Tuple(leaves) = sharding { leaves.first()? } else { sharding } {
-        &Sharding::Maximal(device) => Some(device),
-        _ => None,
-    }
-}
-
-/// Outside a `shard_map` every device runs the whole program, but an effect must happen once. So one device makes the
-/// call, and hands the results to the others.
-fn on_one_device(
-    b: &mut Builder,
-    spec: CustomCallSpec,
-    operands: &[InstId],
-    result: &Shape,
-    device: i64,
-    devices: i64,
-) -> InstId {
-    b.origin = Arc::new(Origin { sharding: None, ..Origin::clone(&b.origin) });
-    let (arguments, nothing) = (b.tuple(operands), b.tuple(&[]));
-    let calls = b.computation("calls_back", &[b[arguments].shape.clone()], |b, parameters| {
-        let operands = b.elements(parameters[0]);
-        b.push(Op::CustomCall(Box::new(spec)), &operands, result.clone())
-    });
-    let skips = b.computation("skips_callback", &[b[nothing].shape.clone()], |b, _| zeros(b, result));
-    let (own, chosen) = (b.apply(Op::PartitionId, &[]), b.int(ElementType::U32, device));
-    let is_chosen = b.compare(Direction::Eq, own, chosen);
-    let value = b.apply(Op::Conditional(vec![calls, skips]), &[is_chosen, arguments, nothing]);
-    let broadcast = CollectiveSpec {
-        kind: CollectiveKind::Broadcast,
-        groups: vec![(device..devices).chain(0..device).collect()],
-        dim: None,
-        combiner: None,
-        channel: Some(1),
-        global_device_ids: false,
-    };
-    b.map_arrays(value, result, &mut |b, array, shape| {
-        b.push(Op::Collective(Box::new(broadcast.clone())), &[array], shape.clone())
-    })
 }

@@ -21,7 +21,6 @@ mod callbacks;
 mod decode;
 mod expansions;
 mod findings;
-mod groups;
 mod hoisted;
 mod layouts;
 mod literal;
@@ -51,7 +50,7 @@ pub use stablehlo::read_ffi_attributes;
 pub use text::{parse_labels, parse_literal, parse_sharding};
 
 use crate::artifact::{Dimension, Ranges};
-use crate::hlo::manual::ManualEdge;
+use crate::hlo::sharding::{ManualEdge, drop_annotations};
 use crate::hlo::{Diagnostic, Diagnostics, Grid, Module, Op, RngAlgorithm};
 use crate::options::{Environment, Target};
 use raw::RawModule;
@@ -83,7 +82,7 @@ pub struct ImportOptions {
     #[arg(long = "num_replicas", value_name = "N")]
     pub replicas: Option<NonZeroU16>,
 
-    /// The number of partitions [default: the module's num_partitions]
+    /// The number of partitions; 1 ignores sharding annotations [default: that of the module's mesh or num_partitions]
     #[arg(long = "num_partitions", value_name = "N")]
     pub partitions: Option<NonZeroU16>,
 
@@ -208,6 +207,9 @@ fn finish(
     }
     module.replica_count = options.replicas.map_or(module.replica_count, |count| count.get().into());
     module.partition_count = options.partitions.map_or(module.partition_count, |count| count.get().into());
+    if options.partitions == Some(NonZeroU16::MIN) && !has_manual_region(&module, 2) {
+        drop_annotations(&mut module);
+    }
     // Any other fault of the devices is for the passes to report.
     if let Some((given, grid)) =
         options.partitions.and_then(|given| Some((i64::from(given.get()), Grid::of(&module).ok()?)))
@@ -229,13 +231,21 @@ fn finish(
     Ok(module)
 }
 
+/// Whether it has a `shard_map` for at least so many devices.
+fn has_manual_region(module: &Module, devices: usize) -> bool {
+    module.computations.iter().any(|computation| {
+        let edge = |inst| ManualEdge::of(module, computation, inst).ok().flatten();
+        computation.insts.iter().filter_map(edge).any(|edge| edge.devices >= devices)
+    })
+}
+
 /// Refuses a proto whose results depend on a number of devices that neither the options nor the mesh of a `shard_map` give.
 fn check_counts_are_given(module: &Module, options: &ImportOptions) -> Result<(), Diagnostic> {
     let insts = module
         .computations
         .iter()
         .flat_map(|computation| computation.insts.iter().map(move |inst| (computation, inst)));
-    if insts.clone().any(|(computation, inst)| matches!(ManualEdge::of(module, computation, inst), Ok(Some(_)))) {
+    if has_manual_region(module, 1) {
         return Ok(());
     }
     for (computation, inst) in insts.filter(|(_, inst)| inst.op.addresses_devices()) {

@@ -8,7 +8,7 @@ use super::walk::copy;
 use super::{convert, elementwise, movement};
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
 use crate::artifact::Tiling;
-use crate::hlo::manual::ManualEdge;
+use crate::hlo::sharding::ManualEdge;
 use crate::hlo::{CollectiveKind, CollectiveSpec, Computation, ComputationId, Grid, Inst, Op, PlainCombiner, SliceDim};
 use anyhow::{Error, Result, ensure};
 
@@ -137,6 +137,23 @@ fn copy_ragged_rows(output: Array, sender: &[Array], rank: usize, members: usize
         copy(input, positions(source), &mut output, positions(target));
     }
     Ok(output)
+}
+
+/// Makes a callback. One that is [for one device](Grid::caller) is made there, and the others get its results.
+pub fn once(
+    machine: &mut Machine,
+    inst: &Inst,
+    call: impl FnOnce(&mut Machine) -> Result<RuntimeValue>,
+) -> Result<RuntimeValue> {
+    let Some((device, caller)) = machine.device.and_then(|it| Some((it, it.grid.caller(inst)?))) else {
+        return call(machine);
+    };
+    let (own, viewers) = match device.number == caller {
+        true => (RuntimeValue::flatten(vec![call(machine)?]), Vec::from_iter(0..device.grid.partitions)),
+        false => (Vec::new(), Vec::new()),
+    };
+    let results = share(machine, "callback", &own, &viewers, &[caller])?.concat();
+    RuntimeValue::assemble(&inst.shape, &mut results.into_iter())
 }
 
 /// The instructions whose annotations say which devices they join. `None` for any other.

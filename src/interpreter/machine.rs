@@ -66,9 +66,9 @@ impl<'a> Machine<'a> {
                     let declared: Vec<&Shape> = inst.operands.iter().map(|&id| &computation[id].shape).collect();
                     let annotated = collective::annotated(self, computation, inst, &operands).transpose();
                     let value = annotated.unwrap_or_else(|| match &inst.op {
-                        Op::CustomCall(spec) if spec.is_callback() => {
-                            custom_call::call_back(self, spec, inst, operands, &declared)
-                        }
+                        Op::CustomCall(spec) if spec.is_callback() => collective::once(self, inst, |machine| {
+                            custom_call::call_back(machine, spec, inst, operands, &declared)
+                        }),
                         op => self.execute(op, operands, &declared, &inst.shape),
                     });
                     value.map_err(|error| locate(error, inst))?

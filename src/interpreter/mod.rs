@@ -49,7 +49,7 @@ pub fn run(module: &Module, arguments: &[Array], host: &mut HostIo) -> Result<Ve
         let shape = if grid.count() == 1 || grid.is_global { shape.clone() } else { shape.stacked(grid.count()) };
         ensure!(shape.admits(argument.shape()), "argument {position} should be {shape}, not {}", argument.shape());
     }
-    if grid.count() == 1 {
+    if grid.count() == 1 || grid.is_automatic {
         return run_on(module, None, arguments, host);
     }
     devices::run_all(grid, arguments, host, |device, arguments, host| run_on(module, Some(device), arguments, host))

@@ -16,7 +16,7 @@ pub fn flatten_tuples(module: &mut Module) {
         b.origin = Arc::clone(&entry[id].origin);
         let arrays: Vec<InstId> =
             entry[id].shape.arrays().into_iter().map(|array| b.parameter(array.clone())).collect();
-        arguments.push(nest(&mut b, &entry[id].shape, &mut arrays.into_iter()));
+        arguments.push(b.nest_arrays(&entry[id].shape, &mut arrays.into_iter()));
     }
     let id = b.module.entry;
     let result = copy_flattened(&mut b, id, &arguments);
@@ -99,16 +99,5 @@ fn flat_tuple(b: &mut Builder, value: InstId) -> InstId {
 
 fn renest(b: &mut Builder, flat: InstId, shape: &Shape) -> InstId {
     let arrays = b.elements(flat);
-    nest(b, shape, &mut arrays.into_iter())
-}
-
-fn nest(b: &mut Builder, shape: &Shape, arrays: &mut impl Iterator<Item = InstId>) -> InstId {
-    match shape {
-        Shape::Array(_) => arrays.next().expect("an array for each leaf"),
-        Shape::Token => b.push(Op::AfterAll, &[], Shape::Token),
-        Shape::Tuple(shapes) => {
-            let elements: Vec<InstId> = shapes.iter().map(|shape| nest(b, shape, arrays)).collect();
-            b.tuple(&elements)
-        }
-    }
+    b.nest_arrays(shape, &mut arrays.into_iter())
 }

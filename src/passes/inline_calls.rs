@@ -1,7 +1,7 @@
 //! Replaces each `call`, and each `fusion` of the input, with its callee's instructions.
 
 use super::rewrite::rewrite_computation;
-use crate::hlo::{Builder, Computation, Inst, InstId, Module, SourceLine};
+use crate::hlo::{Builder, Computation, Inst, InstId, Module, Origin, SourceLine};
 use std::sync::Arc;
 
 /// Callers go first, and what only they call is never rewritten, so the work is linear in the result.
@@ -24,13 +24,16 @@ fn inline(b: &mut Builder, inst: &Inst, operands: &[InstId]) -> Option<InstId> {
     Some(b.inline_with(&callee, operands, inline))
 }
 
-/// JAX's call stacks stop at each `jit`, so within a function such as `jnp.sort` only the call knows the user's line.
 fn inherit_source_line(callee: &mut Computation, caller: Option<&SourceLine>) {
-    let Some(caller) = caller else { return };
-    for inst in &mut callee.insts {
-        let line = SourceLine::of_stack(inst.origin.source_line.iter().chain([caller]).cloned());
-        if line != inst.origin.source_line {
-            Arc::make_mut(&mut inst.origin).source_line = line;
+    callee.insts.iter_mut().for_each(|inst| inst.origin = with_callers_line(&inst.origin, caller));
+}
+
+/// JAX's call stacks stop at each `jit`, so within a function such as `jnp.sort` only the call knows the user's line.
+pub fn with_callers_line(origin: &Arc<Origin>, caller: Option<&SourceLine>) -> Arc<Origin> {
+    match caller.map(|caller| SourceLine::of_stack(origin.source_line.iter().chain([caller]).cloned())) {
+        Some(source_line) if source_line != origin.source_line => {
+            Arc::new(Origin { source_line, ..Origin::clone(origin) })
         }
+        _ => Arc::clone(origin),
     }
 }

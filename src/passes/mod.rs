@@ -24,6 +24,7 @@ mod narrow_dots;
 mod note_counters;
 mod note_transfers;
 mod orient_dots;
+mod partition;
 mod pass;
 mod pipeline;
 mod prepack;
@@ -48,11 +49,11 @@ mod widen_floats;
 mod wrap_entry;
 
 pub use bind::bind;
-pub use collectives::devices;
 pub use fold_weights::Evaluator;
 #[cfg(test)]
 pub use manager::optimize;
 pub use manager::{list_passes, optimize_all, run_passes};
+pub use partition::devices;
 pub use pass::NextPass;
 pub use prepack::StoredForms;
 pub use remove_dead_code::remove_dead_code;

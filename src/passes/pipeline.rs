@@ -24,7 +24,7 @@ pub fn pipeline<'a>(
     let combining =
         |name, kind, threshold| optional(name, move |module| combine(module, kind, threshold)).with_devices();
     vec![
-        needed("partition", collectives::partition),
+        needed("partition", partition::partition),
         needed("note-transfers", note_transfers::note_transfers),
         needed("inline-calls", inline_calls::inline_calls),
         needed("remove-dynamic-dims", dynamic_dims::remove_dynamic_dims),

@@ -88,6 +88,7 @@ pub struct Routine {
     /// The size of `Space::Scratch`: a multiple of 64.
     pub scratch_bytes: u64,
     pub work: Vec<KernelWork>,
+    pub exchanges: Vec<KernelWork>,
 }
 
 /// Plans fused modules, each with its `lowered` fusions. With `sites`, it puts a profile's mark before each
@@ -121,6 +122,7 @@ fn plan_unaudited(
             steps,
             scratch_bytes: layout.bytes,
             work: kernel_work(module).into_values().collect(),
+            exchanges: work::exchange_work(module),
         });
         claims.push(claim);
     }

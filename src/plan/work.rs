@@ -5,7 +5,9 @@
 
 use crate::array::{ArrayShape, Shape};
 use crate::artifact::{KernelOutput, KernelWork, Site};
-use crate::hlo::{BlockLoop, Computation, Contraction, FusionSpec, Inst, InstId, Module, Op, ops, updated_operands};
+use crate::hlo::{
+    BlockLoop, Computation, Contraction, ExchangeKind, FusionSpec, Inst, InstId, Module, Op, ops, updated_operands,
+};
 use std::collections::BTreeMap;
 
 /// How often a computation runs in one call of the model.
@@ -16,25 +18,16 @@ struct Runs {
     varies: bool,
 }
 
-/// The work of each distinct fusion, with how often one call of the model runs it.
-pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
-    let mut kernels = BTreeMap::new();
-    let mut all_runs = vec![Runs::default(); module.computations.len()];
+/// Each fusion and exchange of the host program, with how often one call of the model runs it.
+fn host_work(module: &Module) -> Vec<(&Inst, Runs)> {
+    let (mut found, mut all_runs) = (Vec::new(), vec![Runs::default(); module.computations.len()]);
     all_runs[module.entry.index()].count = 1;
     for caller in module.post_order().into_iter().rev() {
         let runs = all_runs[caller.index()];
         for inst in module[caller].insts.iter().filter(|_| runs.count > 0) {
             let (callees, trips) = match &inst.op {
-                Op::Fusion(spec) => {
-                    let work = kernels.entry(&**spec).or_insert_with(|| KernelWork {
-                        site: instruction_site(module, inst),
-                        runs: 0,
-                        runs_vary: false,
-                        stored: stored_arrays(inst),
-                    });
-                    add_reasons(&mut work.stored, inst);
-                    work.runs = work.runs.saturating_add(runs.count);
-                    work.runs_vary |= runs.varies;
+                Op::Fusion(_) | Op::Exchange(_) => {
+                    found.push((inst, runs));
                     continue;
                 }
                 &Op::While { body, trip_count: trips @ Some(_), .. } => (vec![body], trips),
@@ -47,7 +40,38 @@ pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
             }
         }
     }
+    found
+}
+
+/// The work of each distinct fusion, with how often one call of the model runs it.
+pub fn kernel_work(module: &Module) -> BTreeMap<&FusionSpec, KernelWork> {
+    let mut kernels = BTreeMap::new();
+    for (inst, runs) in host_work(module) {
+        let Op::Fusion(spec) = &inst.op else { continue };
+        let work = kernels.entry(&**spec).or_insert_with(|| KernelWork {
+            site: instruction_site(module, inst),
+            runs: 0,
+            runs_vary: false,
+            stored: stored_arrays(inst),
+        });
+        add_reasons(&mut work.stored, inst);
+        work.runs = work.runs.saturating_add(runs.count);
+        work.runs_vary |= runs.varies;
+    }
     kernels
+}
+
+/// Each exchange, whose bytes are the most that a device receives from others.
+pub fn exchange_work(module: &Module) -> Vec<KernelWork> {
+    let work = |(inst, runs): (&Inst, Runs)| {
+        let Op::Exchange(spec) = &inst.op else { return None };
+        let arrived: u64 = inst.shape.arrays().iter().map(|array| array.byte_size() as u64).sum();
+        let members = spec.groups.iter().map(|group| group.len() as u64).max()?;
+        let own = if matches!(spec.kind, ExchangeKind::Gather | ExchangeKind::Parts) { arrived / members } else { 0 };
+        let site = Site { operation: spec.purpose.split(' ').next()?.into(), ..named_after(inst, 0, arrived - own) };
+        Some(KernelWork { site, runs: runs.count, runs_vary: runs.varies, stored: Vec::new() })
+    };
+    host_work(module).into_iter().filter_map(work).collect()
 }
 
 /// The arrays of a fusion's result. Empty for any other instruction.

@@ -5,7 +5,7 @@ use super::movement::check_dim;
 use super::{Builder, Built, Computation, Value};
 use crate::api::Shape;
 use crate::array::{self, ArrayShape};
-use crate::hlo::{self, BinaryOp, CollectiveKind, CollectiveSpec, InstId, Op, Sharding};
+use crate::hlo::{self, BinaryOp, CollectiveKind, CollectiveSpec, GspmdSharding, InstId, Op};
 
 impl Groups {
     fn spec(&self, kind: CollectiveKind) -> CollectiveSpec {
@@ -141,7 +141,9 @@ impl<'b> Value<'b> {
         let marked = self.annotation("Sharding", None).set_sharding(sharding);
         let tile = marked.builder.with("full_to_shard_shape", &[marked], |b, id| {
             let whole = b.try_array(id[0])?;
-            let Some(Sharding::Tiled { sizes, .. }) = &b[id[0]].origin.sharding else { return Ok(Shape::of(&whole)) };
+            let Some(GspmdSharding::Tiled { sizes, .. }) = &b[id[0]].origin.sharding else {
+                return Ok(Shape::of(&whole));
+            };
             let dims = whole.dims.iter().zip(sizes).map(|(&size, &tiles)| (size + tiles - 1) / tiles.max(1));
             Ok(Shape::of(&ArrayShape::new(whole.ty, dims.collect::<Vec<_>>())))
         });

@@ -220,7 +220,7 @@ impl Builder {
     }
 }
 
-fn read_sharding(text: &str) -> std::result::Result<hlo::Sharding, String> {
+fn read_sharding(text: &str) -> std::result::Result<hlo::GspmdSharding, String> {
     parse_sharding(text).ok_or_else(|| format!("`{text}` is not a sharding such as {{devices=[2,1]<=[2]}}"))
 }
 

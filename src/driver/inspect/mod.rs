@@ -1,5 +1,6 @@
 //! Reports on an artifact and on how it was made: as text, as JSON, and as a page for a browser.
 
+mod devices;
 mod footprint;
 mod memory;
 mod page;

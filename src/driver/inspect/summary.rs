@@ -1,6 +1,7 @@
 //! What an artifact takes, gives, needs and does.
 
 use super::Inspection;
+use super::devices;
 use super::footprint::Footprint;
 use super::memory::label;
 use super::table::{Table, amount, bytes};
@@ -100,6 +101,7 @@ impl Inspection {
         }
         if let Some(devices) = &entry.devices {
             facts.insert(1, ("Devices", format!("{}; scratch and kernels are those of each", devices.count())));
+            facts.extend(devices::facts(entry, manifest.scratch_bytes));
         }
         if let (Some(ranges), [largest, ..]) = (&entry.ranges, &entry.variants[..]) {
             facts.insert(1, ("Dimensions", listed(&ranges.dimensions) + "; arrays are counted at their greatest"));
@@ -144,6 +146,7 @@ impl Inspection {
         let described = |mut fields: Value, array: Space, shape: &ArrayShape| {
             fields["shape"] = shape_text(entry, array, shape).into();
             fields["bytes"] = size(shape).into();
+            devices::describe_array(entry, array, &mut fields);
             fields
         };
         let parameters = signature.parameters.iter().enumerate();
@@ -164,6 +167,7 @@ impl Inspection {
             "bytes": sum(entry, KernelWork::total_bytes),
             "kernels": Value::from_iter(kernels),
         });
+        devices::describe_entry(entry, &mut fields);
         if let Some(name) = &entry.name {
             fields["entry"] = json!(name);
         }
@@ -237,6 +241,7 @@ impl Display for Inspection {
             writeln!(f, "{gap}{}{}", manifest.name.escape_debug(), heading.unwrap_or_default())?;
             self.facts(entry).iter().try_for_each(|[name, value]| writeln!(f, "  {name:13}  {value}"))?;
             Self::write_signature(entry, f)?;
+            devices::write_tables(entry, f)?;
             Self::write_kernels(entry, f)?;
         }
         let options = manifest.options.iter().map(|(name, value)| [name.clone(), value.clone()]);

@@ -18,6 +18,7 @@ mod pools;
 mod random;
 mod ranges;
 mod separable;
+mod sharded;
 mod shared_launches;
 mod shrink;
 mod skeletons;

@@ -5,7 +5,6 @@ use super::generator::random_case;
 use super::shrink::{Case, shrink};
 use super::xla_quirks::xla_can_judge;
 use super::{in_repository, seeds};
-use crate::array::write_arrays;
 use crate::driver::list_passes;
 use crate::hlo;
 use crate::options::{CompileOptions, EmitKind, Flags};
@@ -38,14 +37,6 @@ fn back_ends(rng: &mut Rng) -> [BackEnd; 2] {
         .map(|back_end| if rng.u8(..3) == 0 { with_random_flags(back_end, rng) } else { back_end })
 }
 
-/// Writes `NAME.hlo`, with the arguments and the interpreter's results beside it.
-fn save(case: &Case, folder: &Path, name: &str) {
-    std::fs::create_dir_all(folder).unwrap();
-    std::fs::write(folder.join(format!("{name}.hlo")), hlo::print(&case.module)).unwrap();
-    write_arrays(&folder.join(format!("{name}.in.npz")), &case.arguments).unwrap();
-    write_arrays(&folder.join(format!("{name}.out.npz")), &case.results()).unwrap();
-}
-
 /// Ends the process unless it is dropped in time, so that a hang is reported as a crash is.
 fn watchdog() -> Sender<()> {
     let (sender, dropped) = channel();
@@ -66,7 +57,7 @@ fn random_modules_match_the_interpreter() {
         let case = random_case(seed);
         hlo::verify(&case.module).unwrap_or_else(|faults| panic!("{faults}\n{}", hlo::print(&case.module)));
         if let Some(folder) = std::env::var_os("CASES_FOR_XLA").filter(|_| xla_can_judge(&case.module)) {
-            save(&case, Path::new(&folder), &seed.to_string());
+            case.save(Path::new(&folder), &seed.to_string());
         }
         let (expected, back_ends) = (case.results(), back_ends(&mut Rng::with_seed(!seed)));
         let failing =
@@ -74,7 +65,7 @@ fn random_modules_match_the_interpreter() {
         let Some(back_end) = failing else { return false };
         let fault = |case: &Case| check(&case.module, &case.arguments, &case.results(), back_end).err();
         let small = shrink(case, |case| fault(case).is_some());
-        save(&small, &in_repository("target/fuzz"), &seed.to_string());
+        small.save(&in_repository("target/fuzz"), &seed.to_string());
         let flags: Vec<_> = back_end.1.flags.recorded().into_iter().collect();
         let fault = fault(&small).map_or("not every time".into(), |fault| format!("{fault:#}"));
         println!("seed {seed} fails: {fault}; target/fuzz/{seed}.hlo shows it, with the flags {flags:?}");

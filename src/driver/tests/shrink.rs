@@ -1,10 +1,12 @@
 //! Makes a failing case small, by dropping results and by giving values as arguments.
 
-use crate::array::Array;
+use crate::array::{Array, write_arrays};
 use crate::hlo::{Alias, Builder, InstId, Module, Op};
 use crate::interpreter;
 use crate::passes::remove_dead_code;
 use crate::runtime::HostIo;
+use std::path::Path;
+use std::sync::Arc;
 
 /// The entry takes arrays, and its root is a `tuple` of arrays.
 #[derive(Clone)]
@@ -14,6 +16,14 @@ pub struct Case {
 }
 
 impl Case {
+    /// Writes `NAME.hlo`, with the arguments and the interpreter's results beside it.
+    pub fn save(&self, folder: &Path, name: &str) {
+        std::fs::create_dir_all(folder).unwrap();
+        std::fs::write(folder.join(format!("{name}.hlo")), crate::hlo::print(&self.module)).unwrap();
+        write_arrays(&folder.join(format!("{name}.in.npz")), &self.arguments).unwrap();
+        write_arrays(&folder.join(format!("{name}.out.npz")), &self.results()).unwrap();
+    }
+
     pub fn results(&self) -> Vec<Array> {
         interpreter::run(&self.module, &self.arguments, &mut HostIo::default()).unwrap()
     }
@@ -35,6 +45,7 @@ impl Case {
         }
         let (mut b, mut copies, mut arguments) = (Builder::new(&mut module), vec![None; old.insts.len()], Vec::new());
         for (id, inst) in old.iter().filter(|(id, _)| is_needed[id.index()]) {
+            b.origin = Arc::clone(&inst.origin);
             copies[id.index()] = Some(match value_of(id) {
                 Some(value) => {
                     arguments.push(value);

@@ -48,7 +48,7 @@ fn accumulate(len: i64, addends: usize) -> (String, Kernel) {
 }
 
 fn program(kernels: Vec<(String, Kernel)>, steps: Vec<Step>, constants: &[i32]) -> Program {
-    let routines = vec![Routine { steps, scratch_bytes: 64, work: Vec::new() }];
+    let routines = vec![Routine { steps, scratch_bytes: 64, work: Vec::new(), exchanges: Vec::new() }];
     Program { kernels, constants: array(constants.iter().copied()).bytes().to_vec(), routines, devices: 1 }
 }
 

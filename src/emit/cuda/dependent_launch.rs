@@ -154,7 +154,7 @@ mod tests {
             b.argument(Prim::F32, 1, Access { written, may_alias: false });
         }
         let kernels = vec![("k".to_owned(), b.finish()); 3];
-        let routines = vec![Routine { steps, scratch_bytes: 64, work: Vec::new() }];
+        let routines = vec![Routine { steps, scratch_bytes: 64, work: Vec::new(), exchanges: Vec::new() }];
         let program = Program { kernels, constants: Vec::new(), routines, devices: 1 };
         let described = describe(&program, &[HOPPER], &Flags::default()).unwrap();
         described.into_iter().map(|it| it.launch.overlaps_previous.then_some(it.overlap.unsettled)).collect()

@@ -57,7 +57,7 @@ fn launching(kernel: Kernel) -> Program {
     let bytes = kernel.tasks * u64::from(kernel.threads) * 4;
     let args = vec![slice(Space::Parameter(0), 0, bytes), slice(Space::Result(0), 0, bytes)];
     let steps = vec![Step::Launch { kernel: 0, args }];
-    let routines = vec![Routine { steps, scratch_bytes: 0, work: Vec::new() }];
+    let routines = vec![Routine { steps, scratch_bytes: 0, work: Vec::new(), exchanges: Vec::new() }];
     Program { kernels: vec![("test".into(), kernel)], constants: Vec::new(), routines, devices: 1 }
 }
 
@@ -368,7 +368,7 @@ fn doubling_program() -> Program {
     Program {
         kernels,
         constants: 0.25f32.to_le_bytes().into(),
-        routines: vec![Routine { steps, scratch_bytes: 64, work: Vec::new() }],
+        routines: vec![Routine { steps, scratch_bytes: 64, work: Vec::new(), exchanges: Vec::new() }],
         devices: 1,
     }
 }

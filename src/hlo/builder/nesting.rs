@@ -2,7 +2,7 @@
 
 use super::Builder;
 use crate::array::{ArrayShape, Shape};
-use crate::hlo::InstId;
+use crate::hlo::{InstId, Op};
 
 impl Builder<'_> {
     /// The arrays and tokens within a value, depth first.
@@ -22,6 +22,27 @@ impl Builder<'_> {
             }
             Shape::Array(_) | Shape::Token => leaves.next().expect("a value for each leaf"),
         }
+    }
+
+    /// The arrays within a value, depth first.
+    pub fn arrays(&mut self, value: InstId) -> Vec<InstId> {
+        self.leaves(value).into_iter().filter(|&leaf| self[leaf].shape != Shape::Token).collect()
+    }
+
+    /// The inverse of `arrays`. Tokens carry nothing, so they are made afresh.
+    pub fn nest_arrays(&mut self, shape: &Shape, arrays: &mut impl Iterator<Item = InstId>) -> InstId {
+        let leaf = |shape: &Shape| match shape {
+            Shape::Token => self.push(Op::AfterAll, &[], Shape::Token),
+            _ => arrays.next().expect("a value for each array"),
+        };
+        let leaves = Vec::from_iter(shape.leaves().into_iter().map(leaf));
+        self.nest(shape, &mut leaves.into_iter())
+    }
+
+    /// A value of this shape whose every array is zero.
+    pub fn zeros(&mut self, shape: &Shape) -> InstId {
+        let arrays = Vec::from_iter(shape.arrays().into_iter().map(|array| self.full(array, 0.0)));
+        self.nest_arrays(shape, &mut arrays.into_iter())
     }
 
     /// Replaces whatever `value` holds in the place of each array of `shape`.

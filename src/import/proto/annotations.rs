@@ -1,7 +1,7 @@
 //! Shardings and frontend attributes, to and from their messages.
 
-use crate::hlo::{self, Sharding};
-use crate::import::groups::iota_devices;
+use crate::hlo::groups::iota_devices;
+use crate::hlo::{self, GspmdSharding};
 use prost::Message;
 
 #[derive(Clone, PartialEq, Message)]
@@ -36,10 +36,14 @@ pub struct OpSharding {
 const MAXIMAL: i32 = 1;
 const TUPLE: i32 = 2;
 const TILED: i32 = 3;
-const PLAIN: [(i32, Sharding); 4] =
-    [(0, Sharding::Replicated), (4, Sharding::Manual), (5, Sharding::Unknown), (6, Sharding::Unreduced)];
+const PLAIN: [(i32, GspmdSharding); 4] = [
+    (0, GspmdSharding::Replicated),
+    (4, GspmdSharding::Manual),
+    (5, GspmdSharding::Unknown),
+    (6, GspmdSharding::Unreduced),
+];
 
-fn plain(kind: i32) -> Option<Sharding> {
+fn plain(kind: i32) -> Option<GspmdSharding> {
     PLAIN.into_iter().find(|&(number, _)| number == kind).map(|(_, sharding)| sharding)
 }
 
@@ -50,32 +54,34 @@ impl FrontendAttributes {
 }
 
 impl OpSharding {
-    pub fn read(self) -> Option<Sharding> {
+    pub fn read(self) -> Option<GspmdSharding> {
         match self.kind {
             _ if self.named.is_some() => None,
-            MAXIMAL => self.devices.first().copied().map(Sharding::Maximal),
-            TUPLE => self.leaves.into_iter().map(Self::read).collect::<Option<_>>().map(Sharding::Tuple),
+            MAXIMAL => self.devices.first().copied().map(GspmdSharding::Maximal),
+            TUPLE => self.leaves.into_iter().map(Self::read).collect::<Option<_>>().map(GspmdSharding::Tuple),
             TILED => {
                 let devices = match self.iota_sizes.is_empty() {
                     true => self.devices,
                     false => iota_devices(&self.iota_sizes, &self.iota_permutation).ok()?,
                 };
                 let subgroups = self.subgroups.into_iter().chain(self.replicates_last.then_some(0)).map(plain);
-                Some(Sharding::Tiled { sizes: self.sizes, devices, subgroups: subgroups.collect::<Option<_>>()? })
+                Some(GspmdSharding::Tiled { sizes: self.sizes, devices, subgroups: subgroups.collect::<Option<_>>()? })
             }
             kind => plain(kind),
         }
     }
 
-    pub fn of(sharding: &Sharding) -> Self {
+    pub fn of(sharding: &GspmdSharding) -> Self {
         let blank = Self::default();
         match sharding {
-            &Sharding::Maximal(device) => Self { kind: MAXIMAL, sizes: vec![1], devices: vec![device], ..blank },
-            Sharding::Tuple(leaves) => Self { kind: TUPLE, leaves: leaves.iter().map(Self::of).collect(), ..blank },
-            Sharding::Tiled { sizes, devices, subgroups } => {
+            &GspmdSharding::Maximal(device) => Self { kind: MAXIMAL, sizes: vec![1], devices: vec![device], ..blank },
+            GspmdSharding::Tuple(leaves) => {
+                Self { kind: TUPLE, leaves: leaves.iter().map(Self::of).collect(), ..blank }
+            }
+            GspmdSharding::Tiled { sizes, devices, subgroups } => {
                 let tiled = Self { kind: TILED, sizes: sizes.clone(), devices: devices.clone(), ..blank };
                 match subgroups[..] {
-                    [Sharding::Replicated] => Self { replicates_last: true, ..tiled },
+                    [GspmdSharding::Replicated] => Self { replicates_last: true, ..tiled },
                     _ => {
                         Self { subgroups: subgroups.iter().map(|subgroup| Self::of(subgroup).kind).collect(), ..tiled }
                     }

@@ -4,6 +4,7 @@ use super::domain::Domain;
 use super::padded::{Context, Padded};
 use crate::array::ElementType;
 use crate::artifact::{Function, Size};
+use crate::hlo::custom_call::{CustomCallKind, classify};
 use crate::hlo::indexing::rearranged_index;
 use crate::hlo::{BinaryOp, Direction, Inst, Op, TernaryOp, UnaryOp};
 use crate::index::{Expr, delinearize, linearize};
@@ -41,6 +42,7 @@ pub fn elements(cx: &Context, result: &Padded, op: &Op, operands: &[&Padded]) ->
                 }
                 None
             }
+            Op::CustomCall(spec) if classify(spec) == Ok(CustomCallKind::Annotation) => read(0, &index),
             // One element may be stretched.
             Op::Broadcast { .. } if given[0].len() == 1 => Some(given[0][0].clone()),
             _ if op.is_elementwise() => {

@@ -225,7 +225,7 @@ impl<'r, 't> Site<'_, 'r, 't> {
             let name = text.split_once('@')?.1.split(',').next()?;
             name.strip_prefix("single_device_").or(name.strip_prefix("maximal_mesh_"))?.parse().ok()
         });
-        self.scope.origin.sharding = mesh.map(crate::hlo::Sharding::Maximal).or(self.scope.origin.sharding.take());
+        self.scope.origin.sharding = mesh.map(crate::hlo::GspmdSharding::Maximal).or(self.scope.origin.sharding.take());
         let sees_layouts = spec.callees.is_empty() && spec.sees_layouts();
         let op = Op::CustomCall(Box::new(spec));
 

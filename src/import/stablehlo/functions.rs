@@ -255,9 +255,15 @@ impl<'r, 't> Reader<'r, 't> {
         let [body] = &function.regions[..] else { return Err("a function must have a body".into()) };
         let mut scope = Scope::default();
         self.take_parameters(body, &mut scope)?;
-        let results = self.read_region(body, &mut scope)?;
+        let (mut results, types) = (self.read_region(body, &mut scope)?, self.file.read_types(&function.result_types)?);
+        let exit = scope.origin.clone();
+        for ((result, ty), written) in results.iter_mut().zip(&types).zip(&function.result_attributes) {
+            scope.origin = annotated(self.file, exit.clone(), written);
+            *result = scope.constrained(*result, &ty.shape);
+        }
+        scope.origin = exit;
         let root = scope.one_or_tuple(&results);
-        scope.push(Action::Identity, &[root], Some(one_or_tuple(&self.file.read_types(&function.result_types)?)));
+        scope.push(Action::Identity, &[root], Some(one_or_tuple(&types)));
         let computation = &mut self.computations[position];
         (computation.insts, computation.root) = (scope.insts, root);
         Ok(())
@@ -267,8 +273,10 @@ impl<'r, 't> Reader<'r, 't> {
     pub fn take_parameters(&self, region: &Region<'t>, scope: &mut Scope<'t>) -> Read<()> {
         for (number, argument) in region.arguments.iter().enumerate() {
             let ty = self.file.read_type(argument.ty)?;
-            (scope.origin, scope.opcode) =
-                (annotated(self.file.origin(argument.name, argument.location), &argument.attributes), "argument");
+            (scope.origin, scope.opcode) = (
+                annotated(self.file, self.file.origin(argument.name, argument.location), &argument.attributes),
+                "argument",
+            );
             let at = scope.add(Op::Parameter(number), &[], ty.shape.clone());
             scope.define(self.file, argument.name, vec![SsaValue { at, ty, constant: None }])?;
         }
@@ -309,7 +317,7 @@ impl<'r, 't> Reader<'r, 't> {
         let file = self.file;
         let (operands, results) = (self.operands(operation, scope)?, file.read_types(&operation.result_types)?);
         let title = operation.results.first().map_or(operation.name, |result| result.0);
-        let mut origin = annotated(file.origin(title, operation.location), &operation.attributes);
+        let mut origin = annotated(file, file.origin(title, operation.location), &operation.attributes);
         origin.span = file.span(operation.name).map(|name| Span { end: name.end, ..origin.span.unwrap_or(name) });
         (scope.origin, scope.opcode) = (origin, operation.name);
 

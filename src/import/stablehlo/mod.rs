@@ -19,7 +19,9 @@
 //! | `mhlo.layout_mode` | Dropped, with a warning if it is not row-major |
 //! | PyTorch/XLA's `result_layout` and `xla_shape` | Dropped |
 //! | `mhlo.num_replicas`, `mhlo.num_partitions` | The device counts |
-//! | `sdy.manual_computation` | HLO's custom calls for a `shard_map`. Shardy's other operations are identities |
+//! | `sdy.manual_computation` | HLO's custom calls for a `shard_map` |
+//! | `sdy.sharding_constraint`, `sdy.reshard`, a result's sharding | The custom call `Sharding`. Shardy's other operations are identities |
+//! | `sdy.sharding`, `sdy.mesh` | The frontend attributes in which HLO keeps them |
 //! | `mhlo.sharding`, `mhlo.frontend_attributes` | The instruction's sharding and frontend attributes |
 //! | A location that begins with a name | The instruction's `op_name`, and a parameter's name |
 

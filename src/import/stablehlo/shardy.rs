@@ -2,10 +2,13 @@
 
 use super::Read;
 use super::attributes::Attributes;
+use super::functions::Scope;
 use super::site::{Site, Translated};
 use super::syntax::{self, symbol};
 use super::tree::{Attribute, File, Operation};
 use super::types::{Type, one_or_tuple};
+use crate::array::Shape;
+use crate::hlo::sharding::SHARDY_ATTRIBUTE;
 use crate::hlo::{CustomCallSpec, FrontendAttributes, Op, Origin};
 use crate::import::parse_sharding;
 use crate::import::raw::{Placement, Placements};
@@ -37,10 +40,28 @@ pub fn frontend_attributes(written: &[Attribute]) -> FrontendAttributes {
     fields.map(|(key, value)| (key.into(), symbol(value))).collect()
 }
 
-pub fn annotated(origin: Origin, written: &[Attribute]) -> Origin {
-    let sharding = written.iter().find(|attribute| attribute.0 == "mhlo.sharding");
-    let sharding = sharding.and_then(|attribute| parse_sharding(&symbol(attribute.1)));
-    Origin { sharding, frontend_attributes: frontend_attributes(written), ..origin }
+pub fn annotated(file: &File, origin: Origin, written: &[Attribute]) -> Origin {
+    let find = |name: &str| written.iter().find(|attribute| attribute.0 == name).map(|it| file.resolve(it.1));
+    let mut frontend_attributes = frontend_attributes(written);
+    frontend_attributes.extend(find("sdy.sharding").map(|text| (SHARDY_ATTRIBUTE.into(), text.into())));
+    Origin {
+        sharding: find("mhlo.sharding").and_then(|text| parse_sharding(&symbol(text))),
+        frontend_attributes,
+        ..origin
+    }
+}
+
+impl Scope<'_> {
+    /// The array at `at`, with any sharding of the scope's origin. HLO pins a value so, through a custom call.
+    pub fn constrained(&mut self, at: usize, shape: &Shape) -> usize {
+        let is_annotated =
+            self.origin.sharding.is_some() || self.origin.frontend_attributes.contains_key(SHARDY_ATTRIBUTE);
+        if !is_annotated || shape.as_array().is_none_or(|array| array.rank() == 0) {
+            return at;
+        }
+        let spec = CustomCallSpec { target: "Sharding".into(), ..CustomCallSpec::seed() };
+        self.add(Op::CustomCall(Box::new(spec)), &[at], shape.clone())
+    }
 }
 
 pub fn placements<'t>(file: &File<'t>, function: &Operation<'t>) -> Placements {
@@ -60,7 +81,8 @@ pub fn placements<'t>(file: &File<'t>, function: &Operation<'t>) -> Placements {
 impl Site<'_, '_, '_> {
     pub fn shardy(&mut self, name: &str) -> Translated {
         let results = match name {
-            "sharding_constraint" | "reshard" | "propagation_barrier" | "data_flow_edge" => self.identity(),
+            "sharding_constraint" | "reshard" => self.sharding_constraint()?,
+            "propagation_barrier" | "data_flow_edge" => self.identity(),
             "sharding_group" => Vec::new(),
             "named_computation" => self.callee(0).map(|callee| self.direct(Op::Call(callee)))?,
             "manual_computation" => self.manual_computation()?,
@@ -68,6 +90,13 @@ impl Site<'_, '_, '_> {
         };
         self.attributes.ignore_rest();
         Ok(Some(results))
+    }
+
+    fn sharding_constraint(&mut self) -> Read<Vec<usize>> {
+        let (written, values) = (self.attributes.text("sharding|")?, self.identity());
+        let sharding = if written.starts_with('#') { written.into() } else { format!("#sdy.sharding{written}") };
+        self.scope.origin.frontend_attributes.insert(SHARDY_ATTRIBUTE.into(), sharding);
+        Ok(values.into_iter().zip(&self.results).map(|(at, ty)| self.scope.constrained(at, &ty.shape)).collect())
     }
 
     /// A `shard_map` as HLO has it: a call on tiles, between custom calls from and to the global arrays.

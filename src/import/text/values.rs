@@ -1,10 +1,10 @@
 //! The values of attributes, each read as the kind that its operation asks for.
 
 use super::syntax::{self, Pair, Pairs, Rule, integer, next, quote, take};
+use crate::hlo::groups::{self, AxisPart};
 use crate::hlo::listing::AliasPaths;
 use crate::hlo::value::{AttributeValue, Kind, choose};
 use crate::hlo::{ComputationId, ConvDims, FrontendAttributes, PadDim, SliceDim, WindowDim};
-use crate::import::groups::{self, AxisPart};
 
 type Read<T> = Result<T, String>;
 

@@ -8,10 +8,9 @@ use crate::array::{ArrayShape, ElementType, Shape};
 use crate::hlo::*;
 use crate::passes::rewrite::rewrite_module;
 
-/// An all-reduce of this size is a reduce-scatter and an all-gather, which moves less but waits twice.
-const TWO_STEP_BYTES: usize = 64 << 10;
-/// A smaller array of such an all-reduce is gathered whole in the second step.
-const SCATTERED_ARRAY_BYTES: usize = 1 << 10;
+/// An all-reduce is a reduce-scatter and an all-gather, which waits twice, for the arrays of which a device then
+/// receives at least about so many bytes fewer. Smaller ones are gathered whole in the second step.
+const TWO_STEP_SAVING: usize = 2 << 10;
 /// Over more devices than this, a reduction is a loop.
 const MOST_UNROLLED_TERMS: i64 = 8;
 
@@ -137,7 +136,7 @@ fn along_pairs(b: &mut Builder, spec: ExchangeSpec, sent: &[InstId], received: &
     if !is_target.contains(&0) {
         return arrays;
     }
-    let is_target = on_this_device(b, &is_target);
+    let is_target = on_this_device(b, ElementType::S32, &is_target);
     let is_target = b.convert(is_target, ElementType::Pred);
     let or_zeros = |array| {
         let zeros = b.full_like(array, 0.0);
@@ -194,11 +193,9 @@ impl<'a> Reduction<'a> {
 
     fn all_reduce(&self, b: &mut Builder, operands: &[InstId]) -> Vec<InstId> {
         let members = self.groups[0].len() as i64;
-        let bytes = |operand: InstId| b.array(operand).byte_size();
-        let is_large = operands.iter().copied().map(bytes).sum::<usize>() >= TWO_STEP_BYTES;
-        let scatters = is_large && members > 2 && self.is_even();
+        let saving = |operand: InstId| b.array(operand).byte_size() * (members as usize).saturating_sub(2);
         let (scattered, whole): (Vec<usize>, Vec<usize>) =
-            (0..operands.len()).partition(|&index| scatters && bytes(operands[index]) >= SCATTERED_ARRAY_BYTES);
+            (0..operands.len()).partition(|&index| self.is_even() && saving(operands[index]) >= TWO_STEP_SAVING);
 
         let parts: Vec<InstId> = scattered.iter().map(|&index| padded_parts(b, operands[index], members)).collect();
         let mut sent = self.scatter(b, &parts);
@@ -240,7 +237,7 @@ impl<'a> Reduction<'a> {
         for group in self.groups {
             group.iter().for_each(|&device| sizes[device as usize] = group.len() as i64);
         }
-        let (size, mut total) = (on_this_device(b, &sizes), b.pick(terms, 0, 0));
+        let (size, mut total) = (on_this_device(b, ElementType::S32, &sizes), b.pick(terms, 0, 0));
         for member in 1..count {
             let term = b.pick(terms, 0, member);
             let mut next =

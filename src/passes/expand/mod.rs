@@ -9,12 +9,13 @@ mod fft;
 mod linalg;
 mod map;
 mod ragged;
-mod random_bits;
+pub mod random_bits;
 mod rng;
 mod select_and_scatter;
 mod sparse;
 mod top_k;
 
+pub use bitcast::word;
 pub use collective::copy_ragged_rows;
 pub use map::{is_all_scalar_code, is_scalar_code};
 pub use top_k::last_in_order;

@@ -85,8 +85,17 @@ fn three_fry<'f>(key: [Term<'f>; 2], counter: [Term<'f>; 2]) -> [Term<'f>; 2] {
 
 fn philox_bits(b: &mut Builder, key: InstId, counter: [InstId; 2], dims: &[i64], wide: bool) -> ([InstId; 2], InstId) {
     let size: i64 = dims.iter().product();
-    let count = (size as u64).div_ceil(if wide { 2 } else { 4 });
-    let [offsets, total] = [b.iota(U64, &[count as i64], 0), b.int(U64, count)];
+    let per_block = if wide { 2 } else { 4 };
+    let count = (size + per_block - 1) / per_block;
+    // Where no block spans two rows, the blocks keep the array's dimensions, along any of which devices can share them.
+    let blocks = match dims.split_last() {
+        Some((row, outer)) if row % per_block == 0 && b.module.partition_count > 1 => {
+            [outer, &[row / per_block]].concat()
+        }
+        _ => vec![count],
+    };
+    let [offsets, total] = [b.iota(U64, &[count], 0), b.int(U64, count)];
+    let offsets = b.reshape(offsets, &blocks);
 
     let formula = Formula::new(b);
     let [low, high] = counter.map(|id| formula.term(id));
@@ -99,8 +108,8 @@ fn philox_bits(b: &mut Builder, key: InstId, counter: [InstId; 2], dims: &[i64],
     let words = if wide { vec![joined([w, x]).id, joined([y, z]).id] } else { vec![w.id, x.id, y.id, z.id] };
     let advanced = advance(total).map(|word| word.id);
 
-    let bits = interleave(b, &words, 0);
-    let bits = b.slice_in_dim(bits, 0, 0, size);
+    let bits = interleave(b, &words, blocks.len() - 1);
+    let bits = if size % per_block == 0 { bits } else { b.slice_in_dim(bits, 0, 0, size) };
     (advanced, b.reshape(bits, dims))
 }
 

@@ -43,6 +43,7 @@ pub fn split(devices: &[i64], group_count: i64, group_size: i64) -> Result<Vec<V
 }
 
 /// An axis of a mesh, or a factor of it.
+#[derive(Clone, Copy)]
 pub struct AxisPart {
     pub axis: usize,
     /// The product of the axis's slower factors, and the size of this one.

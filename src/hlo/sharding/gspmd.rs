@@ -1,10 +1,12 @@
-//! The `sharding` annotation: how a value is meant to lie across devices.
+//! GSPMD's form of a sharding, which is the `sharding` attribute of HLO.
 
 use crate::array::Shape;
+use crate::artifact::Tiling;
+use crate::hlo::groups::{AxisPart, mesh_groups};
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Sharding {
+pub enum GspmdSharding {
     Replicated,
     /// Each device has a value of its own.
     Manual,
@@ -17,13 +19,13 @@ pub enum Sharding {
         sizes: Vec<i64>,
         devices: Vec<i64>,
         /// How the devices that share a tile relate: `Replicated`, `Manual` or `Unreduced`.
-        subgroups: Vec<Sharding>,
+        subgroups: Vec<GspmdSharding>,
     },
     /// One for each leaf of a tuple, depth first.
-    Tuple(Vec<Sharding>),
+    Tuple(Vec<GspmdSharding>),
 }
 
-impl Sharding {
+impl GspmdSharding {
     /// The shardings that are only a word.
     pub const PLAIN: [(&str, Self); 4] = [
         ("replicated", Self::Replicated),
@@ -47,13 +49,30 @@ impl Sharding {
         }
     }
 
+    /// The device that alone has the value, if there is one.
+    pub fn only_device(&self) -> Option<i64> {
+        match self {
+            Self::Tuple(leaves) => leaves.first()?.only_device(),
+            &Self::Maximal(device) => Some(device),
+            _ => None,
+        }
+    }
+
+    /// If it has a manual subgroup, the groups of devices that differ only in that.
+    pub(super) fn manual_groups(&self) -> Option<Vec<Vec<i64>>> {
+        let Self::Tiled { sizes, devices, subgroups } = self else { return None };
+        let from_last = subgroups.iter().rev().position(|subgroup| *subgroup == Self::Manual)?;
+        let axis = sizes.len().checked_sub(from_last + 1)?;
+        mesh_groups(sizes, Some(devices.clone()), &[AxisPart { axis, factor: None }]).ok()
+    }
+
     fn word(&self) -> &'static str {
         Self::PLAIN.iter().find(|(_, plain)| plain == self).map_or("unknown", |&(word, _)| word)
     }
 }
 
 /// As in HLO text.
-impl fmt::Display for Sharding {
+impl fmt::Display for GspmdSharding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |numbers: &[i64]| numbers.iter().map(i64::to_string).collect::<Vec<_>>().join(",");
         match self {
@@ -77,6 +96,20 @@ impl fmt::Display for Sharding {
                 f.write_str("}")
             }
             Self::Replicated | Self::Manual | Self::Unknown | Self::Unreduced => write!(f, "{{{}}}", self.word()),
+        }
+    }
+}
+
+impl From<&Tiling> for GspmdSharding {
+    fn from(tiling: &Tiling) -> Self {
+        if tiling.is_whole() {
+            return Self::Replicated;
+        }
+        let copies = Some(tiling.copies() as i64).filter(|&copies| copies > 1);
+        Self::Tiled {
+            sizes: tiling.tiles.iter().copied().chain(copies).collect(),
+            devices: tiling.holders.iter().map(|&device| device as i64).collect(),
+            subgroups: copies.map(|_| Self::Replicated).into_iter().collect(),
         }
     }
 }

@@ -1,0 +1,207 @@
+//! Spreads the annotations to every array, along the factors of the rules.
+//!
+//! An array only ever gains axes, so this ends. What reaches an array first stays, so the surest steps go first.
+
+use super::graph::{Graph, Kind, Node, ValueId};
+use super::rule::{Assignment, Role};
+use crate::hlo::sharding::{Axis, AxisSet, Sharding};
+use crate::hlo::{Op, ops};
+use std::collections::BTreeSet;
+
+/// Which of two factors gets an axis that both are offered, as when a batch meets a weight that is cut along the same.
+#[derive(Clone, Copy)]
+pub enum Precedence {
+    /// The one that runs through the fewer bytes of parameters. That is the batch, so weights are gathered for use.
+    Data,
+    /// The one of the larger array, which then stays where it is.
+    LargerArray,
+}
+
+impl Precedence {
+    pub const ALL: [Self; 2] = [Self::Data, Self::LargerArray];
+}
+
+/// A step is taken only when none of an earlier kind is left.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Step {
+    Constraint,
+    /// Either way through an operation whose arrays have the same factors.
+    PassThrough,
+    /// From the operands to the results.
+    Forward,
+    /// To the operands, from the results and each other.
+    Backward,
+    /// From a small array to a large one, or from a parameter to the result that overwrites it.
+    Guess,
+}
+
+impl Step {
+    fn all_of(node: &Node) -> &'static [Self] {
+        match (&node.kind, &node.inst.op) {
+            _ if node.rule.factors.is_empty() => &[],
+            (Kind::Constraint, _) => &[Self::Constraint],
+            (Kind::Donation, _) => &[Self::Guess],
+            (Kind::Operation, Op::Broadcast { .. }) => &[Self::Backward, Self::Guess],
+            (Kind::Operation, ops!(Elementwise) | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. })
+            | (Kind::Operation, Op::Slice(_) | Op::Pad(_) | Op::Concatenate { .. })
+            | (Kind::Operation, Op::DynamicSlice | Op::DynamicUpdateSlice) => &[Self::PassThrough],
+            (Kind::Operation, _) => &[Self::Forward, Self::Backward],
+            _ => &[Self::PassThrough],
+        }
+    }
+}
+
+/// A sharding for each value.
+pub fn propagate(graph: &Graph, precedence: Precedence) -> Vec<Sharding> {
+    let start = |value: &super::graph::Value| match &value.declared {
+        Some((sharding, _)) => sharding.clone(),
+        None => Sharding::replicated(value.shape.rank()),
+    };
+    let weights = matches!(precedence, Precedence::Data).then(|| parameter_bytes_by_dim(graph));
+    let mut state = Propagation { graph, shardings: graph.values.iter().map(start).collect(), weights };
+    let steps = |id: usize| Step::all_of(&graph.nodes[id]).iter().map(move |&step| (step, id));
+    let mut touching = vec![Vec::new(); graph.values.len()];
+    for (id, node) in graph.nodes.iter().enumerate() {
+        node.arrays().for_each(|value| touching[value.0].push(id));
+    }
+    let mut pending = BTreeSet::from_iter((0..graph.nodes.len()).flat_map(steps));
+    while let Some((step, id)) = pending.pop_first() {
+        for changed in state.take(step, &graph.nodes[id]) {
+            pending.extend(touching[changed.0].iter().copied().flat_map(steps));
+        }
+    }
+    state.shardings
+}
+
+struct Propagation<'g, 'm> {
+    graph: &'g Graph<'m>,
+    shardings: Vec<Sharding>,
+    /// With [`Precedence::Data`], for each dimension of each value.
+    weights: Option<Vec<Vec<i64>>>,
+}
+
+/// The axes that a node's arrays have for one factor.
+#[derive(Clone, Default)]
+struct Offer {
+    axes: Vec<Axis>,
+    /// The size of the array that they come from.
+    bytes: usize,
+}
+
+impl Propagation<'_, '_> {
+    /// Gives the values that have changed.
+    fn take(&mut self, step: Step, node: &Node) -> Vec<ValueId> {
+        let (graph, rule, first_result) = (self.graph, &node.rule, node.operands.len());
+        let project = |(array, id): (usize, ValueId)| rule.project(&graph.mesh, array, &self.shardings[id.0]);
+        let seen = Vec::from_iter(node.arrays().enumerate().map(project));
+        let offers = self.offers(node, &seen);
+        if offers.iter().all(|offer| offer.axes.is_empty()) {
+            return Vec::new();
+        }
+        let mut changed = Vec::new();
+        for (array, id) in node.arrays().enumerate() {
+            let is_reached = match step {
+                Step::Forward | Step::Guess => array >= first_result,
+                Step::Backward => array < first_result,
+                Step::Constraint | Step::PassThrough => true,
+            };
+            if !is_reached || graph[id].is_free {
+                continue;
+            }
+            let places = rule.arrays[array].iter().enumerate();
+            let mut places = Vec::from_iter(places.flat_map(|(dim, factors)| factors.iter().map(move |&it| (dim, it))));
+            places.sort_by_cached_key(|&(dim, factor)| self.rank(node, factor, &offers[factor], (id, dim)));
+            for (dim, factor) in places {
+                // An operand that took the axis which a result has for another factor would only have to give it up.
+                let of_results = seen[first_result..].iter().flat_map(|own| own.iter().enumerate());
+                let others = of_results.filter(|&(other, _)| other != factor && array < first_result);
+                let barred = others.flat_map(|(_, axes)| axes).copied().collect();
+                changed
+                    .extend(self.extend(node, (array, id), (dim, factor), &offers[factor].axes, barred).then_some(id));
+            }
+        }
+        changed
+    }
+
+    /// For each factor, the longest list of axes that agrees with a result's, or else with the largest operand's.
+    fn offers(&self, node: &Node, seen: &[Assignment]) -> Vec<Offer> {
+        let sized = node.arrays().map(|id| self.graph[id].shape.byte_size());
+        let mut sources = Vec::from_iter(sized.zip(seen).enumerate());
+        sources.sort_by_key(|&(array, (bytes, _))| std::cmp::Reverse((array >= node.operands.len(), bytes)));
+        let mut offers = Vec::from_iter(node.rule.blank().into_iter().map(|axes| Offer { axes, bytes: 0 }));
+        for (_, (bytes, assignment)) in sources {
+            for (offer, axes) in offers.iter_mut().zip(assignment) {
+                if axes.len() > offer.axes.len() && axes.starts_with(&offer.axes) {
+                    *offer = Offer { axes: axes.clone(), bytes: bytes.max(offer.bytes) };
+                }
+            }
+        }
+        offers
+    }
+
+    /// The factor with the least rank gets the first choice of axes. That is one which all operands have, such as the
+    /// experts of a batched dot: along it, none need be gathered.
+    fn rank(&self, node: &Node, factor: usize, offer: &Offer, (id, dim): (ValueId, usize)) -> (bool, bool, i64) {
+        let has = |dims: &Vec<Vec<usize>>| dims.is_empty() || dims.iter().any(|factors| factors.contains(&factor));
+        let is_manual = matches!(node.rule.factors[factor].role, Role::Manual(_));
+        let is_shared = node.rule.arrays[..node.operands.len()].iter().all(has);
+        (!is_manual, !is_shared, self.weights.as_ref().map_or(-(offer.bytes as i64), |weights| weights[id.0][dim]))
+    }
+
+    /// Gives a factor in one dimension of an array as many of the `offered` axes as it can take. Says whether any.
+    fn extend(
+        &mut self,
+        Node { rule, .. }: &Node,
+        (array, id): (usize, ValueId),
+        (dim, factor): (usize, usize),
+        offered: &[Axis],
+        barred: AxisSet,
+    ) -> bool {
+        let (mesh, value, sharding) = (&self.graph.mesh, &self.graph[id], &mut self.shardings[id.0]);
+        if offered.is_empty() || value.declared.as_ref().is_some_and(|(_, open)| !open[dim]) {
+            return false;
+        }
+        let own = rule.project(mesh, array, sharding);
+        let slower = Vec::from_iter(rule.arrays[array][dim].iter().take_while(|&&other| other != factor));
+        let (held, before) = (own[factor].len(), slower.iter().map(|&&other| own[other].len()).sum::<usize>());
+        let is_next = slower.iter().all(|&&other| rule.is_full(mesh, other, &own[other]));
+        if !is_next || before + held != sharding.dims[dim].len() || !offered.starts_with(&own[factor]) {
+            return false;
+        }
+        let taken = sharding.axes() | value.manual | barred;
+        sharding.dims[dim].extend(offered[held..].iter().take_while(|&&axis| !taken.contains(axis)));
+        sharding.dims[dim].len() > before + held
+    }
+}
+
+/// Dimensions that share a factor form a class, such as the batch or the width of a model. For each dimension of each
+/// value, this gives the bytes of the parameters that have a dimension in its class.
+fn parameter_bytes_by_dim(graph: &Graph) -> Vec<Vec<i64>> {
+    let mut firsts = vec![0];
+    graph.values.iter().for_each(|value| firsts.push(firsts[firsts.len() - 1] + value.shape.rank()));
+    let mut parents = Vec::from_iter(0..firsts[graph.values.len()]);
+    let class = |parents: &mut [usize], mut member: usize| {
+        while parents[member] != member {
+            parents[member] = parents[parents[member]];
+            member = parents[member];
+        }
+        member
+    };
+    for node in &graph.nodes {
+        let mut classes = vec![None; node.rule.factors.len()];
+        for (id, dims) in node.arrays().zip(&node.rule.arrays).filter(|&(id, _)| !graph[id].is_free) {
+            for (dim, &factor) in dims.iter().enumerate().filter_map(|(dim, factors)| Some((dim, factors.first()?))) {
+                let own = class(&mut parents, firsts[id.0] + dim);
+                parents[own] = class(&mut parents, *classes[factor].get_or_insert(own));
+            }
+        }
+    }
+    let mut bytes = vec![0_i64; parents.len()];
+    for id in &graph.entry.parameters {
+        for member in firsts[id.0]..firsts[id.0 + 1] {
+            let total = &mut bytes[class(&mut parents, member)];
+            *total = total.saturating_add(graph[*id].shape.byte_size() as i64);
+        }
+    }
+    firsts.windows(2).map(|ends| (ends[0]..ends[1]).map(|it| bytes[class(&mut parents, it)]).collect()).collect()
+}
