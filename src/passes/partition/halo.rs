@@ -2,7 +2,7 @@
 
 use super::spmd::{Spmd, Tile, position_type};
 use crate::hlo::sharding::Axis;
-use crate::hlo::{BinaryOp, Direction, InstId, PadDim, WindowDim};
+use crate::hlo::{BinaryOp, Direction, InstId, Op, PadDim, WindowDim};
 
 /// Consecutive elements that go from the tile at one position along the axes to the range of another.
 #[derive(Clone, Copy)]
@@ -51,11 +51,13 @@ impl Spmd<'_, '_> {
                 next += length;
             }
         }
-        // Pieces that go equally far are mostly alike, and can then be cut out at a fixed place.
-        pieces.sort_by_key(|piece| piece.source - piece.target);
-        let (own, others): (Vec<Piece>, Vec<Piece>) =
-            pieces.into_iter().partition(|piece| piece.source == piece.target);
-        let rounds = [own, others].into_iter().flat_map(|pieces| in_rounds(pieces, count as usize));
+        // Where all ranges lie alike on their tiles, so do the pieces that go equally far, and they need no tables.
+        let is_regular = start(1) - start(0) == tile;
+        let kind = |piece: &Piece| {
+            if is_regular { piece.source - piece.target } else { i64::from(piece.source != piece.target) }
+        };
+        pieces.sort_by_key(|piece| (kind(piece), piece.source - piece.target));
+        let rounds = pieces.chunk_by(|a, b| kind(a) == kind(b)).flat_map(|pieces| in_rounds(pieces, count as usize));
         rounds.fold(base, |base, round| self.deliver(base, source.id, dim, axes, &round))
     }
 
@@ -79,6 +81,19 @@ impl Spmd<'_, '_> {
 
         // Where the range starts, counted from the start of the message.
         let shift = |piece: Piece| piece.from - message_start(piece) - piece.to;
+        let place = |piece: &Piece| (piece.to, piece.length, shift(*piece));
+        if pieces.iter().all(|piece| place(piece) == place(&pieces[0])) {
+            let (to, length, shift) = place(&pieces[0]);
+            let mut own = self.b.slice_in_dim(message, dim, to + shift, to + shift + length);
+            if pieces.len() < round.by_target.len() {
+                let has_piece = self.holds_where(axes, |position| round.by_target[position as usize].is_some());
+                let old = self.segments(base, dim, to, to + length);
+                let old = self.b.concatenate(&old, dim);
+                own = self.b.select(has_piece, own, old);
+            }
+            let (before, after) = (self.segments(base, dim, 0, to), self.segments(base, dim, to + length, range));
+            return self.b.concatenate(&[before, vec![own], after].concat(), dim);
+        }
         let shifts = || pieces.iter().map(|&piece| shift(piece));
         let (least, most) = (shifts().min().expect("a piece"), shifts().max().expect("a piece"));
         let zero = self.b.float(self.b.ty(tile), 0.0);
@@ -98,6 +113,20 @@ impl Spmd<'_, '_> {
             (self.b.compare(Direction::Ge, positions, first), self.b.compare(Direction::Lt, positions, end));
         let is_within = self.b.binary(BinaryOp::And, has_begun, goes_on);
         self.b.select(is_within, placed, base)
+    }
+
+    /// What makes up `start..limit` of a dimension. It sees through a concatenation, so that those never nest.
+    fn segments(&mut self, value: InstId, dim: usize, start: i64, limit: i64) -> Vec<InstId> {
+        let parts =
+            if self.b[value].op == (Op::Concatenate { dim }) { self.b[value].operands.clone() } else { vec![value] };
+        let (mut segments, mut offset) = (Vec::new(), 0);
+        for part in parts {
+            let length = self.b.dims(part)[dim];
+            let (first, end) = ((start - offset).max(0), (limit - offset).min(length));
+            segments.extend((first < end).then(|| self.b.slice_in_dim(part, dim, first, end)));
+            offset += length;
+        }
+        segments
     }
 
     /// What this device's windows cover of `source`, with `fill` for what lies outside the array. Also gives the window
@@ -126,9 +155,9 @@ impl Spmd<'_, '_> {
     }
 }
 
-fn in_rounds(pieces: Vec<Piece>, count: usize) -> Vec<Round> {
+fn in_rounds(pieces: &[Piece], count: usize) -> Vec<Round> {
     let mut rounds: Vec<Round> = Vec::new();
-    for piece in pieces {
+    for &piece in pieces {
         let (source, target) = (piece.source as usize, piece.target as usize);
         let has_room = |round: &Round| round.by_source[source].is_none() && round.by_target[target].is_none();
         let position = rounds.iter().position(has_room).unwrap_or_else(|| {

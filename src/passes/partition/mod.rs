@@ -25,6 +25,7 @@ mod rules;
 mod spmd;
 #[cfg(test)]
 mod tests;
+mod weights;
 
 use crate::artifact::{Devices, Tilings};
 use crate::hlo::sharding::{Annotations, drop_annotations};

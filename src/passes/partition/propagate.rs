@@ -2,8 +2,9 @@
 //!
 //! An array only ever gains axes, so this ends. What reaches an array first stays, so the surest steps go first.
 
-use super::graph::{Graph, Kind, Node, ValueId};
+use super::graph::{Graph, Kind, Node, Value, ValueId};
 use super::rule::{Assignment, Role};
+use super::weights::Weights;
 use crate::hlo::sharding::{Axis, AxisSet, Sharding};
 use crate::hlo::{Op, ops};
 use std::collections::BTreeSet;
@@ -27,7 +28,7 @@ enum Step {
     Constraint,
     /// Either way through an operation whose arrays have the same factors.
     PassThrough,
-    /// From the operands to the results.
+    /// From the operands to the results. Through a broadcast, only a batch goes on.
     Forward,
     /// To the operands, from the results and each other.
     Backward,
@@ -37,11 +38,13 @@ enum Step {
 
 impl Step {
     fn all_of(node: &Node) -> &'static [Self] {
+        let factors_of = |array: usize| node.rule.arrays[array].iter().flatten().count();
         match (&node.kind, &node.inst.op) {
             _ if node.rule.factors.is_empty() => &[],
             (Kind::Constraint, _) => &[Self::Constraint],
             (Kind::Donation, _) => &[Self::Guess],
-            (Kind::Operation, Op::Broadcast { .. }) => &[Self::Backward, Self::Guess],
+            (Kind::Operation, Op::Broadcast { .. }) if factors_of(0) == node.rule.factors.len() => &[Self::PassThrough],
+            (Kind::Operation, Op::Broadcast { .. }) => &[Self::Forward, Self::Backward, Self::Guess],
             (Kind::Operation, ops!(Elementwise) | Op::Reshape | Op::Transpose { .. } | Op::Reverse { .. })
             | (Kind::Operation, Op::Slice(_) | Op::Pad(_) | Op::Concatenate { .. })
             | (Kind::Operation, Op::DynamicSlice | Op::DynamicUpdateSlice) => &[Self::PassThrough],
@@ -53,11 +56,11 @@ impl Step {
 
 /// A sharding for each value.
 pub fn propagate(graph: &Graph, precedence: Precedence) -> Vec<Sharding> {
-    let start = |value: &super::graph::Value| match &value.declared {
+    let start = |value: &Value| match &value.declared {
         Some((sharding, _)) => sharding.clone(),
         None => Sharding::replicated(value.shape.rank()),
     };
-    let weights = matches!(precedence, Precedence::Data).then(|| parameter_bytes_by_dim(graph));
+    let weights = matches!(precedence, Precedence::Data).then(|| Weights::of(graph));
     let mut state = Propagation { graph, shardings: graph.values.iter().map(start).collect(), weights };
     let steps = |id: usize| Step::all_of(&graph.nodes[id]).iter().map(move |&step| (step, id));
     let mut touching = vec![Vec::new(); graph.values.len()];
@@ -76,8 +79,8 @@ pub fn propagate(graph: &Graph, precedence: Precedence) -> Vec<Sharding> {
 struct Propagation<'g, 'm> {
     graph: &'g Graph<'m>,
     shardings: Vec<Sharding>,
-    /// With [`Precedence::Data`], for each dimension of each value.
-    weights: Option<Vec<Vec<i64>>>,
+    /// With [`Precedence::Data`].
+    weights: Option<Weights>,
 }
 
 /// The axes that a node's arrays have for one factor.
@@ -111,6 +114,10 @@ impl Propagation<'_, '_> {
             let places = rule.arrays[array].iter().enumerate();
             let mut places = Vec::from_iter(places.flat_map(|(dim, factors)| factors.iter().map(move |&it| (dim, it))));
             places.sort_by_cached_key(|&(dim, factor)| self.rank(node, factor, &offers[factor], (id, dim)));
+            if step == Step::Forward && matches!(node.inst.op, Op::Broadcast { .. }) {
+                let weights = self.weights.as_ref();
+                places.retain(|&(dim, factor)| weights.is_some_and(|it| it.is_lightest(id, dim, &offers[factor].axes)));
+            }
             for (dim, factor) in places {
                 // An operand that took the axis which a result has for another factor would only have to give it up.
                 let of_results = seen[first_result..].iter().flat_map(|own| own.iter().enumerate());
@@ -145,7 +152,7 @@ impl Propagation<'_, '_> {
         let has = |dims: &Vec<Vec<usize>>| dims.is_empty() || dims.iter().any(|factors| factors.contains(&factor));
         let is_manual = matches!(node.rule.factors[factor].role, Role::Manual(_));
         let is_shared = node.rule.arrays[..node.operands.len()].iter().all(has);
-        (!is_manual, !is_shared, self.weights.as_ref().map_or(-(offer.bytes as i64), |weights| weights[id.0][dim]))
+        (!is_manual, !is_shared, self.weights.as_ref().map_or(-(offer.bytes as i64), |weights| weights.of_dim(id, dim)))
     }
 
     /// Gives a factor in one dimension of an array as many of the `offered` axes as it can take. Says whether any.
@@ -172,36 +179,4 @@ impl Propagation<'_, '_> {
         sharding.dims[dim].extend(offered[held..].iter().take_while(|&&axis| !taken.contains(axis)));
         sharding.dims[dim].len() > before + held
     }
-}
-
-/// Dimensions that share a factor form a class, such as the batch or the width of a model. For each dimension of each
-/// value, this gives the bytes of the parameters that have a dimension in its class.
-fn parameter_bytes_by_dim(graph: &Graph) -> Vec<Vec<i64>> {
-    let mut firsts = vec![0];
-    graph.values.iter().for_each(|value| firsts.push(firsts[firsts.len() - 1] + value.shape.rank()));
-    let mut parents = Vec::from_iter(0..firsts[graph.values.len()]);
-    let class = |parents: &mut [usize], mut member: usize| {
-        while parents[member] != member {
-            parents[member] = parents[parents[member]];
-            member = parents[member];
-        }
-        member
-    };
-    for node in &graph.nodes {
-        let mut classes = vec![None; node.rule.factors.len()];
-        for (id, dims) in node.arrays().zip(&node.rule.arrays).filter(|&(id, _)| !graph[id].is_free) {
-            for (dim, &factor) in dims.iter().enumerate().filter_map(|(dim, factors)| Some((dim, factors.first()?))) {
-                let own = class(&mut parents, firsts[id.0] + dim);
-                parents[own] = class(&mut parents, *classes[factor].get_or_insert(own));
-            }
-        }
-    }
-    let mut bytes = vec![0_i64; parents.len()];
-    for id in &graph.entry.parameters {
-        for member in firsts[id.0]..firsts[id.0 + 1] {
-            let total = &mut bytes[class(&mut parents, member)];
-            *total = total.saturating_add(graph[*id].shape.byte_size() as i64);
-        }
-    }
-    firsts.windows(2).map(|ends| (ends[0]..ends[1]).map(|it| bytes[class(&mut parents, it)]).collect()).collect()
 }

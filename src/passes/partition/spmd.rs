@@ -47,6 +47,11 @@ impl Spmd<'_, '_> {
         on_this_device(self.b, ty, &Vec::from_iter(self.mesh.positions(axes).into_iter().map(value)))
     }
 
+    /// Whether this device's position along `axes` passes the test.
+    pub fn holds_where(&mut self, axes: &[Axis], test: impl Fn(i64) -> bool) -> InstId {
+        self.by_position(axes, ElementType::Pred, |position| test(position).into())
+    }
+
     /// Where this device's tile starts along `dim`.
     pub fn offset(&mut self, tile: &Tile, dim: usize, ty: ElementType) -> InstId {
         let length = self.mesh.tile_dims(&tile.whole, &tile.sharding)[dim];

@@ -59,10 +59,9 @@ impl Site<'_, '_, '_, '_> {
         {
             return initial;
         }
-        let is_later = self.spmd.by_position(&self.partial_axes(), ElementType::S32, |position| position.min(1));
-        let b = &mut *self.spmd.b;
-        let (is_later, identity) = (b.convert(is_later, ElementType::Pred), b.constant(plain.identity(b.ty(initial))));
-        b.select(is_later, identity, initial)
+        let is_later = self.spmd.holds_where(&self.partial_axes(), |position| position > 0);
+        let identity = self.spmd.b.constant(plain.identity(self.spmd.b.ty(initial)));
+        self.spmd.b.select(is_later, identity, initial)
     }
 
     pub(super) fn reduce(&mut self, dims: &[usize], combiner: ComputationId) -> Vec<Tile> {
