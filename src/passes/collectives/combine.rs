@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 /// As in XLA.
 const MOST_COMBINED: usize = 2048;
+/// The operands of a merged reduce-scatter are all live at once, and take at most this many times the threshold.
+const MOST_OPERANDS_PER_RESULT: usize = 8;
 
 /// The results of a merged collective take at most `threshold` bytes.
 pub fn combine(module: &mut Module, kind: CollectiveKind, threshold: i64) {
@@ -40,12 +42,17 @@ fn find_groups(
     kind: CollectiveKind,
     threshold: usize,
 ) -> Vec<Vec<InstId>> {
-    let candidate = |id: InstId| match (&computation[id].op, &computation[id].shape) {
-        (Op::Collective(spec), Shape::Array(shape)) if spec.kind == kind && threshold > 0 => {
-            (shape.byte_size() <= threshold).then_some((spec, shape))
-        }
+    let of_kind = |id: InstId| match (&computation[id].op, &computation[id].shape) {
+        (Op::Collective(spec), Shape::Array(shape)) if spec.kind == kind => Some((
+            spec,
+            shape,
+            shape
+                .byte_size()
+                .max(computation.array(computation[id].operands[0]).byte_size() / MOST_OPERANDS_PER_RESULT),
+        )),
         _ => None,
     };
+    let candidate = |id: InstId| of_kind(id).filter(|&(.., bytes)| threshold > 0 && bytes <= threshold);
     // Those at one level are independent, and merging them makes no cycle. Gathers tend to be wanted early, so their
     // level counts the candidates on a path before them; for reductions it counts those after.
     let mut levels = vec![0; leaders.len()];
@@ -63,18 +70,27 @@ fn find_groups(
     }
 
     let (mut groups, mut open): (Vec<Vec<InstId>>, _) = (Vec::new(), FxHashMap::default());
-    for (id, (spec, shape)) in computation.ids().filter_map(|id| Some((id, candidate(id)?))) {
+    let mut gathered = 0;
+    for (id, (spec, shape, bytes)) in computation.ids().filter_map(|id| Some((id, of_kind(id)?))) {
+        let before = gathered;
+        gathered += bytes;
+        if candidate(id).is_none() {
+            continue;
+        }
         let reduction = spec.combiner.map(|combiner| (module[combiner].plain_combiner(), shape.ty));
         let key = (levels[id.index()], &spec.groups, spec.dim, reduction);
+        // The work on a group's first gather waits for its last, so all the gathers between them are live too.
+        let size =
+            |own: usize, since: usize| if kind == CollectiveKind::AllGather { gathered - since } else { own + bytes };
         match open.get_mut(&key) {
-            Some((group, bytes))
-                if *bytes + shape.byte_size() <= threshold && Vec::len(&groups[*group]) < MOST_COMBINED =>
+            Some((group, own, since))
+                if size(*own, *since) <= threshold && Vec::len(&groups[*group]) < MOST_COMBINED =>
             {
-                *bytes += shape.byte_size();
+                *own += bytes;
                 Vec::push(&mut groups[*group], id);
             }
             _ => {
-                open.insert(key, (groups.len(), shape.byte_size()));
+                open.insert(key, (groups.len(), bytes, before));
                 groups.push(vec![id]);
             }
         }
