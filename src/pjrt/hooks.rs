@@ -52,7 +52,9 @@ impl Hooks {
         let address = self.find_target.map_or(0, |find| unsafe { find(&Span::text(name)) });
         // XLA's partitioner consumes these, so no handler is missing.
         if ["InspectSharding", "CustomSPMDPartitioning"].contains(&name) {
-            bail!("{name} needs a partitioner, which the xla_aot plugin does not have; use shard_map");
+            bail!(
+                "{name} calls into XLA's partitioner, which the xla_aot plugin does not use; write it with shard_map"
+            );
         }
         if address == 0 {
             bail!("No FFI handler registered for {name}; call jax.ffi.register_ffi_target for the platform cpu");

@@ -64,16 +64,15 @@ pub fn rule_of(module: &Module, op: &Op, arrays: &[&ArrayShape], operands: usize
                 r.add(role, r.results(dim).chain((0..operands / 2).map(|input| (input, dim))));
             }
         }
-        Op::SelectAndScatter { window, .. } => {
+        Op::SelectAndScatter { window, scatter, .. } => {
+            let is_plain = matches!(Fold::of(module, *scatter), Some(Fold::Plain(_)));
             for (dim, window) in window.iter().enumerate() {
+                // No value can stand for padding, since the selection might choose it. JAX pads the operand itself.
+                let is_dense = *window == WindowDim { stride: window.stride, ..WindowDim::of_size(window.size) };
                 let windows = arrays[1].dims[dim];
-                let is_apart = *window == WindowDim { stride: window.size, ..WindowDim::of_size(window.size) };
-                let places = [(1, dim), (0, dim), (result, dim)];
-                match is_apart && windows * window.size == arrays[0].dims[dim] {
-                    true if window.size == 1 => r.add(Parallel, places),
-                    true => r.rule.add_even(windows, Parallel, places),
-                    false => r.add(Whole, places),
-                }
+                let slides = is_plain && is_dense && windows > 1 && has_halo(window, arrays[0].dims[dim], windows);
+                let role = if slides || *window == WindowDim::of_size(1) { Parallel } else { Whole };
+                r.add(role, [(result, dim), (0, dim), (1, dim)]);
             }
         }
         &Op::Sort { dim: sorted, .. } => r.alike(|dim| if dim == sorted { Whole } else { Parallel }),

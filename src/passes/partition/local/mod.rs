@@ -51,6 +51,7 @@ pub fn build(site: &mut Site) -> Vec<Tile> {
         Op::Scatter(spec) => return site.scatter(spec),
         Op::Reduce { dims, combiner } => return site.reduce(dims, *combiner),
         Op::ReduceWindow { window, combiner } => return site.reduce_window(window, *combiner),
+        Op::SelectAndScatter { window, scatter, .. } => site.select_and_scatter(window, *scatter),
         &Op::TopK { k, largest } if !site.partial.is_empty() => return site.top_k(k, largest),
         Op::Dot(spec) => site.dot(spec),
         Op::RaggedDot(spec) => site.ragged_dot(spec),

@@ -119,6 +119,33 @@ impl Site<'_, '_, '_, '_> {
         self.results(value)
     }
 
+    /// Each device does the work of every window that covers a part of its tile, and keeps what falls on that.
+    pub(super) fn select_and_scatter(&mut self, window: &[WindowDim], scatter: ComputationId) -> Tile {
+        let ([mut operand, mut source], init) = ([0, 1].map(|it| self.operands[it].clone()), self.operands[2].id);
+        let (sharding, lengths, mut kept) = (self.computed[0].clone(), self.shape(0).dims, Vec::new());
+        for dim in (0..window.len()).filter(|&dim| sharding.cuts(dim) && window[dim] != WindowDim::of_size(1)) {
+            let Some(Fold::Plain(plain)) = Fold::of(self.spmd.b.module, scatter) else { unreachable!("by its rule") };
+            let (WindowDim { size, stride, .. }, length, axes) = (window[dim], lengths[dim], &sharding.dims[dim]);
+            let first = move |position: i64| (position * length - (size - stride).max(0)).div_euclid(stride);
+            let covering = |position: i64| ((position + 1) * length - 1) / stride - first(position) + 1;
+            // Windows with gaps between them may end before the tile does.
+            let count = (0..self.graph.mesh.size(axes)).map(covering).fold(0, i64::max) + i64::from(size < stride);
+            let identity = self.spmd.b.constant(plain.identity(self.spmd.b.ty(init)));
+            for (tile, range, step) in [(&mut operand, (count - 1) * stride + size, stride), (&mut source, count, 1)] {
+                let mut dims = self.spmd.b.dims(tile.id);
+                dims[dim] = range;
+                let base = self.spmd.b.broadcast(identity, &dims, &[]);
+                tile.id = self.spmd.fetch(base, tile, dim, axes, |position| first(position) * step);
+            }
+            kept.push((dim, move |position: i64| position * length - first(position) * stride));
+        }
+        let covered = self.spmd.b.apply(self.node.inst.op.clone(), &[operand.id, source.id, init]);
+        let crop =
+            |value, (dim, start): (usize, _)| self.spmd.part(value, dim, lengths[dim], &sharding.dims[dim], start);
+        let id = kept.into_iter().fold(covered, crop);
+        self.result(0, id)
+    }
+
     /// Each device scans its tile, and adds the totals of the tiles before it.
     fn scan(&mut self, cumulative: Cumulative, plain: PlainCombiner) -> Tile {
         let (input, dim) = (self.operands[0].clone(), cumulative.dim);
