@@ -3,7 +3,7 @@
 //! An entry of static shapes runs one *routine*, a host program. An entry with [`Ranges`] has a routine for each
 //! [`Variant`]. Routines are numbered through the whole artifact, in the order of entries and variants.
 
-use super::{Devices, Hook, KernelWork, Ranges, Signature, Variant};
+use super::{BoundShard, BoundShards, Devices, Hook, KernelWork, Ranges, Signature, Variant};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -18,6 +18,9 @@ pub struct Entry {
     /// Absent if there is only one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub devices: Option<Devices>,
+    /// Absent unless it has bound weights that are tiled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound_shards: Option<BoundShards>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ranges: Option<Ranges>,
     /// The one for the greatest sizes is first. There are none without `ranges`.
@@ -39,6 +42,7 @@ impl From<Signature> for Entry {
             name: None,
             signature,
             devices: None,
+            bound_shards: None,
             ranges: None,
             variants: Vec::new(),
             callbacks: Vec::new(),
@@ -59,9 +63,14 @@ impl Entry {
         self.name.as_ref().map_or_else(|| model.to_owned(), |name| format!("{model}_{name}"))
     }
 
-    /// The name of its C function.
+    /// The name of its function in an object.
     pub fn symbol(&self, model: &str) -> String {
-        self.prefix(model) + "_run"
+        self.prefix(model) + if self.bound_shards.is_some() { "_run_with_shards" } else { "_run" }
+    }
+
+    /// Those that are tiled.
+    pub fn bound_weights(&self) -> &[BoundShard] {
+        self.bound_shards.as_ref().map_or(&[], |shards| &shards.weights)
     }
 
     pub fn device_count(&self) -> usize {
@@ -75,7 +84,11 @@ impl Entry {
     /// The arrays that each of its routines sees.
     pub fn routine_signatures(&self) -> Vec<Signature> {
         match &self.ranges {
-            None => vec![self.signature.clone()],
+            None => {
+                let mut signature = self.signature.clone();
+                signature.parameters.extend(self.bound_weights().iter().map(|weight| weight.parameter.clone()));
+                vec![signature]
+            }
             Some(ranges) => self.variants.iter().map(|it| it.routine_signature(&self.signature, ranges)).collect(),
         }
     }
@@ -109,6 +122,7 @@ impl Entry {
             "its devices do not suit its arrays"
         );
         check_arrays(&self.global_signature())?;
+        self.bound_shards.iter().try_for_each(|shards| shards.check(self.devices.as_ref()))?;
         let mut parameters: Vec<_> = self.signature.parameters.iter().map(Some).collect();
         for (result, alias) in self.signature.results.iter().filter_map(|result| Some((&result.shape, result.alias?))) {
             let size = parameters.get_mut(alias).and_then(Option::take).map(|parameter| parameter.shape.buffer_size());

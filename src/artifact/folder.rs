@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -52,6 +52,21 @@ fn lock(
     Ok(folder)
 }
 
+/// A folder that may not be listed cannot be locked. The checksums still refuse a mixture.
+fn lock_to_read(dir: &Path) -> Option<File> {
+    lock(dir, File::try_lock_shared, File::lock_shared).ok()
+}
+
+fn read_checked(path: &Path, expected: &str) -> Result<Vec<u8>> {
+    let bytes = files::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    ensure!(
+        checksum(&bytes) == expected,
+        "{} does not match its checksum in {MANIFEST}; compile the module again",
+        path.display()
+    );
+    Ok(bytes)
+}
+
 impl Artifact {
     /// Records the checksums of `files` in `manifest`.
     pub fn new(mut manifest: Manifest, files: BTreeMap<String, Vec<u8>>) -> Self {
@@ -75,25 +90,52 @@ impl Artifact {
     }
 
     pub fn read(dir: &Path) -> Result<Self> {
+        Self::read_files(dir, true)
+    }
+
+    /// For a process that does not know yet which devices it runs. [`Self::read_shards`] completes it.
+    pub fn read_without_shards(dir: &Path) -> Result<Self> {
+        Self::read_files(dir, false)
+    }
+
+    fn read_files(dir: &Path, wants_shards: bool) -> Result<Self> {
         let path = dir.join(MANIFEST);
-        // A folder that may not be listed cannot be locked. The checksums still refuse a mixture.
-        let _lock = lock(dir, File::try_lock_shared, File::lock_shared).ok();
+        let _lock = lock_to_read(dir);
         let text = files::read(&path)
             .with_context(|| format!("{} is not an artifact: cannot read its {MANIFEST}", dir.display()))?;
         let manifest = parse_manifest(&text).with_context(|| format!("cannot use {}", path.display()))?;
-        let mut files = BTreeMap::new();
+        let (mut files, shard_files) = (BTreeMap::new(), BTreeSet::from_iter(manifest.shard_files()));
         for (name, expected) in &manifest.files {
             ensure!(is_plain_name(name), "{} lists {name:?}, which is not a plain file name", path.display());
-            let path = dir.join(name);
-            let bytes = files::read(&path).with_context(|| format!("cannot read {}", path.display()))?;
-            ensure!(
-                checksum(&bytes) == *expected,
-                "{} does not match its checksum in {MANIFEST}; compile the module again",
-                path.display()
-            );
-            files.insert(name.clone(), bytes);
+            if wants_shards || !shard_files.contains(name) {
+                files.insert(name.clone(), read_checked(&dir.join(name), expected)?);
+            } else {
+                // Another process reads it, so no output may replace it.
+                files::record(&dir.join(name));
+            }
         }
         Ok(Self { manifest, files })
+    }
+
+    /// Reads the file of shards of one device, or else of all. The checksums refuse any that was replaced meanwhile.
+    pub fn read_shards(&mut self, dir: &Path, only_device: Option<usize>) -> Result<()> {
+        let _lock = lock_to_read(dir);
+        for (device, name) in self.manifest.shard_files().iter().enumerate() {
+            if only_device.is_none_or(|only| only == device) && !self.files.contains_key(name) {
+                self.files.insert(name.clone(), read_checked(&dir.join(name), &self.manifest.files[name])?);
+            }
+        }
+        Ok(())
+    }
+
+    /// A copy of all but the files of shards.
+    pub fn without_shards(&self) -> Self {
+        let shard_files = BTreeSet::from_iter(self.manifest.shard_files());
+        let files = self.files.iter().filter(|(name, _)| !shard_files.contains(name));
+        Self {
+            manifest: self.manifest.clone(),
+            files: files.map(|(name, bytes)| (name.clone(), bytes.clone())).collect(),
+        }
     }
 
     /// Replaces the artifact in `dir`, which may hold other files too.

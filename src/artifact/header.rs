@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod cuda;
+mod shards;
 mod sizes;
 
 use super::arguments::ArgumentTable;
@@ -112,9 +113,12 @@ impl Section<'_> {
         Ok(())
     }
 
-    fn function(&self, f: &mut fmt::Formatter) -> fmt::Result {
+    fn function(&self, f: &mut fmt::Formatter, model: &str) -> fmt::Result {
         let sizes = self.entry.ranges.as_ref().map(|_| format!("const {}_sizes *sizes,\n    ", self.name));
         let rest = "const void *const *args, void *const *results, void *scratch, const xla_aot_options *options";
+        if let Some(shards) = &self.entry.bound_shards {
+            return self.function_with_shards(f, shards, &self.entry.symbol(model), rest);
+        }
         writeln!(f, "int {}_run({}{rest});", self.name, sizes.unwrap_or_default())
     }
 
@@ -217,7 +221,7 @@ size_t {scratch_symbol}(const xla_aot_options *options);
             scratch_symbol = scratch_symbol(name),
             runs = if entries.len() > 1 { "Each runs one entry of the model" } else { "Runs the model" },
         )?;
-        sections.iter().try_for_each(|section| section.function(f))?;
+        sections.iter().try_for_each(|section| section.function(f, name))?;
         f.write_str("\n#ifdef __cplusplus\n}\n#endif\n\n")?;
         match target {
             HeaderTarget::Cpu(cpu, _) => writeln!(

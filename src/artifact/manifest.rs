@@ -9,11 +9,12 @@ use std::collections::BTreeMap;
 pub const FORMAT_VERSION: u32 = 4;
 
 /// Version 1 has one entry, without ranges. Version 3 adds CUDA's later builds, cubins in parts, tensor maps, and
-/// kernels with more shared memory than every GPU has. Version 4 adds uneven tilings.
+/// kernels with more shared memory than every GPU has. Version 4 adds uneven tilings and bound shards.
 pub fn format_version_for(entries: &[Entry], target: &TargetManifest) -> u32 {
     let mut tilings = entries.iter().filter_map(|entry| entry.devices.as_ref()?.tilings.as_ref());
     match (entries, target) {
         _ if tilings.any(|tilings| !tilings.are_even()) => 4,
+        _ if entries.iter().any(|entry| entry.bound_shards.is_some()) => 4,
         (_, TargetManifest::Cuda(cuda)) if !cuda.suits_version_2() => 3,
         ([Entry { ranges: None, .. }], _) => 1,
         _ => 2,
@@ -50,8 +51,16 @@ impl Manifest {
                 entry.devices.is_some() == first.devices.is_some() && entry.device_count() == first.device_count();
             ensure!(has_same_devices, "its entries are for different devices");
             entry.check(self.scratch_bytes)?;
+            let has_same_files = entry.bound_shards.iter().all(|shards| shards.files == self.shard_files());
+            ensure!(has_same_files, "its entries have different files of shards");
         }
+        ensure!(self.shard_files().iter().all(|file| self.files.contains_key(file)), "it lacks a file of shards");
         Ok(())
+    }
+
+    /// The file of each device's shards of the bound weights. There are none if no such weight is tiled.
+    pub fn shard_files(&self) -> &[String] {
+        self.entries.iter().find_map(|entry| entry.bound_shards.as_ref()).map_or(&[], |shards| &shards.files)
     }
 
     /// None if there is only one device.

@@ -1,6 +1,7 @@
 //! What a compilation leaves behind: the manifest, the host program and the C header.
 
 mod arguments;
+mod bound_shards;
 mod bundle;
 mod cuda;
 mod devices;
@@ -22,6 +23,7 @@ mod triple;
 mod variant;
 
 pub use arguments::{LOADER, LOADER_FILE, string_literal};
+pub use bound_shards::{BoundShard, BoundShards, SHARD_ALIGNMENT};
 pub use bundle::{Boundary, BoundaryValue, Bundle};
 pub use cuda::{Architecture, CudaArgument, CudaBuild, CudaKernel, CudaManifest};
 pub use devices::*;

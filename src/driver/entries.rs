@@ -1,15 +1,18 @@
 //! The modules that go into one artifact.
 
+use super::bound_shards::{self, TiledWeight};
 use super::signature;
 use crate::array::Array;
-use crate::artifact::{Dimension, Entry, Hook, Input, Signature, Step, Variant, is_symbolic, symbolic_shape};
+use crate::artifact::{
+    Dimension, Entry, Hook, Input, Parameter, Signature, Step, Variant, is_symbolic, symbolic_shape,
+};
 use crate::hlo::Module;
 use crate::import::{self, ImportOptions, Source};
 use crate::passes;
 use crate::plan::Routine;
 use anyhow::{Result, ensure};
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// What one entry is compiled from.
 #[derive(Clone)]
@@ -46,16 +49,21 @@ pub struct Outline {
     pub entries: Vec<Entry>,
     /// For each entry, the ranges and the arrays of each of its variants.
     variants: Vec<Vec<(Vec<Dimension>, Signature)>>,
+    /// For each entry, what its routine takes after the callers' parameters.
+    weights: Vec<Vec<TiledWeight>>,
 }
 
 impl Outline {
     /// Also gives the module of each routine.
     pub fn of(sources: Vec<EntryModules>) -> Result<(Self, Vec<Module>)> {
         ensure!(!sources.is_empty(), "there is no module to compile");
-        let (mut outline, mut modules) = (Self { entries: Vec::new(), variants: Vec::new() }, Vec::new());
+        let (mut outline, mut modules) =
+            (Self { entries: Vec::new(), variants: Vec::new(), weights: Vec::new() }, Vec::new());
         let has_names = sources.len() > 1;
-        for source in sources {
-            let entry = Entry { name: has_names.then(|| Entry::name_from(&source.name)), ..entry_of(&source.module)? };
+        for mut source in sources {
+            let (entry, weights) = entry_of(&mut source.module)?;
+            let entry = Entry { name: has_names.then(|| Entry::name_from(&source.name)), ..entry };
+            outline.weights.push(weights);
             outline.check_joins(&entry)?;
             let routines = source.into_routines();
             let part = |module: &Module| Some((module.ranges.as_ref()?.dimensions.clone(), callers_signature(module)));
@@ -80,6 +88,11 @@ impl Outline {
             );
         }
         Ok(())
+    }
+
+    /// Notes in the entries where their bound shards lie, and gives the files of those, or only that of one device.
+    pub fn store_shards(&mut self, model: &str, only_device: Option<usize>) -> BTreeMap<String, Vec<u8>> {
+        bound_shards::store(&mut self.entries, &std::mem::take(&mut self.weights), model, only_device)
     }
 
     /// For each routine, the position of its entry.
@@ -121,16 +134,23 @@ pub fn callers_signature(module: &Module) -> Signature {
     declared
 }
 
-fn entry_of(module: &Module) -> Result<Entry> {
+/// Also makes parameters of the module's tiled weights, which the entry's signature does not show.
+fn entry_of(module: &mut Module) -> Result<(Entry, Vec<TiledWeight>)> {
+    let lifted = passes::lift_tiled_weights(module);
     // The passes report any fault, together with the module's others.
-    let (devices, declared) = (passes::devices(module).unwrap_or_default(), callers_signature(module));
+    let (mut devices, mut declared) = (passes::devices(module).unwrap_or_default(), callers_signature(module));
     if let Some(ranges) = &module.ranges {
         ensure!(devices.is_none(), "a module for several devices cannot take ranges; give each --dim one size");
         ranges.check_suits(&declared)?;
     }
+    let own = declared.parameters.len() - lifted.len();
+    let tilings = devices.as_mut().and_then(|devices| devices.tilings.as_mut());
+    let tilings = tilings.map_or_else(Vec::new, |tilings| tilings.parameters.split_off(own));
+    let weight = |((Parameter { name, .. }, array), tiling)| TiledWeight { name, array, tiling };
+    let weights = declared.parameters.drain(own..).zip(lifted).zip(tilings).map(weight).collect();
     let local = devices.as_ref().map_or(declared.clone(), |devices| devices.local(&declared));
     let structure = module.frontend_attributes.get("xla_aot.structure").cloned();
-    Ok(Entry { devices, ranges: module.ranges.clone(), structure, ..local.into() })
+    Ok((Entry { devices, ranges: module.ranges.clone(), structure, ..local.into() }, weights))
 }
 
 /// Makes constants of the parameters that have a value. `values` follow [`callers_signature`].

@@ -1,5 +1,6 @@
 //! A compilation from end to end.
 
+mod bound_shards;
 mod bundle;
 mod dump;
 mod entries;
@@ -120,7 +121,7 @@ fn artifact_of_lowered(
 
 /// `program` turns the modules into what is emitted, once for each build.
 fn make_artifact(
-    outline: Outline,
+    mut outline: Outline,
     modules: Vec<Module>,
     options: &CompileOptions,
     default_name: &str,
@@ -152,6 +153,7 @@ fn make_artifact(
     };
     let object_host = cuda::object::host(options, has_devices)?;
     used.extend(object_host.iter().map(|host| ("triple".into(), host.triple.name.into())));
+    let shard_files = outline.store_shards(&name, options.only_device);
     let (entries, scratch_bytes, target, libraries, mut files) = match target {
         Target::Cpu => {
             let is_alone = !has_devices || !options.emit.contains(&EmitKind::Exe);
@@ -197,6 +199,7 @@ fn make_artifact(
             (entries, scratch_bytes, TargetManifest::Cuda(manifest), libraries, files)
         }
     };
+    files.extend(shard_files);
     if let Some(listing) = &llvm_ir {
         files.insert(format!("{name}.ll"), listing.text()?.into_bytes());
     }

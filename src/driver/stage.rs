@@ -75,6 +75,7 @@ pub fn reach_stage(
         Stage::Input => return Ok(Printed::Module(entry.module)),
         Stage::Hlo => {
             let work = |[mut module]: [Module; 1], watch: Watch| {
+                passes::lift_tiled_weights(&mut module);
                 optimize(slice::from_mut(&mut module), machine(options)?, options, watch)?;
                 Ok(Printed::Module(module))
             };
@@ -110,7 +111,8 @@ pub fn reach_stage(
     }))
 }
 
-fn planned_memory(module: Module, options: &CompileOptions, watch: Watch) -> Result<String> {
+fn planned_memory(mut module: Module, options: &CompileOptions, watch: Watch) -> Result<String> {
+    passes::lift_tiled_weights(&mut module);
     let text = OnceLock::new();
     program(vec![module], machine(options)?, options, None, &|event| {
         if let Event::Planned(_, module, lowered) = event {

@@ -89,6 +89,10 @@ pub struct CompileOptions {
     #[arg(long, value_name = "WEIGHTS")]
     pub bind: Vec<PathBuf>,
 
+    /// Set by a process that compiles only to run this device. The artifact then lacks the others' files of shards.
+    #[arg(skip)]
+    pub only_device: Option<usize>,
+
     /// What compile does with closed-over arrays that JAX has made parameters [default: error]
     #[arg(long, value_name = "ACTION")]
     pub hoisted_constants: Option<HoistedConstants>,

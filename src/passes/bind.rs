@@ -1,11 +1,18 @@
 //! Makes constants of some of the entry's parameters.
+//!
+//! All devices run one program, and so would hold the whole of a constant. A weight that they tile therefore becomes a
+//! parameter again just before it is compiled, which the runtime gives from each device's file of shards.
 
+use super::devices;
 use super::wrap_entry::wrap_entry;
 use crate::array::{Array, Shape};
 use crate::artifact::Signature;
-use crate::hlo::{InstId, Module, Op, Origin};
+use crate::hlo::{Inst, InstId, Module, Op, Origin};
 use anyhow::{Result, ensure};
 use std::sync::Arc;
+
+/// The frontend attribute of a constant that was a parameter.
+const BOUND: &str = "xla_aot.bound";
 
 /// `values` has an entry for each parameter of the module's `signature`. Those without a value keep their names and order.
 /// A value that is narrower than its parameter stays so, and is widened where it is read.
@@ -36,7 +43,11 @@ pub fn bind(module: &mut Module, signature: &Signature, values: Vec<Option<Array
                 b.origin = Arc::new(Origin { op_name: Some(parameter.name.clone()), ..Origin::clone(&b.origin) });
                 match value {
                     Some(array) => {
+                        let mut marked = Origin::clone(&b.origin);
+                        marked.frontend_attributes.insert(BOUND.into(), "true".into());
+                        let unmarked = std::mem::replace(&mut b.origin, Arc::new(marked));
                         let constant = b.constant(array);
+                        b.origin = unmarked;
                         b.convert(constant, shape.array().ty)
                     }
                     None => b.parameter(shape.clone()),
@@ -48,4 +59,35 @@ pub fn bind(module: &mut Module, signature: &Signature, values: Vec<Option<Array
         |_, result| result,
     );
     Ok(())
+}
+
+/// Makes a last parameter of each bound weight that would be tiled if it were one, and gives their values in order.
+pub fn lift_tiled_weights(module: &mut Module) -> Vec<Array> {
+    let is_bound =
+        |inst: &Inst| matches!(inst.op, Op::Constant(_)) && inst.origin.frontend_attributes.contains_key(BOUND);
+    let entry = module.entry();
+    let bound = Vec::from_iter(entry.ids().filter(|&id| is_bound(&entry[id])));
+    if bound.is_empty() {
+        return Vec::new();
+    }
+    let mut unbound = module.clone();
+    lift(&mut unbound, bound.iter().copied());
+    // The passes report any fault, together with the module's others.
+    let Some(tilings) = devices(&unbound).unwrap_or_default().and_then(|devices| devices.tilings) else {
+        return Vec::new();
+    };
+    let tilings = &tilings.parameters[tilings.parameters.len() - bound.len()..];
+    lift(module, bound.into_iter().zip(tilings).filter(|(_, tiling)| !tiling.is_whole()).map(|(id, _)| id))
+}
+
+/// Turns these constants of the entry into its last parameters, and gives their values.
+fn lift(module: &mut Module, constants: impl Iterator<Item = InstId>) -> Vec<Array> {
+    let entry = &mut module.computations[module.entry.index()];
+    let lift = |id: InstId| {
+        let op = std::mem::replace(&mut entry.insts[id.index()].op, Op::Parameter(entry.parameters.len()));
+        let Op::Constant(array) = op else { unreachable!("a bound weight is a constant") };
+        entry.parameters.push(id);
+        array
+    };
+    constants.map(lift).collect()
 }

@@ -48,7 +48,7 @@ mod weights;
 mod widen_floats;
 mod wrap_entry;
 
-pub use bind::bind;
+pub use bind::{bind, lift_tiled_weights};
 pub use fold_weights::Evaluator;
 #[cfg(test)]
 pub use manager::optimize;

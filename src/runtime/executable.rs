@@ -1,6 +1,7 @@
 //! An artifact loaded onto devices, whatever its target and however many they are.
 
 use super::backend::{Backend, Frame};
+use super::bound_shards;
 use super::collectives::Communicator;
 use super::device::{Device, DeviceList, Memory};
 use super::device_array::{DeviceArray, upload_shards};
@@ -41,6 +42,8 @@ struct Loaded {
     /// By execution stream. A call holds the lock of its own throughout.
     scratch: Mutex<BTreeMap<i64, Arc<Mutex<Scratch>>>>,
     backends: Backends,
+    /// For each entry and each of its tiled weights, the shard on each local device.
+    bound_shards: Vec<Vec<Vec<Memory>>>,
     devices: DeviceList,
 }
 
@@ -81,18 +84,20 @@ impl Executable {
         let manifest = &artifact.manifest;
         let (given, wanted) = (devices.size(), manifest.device_count().unwrap_or(1));
         ensure!(given == wanted, "the number of devices is {given}, but the model is for {wanted}");
+        let bound_shards = bound_shards::upload(artifact, &devices)?;
         let backends = match manifest.device_count() {
             None => Backends::One(load_backend(artifact, &devices.local()[0], options, None)?),
             Some(_) => {
                 let communicators = options.collectives.connect(given);
-                let (artifact, options) = (artifact.clone(), options.clone());
+                let (artifact, options) = (artifact.without_shards(), options.clone());
                 let load = move |device: &Device, communicator: Arc<Communicator>| {
                     load_backend(&artifact, device, &options, Some(communicator))
                 };
                 Backends::Several(Workers::start(&devices, communicators, load)?)
             }
         };
-        let loaded = Arc::new(Loaded { manifest: manifest.clone(), scratch: Mutex::default(), backends, devices });
+        let loaded =
+            Arc::new(Loaded { manifest: manifest.clone(), scratch: Mutex::default(), backends, bound_shards, devices });
         Ok(Self { loaded, prototype: Arc::new(Prototype::of(0, &manifest.entries[0])) })
     }
 
@@ -209,6 +214,7 @@ impl Executable {
                 Some(_) => self.allocate([sharding])?.remove(0),
             });
         }
+        parameters.extend_from_slice(&self.loaded.bound_shards[prototype.selection.entry]);
         let frame = |(device, scratch): (usize, &Memory)| {
             let own = |arrays: &[Vec<Memory>]| arrays.iter().map(|shards| shards[device].clone()).collect();
             Frame::new(own(&parameters), own(&results), scratch.clone())

@@ -12,6 +12,7 @@
 //! runs each rank of this process on a thread, and [`collectives`] moves data between ranks.
 
 pub mod backend;
+mod bound_shards;
 pub mod buffer;
 pub mod collectives;
 mod cpu;
@@ -36,7 +37,7 @@ pub use executable::{Executable, Execution};
 pub use execute_options::{CustomOption, ExecuteOptions};
 pub use host_io::{Callbacks, HostIo, Prints};
 pub use load_options::LoadOptions;
-#[cfg(feature = "c-library")]
+#[cfg(any(feature = "c-library", feature = "compiler"))]
 pub use sharding::Sharding;
 
 /// What checking tools fill memory with, so that a read before any write shows: a NaN in most float types, and no

@@ -7,6 +7,7 @@ mod common;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod nccl;
+mod shards;
 
 use common::{Outcome, Sandbox, testdata};
 use std::collections::BTreeSet;

@@ -115,3 +115,19 @@ fn a_process_that_never_comes_is_waited_for_until_the_timeout() {
     let outcome = mpirun(&sandbox, &[(3, &["run", "m.aot", INPUT, "-o", "out.npz", "--collective-timeout=5"])]);
     ends_with_nothing_written(&sandbox, outcome, &["all-reduce `total` waited 5s for device 2"]);
 }
+
+#[test]
+fn a_process_reads_only_its_own_file_of_shards() {
+    let sandbox = shards::scale_rows(safetensors::Dtype::BF16);
+    for target in TARGETS {
+        let run = [&["run", "m.hlo", shards::BIND, shards::X], target].concat();
+        assert_eq!(mpirun(&sandbox, &[(4, &run)]).succeeds(), shards::Y);
+    }
+    for (folder, unread) in [("upper.aot", "m.shards.2.bin"), ("lower.aot", "m.shards.0.bin")] {
+        sandbox.xla_aot(&["compile", "m.hlo", shards::BIND, "--name=m", "-o", folder]).succeeds();
+        std::fs::remove_file(sandbox.path(folder).join(unread)).unwrap();
+    }
+    let [upper, lower] = ["upper.aot", "lower.aot"].map(|folder| ["run", folder, shards::X]);
+    assert_eq!(mpirun(&sandbox, &[(2, &upper), (2, &lower)]).succeeds(), shards::Y);
+    mpirun(&sandbox, &[(3, &upper), (1, &lower)]).fails(2, "cannot read upper.aot/m.shards.2.bin");
+}

@@ -57,6 +57,13 @@ fn nccl_does_the_collectives_that_it_has() {
 }
 
 #[test]
+fn each_gpu_is_given_its_bound_shards() {
+    let sandbox = shards::scale_rows(safetensors::Dtype::BF16);
+    prepare(&sandbox, &[shards::BIND]);
+    assert_eq!(on_gpus(&sandbox, sandbox.command(BINARY).args(["run", "m.aot", shards::X])).succeeds(), shards::Y);
+}
+
+#[test]
 fn nccl_reduces_only_where_it_gives_the_results_of_hlo() {
     let sandbox = every_kind_of_reduction();
     prepare(&sandbox, &[]);

@@ -99,6 +99,7 @@ impl Run {
         let mut model = self.model.open(&self.path, &inputs, measure, environment)?;
         let (signature, device_count) = model.signature(&inputs, self.model.given_sizes())?;
         let world = model.find_devices(device_count, &self.devices, environment)?;
+        model.take_shards(&self.path, world.as_ref().map(|world| world.rank))?;
         let expectation = self.expect.read(&signature)?;
         let mut host = self.transfers.host()?;
         host.prints = self.model.prints();

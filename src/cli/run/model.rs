@@ -152,7 +152,7 @@ impl ModelOptions {
                 == Default::default(),
             "the options for reading a module have no effect on {name}, which is compiled already"
         );
-        let mut artifact = Artifact::read(dir)?;
+        let mut artifact = Artifact::read_without_shards(dir)?;
         if let (TargetManifest::Cuda(cuda), [architecture]) = (&mut artifact.manifest.target, arch) {
             cuda.keep_only(architecture.parse()?)?;
         }
@@ -275,6 +275,18 @@ impl Model {
         };
         load.collectives = arguments.resolve(count, target, environment)?;
         Ok(load.collectives.world.clone())
+    }
+
+    /// Has it hold the bound shards of one device, or else of all. `path` is what it was opened from.
+    pub fn take_shards(&mut self, path: &Path, only_device: Option<usize>) -> Result<()> {
+        match self {
+            Self::Compiled(artifact, ..) => artifact.read_shards(path, only_device)?,
+            #[cfg(feature = "compiler")]
+            Self::ToCompile(_, options, _) => options.only_device = only_device,
+            #[cfg(feature = "compiler")]
+            Self::Interpreted(_) => {}
+        }
+        Ok(())
     }
 
     /// With the position of the entry to run.

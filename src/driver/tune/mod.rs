@@ -225,6 +225,9 @@ impl Tuner {
         watch: Watch,
     ) -> Result<Vec<(FusionSpec, Problem)>> {
         let mut modules = Vec::from_iter(entries.into_iter().flat_map(EntryModules::into_routines));
+        for module in &mut modules {
+            crate::passes::lift_tiled_weights(module);
+        }
         let levels = CpuTarget::options_of_levels(whole)?;
         let shared = (levels.len() > 1).then(StoredForms::default);
         // The better levels decide how the constants are packed.

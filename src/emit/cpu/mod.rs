@@ -183,7 +183,9 @@ impl Compilation<'_> {
     /// Refuses a model that the platform's addresses or objects cannot hold.
     fn check_size(&self) -> Result<()> {
         let (name, constants) = (self.triple.name, self.program.constants.len() as u64);
+        let shards = self.entries.iter().flat_map(|entry| &entry.bound_shards).map(|shards| shards.file_bytes).max();
         let arrays = self.entries.iter().map(|entry| entry.signature.bytes_in_place()).fold(0, u64::max);
+        let arrays = arrays.saturating_add(shards.unwrap_or(0));
         let scratch = self.arena_bytes.saturating_add(self.workspace_bytes);
         ensure!(
             self.triple.pointer_bytes() > 4
