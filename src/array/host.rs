@@ -1,14 +1,15 @@
 //! An array in host memory.
 
+use super::bytes::{Bytes, Sweep};
 use super::{ArrayShape, ElementType, Scalar};
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// Row-major, little-endian elements. Clones share them until one is written. Equality is by bits.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Array {
     shape: ArrayShape,
-    bytes: Arc<Vec<u8>>,
+    bytes: Arc<Bytes>,
 }
 
 /// Reads only samples of a large array, as passes hash each constant many times. Clones compare equal without a read.
@@ -26,6 +27,11 @@ impl Hash for Array {
 impl Array {
     #[track_caller]
     pub fn from_bytes(shape: ArrayShape, bytes: Vec<u8>) -> Self {
+        Self::new(shape, Bytes::Owned(bytes))
+    }
+
+    #[track_caller]
+    pub(super) fn new(shape: ArrayShape, bytes: Bytes) -> Self {
         assert_eq!(bytes.len(), shape.byte_size(), "the bytes of {shape}");
         Self { shape, bytes: Arc::new(bytes) }
     }
@@ -56,6 +62,32 @@ impl Array {
         Self { shape, bytes: Arc::clone(&self.bytes) }
     }
 
+    /// `convert(self)`, which must treat each element alone, keep zeros, and give that type. For a mapped file it is
+    /// put off, so that only the [part](Self::part) that is needed is read.
+    pub fn converted(&self, ty: ElementType, convert: fn(&Self) -> Self) -> Self {
+        let Bytes::Mapped(..) = *self.bytes else { return convert(self) };
+        let bytes = Bytes::Deferred { source: self.clone(), convert, whole: OnceLock::new() };
+        Self { shape: self.shape.with_type(ty), bytes: Arc::new(bytes) }
+    }
+
+    /// The bytes of an array of these sizes, which `fill` copies from this one, and which start as zeros.
+    /// It is also given the length of an element as it is stored.
+    pub fn part(&self, dims: &[i64], fill: impl FnOnce(&mut Sweep, usize, &mut [u8])) -> Vec<u8> {
+        match &*self.bytes {
+            Bytes::Deferred { source, convert, whole } if whole.get().is_none() => {
+                let stored = Self::from_bytes(ArrayShape::new(source.shape.ty, dims), source.part(dims, fill));
+                let converted = convert(&stored);
+                drop(stored);
+                Arc::unwrap_or_clone(converted.bytes).into_vec()
+            }
+            bytes => {
+                let mut part = vec![0; ArrayShape::new(self.shape.ty, dims).byte_size()];
+                fill(&mut Sweep::new(bytes), self.shape.ty.bytes(), &mut part);
+                part
+            }
+        }
+    }
+
     /// An array of bf16 or f16, as f32. A checkpoint has billions of elements, so each value is decoded only once.
     pub fn widened(&self) -> Self {
         let mut known = vec![None; 1 << u16::BITS];
@@ -71,7 +103,7 @@ impl Array {
     /// The slice at one position of the first dimension, without that dimension.
     pub fn row(&self, position: usize) -> Self {
         let shape = ArrayShape::new(self.shape.ty, &self.shape.dims[1..]);
-        let bytes = self.bytes[position * shape.byte_size()..][..shape.byte_size()].to_vec();
+        let bytes = self.part(&shape.dims, |whole, _, row| whole.copy(position * row.len(), row));
         Self::from_bytes(shape, bytes)
     }
 
@@ -97,7 +129,7 @@ impl Array {
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        Arc::make_mut(&mut self.bytes).as_mut_slice()
+        Arc::make_mut(&mut self.bytes).make_owned()
     }
 
     /// The bits of the element at a row-major position.

@@ -1,5 +1,6 @@
 //! Element types, shapes, host arrays, their files, and comparison.
 
+mod bytes;
 mod compare;
 mod element_type;
 mod file;
@@ -12,7 +13,9 @@ mod shape;
 
 pub use compare::Tolerance;
 pub use element_type::{ElementType, TypeClass};
-pub use file::{ArraySet, FileFormat, StoredArray, numpy_dtype, read_arrays, write_arrays, write_results};
+pub use file::{
+    Access, ArraySet, FileFormat, StoredArray, numpy_dtype, open_arrays, read_arrays, write_arrays, write_results,
+};
 pub use float_format::{FloatFormat, Specials};
 pub use host::Array;
 pub use literal::{Abbreviated, Element};

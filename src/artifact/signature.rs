@@ -1,6 +1,6 @@
 //! A model's parameters and results, and matching arrays to them.
 
-use crate::array::{Array, ArraySet, ArrayShape, FileFormat, StoredArray, random_array, read_arrays};
+use crate::array::{Access, Array, ArraySet, ArrayShape, FileFormat, StoredArray, open_arrays, random_array};
 use anyhow::{Context, Result, bail, ensure};
 use fastrand::Rng;
 use serde::{Deserialize, Serialize};
@@ -84,9 +84,9 @@ impl Input {
         Ok(Some(problem))
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path, access: Access) -> Result<Self> {
         let is_checkpoint = matches!(FileFormat::of(path), Some(FileFormat::Safetensors | FileFormat::ShardIndex));
-        Ok(Self { origin: path.display().to_string(), arrays: read_arrays(path)?, is_checkpoint })
+        Ok(Self { origin: path.display().to_string(), arrays: open_arrays(path, access)?, is_checkpoint })
     }
 }
 
@@ -200,7 +200,9 @@ impl Signature {
         let filled = arguments.into_iter().zip(&self.parameters).map(|(argument, parameter)| {
             let mut stream = streams.fork();
             match argument {
-                Some(array) if array.shape().ty != parameter.shape.ty => array.widened(),
+                Some(array) if array.shape().ty != parameter.shape.ty => {
+                    array.converted(parameter.shape.ty, Array::widened)
+                }
                 Some(array) => array,
                 None => random_array(&parameter.shape, &mut stream),
             }

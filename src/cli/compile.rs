@@ -2,6 +2,7 @@
 
 use super::depfile;
 use super::module::{ModuleFile, read_inputs};
+use crate::array::Access;
 use crate::artifact::{Artifact, PROFILE_SYMBOL, TargetManifest};
 use crate::import::ImportOptions;
 use crate::options::{CompileArguments, Environment, NOTE};
@@ -55,7 +56,7 @@ impl Compile {
         let options = self.arguments.resolve(environment)?;
         let paths = self.module_file.map_or(self.modules, |path| vec![path]);
         let mut files = ModuleFile::read_all(&paths, &self.import.for_target(options.target), environment)?;
-        ModuleFile::bind_all(&mut files, &read_inputs(&options.bind)?)?;
+        ModuleFile::bind_all(&mut files, &read_inputs(&options.bind, Access::Read)?)?;
         let artifact = ModuleFile::with_entries(files, |entries, name, watch| {
             driver::compile_to_keep(entries, &options, name, watch)
         })?;

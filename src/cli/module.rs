@@ -4,7 +4,7 @@ use super::metrics;
 use super::progress::Spinner;
 use super::report::{self, Rendered};
 use super::saving::Saving;
-use crate::array::Array;
+use crate::array::{Access, Array};
 use crate::artifact::{Artifact, Input, Ranges, Signature};
 use crate::driver::{EntryModules, Event, Watch};
 use crate::hlo::{Diagnostics, InModule, Module, Op};
@@ -46,9 +46,9 @@ fn warn_of_unused_symbols(files: &[ModuleFile], options: &ImportOptions) {
 }
 
 /// The files of `--bind`.
-pub fn read_inputs(files: &[PathBuf]) -> Result<Vec<Input>> {
+pub fn read_inputs(files: &[PathBuf], access: Access) -> Result<Vec<Input>> {
     let spinner = Spinner::start();
-    files.iter().inspect(|_| spinner.step("bind")).map(|path| Input::read(path)).collect()
+    files.iter().inspect(|_| spinner.step("bind")).map(|path| Input::read(path, access)).collect()
 }
 
 impl ModuleFile {
@@ -112,7 +112,7 @@ impl ModuleFile {
 
     /// Makes constants of the parameters that these files give.
     pub fn bind(mut self, files: &[PathBuf]) -> Result<Self> {
-        Self::bind_all(std::slice::from_mut(&mut self), &read_inputs(files)?).map(|()| self)
+        Self::bind_all(std::slice::from_mut(&mut self), &read_inputs(files, Access::Read)?).map(|()| self)
     }
 
     /// Each module takes the arrays that are for it, and they share their bytes.

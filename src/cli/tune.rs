@@ -2,6 +2,7 @@
 
 use super::module::{ModuleFile, read_inputs};
 use super::stderr::suspended;
+use crate::array::Access;
 use crate::driver::tune::{Session, list_candidates};
 use crate::import::ImportOptions;
 use crate::options::{CompileArguments, Environment};
@@ -52,7 +53,7 @@ impl Tune {
         let mut options = self.arguments.resolve(environment)?;
         // All are read first, so that a fault in the last does not wait for a search.
         let mut modules = ModuleFile::read_all(&self.modules, &self.import.for_target(options.target), environment)?;
-        ModuleFile::bind_all(&mut modules, &read_inputs(&options.bind)?)?;
+        ModuleFile::bind_all(&mut modules, &read_inputs(&options.bind, Access::Read)?)?;
         if self.list {
             for module in modules {
                 let lines = ModuleFile::with_entries(vec![module], |entries, _, watch| {

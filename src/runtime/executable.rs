@@ -162,14 +162,16 @@ impl Executable {
         DeviceArray::upload(arrays.iter().zip(&shardings.collect::<Result<Vec<_>>>()?), &self.loaded.devices)
     }
 
-    /// Under MPI this gathers the shards of the other processes, so all of them must call it together.
+    /// Under MPI all processes must call this together. The first gets the arrays, and the others an empty list.
     pub fn download(&self, results: &[DeviceArray]) -> Result<Vec<Array>> {
         let download = |result: &DeviceArray| match &self.loaded.backends {
-            Backends::One(_) => result.download(),
-            Backends::Several(workers) => result.sharding.assemble(workers.all_gather(result.download_shards()?)?),
+            Backends::One(_) => result.download().map(Some),
+            Backends::Several(workers) => {
+                workers.gather(result.download_shards()?)?.map(|shards| result.sharding.assemble(shards)).transpose()
+            }
         };
-        let named = |(index, result)| download(result).with_context(|| format!("result {index}"));
-        results.iter().enumerate().map(named).collect()
+        let named = |(index, result)| download(result).with_context(|| format!("result {index}")).transpose();
+        results.iter().enumerate().filter_map(named).collect()
     }
 
     /// The shards of an argument, if it suits that parameter and lies on these devices.

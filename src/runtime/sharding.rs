@@ -108,6 +108,7 @@ fn for_each_row(
     whole: &ArrayShape,
     tile: &ArrayShape,
     corner: &[i64],
+    width: usize,
     mut copy: impl FnMut(Range<usize>, Range<usize>),
 ) {
     let sizes = Vec::from_iter((0..tile.rank()).map(|dim| (whole.dims[dim] - corner[dim]).clamp(0, tile.dims[dim])));
@@ -119,7 +120,7 @@ fn for_each_row(
     let (whole_strides, tile_strides) = (row_major_strides(&whole.dims), row_major_strides(&tile.dims));
     let first: i64 = corner.iter().zip(&whole_strides).map(|(start, stride)| start * stride).sum();
     let length: i64 = sizes[cut..].iter().product();
-    let bytes = |start: i64| start as usize * whole.ty.bytes()..(start + length) as usize * whole.ty.bytes();
+    let bytes = |start: i64| start as usize * width..(start + length) as usize * width;
     for mut row in 0..sizes[..cut].iter().product() {
         let (mut in_whole, mut in_tile) = (first, 0);
         for dim in (0..cut).rev() {
@@ -135,11 +136,11 @@ fn for_each_row(
 fn tile_of(tiling: &Tiling, whole: &Array, rank: usize) -> Vec<u8> {
     let tile = tiling.tile_shape(whole.shape());
     let (_, corner) = tiling.corners(&tile).find(|&(holder, _)| holder == rank).expect("a tile for each rank");
-    let mut bytes = vec![0; tile.byte_size()];
-    for_each_row(whole.shape(), &tile, &corner, |in_whole, in_tile| {
-        bytes[in_tile].copy_from_slice(&whole.bytes()[in_whole]);
-    });
-    bytes
+    whole.part(&tile.dims, |sweep, width, bytes| {
+        for_each_row(whole.shape(), &tile, &corner, width, |in_whole, in_tile| {
+            sweep.copy(in_whole.start, &mut bytes[in_tile])
+        });
+    })
 }
 
 fn join_tiles(tiling: &Tiling, tile: &ArrayShape, mut tiles: Vec<Vec<u8>>) -> Vec<u8> {
@@ -149,7 +150,9 @@ fn join_tiles(tiling: &Tiling, tile: &ArrayShape, mut tiles: Vec<Vec<u8>>) -> Ve
     let whole = tiling.whole_shape(tile);
     let mut bytes = vec![0; whole.byte_size()];
     for (rank, corner) in tiling.corners(tile).step_by(tiling.copies()) {
-        for_each_row(&whole, tile, &corner, |in_whole, in_tile| bytes[in_whole].copy_from_slice(&tiles[rank][in_tile]));
+        for_each_row(&whole, tile, &corner, whole.ty.bytes(), |in_whole, in_tile| {
+            bytes[in_whole].copy_from_slice(&tiles[rank][in_tile])
+        });
     }
     bytes
 }

@@ -131,3 +131,22 @@ fn a_process_reads_only_its_own_file_of_shards() {
     assert_eq!(mpirun(&sandbox, &[(2, &upper), (2, &lower)]).succeeds(), shards::Y);
     mpirun(&sandbox, &[(3, &upper), (1, &lower)]).fails(2, "cannot read upper.aot/m.shards.2.bin");
 }
+
+#[test]
+fn processes_cut_their_shards_from_files_of_every_kind() {
+    let sandbox = shards::scale_rows(safetensors::Dtype::BF16);
+    let index = r#"{"weight_map": {"scale": "FILE", "shift": "FILE", "bias": "FILE"}}"#;
+    std::fs::write(sandbox.path("all.index.json"), index.replace("FILE", "weights.safetensors")).unwrap();
+    std::fs::write(sandbox.path("same.hlo"), "ENTRY main { ROOT x = f32[4,6] parameter(0) }").unwrap();
+    sandbox.xla_aot(&["compile", "m.hlo"]).succeeds();
+    for (weights, x) in [("weights.safetensors", "x.npy"), ("all.index.json", "x.npz")] {
+        sandbox.xla_aot(&["run", "same.hlo", "--interpret", shards::X, "-o", x]).succeeds();
+        assert_eq!(mpirun(&sandbox, &[(4, &["run", "m.aot", "-i", weights, "-i", x])]).succeeds(), shards::Y);
+    }
+    // The results replace a file that every process has mapped. Only the first reads what is expected.
+    let run = ["run", "m.aot", "-i", "weights.safetensors", "-i", "x.npz", "-o", "x.npz"];
+    let expect = format!("--expect={}", shards::Y.trim());
+    mpirun(&sandbox, &[(1, &[&run[..], &[&expect]].concat()), (3, &[&run[..], &["--expect=absent.npz"]].concat())])
+        .succeeds();
+    assert_eq!(sandbox.xla_aot(&["run", "same.hlo", "--interpret", "-i", "x.npz"]).succeeds(), shards::Y);
+}

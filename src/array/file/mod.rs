@@ -12,6 +12,7 @@ pub use npy::numpy_dtype;
 pub use stored::StoredArray;
 
 use super::Array;
+use super::bytes::Bytes;
 use crate::files::{self, stage_file};
 use anyhow::{Context, Result, bail};
 use std::collections::BTreeMap;
@@ -48,14 +49,34 @@ pub struct ArraySet {
     pub result_names: BTreeMap<usize, String>,
 }
 
+/// How a file's arrays get into memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    /// Those that the file holds as they are in memory are read only when and where they are used. It must not change
+    /// meanwhile, and the checksums of a `.npz` are not checked for those.
+    Map,
+}
+
 pub fn read_arrays(path: &Path) -> Result<ArraySet> {
+    open_arrays(path, Access::Read)
+}
+
+pub fn open_arrays(path: &Path, access: Access) -> Result<ArraySet> {
+    let only = |array| ArraySet { positional: vec![array], ..ArraySet::default() };
     let open = || files::open(path).map(BufReader::new);
+    let map = || Bytes::map(&files::open(path)?);
+    // A pipe cannot be mapped.
+    let is_mapped = access == Access::Map && path.is_file();
     let read =
         || match FileFormat::of(path).context("its name does not end in .npy, .npz, .safetensors or .index.json")? {
-            FileFormat::Npy => Ok(ArraySet { positional: vec![npy::read(open()?)?], ..ArraySet::default() }),
+            FileFormat::Npy if is_mapped => npy::view(&map()?).map(only),
+            FileFormat::Npy => npy::read(open()?).map(only),
+            FileFormat::Npz if is_mapped => npz::view(&map()?),
             FileFormat::Npz => npz::read(open()?),
-            FileFormat::Safetensors => safetensors::read(&files::read(path)?),
-            FileFormat::ShardIndex => shards::read(path),
+            FileFormat::Safetensors if is_mapped => safetensors::view(&map()?),
+            FileFormat::Safetensors => safetensors::view(&Bytes::Owned(files::read(path)?)),
+            FileFormat::ShardIndex => shards::read(path, access),
         };
     read().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -1,10 +1,11 @@
 //! NumPy's `.npy` format.
 
 use super::stored::{StoredArray, is_raw, numpy_kind};
+use crate::array::bytes::Bytes;
 use crate::array::{Array, ArrayShape, ElementType};
 use anyhow::{Context, Result, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar, WriteOptions, WriterBuilder};
-use std::io::{self, Read, Write};
+use std::io::{self, Chain, Read, Write};
 
 /// `ml_dtypes` calls `float8_e5m2`, alone of its types, a float of one byte, and npyz refuses that as NumPy does.
 /// This makes it raw data at the start of a file, where NumPy writes the dtype, and says whether it was so.
@@ -13,7 +14,24 @@ fn respell_e5m2(start: &mut [u8]) -> bool {
     start.windows(5).position(is_e5m2).map(|quote| start[quote + 2] = b'V').is_some()
 }
 
-pub fn read(mut reader: impl Read) -> Result<StoredArray> {
+pub fn read(reader: impl Read) -> Result<StoredArray> {
+    parse(reader, |mut data| {
+        // The header is not trusted with the size of an allocation.
+        let mut bytes = Vec::new();
+        data.read_to_end(&mut bytes).map(|_| Bytes::Owned(bytes))
+    })
+}
+
+/// The array shares the bytes of a mapped file, unless they must be reordered.
+pub fn view(file: &Bytes) -> Result<StoredArray> {
+    parse(&file[..], |data| {
+        let (start, rest) = data.into_inner();
+        Ok(file.slice(file.len() - start.len() - rest.len()..file.len()))
+    })
+}
+
+/// `take_data` is given what follows the header.
+fn parse<R: Read>(mut reader: R, take_data: impl FnOnce(Chain<&[u8], R>) -> io::Result<Bytes>) -> Result<StoredArray> {
     // The magic string, the version, the header's length and `{'descr': '<f1'`.
     let mut start = Vec::new();
     reader.by_ref().take(32).read_to_end(&mut start).context("it is damaged")?;
@@ -35,9 +53,7 @@ pub fn read(mut reader: impl Read) -> Result<StoredArray> {
     let shape =
         ArrayShape::checked(ty, header.shape().iter().copied()).context("it is damaged: its shape is too large")?;
 
-    // The header is not trusted with the size of an allocation.
-    let mut bytes = Vec::new();
-    reader.read_to_end(&mut bytes).context("it is damaged")?;
+    let mut bytes = take_data(reader).context("it is damaged")?;
     ensure!(
         bytes.len() == shape.byte_size(),
         "it is damaged: its header promises {} bytes of data, but {} follow",
@@ -45,12 +61,12 @@ pub fn read(mut reader: impl Read) -> Result<StoredArray> {
         bytes.len()
     );
     if dtype.endianness() == Endianness::Big {
-        bytes.chunks_exact_mut(ty.part().bytes()).for_each(<[u8]>::reverse);
+        bytes.make_owned().chunks_exact_mut(ty.part().bytes()).for_each(<[u8]>::reverse);
     }
     if header.order() == Order::Fortran {
-        bytes = to_row_major(&bytes, &shape, header.strides());
+        bytes = Bytes::Owned(to_row_major(&bytes, &shape, header.strides()));
     }
-    let array = Array::from_bytes(shape, bytes);
+    let array = Array::new(shape, bytes);
     Ok(if raw { StoredArray::Raw(array) } else { StoredArray::Typed(array) })
 }
 

@@ -2,11 +2,13 @@
 //!
 //! Results are stored as `arr_0`, `arr_1`, ... Each one's name is in the comment of its member, which NumPy ignores.
 
-use super::{ArraySet, npy};
+use super::{ArraySet, StoredArray, npy};
 use crate::array::Array;
+use crate::array::bytes::Bytes;
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read, Seek, Write};
+use zip::read::ZipFile;
 use zip::write::FullFileOptions;
 use zip::{CompressionMethod, DateTime, ZipArchive, ZipWriter};
 
@@ -19,6 +21,21 @@ fn position(key: &str) -> Option<usize> {
 }
 
 pub fn read(reader: impl Read + Seek) -> Result<ArraySet> {
+    parse(reader, |member| npy::read(member))
+}
+
+/// Members that are not compressed share the bytes of a mapped file.
+pub fn view(file: &Bytes) -> Result<ArraySet> {
+    parse(Cursor::new(&file[..]), |member| {
+        let Some(start) = member.data_start().filter(|_| member.compression() == CompressionMethod::Stored) else {
+            return npy::read(member);
+        };
+        let end = start.checked_add(member.compressed_size()).filter(|&end| end <= file.len() as u64);
+        npy::view(&file.slice(start as usize..end.context("it is damaged: it is cut short")? as usize))
+    })
+}
+
+fn parse<R: Read + Seek>(reader: R, array_of: impl Fn(ZipFile<R>) -> Result<StoredArray>) -> Result<ArraySet> {
     let mut archive = ZipArchive::new(reader).context("it is damaged, or is not a .npz")?;
     ensure!(!archive.has_duplicate_names(), "it holds two arrays under one key");
     let mut set = ArraySet::default();
@@ -27,7 +44,7 @@ pub fn read(reader: impl Read + Seek) -> Result<ArraySet> {
         let member = archive.by_index(index).context("it is damaged")?;
         let name = member.name().context("it is damaged")?.into_owned();
         let result_name = member.comment().strip_prefix(NAME_PREFIX).map(str::to_owned);
-        let array = npy::read(member).with_context(|| format!("its member {name:?}"))?;
+        let array = array_of(member).with_context(|| format!("its member {name:?}"))?;
         let key = name.strip_suffix(".npy").unwrap_or(&name);
         set.result_names.extend(position(key).zip(result_name));
         match position(key) {

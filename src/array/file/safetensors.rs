@@ -1,23 +1,24 @@
 //! The `.safetensors` format of model checkpoints.
 
 use super::ArraySet;
+use crate::array::bytes::Bytes;
 use crate::array::{Array, ArrayShape, ElementType};
 use anyhow::{Context, Result, bail};
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 
-pub fn read(bytes: &[u8]) -> Result<ArraySet> {
-    let mut tensors = SafeTensors::deserialize(bytes).context("it is damaged, or is not a .safetensors")?.tensors();
+pub fn view(file: &Bytes) -> Result<ArraySet> {
+    let mut tensors = SafeTensors::deserialize(file).context("it is damaged, or is not a .safetensors")?.tensors();
     tensors.sort_by(|(left, _), (right, _)| left.cmp(right));
     let mut set = ArraySet::default();
     for (name, tensor) in tensors {
-        let array = to_array(&tensor).with_context(|| format!("its tensor {name:?}"))?;
+        let array = to_array(file, &tensor).with_context(|| format!("its tensor {name:?}"))?;
         set.named.push((name, array.into()));
     }
     Ok(set)
 }
 
-fn to_array(tensor: &TensorView) -> Result<Array> {
+fn to_array(file: &Bytes, tensor: &TensorView) -> Result<Array> {
     let ty = match tensor.dtype() {
         Dtype::BOOL => ElementType::Pred,
         Dtype::I8 => ElementType::S8,
@@ -45,8 +46,11 @@ fn to_array(tensor: &TensorView) -> Result<Array> {
         ArrayShape::checked(ty, tensor.shape().iter().map(|&size| size as u64)).context("its shape is too large")?;
     let bytes = match ty {
         // Two to a byte, the first in the low half, as in PyTorch's `float4_e2m1fn_x2`.
-        ElementType::F4E2M1Fn => tensor.data().iter().flat_map(|pair| [pair & 0xf, pair >> 4]).collect(),
-        _ => tensor.data().to_vec(),
+        ElementType::F4E2M1Fn => Bytes::Owned(tensor.data().iter().flat_map(|pair| [pair & 0xf, pair >> 4]).collect()),
+        _ => {
+            let start = tensor.data().as_ptr().addr() - file.as_ptr().addr();
+            file.slice(start..start + tensor.data().len())
+        }
     };
-    Ok(Array::from_bytes(shape, bytes))
+    Ok(Array::new(shape, bytes))
 }

@@ -1,6 +1,6 @@
 //! A checkpoint in several `.safetensors` files, with the `.index.json` that says which of them holds each tensor.
 
-use super::{ArraySet, FileFormat, read_arrays};
+use super::{Access, ArraySet, FileFormat, open_arrays};
 use crate::files;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -12,7 +12,7 @@ struct Index {
     weight_map: BTreeMap<String, PathBuf>,
 }
 
-pub fn read(path: &Path) -> Result<ArraySet> {
+pub fn read(path: &Path, access: Access) -> Result<ArraySet> {
     let Index { weight_map } =
         serde_json::from_str(&files::read_text(path)?).context("it is not the index of a checkpoint")?;
     let mut shards: BTreeMap<PathBuf, BTreeSet<String>> = BTreeMap::new();
@@ -26,7 +26,7 @@ pub fn read(path: &Path) -> Result<ArraySet> {
         let is_safetensors = FileFormat::of(&shard) == Some(FileFormat::Safetensors);
         ensure!(is_safetensors, "its shard {shard:?} is not a .safetensors; save the checkpoint in that format");
         // Beside the name that was given, not its target: a download cache links each name to a blob elsewhere.
-        let tensors = read_arrays(&path.with_file_name(&shard))?.named;
+        let tensors = open_arrays(&path.with_file_name(&shard), access)?.named;
         set.named.extend(tensors.into_iter().filter(|(name, _)| names.remove(name)));
         if let Some(name) = names.first() {
             bail!("it places {name:?} in {}, which has no such tensor", shard.display());

@@ -41,7 +41,7 @@ impl StoredArray {
 
     /// The array as a value of `shape`, if it is one.
     pub fn value_of(&self, shape: &ArrayShape) -> Option<Array> {
-        let mut array = match self {
+        let array = match self {
             Self::Typed(array) => array.clone(),
             Self::Raw(bits) if is_raw(shape.ty) && bits.shape().ty.bytes() == shape.ty.bytes() => {
                 bits.viewed_as(bits.shape().with_type(shape.ty))
@@ -49,12 +49,8 @@ impl StoredArray {
             Self::Raw(_) => return None,
         };
         // Compiled code counts on the spare bits of a byte being clear; files promise no such thing.
-        if shape.ty == ElementType::Pred {
-            clean(&mut array, |byte| u8::from(byte != 0));
-        } else if shape.ty.bits() < 8 {
-            clean(&mut array, |byte| byte & ((1 << shape.ty.bits()) - 1));
-        }
-        shape.admits(array.shape()).then_some(array)
+        let has_spare_bits = shape.ty == ElementType::Pred || shape.ty.bits() < 8;
+        shape.admits(array.shape()).then(|| if has_spare_bits { array.converted(shape.ty, clean) } else { array })
     }
 
     /// As [`Self::value_of`], except that bf16 and f16 serve for f32, as they do in checkpoints. They are left narrow.
@@ -79,10 +75,13 @@ impl StoredArray {
 }
 
 /// Copies the array only if a byte changes, so that all the programs of an artifact share a clean one.
-fn clean(array: &mut Array, cleaned: impl Fn(u8) -> u8) {
+fn clean(array: &Array) -> Array {
+    let (ty, mut array) = (array.shape().ty, array.clone());
+    let cleaned = |byte: u8| if ty == ElementType::Pred { u8::from(byte != 0) } else { byte & ((1 << ty.bits()) - 1) };
     if array.bytes().iter().any(|&byte| cleaned(byte) != byte) {
         array.bytes_mut().iter_mut().for_each(|byte| *byte = cleaned(*byte));
     }
+    array
 }
 
 impl From<Array> for StoredArray {

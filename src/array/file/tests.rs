@@ -28,6 +28,49 @@ fn order_and_endianness_do_not_change_the_values() {
 }
 
 #[test]
+fn a_mapped_file_has_the_same_arrays() {
+    for name in ["cube.npy", "cube_fortran.npy", "cube_big_endian.npy", "mixed.npz"] {
+        assert_eq!(open_arrays(&fixture(name), Access::Map).unwrap().positional, [cube().into()], "{name}");
+    }
+    for name in ["complex_big_endian.npy", "e5m2.npz", "twelve.npz", "mixed.npz"] {
+        assert_eq!(open_arrays(&fixture(name), Access::Map).unwrap(), read_arrays(&fixture(name)).unwrap(), "{name}");
+    }
+}
+
+fn mapped(array: Array) -> StoredArray {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("array.npz");
+    write_arrays(&path, &[array]).unwrap();
+    open_arrays(&path, Access::Map).unwrap().positional.remove(0)
+}
+
+#[test]
+fn only_the_part_of_a_mapped_array_that_is_needed_is_converted() {
+    let matrix = |ty| Array::from_values(ArrayShape::new(ty, [3, 2]), (0..6).map(Scalar::Int));
+    let narrow = mapped(matrix(ElementType::Bf16)).argument_for(matrix(ElementType::F32).shape()).unwrap();
+    let widen_a_row = |row: &Array| {
+        assert_eq!(row.element_count(), 2);
+        row.widened()
+    };
+    assert_eq!(Abbreviated(&narrow.converted(ElementType::F32, widen_a_row).row(2)).to_string(), "f32[2] {4, 5}");
+    assert_eq!(narrow.converted(ElementType::F32, Array::widened), matrix(ElementType::F32));
+
+    let shape = ArrayShape::new(ElementType::Pred, [2, 2]);
+    let mask = mapped(Array::from_bytes(shape.clone(), vec![1, 0, 0xfe, 0])).value_of(&shape).unwrap();
+    assert_eq!(mask.row(1).bytes(), [1, 0]);
+    assert_eq!(mask.bytes(), [1, 0, 1, 0]);
+}
+
+#[test]
+fn pages_that_were_released_can_be_read_again() {
+    const ROW: usize = 9_000_001;
+    let bytes = Vec::from_iter((0..2 * ROW).map(|at| (at % 251) as u8));
+    let shape = ArrayShape::new(ElementType::U8, [2, ROW as i64]);
+    let array = mapped(Array::from_bytes(shape.clone(), bytes.clone())).value_of(&shape).unwrap();
+    assert!(array.row(1).bytes() == &bytes[ROW..] && array.bytes() == bytes);
+}
+
+#[test]
 fn positions_are_ordered_as_numbers() {
     let expected: Vec<StoredArray> = (0..12).map(|n| Array::scalar(ElementType::S32, Scalar::Int(n)).into()).collect();
     assert_eq!(read_arrays(&fixture("twelve.npz")).unwrap().positional, expected);
@@ -65,7 +108,9 @@ fn unusable_files_are_refused_with_the_reason() {
 fn every_truncation_is_called_damage() {
     let (npy, npz) = (fs::read(fixture("cube.npy")).unwrap(), fs::read(fixture("mixed.npz")).unwrap());
     let errors = ((0..npy.len()).map(|length| npy::read(&npy[..length]).unwrap_err()))
-        .chain((0..npz.len()).map(|length| npz::read(Cursor::new(&npz[..length])).unwrap_err()));
+        .chain((0..npz.len()).map(|length| npz::read(Cursor::new(&npz[..length])).unwrap_err()))
+        .chain((0..npy.len()).map(|length| npy::view(&Bytes::Owned(npy[..length].into())).unwrap_err()))
+        .chain((0..npz.len()).map(|length| npz::view(&Bytes::Owned(npz[..length].into())).unwrap_err()));
     for error in errors {
         assert!(format!("{error:#}").contains("damaged"), "{error:#}");
     }
@@ -108,11 +153,13 @@ fn safetensors_are_read_by_name() {
         ("packed", TensorView::new(Dtype::F4, vec![2], &[0x72]).unwrap()),
     ];
     let bytes = serialize(tensors, None).unwrap();
-    let set = safetensors::read(&bytes).unwrap();
+    let set = safetensors::view(&Bytes::Owned(bytes.clone())).unwrap();
     assert_eq!((set.named[0].0.as_str(), set.named[1].0.as_str()), ("packed", "w"));
     assert_eq!(show(&set.named[0].1, ElementType::F4E2M1Fn, &[2]).unwrap(), "f4e2m1fn[2] {1, 6}");
     assert_eq!(show(&set.named[1].1, ElementType::Bf16, &[1, 2]).unwrap(), "bf16[1,2] {{1, -2}}");
-    assert!(safetensors::read(&bytes[..bytes.len() - 1]).unwrap_err().to_string().contains("damaged"));
+    assert!(
+        safetensors::view(&Bytes::Owned(bytes[..bytes.len() - 1].into())).unwrap_err().to_string().contains("damaged")
+    );
 }
 
 #[test]

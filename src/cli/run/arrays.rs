@@ -1,15 +1,15 @@
 //! The arrays that a command-line argument stands for: those of a file, or of an HLO literal.
 
-use crate::array::{ArraySet, FileFormat, StoredArray};
+use crate::array::{Access, ArraySet, FileFormat, StoredArray};
 use crate::artifact::Input;
 use anyhow::{Context, Result, bail};
 use std::ffi::OsStr;
 use std::path::Path;
 
-pub fn read(argument: &OsStr) -> Result<Input> {
+pub fn read(argument: &OsStr, access: Access) -> Result<Input> {
     let path = Path::new(argument);
     if FileFormat::of(path).is_some() {
-        return Input::read(path);
+        return Input::read(path, access);
     }
     // Every literal starts with a shape.
     let text = argument.to_str().filter(|text| text.contains('[')).with_context(|| {
@@ -23,7 +23,7 @@ pub fn read(argument: &OsStr) -> Result<Input> {
 
 /// For arrays that are told apart only by their order.
 pub fn read_in_order(argument: &OsStr) -> Result<Vec<StoredArray>> {
-    let Input { origin, arrays, .. } = read(argument)?;
+    let Input { origin, arrays, .. } = read(argument, Access::Read)?;
     if let Some((key, _)) = arrays.named.first() {
         bail!("{origin} has the key {key:?}, but here arrays go by their order: arr_0, arr_1, ...");
     }

@@ -1,5 +1,6 @@
 //! Where the devices of a model come from: threads of this process, or the processes of an MPI launcher.
 
+use crate::array::Access;
 use crate::error::MachineLacks;
 use crate::options::{Environment, Target};
 use crate::runtime::collectives::{CollectiveOptions, World};
@@ -28,6 +29,16 @@ fn count(environment: &Environment, variable: &str) -> Result<Option<usize>> {
     environment.text(variable)?.map(parse).transpose()
 }
 
+/// How many processes a launcher started.
+fn launched(environment: &Environment) -> Result<Option<usize>> {
+    LAUNCHER_VARIABLES.iter().find_map(|variable| count(environment, variable).transpose()).transpose()
+}
+
+/// One of several processes maps its arrays, and so reads only its shards. A bad variable is reported if it matters.
+pub fn access(environment: &Environment) -> Access {
+    if matches!(launched(environment), Ok(Some(2..))) { Access::Map } else { Access::Read }
+}
+
 impl DeviceArguments {
     /// Joins the other processes, if a launcher started several. A model for one device has nothing to do with them.
     pub fn resolve(&self, devices: usize, target: Target, environment: &Environment) -> Result<CollectiveOptions> {
@@ -36,8 +47,7 @@ impl DeviceArguments {
         if devices == 1 {
             return Ok(options);
         }
-        let launched = LAUNCHER_VARIABLES.iter().find_map(|variable| count(environment, variable).transpose());
-        if let Some(processes @ 2..) = launched.transpose()? {
+        if let Some(processes @ 2..) = launched(environment)? {
             ensure!(
                 processes == devices,
                 "the model is for {devices} devices, but {processes} processes were launched"

@@ -1,7 +1,7 @@
 //! `--expect`: checking the results.
 
 use super::arrays;
-use crate::array::{Array, Tolerance};
+use crate::array::{Access, Array, Tolerance};
 use crate::artifact::{Input, Signature};
 use crate::cli::report::ResultsDiffer;
 use anyhow::{Context, Result, bail, ensure};
@@ -50,7 +50,8 @@ pub struct Expectation {
 
 impl ExpectOptions {
     pub fn read(&self, signature: &Signature) -> Result<Option<Expectation>> {
-        let expected: Vec<Input> = self.expect.iter().map(|argument| arrays::read(argument)).collect::<Result<_>>()?;
+        let expected: Vec<Input> =
+            self.expect.iter().map(|argument| arrays::read(argument, Access::Read)).collect::<Result<_>>()?;
         if signature.results.iter().all(|result| result.name.is_none())
             && let Some((origin, (key, _))) =
                 expected.iter().find_map(|it| Some((&it.origin, it.arrays.named.first()?)))

@@ -92,7 +92,8 @@ impl Run {
     pub fn run(mut self, environment: &Environment) -> Result<()> {
         // Files are read and matched to the signature first, as compiling may take a while.
         let measure = if self.profile { Some(Measure::Kernels) } else { self.bench.then_some(Measure::Calls) };
-        let read = || self.input.iter().map(|argument| arrays::read(argument)).collect::<Result<Vec<Input>>>();
+        let access = devices::access(environment);
+        let read = || self.input.iter().map(|argument| arrays::read(argument, access)).collect::<Result<Vec<Input>>>();
         let (inputs, record_inputs) = files::set_aside(read);
         let inputs = inputs?;
         let runner = self.model.take_runner()?;
@@ -100,7 +101,9 @@ impl Run {
         let (signature, device_count) = model.signature(&inputs, self.model.given_sizes())?;
         let world = model.find_devices(device_count, &self.devices, environment)?;
         model.take_shards(&self.path, world.as_ref().map(|world| world.rank))?;
-        let expectation = self.expect.read(&signature)?;
+        // The first process gathers the results, and speaks for all.
+        let is_first = world.as_ref().is_none_or(|world| world.rank == 0);
+        let expectation = if is_first { self.expect.read(&signature)? } else { None };
         let mut host = self.transfers.host()?;
         host.prints = self.model.prints();
         let options = self.execute.resolve(signature.parameters.len())?;
@@ -120,8 +123,8 @@ impl Run {
             }
             None => model.run(&arguments, &calls, &mut host, measure),
         }?;
-        // Every process has the results, and the first speaks for all.
-        if world.inspect(|world| world.leave()).is_some_and(|world| world.rank > 0) {
+        world.inspect(|world| world.leave());
+        if !is_first {
             return Ok(());
         }
 

@@ -68,6 +68,7 @@ pub enum Measure {
 
 /// What running a model gave.
 pub struct Outcome {
+    /// Of several processes, only the first has any.
     pub results: Vec<Array>,
     /// The report of a [`Measure`].
     pub timing: Option<String>,
@@ -179,7 +180,7 @@ impl ModelOptions {
     ) -> Result<ModuleFile> {
         let (source, mut options) = (crate::import::Source::read(path)?, self.import.for_target(target));
         crate::driver::check_dimensions(std::slice::from_ref(&source), &options)?;
-        let bound = read_inputs(&self.compile.options.bind)?;
+        let bound = read_inputs(&self.compile.options.bind, super::devices::access(environment))?;
         let fix = |source: &_, options: &mut _| sizes::fix_in_options(source, options, &bound, inputs, self.interpret);
         if self.interpret && !options.dims.is_empty() {
             fix(&source, &mut options)?;

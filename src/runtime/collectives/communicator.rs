@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use rustc_hash::FxBuildHasher;
 use std::any::Any;
 use std::hash::BuildHasher;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
@@ -19,8 +20,8 @@ const PROGRESS_PERIOD: Duration = Duration::from_micros(200);
 
 /// The id of the runtime's own exchanges, which no program uses.
 const RUNTIME_ID: u64 = u64::MAX;
-/// The signature of the runtime's all-gather.
-const ALL_GATHER: u64 = 1;
+/// The signature of the runtime's gathers.
+const GATHER: u64 = 1;
 
 /// An [`Exchange`](crate::artifact::Exchange) as one rank sees it. The fields that both have mean the same.
 pub struct ExchangeStart<'a> {
@@ -175,7 +176,7 @@ impl Communicator {
     pub fn join_groups(&self, groups: &[Vec<usize>]) -> Result<()> {
         let Some(own) = self.with_engine(|engine| engine.transport.invite(groups))? else { return Ok(()) };
         // This also shows that all ranks have come with the same groups. A library would wait for that for ever.
-        let signature = FxBuildHasher.hash_one(groups).max(ALL_GATHER + 1);
+        let signature = FxBuildHasher.hash_one(groups).max(GATHER + 1);
         let invitations = self.gather_any_lengths("the forming of groups", signature, &own)?;
         self.has_groups.store(!groups.is_empty(), Ordering::Relaxed);
         self.with_engine(|engine| engine.transport.join(groups, &invitations))
@@ -214,30 +215,45 @@ impl Communicator {
         self.with_engine(|engine| engine.end(id, self.timeout))
     }
 
-    /// The barrier at the end of the program, which is also an [all-gather](Self::all_gather) of `own`.
+    /// The barrier at the end of the program, which is also an all-gather of `own`.
     pub fn finish(&self, own: &[u8]) -> Result<Vec<Vec<u8>>> {
         let all = self.gather_any_lengths("the end of the program", END_OF_PROGRAM, own)?;
         self.with_engine(|engine| engine.check_nothing_is_left()).map(|()| all)
     }
 
-    /// Each rank's bytes, which are in host memory and of any length. `name` is for errors.
-    pub fn all_gather(&self, name: &str, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        self.gather_any_lengths(name, ALL_GATHER, own)
+    /// Gives rank 0 each rank's bytes, which are in host memory and of any length. `name` is for errors.
+    pub fn gather_on_first(&self, name: &str, own: &[u8]) -> Result<Option<Vec<Vec<u8>>>> {
+        let (lengths, is_first) = (self.gather_lengths(name, GATHER, own)?, self.rank == 0);
+        let all = self.gather(name, GATHER, own, 0..1, if is_first { lengths } else { Vec::new() })?;
+        Ok(is_first.then_some(all))
     }
 
-    /// Gathers the lengths, and then the bytes if there are any.
+    /// Gives every rank each rank's bytes. It gathers the lengths, and then the bytes if there are any.
     fn gather_any_lengths(&self, name: &str, signature: u64, own: &[u8]) -> Result<Vec<Vec<u8>>> {
-        let lengths = self.gather(name, signature, &own.len().to_le_bytes(), vec![size_of::<usize>(); self.size])?;
-        let lengths: Vec<usize> = lengths.iter().map(|bytes| usize::from_le_bytes(bytes.as_chunks().0[0])).collect();
+        let lengths = self.gather_lengths(name, signature, own)?;
         if lengths.iter().all(|&length| length == 0) {
             return Ok(vec![Vec::new(); self.size]);
         }
-        self.gather(name, ALL_GATHER, own, lengths)
+        self.gather(name, GATHER, own, 0..self.size, lengths)
     }
 
-    fn gather(&self, name: &str, signature: u64, own: &[u8], lengths: Vec<usize>) -> Result<Vec<Vec<u8>>> {
+    fn gather_lengths(&self, name: &str, signature: u64, own: &[u8]) -> Result<Vec<usize>> {
+        let (length, widths) = (own.len().to_le_bytes(), vec![size_of::<usize>(); self.size]);
+        let lengths = self.gather(name, signature, &length, 0..self.size, widths)?;
+        Ok(lengths.iter().map(|bytes| usize::from_le_bytes(bytes.as_chunks().0[0])).collect())
+    }
+
+    /// Sends `own` to the `targets`, and receives from as many ranks as there are `lengths`.
+    fn gather(
+        &self,
+        name: &str,
+        signature: u64,
+        own: &[u8],
+        targets: Range<usize>,
+        lengths: Vec<usize>,
+    ) -> Result<Vec<Vec<u8>>> {
         let mut all: Vec<Vec<u8>> = lengths.into_iter().map(|length| vec![0; length]).collect();
-        let sends = (0..self.size).map(|peer| Message { peer, segments: vec![Segment::of(own)] }).collect();
+        let sends = targets.map(|peer| Message { peer, segments: vec![Segment::of(own)] }).collect();
         let receive = |(peer, bytes): (usize, &mut Vec<u8>)| Message { peer, segments: vec![Segment::of_mut(bytes)] };
         let receives = all.iter_mut().enumerate().map(receive).collect();
         self.with_engine(|engine| {

@@ -112,13 +112,14 @@ impl Workers {
         host.merge(hosts.into_iter().flatten().collect(), is_stacked)
     }
 
-    /// The bytes of every rank, given those of the local ranks.
-    pub fn all_gather(&self, local: Vec<Vec<u8>>) -> Result<Vec<Vec<u8>>> {
+    /// The bytes of every rank, given those of the local ranks. Only the process with rank 0 gets them.
+    pub fn gather(&self, local: Vec<Vec<u8>>) -> Result<Option<Vec<Vec<u8>>>> {
         if !self.has_remote_ranks() {
-            return Ok(local);
+            return Ok(Some(local));
         }
-        let gather =
-            move |worker: &Worker| worker.communicator.all_gather("the gathering of results", &local[worker.index]);
+        let gather = move |worker: &Worker| {
+            worker.communicator.gather_on_first("the gathering of results", &local[worker.index])
+        };
         Ok(self.on_each(0, gather)?.remove(0))
     }
 
