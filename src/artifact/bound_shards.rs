@@ -42,3 +42,26 @@ impl BoundShards {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_must_suit_their_devices_and_their_files() {
+        let devices: Devices = serde_json::from_str(r#"{"replicas": 1, "partitions": 2}"#).unwrap();
+        let sound = r#"{"files": ["a", "b"], "file_bytes": 76, "weights": [{"name": "w", "type": "f32", "dims": [3],
+            "tiling": {"tiles": [2], "holders": [1, 0], "padding": [1]}, "offset": 64}]}"#;
+        let check = |text: &str| serde_json::from_str::<BoundShards>(text).unwrap().check(Some(&devices));
+        check(sound).unwrap();
+        for (from, to, reason) in [
+            (r#""a", "#, "", "for each device"),
+            ("76", "75", "outside its file"),
+            ("64", "18446744073709551615", "outside its file"),
+            ("[3]", "[-3]", "do not suit"),
+            ("[1, 0]", "[1, 1]", "do not suit"),
+        ] {
+            assert!(check(&sound.replace(from, to)).unwrap_err().to_string().contains(reason), "{from} as {to}");
+        }
+    }
+}

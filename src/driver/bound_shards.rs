@@ -14,9 +14,9 @@ pub struct TiledWeight {
 }
 
 /// `weights` has those of each entry, which is told where they lie. Gives the files, or only that of one device.
-pub fn store(
+pub fn store<'a>(
     entries: &mut [Entry],
-    weights: &[Vec<TiledWeight>],
+    weights: &'a [Vec<TiledWeight>],
     model: &str,
     only_device: Option<usize>,
 ) -> BTreeMap<String, Vec<u8>> {
@@ -24,8 +24,7 @@ pub fn store(
     let file_name = |device: usize| format!("{model}.shards.{device}.bin");
     // Entries that tile a weight alike share its shards.
     let (mut offsets, mut file_bytes) = (FxHashMap::default(), file_name(devices).len() as u64 + 1);
-    let mut place = |weight| {
-        let &TiledWeight { ref name, ref array, ref tiling } = weight;
+    let mut place = |TiledWeight { name, array, tiling }: &'a TiledWeight| {
         let shape = tiling.tile_shape(array.shape());
         let offset = *offsets.entry((array, tiling)).or_insert_with(|| {
             let offset = file_bytes.next_multiple_of(SHARD_ALIGNMENT);
@@ -65,4 +64,25 @@ fn first_with_same_tiles<'a>(tilings: impl Iterator<Item = &'a Tiling>, devices:
     }
     let mut first = FxHashMap::default();
     tiles.iter().enumerate().map(|(device, tiles)| *first.entry(tiles).or_insert(device)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::array::{ArrayShape, ElementType};
+    use crate::artifact::{Devices, Signature};
+
+    #[test]
+    fn one_device_gets_the_file_of_the_first_with_its_tile_and_padding_is_zeros() {
+        let devices: Devices = serde_json::from_str(r#"{"replicas": 1, "partitions": 4}"#).unwrap();
+        let signature = Signature { parameters: Vec::new(), results: Vec::new() };
+        let mut entries = [Entry { devices: Some(devices), ..signature.into() }];
+        let array = Array::from_bytes(ArrayShape::new(ElementType::U8, [5]), vec![1, 2, 3, 4, 5]);
+        let tiling = Tiling::new(vec![2], vec![2, 0, 3, 1]).for_sizes(&[5]);
+        let files = store(&mut entries, &[vec![TiledWeight { name: "w".into(), array, tiling }]], "m", Some(3));
+        assert_eq!(Vec::from_iter(files.keys()), ["m.shards.1.bin"]);
+        assert_eq!(files["m.shards.1.bin"][64..], [4, 5, 0]);
+        let names = [0, 1, 0, 1].map(|first| format!("m.shards.{first}.bin"));
+        assert_eq!(entries[0].bound_shards.as_ref().unwrap().files, names);
+    }
 }
