@@ -79,6 +79,31 @@ fn a_file_has_only_the_shards_of_its_devices_and_they_stay_narrow() {
 }
 
 #[test]
+fn annotated_weights_are_tiled_even_if_the_devices_do_not_divide_them() {
+    let module = "HloModule m, num_partitions=3
+        ENTRY main { x = f32[4,6] parameter(0)
+            shift = f32[4,3] parameter(1), sharding={devices=[3,1]<=[3]}
+            scale = f32[4] parameter(2), sharding={devices=[3]<=[3]}
+            bias = f32[] parameter(3)
+            scales = f32[4,6] broadcast(scale), dimensions={0}  scaled = multiply(x, scales)
+            shifts = f32[4,6] concatenate(shift, shift), dimensions={1}  shifted = add(scaled, shifts)
+            biases = f32[4,6] broadcast(bias), dimensions={}
+            ROOT y = f32[4,6] add(shifted, biases), sharding={devices=[3,1]<=[3]} }";
+    for (dtype, ty) in [(Dtype::F32, "f32"), (Dtype::BF16, "bf16")] {
+        let sandbox = scale_rows(dtype);
+        fs::write(sandbox.path("m.hlo"), module).unwrap();
+        for target in TARGETS {
+            assert_eq!(sandbox.xla_aot(&[&["run", "m.hlo", BIND, X], target].concat()).succeeds(), Y);
+        }
+        sandbox.xla_aot(&["compile", "m.hlo", BIND, "--name=m"]).succeeds();
+        let tiling = json!({"tiles": [3, 1], "holders": [0, 1, 2], "padding": [2, 0]});
+        let shift = json!({"name": "shift", "type": ty, "dims": [2, 3], "tiling": tiling, "offset": 64});
+        assert_eq!(manifest(&sandbox)["bound_shards"]["weights"][0], shift);
+        assert_eq!(sandbox.xla_aot(&["run", "m.aot", X]).succeeds(), Y);
+    }
+}
+
+#[test]
 fn an_artifact_without_tiled_weights_keeps_its_version() {
     let sandbox = scale_rows(Dtype::F32);
     let bias = encode(Dtype::F32, [100]);
