@@ -7,7 +7,7 @@ use super::devices;
 use super::wrap_entry::wrap_entry;
 use crate::array::{Array, Shape};
 use crate::artifact::Signature;
-use crate::hlo::{Inst, InstId, Module, Op, Origin};
+use crate::hlo::{GspmdSharding, Inst, InstId, Module, Op, Origin};
 use anyhow::{Result, ensure};
 use std::sync::Arc;
 
@@ -35,12 +35,22 @@ pub fn bind(module: &mut Module, signature: &Signature, values: Vec<Option<Array
     wrap_entry(
         module,
         |b, number| {
-            let leaf = |shape: &Shape| {
+            // The arrays of a tuple become instructions of their own, and each takes its own part of the annotation.
+            let whole = Arc::clone(&b.origin);
+            let sharding = |position: usize| match &whole.sharding {
+                Some(GspmdSharding::Tuple(leaves)) => leaves.get(position).cloned(),
+                other => other.clone(),
+            };
+            let leaf = |(position, shape): (usize, &Shape)| {
                 if *shape == Shape::Token {
                     return b.push(Op::AfterAll, &[], Shape::Token);
                 }
                 let (value, parameter) = arrays.next().expect("an entry for each array");
-                b.origin = Arc::new(Origin { op_name: Some(parameter.name.clone()), ..Origin::clone(&b.origin) });
+                b.origin = Arc::new(Origin {
+                    op_name: Some(parameter.name.clone()),
+                    sharding: sharding(position),
+                    ..Origin::clone(&whole)
+                });
                 match value {
                     Some(array) => {
                         let mut marked = Origin::clone(&b.origin);
@@ -53,7 +63,8 @@ pub fn bind(module: &mut Module, signature: &Signature, values: Vec<Option<Array
                     None => b.parameter(shape.clone()),
                 }
             };
-            let leaves: Vec<InstId> = shapes[number].leaves().into_iter().map(leaf).collect();
+            let leaves: Vec<InstId> = shapes[number].leaves().into_iter().enumerate().map(leaf).collect();
+            b.origin = whole;
             b.nest(&shapes[number], &mut leaves.into_iter())
         },
         |_, result| result,

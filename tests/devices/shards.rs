@@ -104,6 +104,22 @@ fn annotated_weights_are_tiled_even_if_the_devices_do_not_divide_them() {
 }
 
 #[test]
+fn the_arrays_of_a_tuple_keep_their_shardings() {
+    let module = "HloModule m, num_partitions=2
+        ENTRY main { pair = (f32[4], f32[4]) parameter(0), sharding={{devices=[2]<=[2]}, {replicated}}
+            w = get-tuple-element(pair), index=0  x = get-tuple-element(pair), index=1  ROOT y = subtract(x, w) }";
+    let sandbox =
+        Sandbox::with(&[("m.hlo", module), ("w.hlo", "ENTRY main { ROOT w = f32[4] constant({1, 2, 3, 4}) }")]);
+    sandbox.xla_aot(&["run", "w.hlo", "--interpret", "-o", "w.npy"]).succeeds();
+    sandbox.xla_aot(&["compile", "m.hlo", "--bind=w.npy"]).succeeds();
+    let manifest = manifest(&sandbox);
+    assert_eq!(manifest["bound_shards"]["weights"][0]["tiling"], json!({"tiles": [2], "holders": [0, 1]}));
+    assert_eq!(manifest["devices"]["tilings"]["parameters"], json!([{"tiles": [], "holders": []}]));
+    let outcome = sandbox.xla_aot(&["run", "m.aot", "--input=f32[4] {10, 20, 30, 40}"]);
+    assert_eq!(outcome.succeeds(), "f32[4] {9, 18, 27, 36}\n");
+}
+
+#[test]
 fn an_artifact_without_tiled_weights_keeps_its_version() {
     let sandbox = scale_rows(Dtype::F32);
     let bias = encode(Dtype::F32, [100]);
