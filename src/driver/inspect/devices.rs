@@ -15,9 +15,11 @@ fn total<'a>(shapes: impl Iterator<Item = &'a ArrayShape>) -> u64 {
     shapes.map(|shape| shape.buffer_size() as u64).fold(0, u64::saturating_add)
 }
 
-/// One device's parameters, and its results.
-fn held_bytes(Signature { parameters, results }: &Signature) -> [u64; 2] {
-    [total(parameters.iter().map(|it| &it.shape)), total(results.iter().map(|it| &it.shape))]
+/// One device's parameters, shards of bound weights, and results.
+fn held_bytes(entry: &Entry) -> [u64; 3] {
+    let Signature { parameters, results } = &entry.signature;
+    let weights = total(entry.bound_weights().iter().map(|it| &it.parameter.shape));
+    [total(parameters.iter().map(|it| &it.shape)), weights, total(results.iter().map(|it| &it.shape))]
 }
 
 /// `None` if the artifact does not say.
@@ -44,9 +46,11 @@ fn sharding(tiling: &Tiling) -> String {
 }
 
 pub fn facts(entry: &Entry, scratch_bytes: u64) -> Vec<(&'static str, String)> {
-    let [parameters, results] = held_bytes(&entry.signature).map(bytes);
-    let all = bytes(entry.signature.bytes_in_place().saturating_add(scratch_bytes));
-    let holds = format!("{all} with the scratch, of parameters {parameters} and results {results}");
+    let [parameters, weights, results] = held_bytes(entry);
+    let all = entry.signature.bytes_in_place().saturating_add(weights).saturating_add(scratch_bytes);
+    let bound = if weights > 0 { format!(", bound shards {}", bytes(weights)) } else { String::new() };
+    let holds =
+        format!("{} with the scratch: parameters {}{bound}, results {}", bytes(all), bytes(parameters), bytes(results));
     let receives = exchanged_bytes(entry).map(|count| ("Each receives", format!("{} in a call", bytes(count))));
     [("Each holds", holds)].into_iter().chain(receives).collect()
 }
@@ -60,23 +64,29 @@ pub fn describe_array(entry: &Entry, array: Space, fields: &mut Value) {
 pub fn describe_entry(entry: &Entry, fields: &mut Value) {
     fields["exchanged_bytes"] = json!(exchanged_bytes(entry));
     if entry.devices.is_some() {
-        [fields["device_parameter_bytes"], fields["device_result_bytes"]] =
-            held_bytes(&entry.signature).map(Value::from);
+        let keys = ["device_parameter_bytes", "device_bound_bytes", "device_result_bytes"];
+        keys.into_iter().zip(held_bytes(entry)).for_each(|(key, count)| fields[key] = count.into());
         fields["exchanges"] = json!(exchanges(entry));
     }
 }
 
 pub fn write_tables(entry: &Entry, f: &mut Formatter) -> fmt::Result {
+    let shard = |name: String, tiling: &Tiling, shape: &ArrayShape| {
+        [name, shape.to_string(), bytes(shape.buffer_size() as u64), sharding(tiling)]
+    };
     let row = |array: Space| {
-        let (tiling, shard) = tiling(entry, array).zip(entry.signature.shape_of(array))?;
         let name = match array {
             Space::Parameter(index) => format!("parameter {index}"),
             Space::Result(index) => format!("result {index}"),
             Space::Constants | Space::Scratch => return None,
         };
-        Some([name, shard.to_string(), bytes(total([shard].into_iter())), sharding(tiling)])
+        Some(shard(name, tiling(entry, array)?, entry.signature.shape_of(array)?))
     };
-    let mut rows = entry.signature.spaces().filter_map(row).peekable();
+    let weights = entry
+        .bound_weights()
+        .iter()
+        .map(|it| shard(format!("bound {}", it.parameter.name), &it.tiling, &it.parameter.shape));
+    let mut rows = entry.signature.spaces().filter_map(row).chain(weights).peekable();
     if rows.peek().is_some() {
         write!(f, "\nEach device's shards\n{}", Table::new(["array", "shape", ">size", "sharding"], rows))?;
     }
