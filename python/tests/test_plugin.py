@@ -184,3 +184,27 @@ def test_no_failure_ends_python(on_plugin):
         with pytest.raises(jax.errors.JaxRuntimeError, match="INTERNAL.*SIGSEGV"):
             jnp.add(1, 2)
     """)
+
+
+def test_a_sharded_program_runs_on_all_its_devices(on_plugin):
+    program = """
+        from jax.experimental import io_callback
+        from jax.sharding import AxisType
+        host_x, host_w = np.arange(48.0, dtype="f").reshape(8, 6), np.arange(24.0, dtype="f").reshape(6, 4)
+        for kind in (AxisType.Auto, AxisType.Explicit):
+            mesh = jax.make_mesh((2, 2), ("i", "j"), (kind, kind))
+            x = jax.device_put(host_x, NamedSharding(mesh, P("i")))
+            w = jax.device_put(host_w, NamedSharding(mesh, P(None, "j")))
+            y = jax.jit(lambda x, w: x @ w)(x, w)
+            assert y.sharding.is_equivalent_to(NamedSharding(mesh, P("i", "j")), 2)
+            assert_array_equal(y, host_x @ host_w)
+            assert float(y.sum()) == (host_x @ host_w).sum()
+            stepped = jax.jit(lambda w, x: w - x.sum(0)[:, None], donate_argnums=0)(w, x)
+            assert w.is_deleted() and stepped.addressable_shards[0].data.shape == (6, 2)
+            assert_array_equal(stepped, host_w - host_x.sum(0)[:, None])
+        seen = []
+        x = jax.device_put(host_x, NamedSharding(jax.make_mesh((4,), ("i",), (AxisType.Auto,)), P("i")))
+        jax.jit(lambda x: (io_callback(lambda x: seen.append(np.array(x)), None, 2 * x), x))(x)
+        assert_array_equal(seen, [2 * host_x])
+    """
+    on_plugin(program, JAX_NUM_CPU_DEVICES="4")

@@ -43,6 +43,7 @@ impl Module {
     }
 
     /// As [`parse`](Self::parse), for that many devices. A proto does not hold the counts, so one with collectives needs this.
+    /// With one partition, sharding annotations are ignored.
     pub fn parse_for_devices(contents: impl Into<Vec<u8>>, replicas: u16, partitions: u16) -> Result<Self> {
         let count = |count| NonZeroU16::new(count).ok_or_else(|| Error::invalid("a count of devices must be positive"));
         let (replicas, partitions) = (Some(count(replicas)?), Some(count(partitions)?));

@@ -159,7 +159,7 @@ fn make_artifact(
             let is_alone = !has_devices || !options.emit.contains(&EmitKind::Exe);
             ensure!(
                 is_alone,
-                "--emit=exe runs one device, but the module is for several; use xla-aot run, or give --num_partitions=1 if it has only sharding annotations"
+                "--emit=exe runs one device, but the module is for several; use xla-aot run, or give --num_partitions=1"
             );
             let of_levels = CpuTarget::options_of_levels(options)?;
             let cpus: Vec<_> = of_levels.iter().map(CpuTarget::of).collect::<Result<_>>()?;

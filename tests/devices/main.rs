@@ -7,6 +7,7 @@ mod common;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod nccl;
+mod partitioned;
 mod shards;
 
 use common::{Outcome, Sandbox, testdata};
@@ -140,12 +141,6 @@ fn exports_of_shard_map_and_pmap_take_and_give_global_arrays() {
             Outcome::of(sandbox.command(BINARY).args(sharded(name)).args(target)).succeeds();
         }
     }
-}
-
-#[test]
-fn a_module_with_only_annotations_runs_whole_and_says_so() {
-    let outcome = Outcome::of(Sandbox::with(&[]).command(BINARY).args(sharded("annotated")));
-    assert!(outcome.status == Some(0) && outcome.stderr.contains("runs whole on one device"), "{outcome:#?}");
 }
 
 #[test]

@@ -150,3 +150,11 @@ fn processes_cut_their_shards_from_files_of_every_kind() {
         .succeeds();
     assert_eq!(sandbox.xla_aot(&["run", "same.hlo", "--interpret", "-i", "x.npz"]).succeeds(), shards::Y);
 }
+
+#[test]
+fn annotated_modules_run_as_processes() {
+    let sandbox = Sandbox::with(&[]);
+    for name in ["fully_sharded", "partly_manual", "torch_uneven"] {
+        mpirun(&sandbox, &[(4, &sharded(name).each_ref().map(String::as_str))]).succeeds();
+    }
+}

@@ -147,7 +147,7 @@ impl Builder {
     }
 
     /// Gives the operations that `body` adds a sharding, written as in HLO text: `{devices=[2,1]<=[2]}`.
-    /// Those whose shape it does not suit, such as scalars, go without.
+    /// Those whose shape it does not suit, such as scalars, go without. A module with shardings is partitioned among their devices.
     #[track_caller]
     pub fn with_sharding<R>(&self, sharding: &str, body: impl FnOnce() -> R) -> R {
         let sharding = self.with("with_sharding", &[], |_, _| read_sharding(sharding));

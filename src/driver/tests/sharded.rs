@@ -1,15 +1,16 @@
 //! Random modules with random shardings must give what they give on one device.
 //!
-//! For a long run: `SEEDS=0..5000 cargo test --release --lib random_shardings -- --nocapture`.
+//! `scripts/fuzz sharded` makes long runs of this.
 
-use super::differential::{check, in_emulator, on_cpu};
+use super::differential::{check, compare_on, in_emulator, on_cpu};
 use super::generator::random_case;
 use super::shrink::{Case, shrink};
-use super::{in_repository, seeds};
+use super::{in_repository, read_module, seeds};
 use crate::array::ArrayShape;
 use crate::artifact::Tiling;
 use crate::hlo::sharding::SHARDY_ATTRIBUTE;
 use crate::hlo::{self, GspmdSharding, Module, Op, Precision};
+use crate::options::Flags;
 use fastrand::Rng;
 use std::sync::Arc;
 
@@ -102,4 +103,16 @@ fn random_shardings_leave_the_results_alone() {
     println!("{partitioned} of {count} modules ran on several devices");
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
     assert!(count < 20 || partitioned * 4 > count * 3, "too few modules were partitioned");
+}
+
+#[test]
+fn operations_that_the_generator_lacks_take_any_sharding() {
+    let whole = read_module(&in_repository("testdata/hlo/shardable.hlo"));
+    for seed in seeds(0..12) {
+        let mut module = whole.clone();
+        annotate(&mut module, &mut Rng::with_seed(seed));
+        assert!(hlo::Grid::of(&module).unwrap().is_automatic);
+        compare_on(vec![on_cpu("native")], &module, &Flags::default())
+            .unwrap_or_else(|it| panic!("seed {seed}: {it:#}"));
+    }
 }

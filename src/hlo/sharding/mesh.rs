@@ -180,10 +180,13 @@ pub(super) fn canonical(mut tiling: Tiling) -> Tiling {
 
 fn prime_factors(mut number: i64) -> Vec<i64> {
     let mut factors = Vec::new();
-    for prime in 2..=number {
-        while number % prime == 0 {
+    let mut prime = 2;
+    while number > 1 {
+        if number % prime == 0 {
             factors.push(prime);
             number /= prime;
+        } else {
+            prime += 1;
         }
     }
     factors

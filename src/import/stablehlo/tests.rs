@@ -196,7 +196,8 @@ fn a_shard_map_becomes_xlas_custom_calls() {
         r#"xla.sdy.meshes="{mesh = #sdy.mesh<[\"i\"=2]>}""#,
         "parameter(0), sharding={devices=[2]<=[2]}",
         r#"negate(%tile), frontend_attributes={stage="1"}"#,
-        r#"f32[2] custom-call(%x), custom_call_target="xla.sdy.GlobalToLocalShape""#,
+        r##"custom-call(%x), custom_call_target="Sharding", frontend_attributes={xla.sdy.sharding="#sdy.sharding<@mesh, [{\"i\"}]>"}"##,
+        r#"custom_call_target="xla.sdy.GlobalToLocalShape""#,
         r##"xla.sdy.in_shardings="#sdy.sharding_per_value<[<@mesh, [{\"i\"}]>]>",xla.sdy.manual_axes="#sdy<manual_axes{\"i\"}>""##,
         r#"custom_call_target="xla.sdy.LocalToGlobalShape""#,
     ] {

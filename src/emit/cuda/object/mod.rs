@@ -34,7 +34,10 @@ pub fn host(options: &CompileOptions, has_devices: bool) -> Result<Option<CpuTar
     if !options.has_cuda_object() {
         return Ok(None);
     }
-    ensure!(!has_devices, "a CUDA object runs one device, but the module is for several; use xla-aot run");
+    ensure!(
+        !has_devices,
+        "a CUDA object runs one device, but the module is for several; use xla-aot run, or give --num_partitions=1"
+    );
     let host = CpuTarget::new(options.triple.as_deref(), Some("generic"))?;
     ensure!(
         host.triple.hosts_cuda(),

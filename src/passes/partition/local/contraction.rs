@@ -5,7 +5,7 @@ use crate::array::{ArrayShape, ElementType};
 use crate::hlo::formula::Formula;
 use crate::hlo::*;
 use crate::passes::partition::halo::Sliding;
-use crate::passes::partition::spmd::Tile;
+use crate::passes::partition::spmd::{Tile, received_bytes};
 
 impl Site<'_, '_, '_, '_> {
     fn zero_padded(&mut self, operand: usize, dims: &[usize]) -> InstId {
@@ -26,6 +26,27 @@ impl Site<'_, '_, '_, '_> {
     pub(super) fn dot(&mut self, spec: &DotSpec) -> Tile {
         let operands = [self.zero_padded(0, &spec.lhs_contracting), self.zero_padded(1, &spec.rhs_contracting)];
         self.sum_of_parts(self.node.inst.op.clone(), &operands, spec.precision)
+    }
+
+    /// Adds the parts of two sums before they are combined, if nothing else needs either. So the gradients that meet at
+    /// the input of a tensor-parallel layer take one collective.
+    pub(super) fn one_reduction(&mut self, op: BinaryOp) -> Option<Tile> {
+        let b = &mut *self.spmd.b;
+        let sum = |position: usize| {
+            let (inst, value) = (&b[self.operands[position].id], &self.graph[self.node.operands[position]]);
+            let (Op::Collective(spec), &[parts]) = (&inst.op, &inst.operands[..]) else { return None };
+            let adds = b.module[spec.combiner?].plain_combiner() == Some(BinaryOp::Add);
+            (adds && spec.global_device_ids && value.uses == 1 && value.manual.is_empty())
+                .then(|| (spec.clone(), parts))
+        };
+        let ((spec, lhs), (other, rhs)) = sum(0).zip(sum(1))?;
+        if (spec.kind, &spec.groups, spec.dim) != (other.kind, &other.groups, other.dim) {
+            return None;
+        }
+        let (parts, members) = (b.binary(op, lhs, rhs), spec.groups.first()?.len() as i64);
+        self.spmd.received -= received_bytes(spec.kind, b.array(parts).byte_size() as f64, members);
+        let id = self.apply(Op::Collective(spec), &[parts]);
+        Some(self.result(0, id))
     }
 
     /// Of each group, a device counts the rows that lie in its tile.

@@ -14,7 +14,7 @@ use super::graph::{Graph, Kind, Node};
 use super::spmd::{Spmd, Tile};
 use crate::array::ArrayShape;
 use crate::hlo::sharding::{Axis, AxisSet, Sharding};
-use crate::hlo::{BinaryOp, CollectiveKind, InstId, Op, PlainCombiner};
+use crate::hlo::{BinaryOp, InstId, Op};
 
 /// One operation while it is built.
 pub struct Site<'s, 'a, 'm, 'g> {
@@ -39,6 +39,7 @@ pub fn build(site: &mut Site) -> Vec<Tile> {
     }
     let is_whole = site.operands.iter().map(|tile| &tile.sharding).chain(&site.computed).all(Sharding::is_replicated);
     let result = match &node.inst.op {
+        &Op::Binary(op @ (BinaryOp::Add | BinaryOp::Subtract)) if let Some(sum) = site.one_reduction(op) => sum,
         op if is_whole => return site.unchanged(op.clone()),
         &Op::Iota { dim } => site.iota(dim),
         Op::Reverse { dims } => site.reverse(dims),
@@ -56,7 +57,6 @@ pub fn build(site: &mut Site) -> Vec<Tile> {
         Op::Dot(spec) => site.dot(spec),
         Op::RaggedDot(spec) => site.ragged_dot(spec),
         Op::Convolution(spec) => site.convolution(spec),
-        &Op::Binary(op @ (BinaryOp::Add | BinaryOp::Subtract)) if let Some(sum) = site.one_reduction(op) => sum,
         op => return site.unchanged(op.clone()),
     };
     vec![result]
@@ -111,29 +111,5 @@ impl Site<'_, '_, '_, '_> {
         let operands = self.nested_operands();
         let value = self.apply(op, &operands);
         self.results(value)
-    }
-
-    /// Adds two sums' parts before they are combined, if nothing else needs either sum. So the gradients that meet at
-    /// the input of a tensor-parallel layer take one collective.
-    fn one_reduction(&mut self, op: BinaryOp) -> Option<Tile> {
-        let b = &mut *self.spmd.b;
-        let sum = |position: usize| {
-            let inst = &b[self.operands[position].id];
-            let Op::Collective(spec) = &inst.op else { return None };
-            let adds = matches!(PlainCombiner::of(&b.module[spec.combiner?]), Some(PlainCombiner(BinaryOp::Add)));
-            let value = &self.graph[self.node.operands[position]];
-            (adds && value.uses == 1 && value.manual.is_empty() && inst.operands.len() == 1)
-                .then(|| (spec.clone(), inst.operands[0]))
-        };
-        let ((spec, lhs), (other, rhs)) = sum(0).zip(sum(1))?;
-        if (spec.kind, &spec.groups, spec.dim) != (other.kind, &other.groups, other.dim)
-            || spec.kind == CollectiveKind::Reduce
-        {
-            return None;
-        }
-        let (parts, members) = (b.binary(op, lhs, rhs), spec.groups.first()?.len() as i64);
-        self.spmd.received -= super::spmd::received_bytes(spec.kind, b.array(parts).byte_size() as f64, members);
-        let id = self.apply(Op::Collective(spec), &[parts]);
-        Some(self.result(0, id))
     }
 }

@@ -1,7 +1,7 @@
 //! Operations that move elements by amounts that are known when compiling.
 
 use super::Site;
-use crate::hlo::{InstId, Op, PadDim, SliceDim, WindowDim};
+use crate::hlo::{BinaryOp, InstId, Op, PadDim, SliceDim, WindowDim};
 use crate::passes::partition::halo::Sliding;
 use crate::passes::partition::spmd::{Tile, position_type};
 
@@ -51,10 +51,7 @@ impl Site<'_, '_, '_, '_> {
                 moved.push((dim, part));
             } else {
                 let steps = self.spmd.b.iota(position_type(tile.whole[dim]), &[sizes[dim]], 0);
-                let scale = [
-                    (crate::hlo::BinaryOp::Multiply, part.stride.min(tile.whole[dim])),
-                    (crate::hlo::BinaryOp::Add, part.start),
-                ];
+                let scale = [(BinaryOp::Multiply, part.stride.min(tile.whole[dim])), (BinaryOp::Add, part.start)];
                 picked.push((dim, self.spmd.b.integer_steps(steps, &scale)));
             }
         }

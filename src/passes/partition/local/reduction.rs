@@ -42,11 +42,9 @@ fn only_chooses(combiner: &Computation) -> bool {
         };
         is_chosen.push(choices.is_some_and(|choices| choices.iter().all(|id| is_chosen[id.index()])));
     }
-    // One that ignores a side depends on the order of its terms.
-    let root = &combiner[combiner.root];
-    is_chosen[combiner.root.index()]
-        && !combiner.outputs().iter().any(|&id| matches!(combiner[id].op, Op::Parameter(_)))
-        && !root.operands.is_empty()
+    // One that always gives the same side depends on the order of its terms.
+    let is_one_side = |&id: &InstId| matches!(combiner[id].op, Op::Parameter(_));
+    is_chosen[combiner.root.index()] && !combiner.outputs().iter().any(is_one_side)
 }
 
 impl Site<'_, '_, '_, '_> {
