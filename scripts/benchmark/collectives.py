@@ -37,7 +37,9 @@ class Step:
     arguments: Tree
 
 
-def export(folder: Path, devices: int, layers: int, width: int, batch: int) -> Step:
+def export(folder: Path, devices: int, layers: int, width: int, batch: int, *, manual: bool = True) -> Step:
+    """A manual step is a shard_map. Any other has only the shardings of its arguments, and is partitioned."""
+
     def loss(weights: Tree, x: jax.Array) -> jax.Array:
         y = x
         for matrix, bias in weights:
@@ -45,7 +47,8 @@ def export(folder: Path, devices: int, layers: int, width: int, batch: int) -> S
         return (y**2).mean()
 
     def step(weights: Tree, x: jax.Array) -> Tree:
-        return jax.tree.map(lambda w, g: w - 0.1 * jax.lax.pmean(g, "data"), weights, jax.grad(loss)(weights, x))
+        gradients = jax.grad(loss)(weights, x)
+        return jax.tree.map(lambda w, g: w - 0.1 * (jax.lax.pmean(g, "data") if manual else g), weights, gradients)
 
     mesh = Mesh(np.array(jax.devices()[:devices]), ("data",))
     random = np.random.default_rng(0)
@@ -56,7 +59,7 @@ def export(folder: Path, devices: int, layers: int, width: int, batch: int) -> S
     weights = [(array(P(), width, width), array(P(), width)) for _ in range(layers)]
     arguments = weights, array(P("data"), batch * devices, width)
     mapped = jax.shard_map(step, mesh=mesh, in_specs=(P(), P("data")), out_specs=P(), check_vma=False)
-    lowered = jax.jit(mapped).lower(*arguments)
+    lowered = jax.jit(mapped if manual else step).lower(*arguments)
     compiled = lowered.compile()
     folder.mkdir()
     (folder / "step.hlo").write_text(lowered.as_text("hlo"))
@@ -100,6 +103,10 @@ def main(folder: Path) -> None:
     report("large, MPI at 2 Gbit/s: without overlap, and with", pairs)
     for (name, devices), step in steps.items():
         report(f"{name}, {devices} devices: JAX, and threads", [(time_jax(step), time_ours(step, [])) for _ in rounds])
+    for name, size in sizes.items():
+        step = export(folder / f"{name}_partitioned", 2, *size, manual=False)
+        pairs = [(time_jax(step), time_ours(step, [])) for _ in rounds]
+        report(f"{name}, partitioned for 2 devices: JAX, and threads", pairs)
 
 
 if __name__ == "__main__":

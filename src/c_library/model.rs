@@ -67,7 +67,11 @@ impl Model {
     pub fn load(folder: &Path, options: &LoadOptions) -> Result<Self> {
         let artifact = Artifact::read(folder)?;
         let is_alone = artifact.manifest.device_count().is_none();
-        ensure!(is_alone, "{} is for several devices, and this library runs one", folder.display());
+        ensure!(
+            is_alone,
+            "{} is for several devices, and this library runs one; compile it with --num_partitions=1",
+            folder.display()
+        );
         let device = options.open_devices(&artifact.manifest)?.local()[0].clone();
         let (backend, manifest) = (load_backend(&artifact, &device, options, None)?, artifact.manifest);
         let entry_names =

@@ -22,7 +22,9 @@ ALL = ("i", "j")
 def export(name: str, function: Callable, *shapes: tuple[int, ...], specs: Sequence[P] = (), mesh: Mesh = MESH) -> None:
     random = np.random.default_rng(0)
     inputs: list[Any] = [random.standard_normal(shape, np.float32) for shape in shapes]
-    inputs[: len(specs)] = [jax.device_put(x, NamedSharding(mesh, spec)) for x, spec in zip(inputs, specs, strict=False)]
+    inputs[: len(specs)] = [
+        jax.device_put(x, NamedSharding(mesh, spec)) for x, spec in zip(inputs, specs, strict=False)
+    ]
     lowered = (function if hasattr(function, "lower") else jax.jit(function)).lower(*inputs)
     stem = Path(__file__).with_name(name)
     stem.with_suffix(".hlo").write_text(lowered.as_text("hlo").rstrip() + "\n")
