@@ -94,11 +94,7 @@ impl<'c> Translator<'c, '_> {
                 operands.iter().zip(0..).try_fold(llvm_type.into_vector_type().get_poison(), insert)?.into()
             }
             Node::Lane(_, lane) => b.build_extract_element(operands[0].into_vector_value(), self.word(*lane), "")?,
-            Node::Shuffle(_, _, picks) => {
-                let picks = VectorType::const_vector(&picks.iter().map(|&pick| self.word(pick)).collect::<Vec<_>>());
-                b.build_shuffle_vector(operands[0].into_vector_value(), operands[1].into_vector_value(), picks, "")?
-                    .into()
-            }
+            &Node::Shuffle(first, second, ref picks) => self.shuffle([first, second], picks)?,
             Node::Library(name, _) => self.library_call(name, llvm_type, &operands)?,
             Node::Load { buffer, offset, mask } => {
                 self.load(self.address(*buffer, *offset)?, self.alignment(*buffer, *offset), llvm_type, *mask)?
@@ -312,6 +308,24 @@ impl<'c> Translator<'c, '_> {
         Ok(loaded)
     }
 
+    fn shuffle(&self, sources: [Value; 2], picks: &[u32]) -> Result<BasicValueEnum<'c>> {
+        let ([first, second], ty) =
+            (sources.map(|source| self.get(source).into_vector_value()), self.type_of(sources[0]));
+        let mask = VectorType::const_vector(&picks.iter().map(|&pick| self.word(pick)).collect::<Vec<_>>());
+        let shuffled = self.builder.build_shuffle_vector(first, second, mask, "")?.into();
+        let has_one_source =
+            sources[0] == sources[1] || picks.iter().all(|&pick| pick / ty.lanes == picks[0] / ty.lanes);
+        // If only the low 128 bits of a 512-bit `vpermq` are needed, LLVM 22 can take the wrong one of their two
+        // words. A second use keeps the whole permutation.
+        if self.convention == Convention::Cpu
+            && has_one_source
+            && permutes_wide_vector_by_words(picks, ty.prim.bytes() as usize)
+        {
+            self.intrinsic("llvm.fake.use", &[], &[shuffled])?;
+        }
+        Ok(shuffled)
+    }
+
     pub(super) fn prefetch(&self, buffer: BufferId, offset: Value) -> Result<()> {
         if self.is_webassembly() {
             // It has no such instruction, but an engine keeps a load that may trap, even if nothing uses the value.
@@ -343,4 +357,14 @@ fn cast_opcode(cast: Cast, from: Type, to: Type) -> InstructionOpcode {
         (Cast::Unsigned, false, false) if widens => InstructionOpcode::ZExt,
         (_, false, false) => InstructionOpcode::Trunc,
     }
+}
+
+/// Whether a shuffle gives over 256 bits, in 64-bit words that are neither all in order nor all the same.
+fn permutes_wide_vector_by_words(picks: &[u32], lane_bytes: usize) -> bool {
+    let lanes = (8 / lane_bytes).max(1);
+    let is_run = |picks: &[u32]| picks.windows(2).all(|pair| pair[1] == pair[0] + 1);
+    picks.len() * lane_bytes > 32
+        && picks.chunks(lanes).all(|word| is_run(word) && (word[0] as usize).is_multiple_of(lanes))
+        && !is_run(picks)
+        && picks.chunks(lanes).any(|word| word[0] != picks[0])
 }
