@@ -1,12 +1,13 @@
 //! The modules that go into one artifact.
 
 use super::bound_shards::{self, TiledWeight};
-use super::signature;
+use super::{set_aliases, signature};
 use crate::array::Array;
 use crate::artifact::{
     Dimension, Entry, Hook, Input, Parameter, Signature, Step, Variant, is_symbolic, symbolic_shape,
 };
 use crate::hlo::Module;
+use crate::hlo::sharding::cuts_arrays;
 use crate::import::{self, ImportOptions, Source};
 use crate::passes;
 use crate::plan::Routine;
@@ -138,7 +139,13 @@ pub fn callers_signature(module: &Module) -> Signature {
 fn entry_of(module: &mut Module) -> Result<(Entry, Vec<TiledWeight>)> {
     let lifted = passes::lift_tiled_weights(module);
     // The passes report any fault, together with the module's others.
-    let (mut devices, mut declared) = (passes::devices(module).unwrap_or_default(), callers_signature(module));
+    let (mut devices, aliases) = passes::devices(module).unwrap_or_else(|_| (None, module.aliases.clone()));
+    let mut declared = callers_signature(module);
+    set_aliases(&mut declared.results, &aliases);
+    let is_partitioned = devices.as_ref().is_some_and(|devices| devices.partitions > 1);
+    if !is_partitioned && (module.replica_count > 1 || module.ranges.is_some()) && cuts_arrays(module) {
+        log::warn!("a module with replicas or with sizes in ranges is not partitioned, so its shardings are ignored");
+    }
     if let Some(ranges) = &module.ranges {
         ensure!(devices.is_none(), "a module for several devices cannot take ranges; give each --dim one size");
         ranges.check_suits(&declared)?;

@@ -25,7 +25,7 @@ use crate::emit::cpu::{CpuTarget, emit_cpu};
 use crate::emit::cuda::{self, Build, emit_cuda, gpu_machine};
 use crate::emit::link::link;
 use crate::emit::{Emitted, LlvmIr, parallel};
-use crate::hlo::{Diagnostics, FusionSpec, Grid, InModule, Module, Op};
+use crate::hlo::{Alias, Diagnostics, FusionSpec, Grid, InModule, Module, Op};
 use crate::import::check_none_hoisted;
 use crate::lower::{Fusion, Lowered, Schedule};
 use crate::machine::{Machine, Processor};
@@ -53,10 +53,13 @@ pub fn signature(module: &Module) -> Signature {
     }
     let named = module.result_names().into_iter().zip(entry.result_shape().arrays());
     let mut results: Vec<_> = named.map(|(name, shape)| Output { name, shape: shape.clone(), alias: None }).collect();
-    for alias in &module.aliases {
-        results[alias.result].alias = Some(alias.parameter);
-    }
+    set_aliases(&mut results, &module.aliases);
     Signature { parameters, results }
+}
+
+fn set_aliases(results: &mut [Output], aliases: &[Alias]) {
+    results.iter_mut().for_each(|result| result.alias = None);
+    aliases.iter().for_each(|alias| results[alias.result].alias = Some(alias.parameter));
 }
 
 /// The arrays of a run of all the module's devices, and how many those are.

@@ -84,8 +84,8 @@ impl Grid {
         self.replicas.saturating_mul(self.partitions) as usize
     }
 
-    /// The device that makes a call for all of them. Outside a `shard_map` an effect must happen once, and a callback
-    /// must give every device the same.
+    /// The device that makes a call for all of them. That is the one which the call's annotation names, as JAX does
+    /// for a callback outside a `shard_map`. A module with no `shard_map` must act as it does on one device.
     pub fn caller(self, inst: &Inst) -> Option<i64> {
         let Op::CustomCall(spec) = &inst.op else { return None };
         let is_static = inst.shape.arrays().iter().all(|array| array.dynamic_dims.is_empty());

@@ -84,7 +84,7 @@ pub fn lift_tiled_weights(module: &mut Module) -> Vec<Array> {
     let mut unbound = module.clone();
     lift(&mut unbound, bound.iter().copied());
     // The passes report any fault, together with the module's others.
-    let Some(tilings) = devices(&unbound).unwrap_or_default().and_then(|devices| devices.tilings) else {
+    let Some(tilings) = devices(&unbound).unwrap_or_default().0.and_then(|devices| devices.tilings) else {
         return Vec::new();
     };
     let tilings = &tilings.parameters[tilings.parameters.len() - bound.len()..];

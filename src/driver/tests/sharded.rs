@@ -62,6 +62,7 @@ fn annotate(module: &mut Module, rng: &mut Rng) {
     for inst in module.computations.iter_mut().flat_map(|computation| &mut computation.insts) {
         // Otherwise the parts of a sum of narrow floats are rounded.
         match &mut inst.op {
+            _ if inst.shape.as_array().is_none_or(|array| array.ty.accumulator() == array.ty) => {}
             Op::Dot(spec) => spec.precision = Precision::Highest,
             Op::Convolution(spec) => spec.precision = Precision::Highest,
             _ => {}

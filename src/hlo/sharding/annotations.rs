@@ -129,6 +129,13 @@ fn unspecified_dims(inst: &Inst) -> Vec<usize> {
         .unwrap_or_default()
 }
 
+/// Whether any annotation that can be read cuts an array.
+pub fn cuts_arrays(module: &Module) -> bool {
+    let Ok(mut annotations) = Annotations::new(module) else { return false };
+    let insts = module.computations.iter().flat_map(|computation| &computation.insts);
+    insts.flat_map(|inst| annotations.of(inst).unwrap_or_default()).flatten().any(|it| !it.tiling.is_whole())
+}
+
 /// Leaves a module that says nothing of how its arrays lie, apart from the edges of its manual regions in Shardy's form.
 pub fn drop_annotations(module: &mut Module) {
     for inst in module.computations.iter_mut().flat_map(|computation| &mut computation.insts) {

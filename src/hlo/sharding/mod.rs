@@ -11,7 +11,7 @@ mod shardy;
 #[cfg(test)]
 mod tests;
 
-pub use annotations::{Annotations, Declared, SHARDY_ATTRIBUTE, drop_annotations};
+pub use annotations::{Annotations, Declared, SHARDY_ATTRIBUTE, cuts_arrays, drop_annotations};
 pub use gspmd::GspmdSharding;
 pub use manual::ManualEdge;
 pub use mesh::{Axis, AxisSet, Mesh};

@@ -35,6 +35,14 @@ fn leaders(computation: &Computation, effects: &Effects) -> Vec<Vec<InstId>> {
     computation.iter().map(of).collect()
 }
 
+/// A group that later collectives may join.
+struct OpenGroup {
+    number: usize,
+    bytes: usize,
+    /// Those of all collectives of its kind that come before its first.
+    bytes_before: usize,
+}
+
 fn find_groups(
     module: &Module,
     computation: &Computation,
@@ -42,15 +50,12 @@ fn find_groups(
     kind: CollectiveKind,
     threshold: usize,
 ) -> Vec<Vec<InstId>> {
-    let of_kind = |id: InstId| match (&computation[id].op, &computation[id].shape) {
-        (Op::Collective(spec), Shape::Array(shape)) if spec.kind == kind => Some((
-            spec,
-            shape,
-            shape
-                .byte_size()
-                .max(computation.array(computation[id].operands[0]).byte_size() / MOST_OPERANDS_PER_RESULT),
-        )),
-        _ => None,
+    let of_kind = |id: InstId| {
+        let Inst { op: Op::Collective(spec), shape: Shape::Array(shape), operands, .. } = &computation[id] else {
+            return None;
+        };
+        let operand_bytes = computation.array(operands[0]).byte_size();
+        (spec.kind == kind).then(|| (spec, shape, shape.byte_size().max(operand_bytes / MOST_OPERANDS_PER_RESULT)))
     };
     let candidate = |id: InstId| of_kind(id).filter(|&(.., bytes)| threshold > 0 && bytes <= threshold);
     // Those at one level are independent, and merging them makes no cycle. Gathers tend to be wanted early, so their
@@ -70,27 +75,26 @@ fn find_groups(
     }
 
     let (mut groups, mut open): (Vec<Vec<InstId>>, _) = (Vec::new(), FxHashMap::default());
-    let mut gathered = 0;
+    let mut all_bytes = 0;
     for (id, (spec, shape, bytes)) in computation.ids().filter_map(|id| Some((id, of_kind(id)?))) {
-        let before = gathered;
-        gathered += bytes;
+        all_bytes += bytes;
         if candidate(id).is_none() {
             continue;
         }
         let reduction = spec.combiner.map(|combiner| (module[combiner].plain_combiner(), shape.ty));
         let key = (levels[id.index()], &spec.groups, spec.dim, reduction);
         // The work on a group's first gather waits for its last, so all the gathers between them are live too.
-        let size =
-            |own: usize, since: usize| if kind == CollectiveKind::AllGather { gathered - since } else { own + bytes };
+        let size = |group: &OpenGroup| match kind {
+            CollectiveKind::AllGather => all_bytes - group.bytes_before,
+            _ => group.bytes + bytes,
+        };
         match open.get_mut(&key) {
-            Some((group, own, since))
-                if size(*own, *since) <= threshold && Vec::len(&groups[*group]) < MOST_COMBINED =>
-            {
-                *own += bytes;
-                Vec::push(&mut groups[*group], id);
+            Some(group) if size(group) <= threshold && groups[group.number].len() < MOST_COMBINED => {
+                group.bytes += bytes;
+                groups[group.number].push(id);
             }
             _ => {
-                open.insert(key, (groups.len(), bytes, before));
+                open.insert(key, OpenGroup { number: groups.len(), bytes, bytes_before: all_bytes - bytes });
                 groups.push(vec![id]);
             }
         }

@@ -1,7 +1,6 @@
 //! How the devices hold the entry's parameters and results.
 
 use super::graph::{Graph, ValueId};
-use crate::array::ArrayShape;
 use crate::artifact::Tilings;
 use crate::hlo::sharding::{Axis, Sharding};
 use crate::hlo::{Alias, Module};
@@ -9,26 +8,51 @@ use crate::hlo::{Alias, Module};
 pub struct Boundary {
     pub parameters: Vec<Sharding>,
     pub results: Vec<Sharding>,
+    /// Those of the module's donors that have a result of their own shape and sharding.
+    pub aliases: Vec<Alias>,
+}
+
+/// The results that a donor may take.
+#[derive(Clone, Copy, PartialEq)]
+enum Partner {
+    /// The one that it was paired with, if that is sharded alike.
+    OwnAlike,
+    AnyAlike,
+    /// The one that it was paired with, if no annotation says how that lies.
+    OwnOpen,
 }
 
 impl Boundary {
     pub fn of(module: &Module, graph: &Graph, shardings: &[Sharding]) -> Self {
         let settled = |ids: &[ValueId]| Vec::from_iter(ids.iter().map(|&id| for_callers(graph, id, &shardings[id.0])));
-        let (mut parameters, mut results) = (settled(&graph.entry.parameters), settled(&graph.entry.results));
-        // A result lies where the parameter that is donated to it did, which may have another shape of the same size.
-        for &Alias { result, parameter } in &module.aliases {
-            let (from, to) = (graph[graph.entry.parameters[parameter]].shape, graph[graph.entry.results[result]].shape);
-            let tile_bytes = |shape: &ArrayShape, sharding| {
-                ArrayShape::new(shape.ty, graph.mesh.tile_dims(&shape.dims, sharding)).byte_size()
-            };
-            if from.dims == to.dims {
-                results[result] = parameters[parameter].clone();
-            } else if tile_bytes(from, &parameters[parameter]) != tile_bytes(to, &results[result]) {
-                parameters[parameter] = Sharding::replicated(from.rank());
-                results[result] = Sharding::replicated(to.rank());
-            }
+        let (parameters, results) = (settled(&graph.entry.parameters), settled(&graph.entry.results));
+        let mut boundary = Self { parameters, results, aliases: Vec::new() };
+        boundary.pair_donors(graph, &module.aliases);
+        boundary
+    }
+
+    /// Import has paired donors with results by their global shapes alone. A step's state should come back as it went
+    /// in, so a donor now takes a result that is sharded as it is. Failing that, one that is free to be.
+    fn pair_donors(&mut self, graph: &Graph, offered: &[Alias]) {
+        let mut is_taken = vec![false; self.results.len()];
+        let mut donors = offered.to_vec();
+        for preference in [Partner::OwnAlike, Partner::AnyAlike, Partner::OwnOpen] {
+            donors.retain(|&Alias { result: own, parameter }| {
+                let (shape, sharding) = (graph[graph.entry.parameters[parameter]].shape, &self.parameters[parameter]);
+                let suits = |&result: &usize| {
+                    let value = &graph[graph.entry.results[result]];
+                    let is_alike = self.results[result] == *sharding;
+                    !is_taken[result]
+                        && value.shape == shape
+                        && (is_alike || preference == Partner::OwnOpen && value.declared.is_none())
+                };
+                let mut candidates = if preference == Partner::AnyAlike { 0..is_taken.len() } else { own..own + 1 };
+                let Some(result) = candidates.find(suits) else { return true };
+                (is_taken[result], self.results[result]) = (true, sharding.clone());
+                self.aliases.push(Alias { result, parameter });
+                false
+            });
         }
-        Self { parameters, results }
     }
 
     pub fn tilings(&self, graph: &Graph) -> Tilings {

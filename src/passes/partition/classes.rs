@@ -1,39 +1,39 @@
 //! Tells a batch from the dimensions of a model.
 //!
-//! Dimensions that share a factor form a class, such as the batch or the model's width. The *weight* of a class is the
-//! bytes of the parameters that have a dimension in it. The batch is light, since no weight of the model has it.
+//! Dimensions that share a factor form a class, such as the batch or the model's width. A class is *light* if few
+//! bytes of parameters have a dimension in it, as the batch is, since no weight has it.
 
 use super::graph::{Graph, ValueId};
 use crate::hlo::sharding::Axis;
 use rustc_hash::FxHashMap;
 
-pub struct Weights {
-    /// For each dimension of each value.
+pub struct Classes {
+    /// For each dimension of each value, the bytes of the parameters in its class.
     dims: Vec<Vec<i64>>,
-    /// For each axis, the least weight of a dimension that an annotation cuts along it.
+    /// For each axis, the least of those for a dimension that an annotation cuts along it.
     lightest: FxHashMap<Axis, i64>,
 }
 
-impl Weights {
+impl Classes {
     pub fn of(graph: &Graph) -> Self {
         let (dims, mut lightest) = (parameter_bytes_by_dim(graph), FxHashMap::default());
-        for (value, weights) in graph.values.iter().zip(&dims) {
-            for (axes, &weight) in value.declared.iter().flat_map(|(sharding, _)| &sharding.dims).zip(weights) {
+        for (value, own) in graph.values.iter().zip(&dims) {
+            for (axes, &bytes) in value.declared.iter().flat_map(|(sharding, _)| &sharding.dims).zip(own) {
                 for &axis in axes {
-                    lightest.entry(axis).and_modify(|least: &mut i64| *least = weight.min(*least)).or_insert(weight);
+                    lightest.entry(axis).and_modify(|least: &mut i64| *least = bytes.min(*least)).or_insert(bytes);
                 }
             }
         }
         Self { dims, lightest }
     }
 
-    pub fn of_dim(&self, value: ValueId, dim: usize) -> i64 {
+    pub fn bytes(&self, value: ValueId, dim: usize) -> i64 {
         self.dims[value.0][dim]
     }
 
     /// Whether no lighter dimension has a claim to any of these axes.
     pub fn is_lightest(&self, value: ValueId, dim: usize, axes: &[Axis]) -> bool {
-        axes.iter().all(|axis| self.lightest.get(axis).is_none_or(|&least| self.of_dim(value, dim) <= least))
+        axes.iter().all(|axis| self.lightest.get(axis).is_none_or(|&least| self.bytes(value, dim) <= least))
     }
 }
 

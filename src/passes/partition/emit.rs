@@ -27,7 +27,7 @@ pub fn emit(source: &Module, graph: &Graph, shardings: &[Sharding], boundary: &B
     let mut parameters = graph.entry.parameters.iter().zip(&boundary.parameters);
     for &id in &entry.parameters {
         let own = Vec::from_iter(parameters.by_ref().take(entry[id].shape.arrays().len()));
-        let tiles = Vec::from_iter(own.iter().map(|&(&value, sharding)| emitter.tile_shape(value, sharding)));
+        let tiles = Vec::from_iter(own.iter().map(|&(&value, sharding)| graph.tile_shape(value, sharding)));
         emitter.spmd.b.origin = Arc::clone(&entry[id].origin);
         let parameter = emitter.spmd.b.parameter(with_arrays(&entry[id].shape, tiles));
         for (array, (&value, sharding)) in emitter.spmd.b.arrays(parameter).into_iter().zip(own) {
@@ -39,6 +39,9 @@ pub fn emit(source: &Module, graph: &Graph, shardings: &[Sharding], boundary: &B
     let root = b.nest_arrays(entry.result_shape(), &mut results.into_iter());
     let local = b.finish(&entry.name, root);
     module.entry = module.add(local);
+    module.aliases.clone_from(&boundary.aliases);
+    // The other donors can still lend their memory to any result whose tiles fit.
+    module.pair_donors(source.aliases.iter().map(|alias| alias.parameter));
     Partitioned { module, tilings: boundary.tilings(graph), cost, notes }
 }
 
@@ -69,11 +72,6 @@ impl<'a, 'm, 'g> Emitter<'a, 'm, 'g> {
 
     fn finish(self) -> (f64, Vec<String>) {
         (self.work + self.spmd.received, self.notes)
-    }
-
-    fn tile_shape(&self, value: ValueId, sharding: &Sharding) -> ArrayShape {
-        let whole = self.graph[value].shape;
-        ArrayShape { dims: self.graph.mesh.tile_dims(&whole.dims, sharding), ..whole.clone() }
     }
 
     fn shardings_of(&self, values: &[ValueId]) -> Vec<&'a Sharding> {
@@ -145,7 +143,9 @@ impl<'a, 'm, 'g> Emitter<'a, 'm, 'g> {
     }
 
     fn tuple_shape(&self, values: &[ValueId]) -> Shape {
-        Shape::Tuple(values.iter().map(|&value| self.tile_shape(value, &self.shardings[value.0]).into()).collect())
+        Shape::Tuple(
+            values.iter().map(|&value| self.graph.tile_shape(value, &self.shardings[value.0]).into()).collect(),
+        )
     }
 
     fn node(&mut self, node: &Node) {

@@ -13,6 +13,7 @@
 
 mod boundary;
 mod choose;
+mod classes;
 mod emit;
 mod graph;
 mod halo;
@@ -25,11 +26,10 @@ mod rules;
 mod spmd;
 #[cfg(test)]
 mod tests;
-mod weights;
 
 use crate::artifact::{Devices, Tilings};
-use crate::hlo::sharding::{Annotations, drop_annotations};
-use crate::hlo::{Diagnostics, Grid, Module};
+use crate::hlo::sharding::drop_annotations;
+use crate::hlo::{Alias, Diagnostics, Grid, Module};
 use crate::options::NOTE;
 use boundary::Boundary;
 use graph::Graph;
@@ -48,11 +48,15 @@ struct Partitioned {
     notes: Vec<String>,
 }
 
-/// What a module that was just read runs on, if that is more than one device. This partitions it to find out.
-pub fn devices(module: &Module) -> Result<Option<Devices>, Diagnostics> {
+/// What a module that was just read runs on, if that is more than one device, and the results that may overwrite
+/// parameters there. This partitions it to find out.
+pub fn devices(module: &Module) -> Result<(Option<Devices>, Vec<Alias>), Diagnostics> {
     let grid = Grid::of(module)?;
-    let tilings = grid.is_global.then(|| partitioned(module, grid)).transpose()?.map(|it| it.tilings);
-    Ok((grid.count() > 1).then(|| Devices::new(grid.replicas as usize, grid.partitions as usize, tilings)))
+    let (tilings, aliases) = match grid.is_global.then(|| partitioned(module, grid)).transpose()? {
+        Some(Partitioned { tilings, module, .. }) => (Some(tilings), module.aliases),
+        None => (None, module.aliases.clone()),
+    };
+    Ok(((grid.count() > 1).then(|| Devices::new(grid.replicas as usize, grid.partitions as usize, tilings)), aliases))
 }
 
 pub fn partition(module: &mut Module) -> Result<(), Diagnostics> {
@@ -64,8 +68,6 @@ pub fn partition(module: &mut Module) -> Result<(), Diagnostics> {
             log::warn!(target: NOTE, "{more} more operations replicate large arrays");
         }
         *module = local;
-    } else if grid.partitions == 1 && cuts_arrays(module) {
-        log::warn!("a module with replicas or with sizes in ranges is not partitioned, so its shardings are ignored");
     }
     module.partition_count = grid.partitions;
     // They describe global arrays, and would be handed on to whatever passes make.
@@ -77,12 +79,6 @@ pub fn partition(module: &mut Module) -> Result<(), Diagnostics> {
         }
     }
     Ok(())
-}
-
-fn cuts_arrays(module: &Module) -> bool {
-    let Ok(mut annotations) = Annotations::new(module) else { return false };
-    let insts = module.computations.iter().flat_map(|computation| &computation.insts);
-    insts.flat_map(|inst| annotations.of(inst).unwrap_or_default()).flatten().any(|it| !it.tiling.is_whole())
 }
 
 /// No one way to settle conflicts suits every program, so this tries each and keeps the cheapest.

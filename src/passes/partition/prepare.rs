@@ -9,8 +9,10 @@ use crate::passes::remove_dead_code;
 use crate::passes::rewrite::rewrite_module;
 use std::sync::Arc;
 
-/// JAX makes a constant index in fewer steps than this, and of fewer parts.
+/// JAX makes a constant index in fewer steps than this.
 const DEEPEST_INDEX: usize = 6;
+/// An index has a part for each dimension.
+const LONGEST_INDEX: usize = 8;
 
 pub fn prepare(module: &Module, grid: Grid) -> Module {
     let mut module = Module { partition_count: grid.partitions, ..module.clone() };
@@ -127,7 +129,7 @@ fn constant(b: &Builder, id: InstId, depth: usize) -> Option<Array> {
     let Inst { op, operands, shape, .. } = &b[id];
     shape
         .as_array()
-        .filter(|array| array.element_count() <= DEEPEST_INDEX as i64 && operands.len() <= DEEPEST_INDEX)?;
+        .filter(|array| array.element_count() <= LONGEST_INDEX as i64 && operands.len() <= LONGEST_INDEX)?;
     match op {
         Op::Constant(array) => Some(array.clone()),
         ops!(Elementwise | View) | Op::Concatenate { .. } => {

@@ -1,10 +1,10 @@
 //! Spreads the annotations to every array, along the factors of the rules.
 //!
-//! An array only ever gains axes, so this ends. What reaches an array first stays, so the surest steps go first.
+//! An array only ever gains axes, so this ends. What reaches an array first stays, so the surest moves go first.
 
+use super::classes::Classes;
 use super::graph::{Graph, Kind, Node, Value, ValueId};
 use super::rule::{Assignment, Role};
-use super::weights::Weights;
 use crate::hlo::sharding::{Axis, AxisSet, Sharding};
 use crate::hlo::{Op, ops};
 use std::collections::BTreeSet;
@@ -22,9 +22,9 @@ impl Precedence {
     pub const ALL: [Self; 2] = [Self::Data, Self::LargerArray];
 }
 
-/// A step is taken only when none of an earlier kind is left.
+/// A node is visited in a phase only when none is left to visit in an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Step {
+enum Phase {
     Constraint,
     /// Either way through an operation whose arrays have the same factors.
     PassThrough,
@@ -36,7 +36,7 @@ enum Step {
     Guess,
 }
 
-impl Step {
+impl Phase {
     fn all_of(node: &Node) -> &'static [Self] {
         let factors_of = |array: usize| node.rule.arrays[array].iter().flatten().count();
         match (&node.kind, &node.inst.op) {
@@ -60,17 +60,17 @@ pub fn propagate(graph: &Graph, precedence: Precedence) -> Vec<Sharding> {
         Some((sharding, _)) => sharding.clone(),
         None => Sharding::replicated(value.shape.rank()),
     };
-    let weights = matches!(precedence, Precedence::Data).then(|| Weights::of(graph));
-    let mut state = Propagation { graph, shardings: graph.values.iter().map(start).collect(), weights };
-    let steps = |id: usize| Step::all_of(&graph.nodes[id]).iter().map(move |&step| (step, id));
+    let classes = matches!(precedence, Precedence::Data).then(|| Classes::of(graph));
+    let mut state = Propagation { graph, shardings: graph.values.iter().map(start).collect(), classes };
+    let phases = |id: usize| Phase::all_of(&graph.nodes[id]).iter().map(move |&phase| (phase, id));
     let mut touching = vec![Vec::new(); graph.values.len()];
     for (id, node) in graph.nodes.iter().enumerate() {
         node.arrays().for_each(|value| touching[value.0].push(id));
     }
-    let mut pending = BTreeSet::from_iter((0..graph.nodes.len()).flat_map(steps));
-    while let Some((step, id)) = pending.pop_first() {
-        for changed in state.take(step, &graph.nodes[id]) {
-            pending.extend(touching[changed.0].iter().copied().flat_map(steps));
+    let mut pending = BTreeSet::from_iter((0..graph.nodes.len()).flat_map(phases));
+    while let Some((phase, id)) = pending.pop_first() {
+        for changed in state.take(phase, &graph.nodes[id]) {
+            pending.extend(touching[changed.0].iter().copied().flat_map(phases));
         }
     }
     state.shardings
@@ -80,7 +80,7 @@ struct Propagation<'g, 'm> {
     graph: &'g Graph<'m>,
     shardings: Vec<Sharding>,
     /// With [`Precedence::Data`].
-    weights: Option<Weights>,
+    classes: Option<Classes>,
 }
 
 /// The axes that a node's arrays have for one factor.
@@ -93,7 +93,7 @@ struct Offer {
 
 impl Propagation<'_, '_> {
     /// Gives the values that have changed.
-    fn take(&mut self, step: Step, node: &Node) -> Vec<ValueId> {
+    fn take(&mut self, phase: Phase, node: &Node) -> Vec<ValueId> {
         let (graph, rule, first_result) = (self.graph, &node.rule, node.operands.len());
         let project = |(array, id): (usize, ValueId)| rule.project(&graph.mesh, array, &self.shardings[id.0]);
         let seen = Vec::from_iter(node.arrays().enumerate().map(project));
@@ -103,10 +103,10 @@ impl Propagation<'_, '_> {
         }
         let mut changed = Vec::new();
         for (array, id) in node.arrays().enumerate() {
-            let is_reached = match step {
-                Step::Forward | Step::Guess => array >= first_result,
-                Step::Backward => array < first_result,
-                Step::Constraint | Step::PassThrough => true,
+            let is_reached = match phase {
+                Phase::Forward | Phase::Guess => array >= first_result,
+                Phase::Backward => array < first_result,
+                Phase::Constraint | Phase::PassThrough => true,
             };
             if !is_reached || graph[id].is_free {
                 continue;
@@ -114,9 +114,9 @@ impl Propagation<'_, '_> {
             let places = rule.arrays[array].iter().enumerate();
             let mut places = Vec::from_iter(places.flat_map(|(dim, factors)| factors.iter().map(move |&it| (dim, it))));
             places.sort_by_cached_key(|&(dim, factor)| self.rank(node, factor, &offers[factor], (id, dim)));
-            if step == Step::Forward && matches!(node.inst.op, Op::Broadcast { .. }) {
-                let weights = self.weights.as_ref();
-                places.retain(|&(dim, factor)| weights.is_some_and(|it| it.is_lightest(id, dim, &offers[factor].axes)));
+            if phase == Phase::Forward && matches!(node.inst.op, Op::Broadcast { .. }) {
+                let classes = self.classes.as_ref();
+                places.retain(|&(dim, factor)| classes.is_some_and(|it| it.is_lightest(id, dim, &offers[factor].axes)));
             }
             for (dim, factor) in places {
                 // An operand that took the axis which a result has for another factor would only have to give it up.
@@ -152,7 +152,7 @@ impl Propagation<'_, '_> {
         let has = |dims: &Vec<Vec<usize>>| dims.is_empty() || dims.iter().any(|factors| factors.contains(&factor));
         let is_manual = matches!(node.rule.factors[factor].role, Role::Manual(_));
         let is_shared = node.rule.arrays[..node.operands.len()].iter().all(has);
-        (!is_manual, !is_shared, self.weights.as_ref().map_or(-(offer.bytes as i64), |weights| weights.of_dim(id, dim)))
+        (!is_manual, !is_shared, self.classes.as_ref().map_or(-(offer.bytes as i64), |classes| classes.bytes(id, dim)))
     }
 
     /// Gives a factor in one dimension of an array as many of the `offered` axes as it can take. Says whether any.

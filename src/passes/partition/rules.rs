@@ -1,6 +1,6 @@
 //! The [`Rule`] of each operation. `local/` keeps the promises that these make.
 
-use super::local::{Fold, is_short_slice};
+use super::local::Fold;
 use super::rule::Role::{Parallel, Reduced, Whole};
 use super::rule::{Place, Role, Rule};
 use crate::array::{ArrayShape, ElementType};
@@ -52,8 +52,13 @@ pub fn rule_of(module: &Module, op: &Op, arrays: &[&ArrayShape], operands: usize
             for (position, dim) in other_dims(rank, dims).into_iter().enumerate() {
                 r.add(Parallel, inputs(dim).chain(r.results(position)));
             }
-            let role = if Fold::of(module, *combiner).is_some() { Reduced } else { Whole };
-            dims.iter().for_each(|&dim| r.add(role.clone(), inputs(dim)));
+            let (fold, slowest) =
+                (Fold::of(module, *combiner), dims.iter().filter(|&&dim| arrays[0].dims[dim] > 1).min());
+            for dim in dims {
+                // A choice may depend on the order of its terms, which only parts of the slowest dimension keep.
+                let is_shared = matches!(fold, Some(Fold::Plain(_))) || fold.is_some() && Some(dim) == slowest;
+                r.add(if is_shared { Reduced } else { Whole }, inputs(*dim));
+            }
         }
         Op::ReduceWindow { window, combiner } => {
             let fold = Fold::of(module, *combiner);
@@ -80,6 +85,8 @@ pub fn rule_of(module: &Module, op: &Op, arrays: &[&ArrayShape], operands: usize
             r.batch(rank - 1);
             r.add(Reduced, [(0, rank - 1)]);
         }
+        // This type has no zero to fill padding and halos with.
+        ops!(Contraction) | Op::RaggedDot(_) if arrays.iter().any(|array| array.ty == ElementType::F8E8M0Fnu) => {}
         Op::Dot(spec) => r.dot(spec),
         Op::RaggedDot(spec) => r.ragged_dot(spec),
         Op::Convolution(spec) => r.convolution(spec),
@@ -123,9 +130,9 @@ fn has_halo(window: &WindowDim, operand: i64, result: i64) -> bool {
     operand > 1 && overlap <= dilated / 2 && result * window.stride <= dilated * LEAST_SHARE
 }
 
-/// Whether partial sums of this type can be added up. Floats of 8 bits would lose too much on the way.
-fn is_summable(ty: ElementType) -> bool {
-    ty != ElementType::Pred && (!ty.is_float() || ty.bits() >= 16)
+/// Whether a slice lies on so few devices that they had best give it to all, and not deal it out.
+fn is_short_slice(whole: i64, part: i64) -> bool {
+    part < whole && (part == 1 || part * LEAST_SHARE < whole)
 }
 
 struct Rules<'a> {
@@ -199,7 +206,6 @@ impl Rules<'_> {
     fn slice(&mut self, is_picked: fn(i64, i64) -> bool) {
         for (dim, (&whole, &part)) in self.arrays[0].dims.iter().zip(&self.arrays[self.result].dims).enumerate() {
             match is_picked(whole, part) {
-                true if self.arrays[0].ty.is_complex() => {}
                 true => self.add(Reduced, [(0, dim)]),
                 false => self.add(Parallel, [(self.result, dim), (0, dim)]),
             }
@@ -226,7 +232,7 @@ impl Rules<'_> {
                 self.add(Parallel, [(0, source), (2, dim)]);
             }
         }
-        for &dim in indexing.indexed_dims.iter().filter(|&&dim| slice_sizes[dim] == 1 && !operand.ty.is_complex()) {
+        for &dim in indexing.indexed_dims.iter().filter(|&&dim| slice_sizes[dim] == 1) {
             self.add(Reduced, [(0, dim)]);
         }
     }
@@ -242,7 +248,7 @@ impl Rules<'_> {
             self.add(role, updates(dim).chain([(count, index_dim)]).chain(batch.into_iter().flat_map(targets)));
         }
         for (own, &dim) in indexing.operand_window_dims(target.rank()).into_iter().zip(&indexing.window_dims) {
-            if update.dims[dim] == target.dims[own] && !indexing.indexed_dims.contains(&own) {
+            if update.dims[dim] == target.dims[own] {
                 self.add(Parallel, targets(own).chain(updates(dim)));
             }
         }
@@ -251,7 +257,7 @@ impl Rules<'_> {
     }
 
     fn summed(&self) -> Role {
-        if is_summable(self.arrays[self.result].ty) { Reduced } else { Whole }
+        if self.arrays[self.result].ty == ElementType::Pred { Whole } else { Reduced }
     }
 
     fn dot(&mut self, spec: &DotSpec) {
@@ -308,7 +314,8 @@ impl Rules<'_> {
             if places >= window.size && has_halo(window, length, places) {
                 self.add(Parallel, [result, source]);
             } else if !window.reversed && has_halo(&swapped, length, window.size) {
-                self.add(self.summed(), [(1, kernel.spatial[at]), source]);
+                // A tap of padding would multiply a real element by zero, which makes NaN of an infinity.
+                self.rule.add_even(window.size, self.summed(), [(1, kernel.spatial[at]), source]);
             }
         }
     }

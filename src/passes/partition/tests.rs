@@ -144,3 +144,61 @@ fn only_an_operation_that_replicates_a_large_array_is_noted() {
     assert_eq!(notes(1 << 20, "f32[] custom-call(x), custom_call_target=\"mine\"").len(), 1);
     assert!(notes(1 << 10, sort).is_empty() && notes(1 << 20, "negate(x), sharding={replicated}").is_empty());
 }
+
+#[test]
+fn narrow_parts_travel_narrow_unless_that_loses_too_much() {
+    for (ty, precision, sent) in [("bf16", "default", "bf16"), ("bf16", "highest", "f32"), ("f8e5m2", "default", "f32")]
+    {
+        let found = collectives(&format!(
+            "x = {ty}[4,256] parameter(0), {COLUMNS}
+            w = {ty}[256,4] parameter(1), {ROWS}
+            ROOT y = {ty}[4,4] dot(x, w), {MATMUL}, operand_precision={{{precision},{precision}}}"
+        ));
+        assert_eq!(found, [format!("all-reduce {sent}[4,4]")]);
+    }
+}
+
+/// JAX's `vmap` of a `dynamic_update_slice` gives an index for every dimension, even those that it writes whole.
+#[test]
+fn each_sequence_updates_its_cache_where_that_lies() {
+    let found = collectives(
+        "cache = f32[4,64,8] parameter(0), sharding={devices=[2,1,2]<=[4]}
+        at = s32[4,2] parameter(1)
+        new = f32[4,1,8] parameter(2)
+        ROOT next = scatter(cache, at, new), update_window_dims={1,2}, inserted_window_dims={}, index_vector_dim=1,
+            scatter_dims_to_operand_dims={1,2}, input_batching_dims={0}, scatter_indices_batching_dims={0}, to_apply=add",
+    );
+    assert_eq!(found, [""; 0]);
+}
+
+#[test]
+fn donors_take_results_that_are_sharded_as_they_are() {
+    let aliases = |results: [&str; 2]| {
+        let mut module = module(
+            "",
+            &format!(
+                "a = f32[8,8] parameter(0), {ROWS}
+                b = f32[8,8] parameter(1), {COLUMNS}
+                first = negate(b), {}
+                second = negate(a), {}
+                ROOT r = tuple(first, second)",
+                results[0], results[1]
+            ),
+        );
+        module.pair_donors([0, 1]);
+        let outcome = partitioned(&module, Grid::of(&module).unwrap()).unwrap();
+        let tiles = Vec::from_iter(outcome.tilings.results.iter().map(|tiling| tiling.tiles.clone()));
+        (Vec::from_iter(outcome.module.aliases.iter().map(|alias| (alias.parameter, alias.result))), tiles)
+    };
+    assert_eq!(aliases([COLUMNS, ROWS]), (vec![(0, 1), (1, 0)], vec![vec![1, 4], vec![4, 1]]));
+    assert_eq!(aliases([WHOLE, ROWS]), (vec![(0, 1)], vec![vec![], vec![4, 1]]));
+}
+
+#[test]
+fn a_concatenation_of_many_parts_stays_as_long_as_it_was() {
+    let parts = String::from_iter((0..400).map(|part| format!("p{part} = f32[3] parameter({part}), {WHOLE}\n")));
+    let names = Vec::from_iter((0..400).map(|part| format!("p{part}"))).join(", ");
+    let (module, _) =
+        partition(&format!("{parts}ROOT all = concatenate({names}), dimensions={{0}}, sharding={{devices=[4]<=[4]}}"));
+    assert!(module.entry().insts.len() < 450);
+}

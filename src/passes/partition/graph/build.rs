@@ -42,7 +42,7 @@ impl<'m> Graph<'m> {
             let (from, to) = (entry.parameters[parameter], entry.results[result]);
             if reader.values[from.0].shape == reader.values[to.0].shape {
                 let (computation, context) = (module.entry(), Context::default());
-                reader.pass_on(Kind::Donation, &Site::new(computation, computation.root, &context), from, to);
+                reader.pass_on(Kind::Donation, &Instance::new(computation, computation.root, &context), from, to);
             }
         }
         let Reader { mesh, values, nodes, .. } = reader;
@@ -122,14 +122,14 @@ struct Context {
 }
 
 /// An instruction in one of the places where its computation is called.
-struct Site<'m> {
+struct Instance<'m> {
     computation: &'m Computation,
     inst: &'m Inst,
     origin: Arc<Origin>,
     manual: AxisSet,
 }
 
-impl<'m> Site<'m> {
+impl<'m> Instance<'m> {
     fn new(computation: &'m Computation, id: InstId, context: &Context) -> Self {
         let inst = &computation[id];
         Self {
@@ -173,7 +173,7 @@ impl<'m> Reader<'m> {
     fn node(
         &mut self,
         kind: Kind<'m>,
-        site: &Site<'m>,
+        instance: &Instance<'m>,
         operands: &[ValueId],
         results: &[ValueId],
         rule: Rule,
@@ -181,7 +181,7 @@ impl<'m> Reader<'m> {
         if !matches!(kind, Kind::Link | Kind::Donation) {
             operands.iter().for_each(|operand| self.values[operand.0].uses += 1);
         }
-        let (computation, inst, origin) = (site.computation, site.inst, Arc::clone(&site.origin));
+        let (computation, inst, origin) = (instance.computation, instance.inst, Arc::clone(&instance.origin));
         self.nodes.push(Node {
             kind,
             inst,
@@ -194,12 +194,12 @@ impl<'m> Reader<'m> {
         self.nodes.len() - 1
     }
 
-    fn pass_on(&mut self, kind: Kind<'m>, site: &Site<'m>, from: ValueId, to: ValueId) -> NodeId {
-        self.node(kind, site, &[from], &[to], identity(self.values[to.0].shape))
+    fn pass_on(&mut self, kind: Kind<'m>, instance: &Instance<'m>, from: ValueId, to: ValueId) -> NodeId {
+        self.node(kind, instance, &[from], &[to], identity(self.values[to.0].shape))
     }
 
-    fn link(&mut self, site: &Site<'m>, from: &[ValueId], to: &[ValueId]) {
-        from.iter().zip(to).for_each(|(&from, &to)| _ = self.pass_on(Kind::Link, site, from, to));
+    fn link(&mut self, instance: &Instance<'m>, from: &[ValueId], to: &[ValueId]) {
+        from.iter().zip(to).for_each(|(&from, &to)| _ = self.pass_on(Kind::Link, instance, from, to));
     }
 
     fn block(&mut self, id: ComputationId, parameters: Vec<ValueId>, context: &Context) -> Block<'m> {
@@ -227,8 +227,8 @@ impl<'m> Reader<'m> {
         // For each tuple, where each element's arrays start. Found once, as a loop's state may have thousands.
         let mut starts: FxHashMap<InstId, Vec<usize>> = FxHashMap::default();
         for (id, inst) in computation.iter() {
-            let mut site = Site::new(computation, id, context);
-            site.manual = site.manual | bodies.get(&id).copied().unwrap_or_default();
+            let mut instance = Instance::new(computation, id, context);
+            instance.manual = instance.manual | bodies.get(&id).copied().unwrap_or_default();
             let mut results = match inst.op {
                 Op::Parameter(_) => arrays[id.index()].to_vec(),
                 Op::GetTupleElement(position) => {
@@ -238,7 +238,7 @@ impl<'m> Reader<'m> {
                 }
                 _ => {
                     let operands = inst.operands.iter().flat_map(|operand| arrays[operand.index()].iter().copied());
-                    self.instruction(&site, Vec::from_iter(operands), block)
+                    self.instruction(&instance, Vec::from_iter(operands), block)
                 }
             };
             for (result, declared) in results.iter_mut().zip(self.annotations.of(inst).expect(CHECKED)) {
@@ -246,7 +246,7 @@ impl<'m> Reader<'m> {
                 if let Some(declared) = declared.filter(|_| shape.rank() > 0) {
                     let constrained = self.value(shape, context.manual);
                     self.declare(constrained, &declared);
-                    block.push(self.pass_on(Kind::Constraint, &site, *result, constrained));
+                    block.push(self.pass_on(Kind::Constraint, &instance, *result, constrained));
                     *result = constrained;
                 }
             }
@@ -273,13 +273,18 @@ impl<'m> Reader<'m> {
         edge.manual_groups.as_ref().filter(|_| is_expressed).map_or(self.mesh.axes(), |it| self.mesh.spanned_by(it))
     }
 
-    fn instruction(&mut self, site: &Site<'m>, operands: Vec<ValueId>, block: &mut Vec<NodeId>) -> Vec<ValueId> {
-        let inst = site.inst;
+    fn instruction(
+        &mut self,
+        instance: &Instance<'m>,
+        operands: Vec<ValueId>,
+        block: &mut Vec<NodeId>,
+    ) -> Vec<ValueId> {
+        let inst = instance.inst;
         let count = inst.shape.arrays().len();
-        if let Some(edge) = ManualEdge::of(self.module, site.computation, inst).expect(CHECKED) {
-            let (results, manual) = (self.fresh(&inst.shape, site.manual), self.manual_axes(&edge));
+        if let Some(edge) = ManualEdge::of(self.module, instance.computation, inst).expect(CHECKED) {
+            let (results, manual) = (self.fresh(&inst.shape, instance.manual), self.manual_axes(&edge));
             for ((&operand, &result), tiling) in operands.iter().zip(&results).zip(&edge.tilings) {
-                block.push(self.edge(site, edge.enters, manual, tiling, [operand, result]));
+                block.push(self.edge(instance, edge.enters, manual, tiling, [operand, result]));
             }
             return results;
         }
@@ -288,31 +293,34 @@ impl<'m> Reader<'m> {
             Op::CustomCall(spec) if classify(spec) == Ok(CustomCallKind::Annotation) && count <= operands.len() => {
                 return operands[..count].to_vec();
             }
-            op if let Some(callee) = op.called_body() => return self.inline(callee, &operands, &site.context(), block),
+            op if let Some(callee) = op.called_body() => {
+                return self.inline(callee, &operands, &instance.context(), block);
+            }
             _ => {}
         }
-        let results = self.fresh(&inst.shape, site.manual | self.addressed_axes(site));
+        let results = self.fresh(&inst.shape, instance.manual | self.addressed_axes(instance));
         let kind = match &inst.op {
             &Op::While { condition, body, .. } => {
-                self.link(site, &operands, &results);
-                let [condition, body] = [condition, body].map(|id| self.block(id, results.clone(), &site.context()));
-                self.link(site, &body.results, &results);
+                self.link(instance, &operands, &results);
+                let [condition, body] =
+                    [condition, body].map(|id| self.block(id, results.clone(), &instance.context()));
+                self.link(instance, &body.results, &results);
                 Kind::While { condition, body }
             }
             Op::Conditional(branches) => {
                 let mut arguments = &operands[1..];
                 let branch = |&id: &ComputationId| {
                     let callee = &self.module[id];
-                    let parameters = self.fresh(&callee[callee.parameters[0]].shape, site.manual);
-                    self.link(site, arguments.split_off(..parameters.len()).expect("its arguments"), &parameters);
-                    let block = self.block(id, parameters, &site.context());
-                    self.link(site, &block.results, &results);
+                    let parameters = self.fresh(&callee[callee.parameters[0]].shape, instance.manual);
+                    self.link(instance, arguments.split_off(..parameters.len()).expect("its arguments"), &parameters);
+                    let block = self.block(id, parameters, &instance.context());
+                    self.link(instance, &block.results, &results);
                     block
                 };
                 Kind::Conditional(branches.iter().map(branch).collect())
             }
             Op::OptimizationBarrier => {
-                self.link(site, &operands, &results);
+                self.link(instance, &operands, &results);
                 Kind::Barrier
             }
             _ => self.grid.caller(inst).map_or(Kind::Operation, Kind::OnOneDevice),
@@ -324,7 +332,7 @@ impl<'m> Reader<'m> {
             }
             _ => Rule::default(),
         };
-        let node = self.node(kind, site, &operands, &results, rule);
+        let node = self.node(kind, instance, &operands, &results, rule);
         if !self.add_recipe(node) {
             block.push(node);
         }
@@ -332,17 +340,24 @@ impl<'m> Reader<'m> {
     }
 
     /// The axes along which an instruction's own result differs between devices.
-    fn addressed_axes(&self, site: &Site) -> AxisSet {
-        match &site.inst.op {
+    fn addressed_axes(&self, instance: &Instance) -> AxisSet {
+        match &instance.inst.op {
             Op::Collective(spec) => self.mesh.spanned_by(&self.grid.groups(spec).expect(CHECKED)),
             // In a `shard_map`, JAX takes of the device's number only its place along the manual axes.
-            op if op.addresses_devices() && site.manual.is_empty() => self.mesh.axes(),
+            op if op.addresses_devices() && instance.manual.is_empty() => self.mesh.axes(),
             _ => AxisSet::default(),
         }
     }
 
     /// Each dimension of the global array is its manual axes, and then the dimension of the region's array.
-    fn edge(&mut self, site: &Site<'m>, enters: bool, manual: AxisSet, tiling: &Tiling, ends: [ValueId; 2]) -> NodeId {
+    fn edge(
+        &mut self,
+        instance: &Instance<'m>,
+        enters: bool,
+        manual: AxisSet,
+        tiling: &Tiling,
+        ends: [ValueId; 2],
+    ) -> NodeId {
         let (outer, inner) = if enters { (0, 1) } else { (1, 0) };
         let tile = self.values[ends[inner].0].shape;
         let (sharding, mut rule) = (self.mesh.nearest(tiling, tile.rank()), Rule::new([tile.rank(); 2]));
@@ -351,7 +366,7 @@ impl<'m> Reader<'m> {
             rule.add_even(self.mesh.size(&axes), Role::Manual(axes), [(outer, dim)]);
             rule.add_even(tile.dims[dim], Role::Parallel, [(outer, dim), (inner, dim)]);
         }
-        self.node(Kind::Edge { enters, manual, foreign }, site, &ends[..1], &ends[1..], rule)
+        self.node(Kind::Edge { enters, manual, foreign }, instance, &ends[..1], &ends[1..], rule)
     }
 
     /// Leaves a cheap operation to be made where it is used. Says whether it has.

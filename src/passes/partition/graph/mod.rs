@@ -95,6 +95,13 @@ pub struct Block<'m> {
     pub results: Vec<ValueId>,
 }
 
+impl Graph<'_> {
+    pub fn tile_shape(&self, value: ValueId, sharding: &Sharding) -> ArrayShape {
+        let whole = self[value].shape;
+        ArrayShape { dims: self.mesh.tile_dims(&whole.dims, sharding), ..whole.clone() }
+    }
+}
+
 impl Node<'_> {
     /// In the order of its rule.
     pub fn arrays(&self) -> impl Iterator<Item = ValueId> + Clone {

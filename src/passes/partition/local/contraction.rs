@@ -13,10 +13,11 @@ impl Site<'_, '_, '_, '_> {
         self.spmd.masked(&self.operands[operand], dims, zero)
     }
 
-    /// Parts travel in the result's type, as XLA's do, unless the highest precision is asked for.
+    /// Parts travel in the result's type, as XLA's do, unless that is a float of under 16 bits or the highest precision
+    /// is asked for.
     fn sum_of_parts(&mut self, op: Op, operands: &[InstId], precision: Precision) -> Tile {
         let shape = self.shape(0);
-        let widens = precision == Precision::Highest && !self.partial.is_empty();
+        let widens = (precision == Precision::Highest || shape.ty.bits() < 16) && !self.partial.is_empty();
         let part =
             self.spmd.b.push(op, operands, shape.with_type(if widens { shape.ty.accumulator() } else { shape.ty }));
         let sum = self.combined(part, BinaryOp::Add);
@@ -44,6 +45,7 @@ impl Site<'_, '_, '_, '_> {
             return None;
         }
         let (parts, members) = (b.binary(op, lhs, rhs), spec.groups.first()?.len() as i64);
+        // The two collectives that were counted are now dead, and this one is in their place.
         self.spmd.received -= received_bytes(spec.kind, b.array(parts).byte_size() as f64, members);
         let id = self.apply(Op::Collective(spec), &[parts]);
         Some(self.result(0, id))
@@ -71,7 +73,7 @@ impl Site<'_, '_, '_, '_> {
 
     pub(super) fn convolution(&mut self, spec: &ConvSpec) -> Tile {
         let (mut local, places) = (spec.clone(), self.shape(0).dims);
-        let kernel = self.zero_padded(1, &[&[spec.kernel.feature], &spec.kernel.spatial[..]].concat());
+        let kernel = self.zero_padded(1, &[spec.kernel.feature]);
         let mut input = Tile { id: self.zero_padded(0, &[spec.input.feature]), ..self.operands[0].clone() };
         let tiles_of_features = self.graph.mesh.size(&self.computed[0].dims[spec.output.feature]);
         for groups in [&mut local.feature_groups, &mut local.batch_groups].into_iter().filter(|groups| **groups > 1) {

@@ -38,6 +38,11 @@ impl Site<'_, '_, '_, '_> {
         }
         let b = &mut *self.spmd.b;
         let ty = b.ty(found);
+        if ty.is_complex() {
+            let parts = [UnaryOp::Real, UnaryOp::Imag].map(|part| b.unary(part, found));
+            let [real, imaginary] = parts.map(|part| self.shared_by_owners(part, masks));
+            return Tile { id: self.spmd.b.binary(BinaryOp::Complex, real.id, imaginary.id), ..real };
+        }
         let bits = if ty.is_float() { b.bitcast(found, word(ty)) } else { found };
         let zero = b.int(b.ty(bits), 0);
         let own = masks.iter().fold(bits, |bits, &mask| b.select(mask, bits, zero));

@@ -6,7 +6,6 @@ mod indexing;
 mod movement;
 mod reduction;
 
-pub use movement::is_short_slice;
 pub use reduction::Fold;
 
 use super::emit::with_arrays;
@@ -69,8 +68,7 @@ impl Site<'_, '_, '_, '_> {
 
     /// The shape of a result's tile.
     fn shape(&self, result: usize) -> ArrayShape {
-        let whole = self.graph[self.node.results[result]].shape;
-        ArrayShape { dims: self.graph.mesh.tile_dims(&whole.dims, &self.computed[result]), ..whole.clone() }
+        self.graph.tile_shape(self.node.results[result], &self.computed[result])
     }
 
     fn result(&self, result: usize, id: InstId) -> Tile {

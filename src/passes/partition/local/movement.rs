@@ -5,11 +5,6 @@ use crate::hlo::{BinaryOp, InstId, Op, PadDim, SliceDim, WindowDim};
 use crate::passes::partition::halo::Sliding;
 use crate::passes::partition::spmd::{Tile, position_type};
 
-/// Whether a slice lies on so few devices that they had best give it to all, and not deal it out.
-pub fn is_short_slice(whole: i64, part: i64) -> bool {
-    part < whole && (part == 1 || part * 8 < whole)
-}
-
 impl Site<'_, '_, '_, '_> {
     /// A tile of zeros like `like`, but of the result's size along `dim`.
     fn blank(&mut self, like: InstId, dim: usize) -> InstId {
@@ -86,9 +81,13 @@ impl Site<'_, '_, '_, '_> {
             return self.unchanged(Op::Concatenate { dim }).remove(0);
         }
         let (mut joined, length, mut before) = (self.blank(self.operands[0].id, dim), self.shape(0).dims[dim], 0);
-        for part in &self.operands {
+        // Short parts are whole on every device. There may be thousands, so each run of them is fetched as one.
+        for run in self.operands.chunk_by(|a, b| !a.sharding.cuts(dim) && !b.sharding.cuts(dim)) {
+            let id = self.spmd.b.concatenate(&Vec::from_iter(run.iter().map(|part| part.id)), dim);
+            let mut part = Tile { id, ..run[0].clone() };
+            part.whole[dim] = run.iter().map(|part| part.whole[dim]).sum();
             joined =
-                self.spmd.fetch(joined, part, dim, &self.computed[0].dims[dim], |position| position * length - before);
+                self.spmd.fetch(joined, &part, dim, &self.computed[0].dims[dim], |position| position * length - before);
             before += part.whole[dim];
         }
         self.result(0, joined)
