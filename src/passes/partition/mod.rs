@@ -23,6 +23,7 @@ mod propagate;
 mod reshard;
 mod rule;
 mod rules;
+mod scans;
 mod spmd;
 #[cfg(test)]
 mod tests;
@@ -87,6 +88,7 @@ fn partitioned(module: &Module, grid: Grid) -> Result<Partitioned, Diagnostics> 
     let graph = Graph::of(&source, grid)?;
     let mut outcomes = Vec::from(Precedence::ALL.map(|precedence| propagate(&graph, precedence)));
     outcomes.dedup();
+    outcomes.iter_mut().for_each(|shardings| scans::gather_scanned_arrays(&graph, shardings));
     let emit = |shardings: &Vec<_>| emit::emit(&source, &graph, shardings, &Boundary::of(&source, &graph, shardings));
     Ok(outcomes.iter().map(emit).min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("an outcome"))
 }

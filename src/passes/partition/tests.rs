@@ -12,7 +12,10 @@ const MATMUL: &str = "lhs_contracting_dims={1}, rhs_contracting_dims={0}";
 const GRADIENT: &str = "lhs_contracting_dims={0}, rhs_contracting_dims={0}";
 
 fn partition(entry: &str) -> (Module, Vec<String>) {
-    let module = module("", entry);
+    partition_module(module("", entry))
+}
+
+fn partition_module(module: Module) -> (Module, Vec<String>) {
     let mut outcome = partitioned(&module, Grid::of(&module).unwrap()).unwrap();
     remove_dead_code(&mut outcome.module);
     crate::hlo::verify(&outcome.module).unwrap();
@@ -201,4 +204,30 @@ fn a_concatenation_of_many_parts_stays_as_long_as_it_was() {
     let (module, _) =
         partition(&format!("{parts}ROOT all = concatenate({names}), dimensions={{0}}, sharding={{devices=[4]<=[4]}}"));
     assert!(module.entry().insts.len() < 450);
+}
+
+#[test]
+fn a_scan_gathers_short_rows_once_and_fetches_long_ones_as_it_goes() {
+    for (width, before_the_loop, within_it) in [(8, "all-gather", ""), (1 << 20, "", "all-reduce")] {
+        let state = format!("(s32[], f32[64,{width}], f32[1,{width}])");
+        let callees = format!(
+            "goes_on {{ s = {state} parameter(0)  i = get-tuple-element(s), index=0
+                ROOT r = compare(i, s32[] constant(64)), direction=LT }}
+            step {{ s = {state} parameter(0)  i = get-tuple-element(s), index=0  xs = get-tuple-element(s), index=1
+                sum = get-tuple-element(s), index=2
+                x = f32[1,{width}] dynamic-slice(xs, i, s32[] constant(0)), dynamic_slice_sizes={{1,{width}}}
+                ROOT r = tuple(add(i, s32[] constant(1)), xs, add(sum, x)) }}"
+        );
+        let entry = format!(
+            "xs = f32[64,{width}] parameter(0), {ROWS}
+            last = while(tuple(s32[] constant(0), xs, f32[1,{width}] parameter(1))), condition=goes_on, body=step
+            ROOT sum = get-tuple-element(last), index=2"
+        );
+        let (module, _) = partition_module(module(&callees, &entry));
+        let found = |name: &str| {
+            let insts = &module.computations.iter().find(|it| it.name == name).unwrap().insts;
+            String::from_iter(insts.iter().filter(|it| matches!(it.op, Op::Collective(_))).map(|it| it.op.name()))
+        };
+        assert_eq!([found("main"), found("step")], [before_the_loop, within_it]);
+    }
 }
