@@ -117,3 +117,17 @@ fn operations_that_the_generator_lacks_take_any_sharding() {
             .unwrap_or_else(|it| panic!("seed {seed}: {it:#}"));
     }
 }
+
+/// The sum is just above a tie, which rounding to f16 first makes an exact one.
+#[test]
+fn a_divided_dot_of_8_bit_floats_rounds_as_a_whole_one() {
+    let text = "HloModule m
+        ENTRY main {
+          terms = f8e5m2[3] constant({1, 0.125, 0.00006103515625})
+          zero = f8e5m2[] constant(0)
+          padded = f8e5m2[4000] pad(terms, zero), padding=0_1_1998, sharding={devices=[2]<=[2]}
+          ones = f8e5m2[4000] broadcast(f8e5m2[] constant(1)), dimensions={}
+          ROOT sum = f8e5m2[] dot(padded, ones), lhs_contracting_dims={0}, rhs_contracting_dims={0}
+        }";
+    compare_on(vec![on_cpu("native")], &crate::import::parse_text(text).unwrap(), &Flags::default()).unwrap();
+}

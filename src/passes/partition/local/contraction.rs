@@ -20,7 +20,11 @@ impl Site<'_, '_, '_, '_> {
         let widens = (precision == Precision::Highest || shape.ty.bits() < 16) && !self.partial.is_empty();
         let part =
             self.spmd.b.push(op, operands, shape.with_type(if widens { shape.ty.accumulator() } else { shape.ty }));
-        let sum = self.combined(part, BinaryOp::Add);
+        let mut sum = self.combined(part, BinaryOp::Add);
+        // As on one device, such a float is rounded to f16 first.
+        if widens && shape.ty.is_float() && shape.ty.bits() < 16 {
+            sum.id = self.spmd.b.convert(sum.id, ElementType::F16);
+        }
         Tile { id: self.spmd.b.convert(sum.id, shape.ty), ..sum }
     }
 
