@@ -203,8 +203,11 @@ def test_a_sharded_program_runs_on_all_its_devices(on_plugin):
             assert w.is_deleted() and stepped.addressable_shards[0].data.shape == (6, 2)
             assert_array_equal(stepped, host_w - host_x.sum(0)[:, None])
         seen = []
-        x = jax.device_put(host_x, NamedSharding(jax.make_mesh((4,), ("i",), (AxisType.Auto,)), P("i")))
+        rows = jax.make_mesh((4,), ("i",), (AxisType.Auto,))
+        x = jax.device_put(host_x, NamedSharding(rows, P("i")))
         jax.jit(lambda x: (io_callback(lambda x: seen.append(np.array(x)), None, 2 * x), x))(x)
         assert_array_equal(seen, [2 * host_x])
+        uneven = jax.jit(lambda x: jax.lax.with_sharding_constraint(x[:7], NamedSharding(rows, P("i"))))(x)
+        assert_array_equal(uneven, host_x[:7])
     """
     on_plugin(program, JAX_NUM_CPU_DEVICES="4")

@@ -21,11 +21,11 @@ pub fn compile_bundle(mut module: Module, placements: &Placements, options: &Com
         targets: name_targets(&mut module),
     };
     let artifact = compile(module, options, "program", &|_| {})?;
-    // Where the module leaves a result's sharding open, it stays as it is computed.
+    // Where the module leaves a result's sharding open, it stays as it is computed. But JAX holds no padded tiles.
     if let Some(tilings) = artifact.manifest.entries[0].devices.as_ref().and_then(|devices| devices.tilings.as_ref()) {
         let arrays = boundary.results.iter_mut().zip(&placements.results).filter(|(result, _)| result.shape.is_some());
         for ((result, placement), computed) in arrays.zip(&tilings.results) {
-            if placement.sharding.is_none() {
+            if placement.sharding.is_none() && computed.padding.is_empty() {
                 result.tiling.clone_from(computed);
             }
         }
