@@ -15,7 +15,7 @@ fn device_count(sizes: &[i64]) -> Result<i64, String> {
 }
 
 /// Every sum of a multiple of each stride, the last changing fastest. Each axis is a size and a stride.
-fn offsets(axes: impl IntoIterator<Item = (i64, i64)>) -> Vec<i64> {
+pub(super) fn offsets(axes: impl IntoIterator<Item = (i64, i64)>) -> Vec<i64> {
     axes.into_iter().fold(vec![0], |outer, (size, stride)| {
         outer.into_iter().flat_map(|base| (0..size).map(move |step| base + step * stride)).collect()
     })

@@ -3,6 +3,7 @@
 use super::Sharding;
 use crate::array::row_major_strides;
 use crate::artifact::Tiling;
+use crate::hlo::groups::offsets;
 use std::cmp::Reverse;
 use std::ops::{BitOr, Sub};
 
@@ -98,10 +99,8 @@ impl Mesh {
     /// All devices, row-major in `slowest` and then the other axes.
     pub fn order(&self, slowest: &[Axis]) -> Vec<usize> {
         let strides = row_major_strides(&self.sizes);
-        let places = slowest.iter().copied().chain(self.others(slowest)).fold(vec![0], |outer, axis| {
-            let (size, stride) = (self.sizes[axis], strides[axis]);
-            outer.into_iter().flat_map(|base| (0..size).map(move |step| base + step * stride)).collect()
-        });
+        let axes = slowest.iter().copied().chain(self.others(slowest));
+        let places = offsets(axes.map(|axis| (self.sizes[axis], strides[axis])));
         places.into_iter().map(|place| self.devices[place as usize]).collect()
     }
 

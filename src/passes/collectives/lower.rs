@@ -73,14 +73,11 @@ pub fn collective(b: &mut Builder, spec: &CollectiveSpec, operands: &[InstId], r
 /// A `send` or `recv` between devices.
 pub fn transfer(b: &mut Builder, inst: &Inst, operands: &[InstId], channel: i64, pairs: Vec<Vec<i64>>) -> InstId {
     let kind = if let Op::Send(_) = inst.op { ExchangeKind::Send } else { ExchangeKind::Receive };
-    let mut sent = if kind == ExchangeKind::Send { b.leaves(operands[0]) } else { Vec::new() };
-    sent.retain(|&leaf| b[leaf].shape != Shape::Token);
+    let sent = if kind == ExchangeKind::Send { b.arrays(operands[0]) } else { Vec::new() };
     let shapes: Vec<ArrayShape> = inst.shape.arrays().into_iter().cloned().collect();
     let spec = ExchangeSpec { kind, groups: pairs, channel: Some(channel), purpose: inst.op.name().into() };
     let mut received = along_pairs(b, spec, &sent, &shapes).into_iter();
-    let token = b.apply(Op::AfterAll, &[]);
-    let leaf = |shape: &Shape| if *shape == Shape::Token { token } else { received.next().expect("an array") };
-    b.nest(&inst.shape, &mut inst.shape.leaves().into_iter().map(leaf))
+    b.nest_arrays(&inst.shape, &mut received)
 }
 
 /// Empty arrays stay at home.

@@ -16,7 +16,14 @@ pub use number_devices::number_devices;
 pub use pipeline_loops::pipeline_loops;
 
 use crate::array::{Array, ArrayShape, ElementType, Scalar};
-use crate::hlo::{Builder, InstId, Op};
+use crate::hlo::{Builder, CollectiveKind, CollectiveSpec, InstId, Op};
+
+/// A collective of one replica, whose groups hold the numbers of devices.
+pub fn among_partitions(kind: CollectiveKind, groups: Vec<Vec<i64>>) -> CollectiveSpec {
+    use CollectiveKind::{AllGather, AllReduce, ReduceScatter};
+    let global_device_ids = matches!(kind, AllGather | AllReduce | ReduceScatter);
+    CollectiveSpec { kind, groups, dim: None, combiner: None, channel: Some(1), global_device_ids }
+}
 
 /// The integer that `values` holds for the device that is running.
 pub fn on_this_device(b: &mut Builder, ty: ElementType, values: &[i64]) -> InstId {

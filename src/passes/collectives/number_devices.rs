@@ -2,7 +2,7 @@
 //!
 //! What the later passes here would only trip over is lowered at once, while its parts can still be expanded.
 
-use super::lower;
+use super::{among_partitions, lower};
 use crate::array::ElementType;
 use crate::hlo::*;
 use crate::passes::expand::copy_ragged_rows;
@@ -29,17 +29,12 @@ pub fn number_devices(module: &mut Module) {
             Some(lower::transfer(b, inst, operands, channel, pairs))
         }
         Op::Collective(spec) => {
-            use CollectiveKind::{AllGather, AllReduce, RaggedAllToAll, ReduceScatter};
-            let spec = CollectiveSpec {
-                groups: grid.groups(spec).expect("groups that the grid has checked"),
-                channel: Some(1),
-                global_device_ids: matches!(spec.kind, AllGather | AllReduce | ReduceScatter),
-                ..CollectiveSpec::clone(spec)
-            };
+            let groups = grid.groups(spec).expect("groups that the grid has checked");
+            let spec = CollectiveSpec { dim: spec.dim, combiner: spec.combiner, ..among_partitions(spec.kind, groups) };
             let is_unusual = operands.iter().any(|&operand| b.ty(operand).is_complex())
                 || spec.combiner.is_some_and(|combiner| PlainCombiner::of(&b.module[combiner]).is_none());
             Some(match spec.kind {
-                RaggedAllToAll => ragged_all_to_all(b, &spec.groups, operands),
+                CollectiveKind::RaggedAllToAll => ragged_all_to_all(b, &spec.groups, operands),
                 _ if is_unusual => lower::collective(b, &spec, operands, &inst.shape),
                 _ => b.push(Op::Collective(Box::new(spec)), operands, inst.shape.clone()),
             })

@@ -3,10 +3,10 @@
 use crate::array::{ArrayShape, ElementType};
 use crate::hlo::sharding::{Axis, Mesh, Sharding};
 use crate::hlo::{BinaryOp, Builder, CollectiveKind, CollectiveSpec, Direction, InstId, Op, PadDim};
-use crate::passes::collectives::on_this_device;
+use crate::passes::collectives::{among_partitions, on_this_device};
 
 /// What a collective costs apart from its bytes, so that of two equal ways the one with fewer wins.
-pub const LATENCY_BYTES: f64 = 64.0;
+const LATENCY_BYTES: f64 = 64.0;
 
 /// Each device's part of a global array.
 #[derive(Clone)]
@@ -148,10 +148,4 @@ impl Spmd<'_, '_> {
     fn push(&mut self, spec: CollectiveSpec, value: InstId, shape: ArrayShape) -> InstId {
         self.b.push(Op::Collective(Box::new(spec)), &[value], shape)
     }
-}
-
-pub fn among_partitions(kind: CollectiveKind, groups: Vec<Vec<i64>>) -> CollectiveSpec {
-    use CollectiveKind::{AllGather, AllReduce, ReduceScatter};
-    let global_device_ids = matches!(kind, AllGather | AllReduce | ReduceScatter);
-    CollectiveSpec { kind, groups, dim: None, combiner: None, channel: Some(1), global_device_ids }
 }

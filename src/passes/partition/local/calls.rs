@@ -4,7 +4,8 @@ use super::Site;
 use crate::array::ElementType;
 use crate::artifact::Tiling;
 use crate::hlo::{CollectiveKind, Direction, Op};
-use crate::passes::partition::spmd::{Tile, among_partitions};
+use crate::passes::collectives::among_partitions;
+use crate::passes::partition::spmd::Tile;
 
 impl Site<'_, '_, '_, '_> {
     /// Both sides have the same tiles, which need only be moved if the mesh cannot say who holds them.

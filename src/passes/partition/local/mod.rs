@@ -12,7 +12,7 @@ use super::emit::with_arrays;
 use super::graph::{Graph, Kind, Node};
 use super::spmd::{Spmd, Tile};
 use crate::array::ArrayShape;
-use crate::hlo::sharding::{Axis, AxisSet, Sharding};
+use crate::hlo::sharding::{AxisSet, Sharding};
 use crate::hlo::{BinaryOp, InstId, Op};
 
 /// One operation while it is built.
@@ -87,10 +87,6 @@ impl Site<'_, '_, '_, '_> {
             true => part,
             false => self.spmd.reduce_and_reshard(&part, self.partial, reducer, self.wanted[0]),
         }
-    }
-
-    fn partial_axes(&self) -> Vec<Axis> {
-        self.partial.iter().collect()
     }
 
     /// The operands, in their tuples and with their tokens.

@@ -57,7 +57,7 @@ impl Site<'_, '_, '_, '_> {
         {
             return initial;
         }
-        let is_later = self.spmd.holds_where(&self.partial_axes(), |position| position > 0);
+        let is_later = self.spmd.holds_where(&Vec::from_iter(self.partial.iter()), |position| position > 0);
         let identity = self.spmd.b.constant(plain.identity(self.spmd.b.ty(initial)));
         self.spmd.b.select(is_later, identity, initial)
     }
