@@ -6,7 +6,7 @@ mod operations;
 
 use xla_aot::ElementType::{F32, S32};
 use xla_aot::attributes::{Conv, Padding, Window};
-use xla_aot::{Array, Builder, Computation, Module, Shape, Value};
+use xla_aot::{Array, Builder, CompileOptions, Computation, Executable, LoadOptions, Module, Shape, Value};
 
 fn vector(size: i64) -> Shape {
     Shape::array(F32, &[size])
@@ -104,6 +104,24 @@ fn scopes_aliases_and_donors_reach_the_printed_module() {
     assert_eq!(Module::parse(text.as_str()).unwrap().to_string(), text);
     assert_eq!(module.parameter_shapes(), [vector(4), vector(2)]);
     assert_eq!(module.result_shape().tuple_elements().unwrap(), [vector(2), vector(4)]);
+}
+
+#[test]
+fn shardings_divide_the_module_among_devices() {
+    let b = Builder::new("m");
+    let x = b.parameter("x", &Shape::array(F32, &[2, 4])).set_sharding("{devices=[1,2]<=[2]}");
+    let artifact = b.build(x.dot(b.iota(F32, &[4], 0))).unwrap().compile(&CompileOptions::cpu()).unwrap();
+
+    let folder = tempfile::tempdir().unwrap();
+    artifact.write(folder.path()).unwrap();
+    let manifest = std::fs::read(folder.path().join("manifest.json")).unwrap();
+    let devices = &serde_json::from_slice::<serde_json::Value>(&manifest).unwrap()["devices"];
+    assert_eq!(devices["tilings"]["parameters"][0]["tiles"], serde_json::json!([1, 2]));
+    assert_eq!(devices["exchanges"][0]["operation"], "all-reduce");
+
+    let x = Array::new(&[2, 4], &[1.0f32, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0]).unwrap();
+    let results = Executable::load(&artifact, &LoadOptions::default()).unwrap().run(&[x]).unwrap();
+    assert_eq!(results[0].to_string(), "f32[2] {20, 44}");
 }
 
 #[test]
